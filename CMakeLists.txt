@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.20)
+project(fusewire VERSION 0.1.0 LANGUAGES C)
+
+option(FUSEWIRE_WERROR "Treat warnings as errors" OFF)
+option(FUSEWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(FUSEWIRE_TESTS "Build the tests, where Check is installed" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_compile_definitions(_GNU_SOURCE)
+# Without contraction the reference evaluator and the simulator round each operation.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla)
+if(FUSEWIRE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(FUSEWIRE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+include(cmake/CudaHeaders.cmake)
+
+# Each folder is a static library that links only those before it.
+add_subdirectory(support)
+add_subdirectory(sim)
+
+if(FUSEWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

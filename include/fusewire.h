@@ -1,0 +1,235 @@
+/* Fusewire: compiles tensor graphs into fused kernels whose in-place updates never race.
+ *
+ * Build or parse a graph, compile it into a program, and run the program on DLPack tensors.
+ * Every read sees the inputs as they were at entry, and every update lands at exit.
+ *
+ * No function prints or exits. Each that can fail returns a status and, unless `error` is NULL,
+ * describes the failure there. A call that is refused changes no memory.
+ *
+ * Any number of threads may share a program, or read one graph. A graph that is being changed
+ * belongs to one thread.
+ *
+ * Structs that begin with `struct_size` only grow at the end. Zero one, set `struct_size` to its
+ * sizeof, and fill in what you need: zero is each field's default. */
+#ifndef FUSEWIRE_H
+#define FUSEWIRE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FW_API __attribute__((visibility("default")))
+
+#define FW_VERSION "0.1.0"
+#define FW_MAX_RANK 16
+#define FW_MAX_RESULTS 4 /* of one op */
+
+/* The version of the library that is loaded, as FW_VERSION spells it. */
+FW_API const char *fw_version(void);
+
+/* Errors */
+
+typedef enum {
+    FW_OK = 0,
+    FW_ERR_INVALID = 1,     /* a bad definition, option or argument */
+    FW_ERR_NO_MEMORY = 2,   /* on the host or on the device */
+    FW_ERR_INTERNAL = 3,    /* a fault in Fusewire */
+    FW_ERR_HAZARD = 4,      /* an update could race, and the policy is FW_ON_HAZARD_REJECT */
+    FW_ERR_ALIAS = 5,       /* two writes to one byte, or a write to read-only memory */
+    FW_ERR_UNAVAILABLE = 6, /* the machine lacks a GPU, its driver, NVRTC or LLVM */
+    FW_ERR_DEVICE = 7,      /* the driver refused a call */
+    FW_ERR_FINDING = 8      /* the simulator saw a kernel race or fault */
+} fw_status;
+
+typedef struct {
+    fw_status status;
+    int32_t line, column; /* in the source text, from 1; 0 where there is no such place */
+    char message[4084];   /* UTF-8, ready to print; may span lines, and has no final newline */
+} fw_error;
+
+/* Frees text that the library returned. Accepts NULL. */
+FW_API void fw_text_free(char *text);
+
+/* Tensors. These structs have the layouts of DLDevice, DLDataType and DLTensor. */
+
+enum { FW_DEVICE_CPU = 1, FW_DEVICE_CUDA = 2 };
+enum { FW_TYPE_INT = 0, FW_TYPE_UINT = 1, FW_TYPE_FLOAT = 2, FW_TYPE_BFLOAT = 4, FW_TYPE_BOOL = 6 };
+enum { FW_FLAG_READ_ONLY = 1, FW_FLAG_IS_COPIED = 2 }; /* DLPack's; neither can be updated */
+
+typedef struct {
+    int32_t device_type, device_id;
+} fw_device;
+
+typedef struct {
+    uint8_t code, bits;
+    uint16_t lanes; /* always 1 */
+} fw_dtype;
+
+typedef struct {
+    void *data;
+    fw_device device;
+    int32_t ndim;
+    fw_dtype dtype;
+    int64_t *shape;
+    int64_t *strides; /* in elements, of any sign; NULL means row-major */
+    uint64_t byte_offset;
+} fw_tensor;
+
+/* Graphs. Types, op names and attributes are spelled as in the text form (docs/language.md). */
+
+typedef struct fw_graph fw_graph;
+
+typedef struct {
+    uint32_t id; /* meaningful to the graph that gave it out; 0 is no value */
+} fw_value;
+
+/* Parses a `.fw` file. `path` only labels messages, and may be NULL. */
+FW_API fw_status fw_graph_parse(const char *text, size_t length, const char *path, fw_graph **graph,
+                                fw_error *error);
+FW_API fw_status fw_graph_create(const char *name, fw_graph **graph, fw_error *error);
+FW_API void fw_graph_destroy(fw_graph *graph); /* accepts NULL */
+
+/* A builder call that fails leaves the graph as it was. */
+
+/* Adds the next input. `type` is like "f32[N, 4]", or "f64" for a scalar passed by value. */
+FW_API fw_status fw_graph_input(fw_graph *graph, const char *name, const char *type,
+                                fw_value *value, fw_error *error);
+/* Literals, which take the type of the operands beside them. */
+FW_API fw_status fw_graph_int(fw_graph *graph, int64_t number, fw_value *value, fw_error *error);
+FW_API fw_status fw_graph_float(fw_graph *graph, double number, fw_value *value, fw_error *error);
+/* Applies an op: fw_graph_op(g, "sum", &x, 1, "dims=[1], keepdim=true", &y, 1, error).
+ * `attributes` may be NULL. `result_count` must be the number of results that the op has. */
+FW_API fw_status fw_graph_op(fw_graph *graph, const char *op, const fw_value *operands,
+                             size_t operand_count, const char *attributes, fw_value *results,
+                             size_t result_count, fw_error *error);
+/* Stores `value` into `destination`, which is an input or a view of one, when the call ends. */
+FW_API fw_status fw_graph_update(fw_graph *graph, fw_value destination, fw_value value,
+                                 fw_error *error);
+/* Adds the next result. */
+FW_API fw_status fw_graph_output(fw_graph *graph, fw_value value, fw_error *error);
+/* Sets a named size of the example call: the call that fw_check and fw_emit assume when they are
+ * given none, and that a `call` block records. Programs accept other sizes too. */
+FW_API fw_status fw_graph_example_size(fw_graph *graph, const char *name, int64_t size,
+                                       fw_error *error);
+
+/* The type of a value, like "f32[N - 1, 4]". Free it with fw_text_free. */
+FW_API fw_status fw_graph_type(const fw_graph *graph, fw_value value, char **text, fw_error *error);
+/* The graph in the text form. Free it with fw_text_free. */
+FW_API fw_status fw_graph_print(const fw_graph *graph, char **text, fw_error *error);
+
+FW_API size_t fw_graph_input_count(const fw_graph *graph);
+FW_API size_t fw_graph_output_count(const fw_graph *graph);
+/* These names live as long as the graph. They are NULL for an index out of range. */
+FW_API const char *fw_graph_input_name(const fw_graph *graph, size_t index);
+FW_API const char *fw_graph_output_name(const fw_graph *graph, size_t index);
+
+/* Programs */
+
+typedef struct fw_program fw_program;
+
+typedef enum { FW_ON_HAZARD_REPAIR = 0, FW_ON_HAZARD_REJECT = 1 } fw_on_hazard;
+
+typedef enum {
+    FW_BACKEND_AUTO = 0, /* follows the tensors; with none, a GPU if there is one */
+    FW_BACKEND_CUDA = 1,
+    FW_BACKEND_CPU = 2,
+    FW_BACKEND_REFERENCE = 3, /* plain loops over host tensors, for checking the others */
+    FW_BACKEND_SIM = 4        /* the CUDA kernels, simulated over host tensors */
+} fw_backend;
+
+typedef struct {
+    size_t struct_size;
+    fw_on_hazard on_hazard;
+    fw_backend backend;
+    const char *repair; /* "semaphore" or "split" to force one; NULL takes the cheapest */
+    const char *arch;   /* like "sm_90a"; NULL takes the GPU's, or sm_90a where there is none */
+} fw_options;
+
+/* Device memory for results and temporaries. Both functions are ordered on `stream`: a block is
+ * released while work that uses it may still be queued there. `allocate` returns memory aligned
+ * to 16 bytes, or NULL when there is none. */
+typedef struct {
+    void *(*allocate)(void *user, size_t bytes, fw_device device, void *stream);
+    void (*release)(void *user, void *memory, fw_device device, void *stream);
+    void *user;
+} fw_allocator;
+
+typedef struct {
+    size_t struct_size;
+    const fw_tensor *inputs; /* a scalar passed by value is a host tensor of rank 0 */
+    size_t input_count;
+    const uint64_t *input_flags; /* FW_FLAG_* for each input; NULL means none */
+    /* One entry for each result. fw_run allocates those whose `data` and `shape` are both NULL,
+     * and writes into the others, which must overlap nothing. */
+    fw_tensor *outputs;
+    size_t output_count;
+    void *stream;                  /* a CUstream; NULL is the default stream */
+    const fw_allocator *allocator; /* NULL takes the device's own */
+} fw_call;
+
+/* `options` may be NULL. The program does not refer to the graph afterwards. Under
+ * FW_ON_HAZARD_REJECT this fails if an update could race even on contiguous, disjoint arguments.
+ * Kernels are built by the first fw_run that needs them. */
+FW_API fw_status fw_compile(const fw_graph *graph, const fw_options *options, fw_program **program,
+                            fw_error *error);
+/* Accepts NULL. Work that the program queued must have ended, captured graphs included. */
+FW_API void fw_program_destroy(fw_program *program);
+
+/* On a GPU this queues the work on the stream, in the stream's context, and does not wait. */
+FW_API fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error);
+
+/* Frees a result that fw_run allocated, with that call's allocator, and zeroes `output`. */
+FW_API void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *stream);
+
+typedef struct {
+    fw_dtype dtype;
+    int32_t ndim;
+    int64_t shape[FW_MAX_RANK];
+} fw_output_type;
+
+/* For callers that supply output buffers: fills one entry of `types` for each result. It reads
+ * only the inputs of `call`. */
+FW_API fw_status fw_infer_outputs(const fw_program *program, const fw_call *call,
+                                  fw_output_type *types, fw_error *error);
+
+/* Verdicts and listings. These need no GPU and read no tensor's data. `call` may be NULL, for the
+ * graph's example call; its `outputs` may be NULL too. */
+
+typedef enum { FW_VERDICT_SAFE = 0, FW_VERDICT_REPAIRED = 1, FW_VERDICT_REJECTED = 2 } fw_verdict;
+
+typedef struct {
+    const char *target; /* the input's name */
+    const char *repair; /* NULL unless repaired */
+    fw_verdict verdict;
+} fw_update_report;
+
+typedef struct {
+    size_t kernel_count;
+    size_t workspace_bytes; /* all temporary device memory */
+    size_t rejected_count;
+    size_t update_count;
+    const fw_update_report *const *updates;
+    const char *text; /* what `fusewire check` prints */
+    const char *json; /* what `fusewire check --json` prints, witnesses included */
+} fw_report;
+
+/* A rejected update is a verdict, not a failure: this returns FW_OK. */
+FW_API fw_status fw_check(const fw_graph *graph, const fw_options *options, const fw_call *call,
+                          fw_report **report, fw_error *error);
+FW_API void fw_report_destroy(fw_report *report); /* accepts NULL */
+
+enum { FW_EMIT_NO_HOIST = 1 }; /* leaves loop-invariant work where the graph put it */
+
+/* `stage` is graph, segments, schedule, kernel, cuda, ptx, llvm or dot. Free the text with
+ * fw_text_free. */
+FW_API fw_status fw_emit(const fw_graph *graph, const fw_options *options, const fw_call *call,
+                         const char *stage, uint32_t flags, char **text, fw_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,128 @@
+#include "support/context.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 16 };
+
+/* With a chunk for each allocation, AddressSanitizer sees overruns between them. */
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 };
+#else
+enum { CHUNK_BYTES = 32 * 1024 };
+#endif
+
+struct Chunk {
+    Chunk *older;
+    _Alignas(ALIGNMENT) char bytes[];
+};
+
+/* Its own function, so that no variable changes between setjmp and longjmp. */
+static bool run_body(Context *cx, void (*body)(void *), void *argument) {
+    jmp_buf on_failure;
+    cx->on_failure = &on_failure;
+    if (setjmp(on_failure) != 0) {
+        cx->on_failure = NULL;
+        return false;
+    }
+    body(argument);
+    cx->on_failure = NULL;
+    return true;
+}
+
+fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument) {
+    fw_error unwanted;
+    fw_error *outer_error = cx->error;
+    jmp_buf *outer_exit = cx->on_failure;
+    cx->error = error ? error : &unwanted;
+    cx->error->status = FW_OK;
+    fw_status status = run_body(cx, body, argument) ? FW_OK : cx->error->status;
+    cx->error = outer_error;
+    cx->on_failure = outer_exit;
+    return status;
+}
+
+void context_release(Context *cx) {
+    Chunk *chunk = cx->chunks;
+    *cx = (Context){0};
+    while (chunk) {
+        Chunk *older = chunk->older;
+        free(chunk);
+        chunk = older;
+    }
+}
+
+void fail_again(Context *cx) { longjmp(*cx->on_failure, 1); }
+
+void fail_unless_ok(Context *cx, fw_status status) {
+    if (status != FW_OK) fail_again(cx);
+}
+
+void fail(Context *cx, fw_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error_record_list(cx->error, status, format, arguments);
+    va_end(arguments);
+    if (status == FW_ERR_INTERNAL)
+        error_record(cx->error, status, "internal error: %s", cx->error->message);
+    fail_again(cx);
+}
+
+static char *add_chunk(Context *cx, size_t bytes) {
+    Chunk *chunk = calloc(1, sizeof(Chunk) + bytes);
+    if (!chunk) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
+    chunk->older = cx->chunks;
+    cx->chunks = chunk;
+    return chunk->bytes;
+}
+
+void *context_alloc(Context *cx, size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
+        fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
+    if (CHUNK_BYTES == 0 || bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
+    bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (bytes > cx->left || !cx->next) {
+        cx->next = add_chunk(cx, CHUNK_BYTES);
+        cx->left = CHUNK_BYTES;
+    }
+    char *memory = cx->next;
+    cx->next += bytes;
+    cx->left -= bytes;
+    return memory;
+}
+
+void *context_copy(Context *cx, const void *items, size_t count, size_t size) {
+    void *copy = context_alloc(cx, count, size);
+    if (count > 0) memcpy(copy, items, count * size);
+    return copy;
+}
+
+char *context_string(Context *cx, const char *text, size_t length) {
+    char *copy = context_alloc(cx, length + 1, 1);
+    if (length > 0) memcpy(copy, text, length);
+    return copy;
+}
+
+char *context_format(Context *cx, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    REQUIRE(cx, length >= 0);
+    char *text = context_alloc(cx, (size_t)length + 1, 1);
+    va_start(arguments, format);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void *vec_grow(Context *cx, const void *items, uint32_t *capacity, size_t size) {
+    if (*capacity > UINT32_MAX / 2) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
+    uint32_t larger = *capacity ? *capacity * 2 : 4;
+    void *grown = context_alloc(cx, larger, size);
+    if (items) memcpy(grown, items, *capacity * size);
+    *capacity = larger;
+    return grown;
+}

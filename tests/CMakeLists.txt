@@ -1,0 +1,29 @@
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
+endif()
+if(NOT CHECK_FOUND)
+  message(STATUS "Check was not found: the tests are left out")
+  return()
+endif()
+
+add_library(fw_test_main STATIC main.c)
+target_link_libraries(fw_test_main PUBLIC PkgConfig::CHECK)
+
+# fusewire_test(NAME SOURCES ... LIBS ... [LABELS ...]) builds one Check program, test_NAME.
+# It runs in the source root, with a disk cache inside the build folder.
+function(fusewire_test name)
+  cmake_parse_arguments(TEST "" "" "SOURCES;LIBS;LABELS" ${ARGN})
+  add_executable(test_${name} ${TEST_SOURCES})
+  target_link_libraries(test_${name} PRIVATE fw_test_main ${TEST_LIBS})
+  set_target_properties(test_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    SKIP_RETURN_CODE 77
+    LABELS "${TEST_LABELS}"
+    ENVIRONMENT FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(sim)

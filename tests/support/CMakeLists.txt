@@ -1,0 +1,1 @@
+fusewire_test(support SOURCES support.c LIBS fw_support)
