@@ -1,0 +1,45 @@
+/* Builds graph nodes: checks the operands, works out the result's type, and records the relations
+ * between sizes that each call must check. Bad operands fail with a message that points at `span`.
+ * Axes are already in range. */
+#ifndef FW_IR_BUILD_H
+#define FW_IR_BUILD_H
+
+#include "ir/graph.h"
+
+/* Neither proved nor disproved, these become constraints. */
+void require_equal(Graph *graph, Expr left, Expr right, const char *reason, Span span);
+void require_at_least(Graph *graph, Expr left, Expr right, const char *reason, Span span);
+
+Expr build_named_size(Graph *graph, const char *name, bool from_scalar, Span span);
+Node *build_input(Graph *graph, const char *name, DType dtype, const Shape *shape, bool by_value,
+                  Span span);
+Node *build_constant(Graph *graph, DType dtype, Scalar value, Span span);
+Node *build_size(Graph *graph, Expr size, Span span);
+Node *build_iota(Graph *graph, Expr length, Span span);
+
+/* Gives `x` itself if it already has that type. */
+const Node *build_cast(Graph *graph, const Node *x, DType dtype, Span span);
+/* Any pointwise op but CAST. */
+Node *build_pointwise(Graph *graph, Op op, const Node *const *operands, Span span);
+Node *build_binary(Graph *graph, Op op, const Node *a, const Node *b, Span span);
+
+Node *build_broadcast(Graph *graph, const Node *x, const Shape *shape, const int8_t *dims,
+                      Span span);
+Node *build_permute(Graph *graph, const Node *x, const int8_t *dims, Span span);
+/* One extent may be NULL, to be inferred. */
+Node *build_reshape(Graph *graph, const Node *x, const Shape *shape, Span span);
+Node *build_squeeze(Graph *graph, const Node *x, Axes axes, Span span);
+Node *build_slice(Graph *graph, const Node *x, int dim, Expr start, Expr stop, int64_t step,
+                  Span span);
+Node *build_flip(Graph *graph, const Node *x, Axes axes, Span span);
+Node *build_cat(Graph *graph, const Node *const *pieces, uint32_t count, int dim, Span span);
+Node *build_pad(Graph *graph, const Node *x, const Node *fill, int dim, Expr before, Expr after,
+                Span span);
+Node *build_reduction(Graph *graph, Op op, const Node *x, Axes axes, bool keepdim,
+                      double correction, Span span);
+
+void build_update(Graph *graph, const Node *destination, const Node *value, Span span);
+/* Works out how a call fixes each named size, once all the inputs are known. */
+void build_size_bindings(Graph *graph);
+
+#endif

@@ -1,0 +1,159 @@
+/* The tensor graph: a list of nodes in which operands come before their users, with the inputs,
+ * results and updates that connect it to a call. Nodes compute values; only updates have effects.
+ */
+#ifndef FW_IR_GRAPH_H
+#define FW_IR_GRAPH_H
+
+#include "ir/expr.h"
+#include "ir/ops.h"
+#include "ir/source.h"
+
+enum { MAX_RANK = FW_MAX_RANK };
+#define MAX_ELEMENTS ((int64_t)1 << 48) /* of any value, and so of any extent */
+
+typedef struct {
+    int rank;
+    Expr extents[MAX_RANK];
+} Shape;
+
+typedef uint32_t Axes; /* bit i stands for axis i */
+
+static inline bool has_axis(Axes axes, int axis) { return (axes >> axis) & 1; }
+static inline Axes all_axes(int rank) { return ((Axes)1 << rank) - 1; }
+
+/* An op leaves the fields that it does not use at zero. */
+typedef struct {
+    Scalar value;      /* CONSTANT, already fitted to its type */
+    Expr size;         /* SIZE */
+    Expr start, stop;  /* SLICE, as written, with Python's rules; NULL where left out */
+    Expr first;        /* SLICE: the operand's index of element 0 */
+    int64_t step;      /* SLICE; not 0 */
+    Expr before;       /* PAD: elements added in front; a negative count crops */
+    double correction; /* VAR */
+    int dim;           /* SLICE, CAT, PAD */
+    Axes axes;         /* FLIP, SQUEEZE and reductions: axes of the operand */
+    uint32_t input;    /* INPUT: its position */
+    uint32_t keepdim;  /* reductions */
+    /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
+     * of the operand's, increasing. */
+    int8_t dims[MAX_RANK];
+} Attributes;
+
+/* Pointwise operands broadcast as in NumPy, and all have one type, but for WHERE's condition.
+ * IOTA is 0, 1, 2... and SIZE is of rank 0; both are i64. PAD's second operand, of rank 0, is the
+ * fill. */
+typedef struct Node {
+    uint32_t id; /* its position in the graph */
+    Op op;
+    DType dtype;
+    Shape shape;
+    uint32_t operand_count;
+    const struct Node **operands;
+    Attributes attributes;
+    Span span;
+    const char *name; /* NULL for a value that the source did not name */
+} Node;
+
+/* Where the example call puts an input. Its storage is aligned to 256 bytes. */
+typedef struct {
+    const char *storage;    /* NULL for one of its own */
+    const int64_t *strides; /* NULL for row-major */
+    bool has_offset;        /* otherwise the lowest element starts the storage */
+    int64_t offset;         /* of the first element, in elements */
+    bool has_value;         /* for a scalar passed by value */
+    Scalar value;
+    Span span;
+} ExampleInput;
+
+typedef struct {
+    const Node *node;
+    bool by_value;
+    ExampleInput example;
+} Input;
+
+typedef struct {
+    const char *name;
+    const Node *value;
+    Span span;
+} Output;
+
+typedef struct {
+    const Node *destination; /* an input, or a chain of views of one */
+    const Node *value;
+    uint32_t input;
+    Span span;
+} Update;
+
+/* A named size, or an i64 scalar that is used as one. Its position is its symbol's index. */
+typedef struct {
+    Expr symbol;
+    Span span;
+    bool has_example;
+    int64_t example;
+} NamedSize;
+
+/* How a call fixes one named size: the extent of an input's axis is scale * size + rest, where
+ * `rest` needs only the sizes bound before. For a scalar, `axis` is -1. */
+typedef struct {
+    uint32_t size, input;
+    int axis;
+    int64_t scale;
+    Expr rest;
+} SizeBinding;
+
+/* A relation between sizes that could be neither proved nor disproved. Each call checks it. */
+typedef struct {
+    Expr left, right;
+    bool equal;         /* otherwise left >= right */
+    const char *reason; /* what went wrong if it does not hold */
+    Span span;
+} Constraint;
+
+typedef struct {
+    Context *cx;
+    Exprs *exprs;
+    const char *name;
+    Source source;
+    bool edited; /* the source no longer describes it */
+    VEC(Node *) nodes;
+    VEC(Input) inputs;
+    VEC(Output) outputs;
+    VEC(Update) updates;
+    VEC(NamedSize) sizes;
+    VEC(SizeBinding) bindings; /* in a parsed graph, one for each size */
+    VEC(Constraint) constraints;
+    uint64_t seed; /* of the example call's data */
+} Graph;
+
+Graph *graph_create(Context *cx, const char *name);
+/* Appends a copy of `node`, and of its operand list, with no checks: see ir/build.h. */
+Node *graph_append(Graph *graph, const Node *node);
+/* The position of the named size, or -1. */
+int graph_find_size(const Graph *graph, const char *name);
+bool graph_updates_input(const Graph *graph, uint32_t input);
+/* Sets a size of the example call. Fails, naming the sizes that exist, if there is no such size. */
+void graph_set_example_size(Graph *graph, const char *name, int64_t value, Span span);
+
+/* Fails with FW_ERR_INVALID, pointing into the source. */
+#define GRAPH_FAIL(graph, span, ...) \
+    fail_at((graph)->cx, FW_ERR_INVALID, &(graph)->source, span, __VA_ARGS__)
+
+/* Whether every index along this extent is 0, so that it can broadcast. */
+static inline bool extent_is_unit(Expr extent) { return extent->high <= 1; }
+Expr shape_count(Exprs *pool, const Shape *shape, Axes axes);
+Expr shape_elements(Exprs *pool, const Shape *shape);
+bool shapes_identical(const Shape *a, const Shape *b);
+/* Like "f32[N, 4]". */
+const char *type_string(Context *cx, DType dtype, const Shape *shape);
+
+/* Parses and verifies a `.fw` file, copying `text` and `path`. */
+Graph *graph_parse(Context *cx, const char *text, size_t length, const char *path);
+/* Writes one op to a line, and the `call` block if there is anything to put in it. */
+void graph_print(Text *text, const Graph *graph);
+/* A parsed, independent copy. A graph from the builder gets its printed form as its source, so
+ * that messages have lines to point at. */
+Graph *graph_snapshot(Context *cx, const Graph *graph);
+/* Fails with FW_ERR_INTERNAL, blaming `after`, unless the graph is well formed. */
+void graph_verify(const Graph *graph, const char *after);
+
+#endif

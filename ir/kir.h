@@ -1,0 +1,167 @@
+/* The kernel IR: typed SSA values in nested regions, which a back end translates one for one.
+ *
+ * Every thread of every block runs the kernel's body. A value has a type and a number of lanes; an
+ * instruction with several lanes applies to each. Operands have the lanes of their result unless a
+ * row says otherwise. A value is visible in the rest of its region and in the regions nested there.
+ * No instruction traps or is undefined on any operands that can reach it, but for memory accesses.
+ *
+ * f16 and bf16 values are only loaded, stored, splatted, reversed, selected and converted to and
+ * from f32. Memory never holds bool: such a tensor is a buffer of u8. Floating-point arithmetic is
+ * IEEE, rounds to nearest even, keeps subnormals, and is never contracted. */
+#ifndef FW_IR_KIR_H
+#define FW_IR_KIR_H
+
+#include "ir/expr.h"
+#include "ir/ops.h"
+
+#define KIR_OPS(X)                   /* id, text, operands (optional ones may be NULL), is pure */ \
+    X(CONSTANT, "constant", 0, true) /* `constant` in every lane; never of a half type */          \
+    X(PARAM, "param", 0, true)       /* the value of `param`, which is not a buffer */             \
+    X(BLOCK, "block", 0, true)       /* the block's number; u32 or u64 */                          \
+    X(THREAD, "thread", 0, true)     /* the thread's number in its block; u32 or u64 */            \
+    X(LANE, "lane", 0, true)         /* 0, 1, 2... across the lanes; u32 or u64 */                 \
+    X(SPLAT, "splat", 1, true)       /* a one-lane operand in every lane */                        \
+    X(REVERSE, "reverse", 1, true)   /* the lanes in the opposite order */                         \
+    X(ADD, "add", 2, true)           /* arithmetic is on numbers, and integers wrap */             \
+    X(SUB, "sub", 2, true)                                                                         \
+    X(MUL, "mul", 2, true)                                                                         \
+    X(DIV, "div", 2, true)     /* integers truncate; their divisor is never 0 or -1 */             \
+    X(REM, "rem", 2, true)     /* integers only, with the dividend's sign; likewise */             \
+    X(MULHI, "mulhi", 2, true) /* the high half of a product of u32 */                             \
+    X(NEG, "neg", 1, true)     /* floats only */                                                   \
+    X(MIN, "min", 2, true)     /* on numbers; floats keep NaN, and put -0 below +0 */              \
+    X(MAX, "max", 2, true)                                                                         \
+    X(AND, "and", 2, true) /* these four are on integers and bool */                               \
+    X(OR, "or", 2, true)                                                                           \
+    X(XOR, "xor", 2, true)                                                                         \
+    X(NOT, "not", 1, true)                                                                         \
+    X(SHL, "shl", 2, true) /* the count has the same type and is below its width */                \
+    X(SHR, "shr", 2, true) /* likewise; fills with the sign if the type has one */                 \
+    X(EQ, "eq", 2, true)   /* comparisons take numbers and give bool, as in C */                   \
+    X(NE, "ne", 2, true)                                                                           \
+    X(LT, "lt", 2, true)                                                                           \
+    X(LE, "le", 2, true)                                                                           \
+    X(SELECT, "select", 3, true)      /* condition, if true, if false */                           \
+    X(CONVERT, "convert", 1, true)    /* see below */                                              \
+    X(BITCAST, "bitcast", 1, true)    /* f32 to or from u32; f64 to or from u64 */                 \
+    X(MATH, "math", 2, true)          /* the function `math`, of one or two operands; below */     \
+    X(LOAD, "load", 2, false)         /* index, optional mask; below */                            \
+    X(STORE, "store", 3, false)       /* index, optional mask, value; below */                     \
+    X(VARIABLE, "variable", 1, false) /* a mutable one-lane cell, with its first value */          \
+    X(GET, "get", 1, false)           /* variable */                                               \
+    X(SET, "set", 2, false)           /* variable, value */                                        \
+    X(IF, "if", 1, false)             /* one-lane condition; runs `body`, else `otherwise` */      \
+    X(LOOP, "loop", 3, false)         /* begin, end, step, all unsigned; its value is the index */ \
+    X(SHUFFLE, "shuffle", 1, false)   /* from thread ^ `constant` of a full warp; 4 or 8 bytes */  \
+    X(BARRIER, "barrier", 0, false)   /* for the whole block */                                    \
+    X(BARRIER_ANY, "barrier_any", 1, false) /* also gives whether any thread passed true */        \
+    X(ARRIVE, "arrive", 1, false)           /* see below */
+
+/* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
+ * and f64, f16 or bf16; and from f32 or f64 to i32 or i64, where it truncates and saturates, and
+ * NaN gives some value. It never gives bool.
+ *
+ * MATH on f32 and f64 has the meaning of the graph op: ABS, CEIL, FLOOR, ROUND (ties to even),
+ * TRUNC, SQRT, RSQRT, FMOD, POW, ATAN2, NEXTAFTER, and EXP to LGAMMA of the op table. On i64 it is
+ * POW (wrapping; a negative exponent gives 0 but for bases 1 and -1) or GCD (of the magnitudes).
+ *
+ * LOAD and STORE reach `param`, a buffer. The index is u32 or u64, counts elements, and is read as
+ * signed. With one lane it names a run of `lanes` adjacent elements whose address is a multiple of
+ * `alignment` bytes (a power of two, at least an element, at most the run and at most 16); with
+ * several it names each lane's element. The mask has the index's lanes. Masked-off lanes touch no
+ * memory, and load as zero.
+ *
+ * ARRIVE counts one arrival on the u32 `param`, with acquire and release order across the device,
+ * and gives true to the last of `operand` (u32) arrivals, which leaves the counter at zero. */
+
+#define AS_KIR_OP(id, ...) KIR_##id,
+typedef enum { KIR_OPS(AS_KIR_OP) } KirOp;
+
+typedef struct {
+    const char *name;
+    int arity;
+    bool pure;
+} KirOpInfo;
+
+static inline const KirOpInfo *kir_op_info(KirOp op) {
+#define AS_KIR_OP_INFO(id, ...) {__VA_ARGS__},
+    static const KirOpInfo table[] = {KIR_OPS(AS_KIR_OP_INFO)};
+    return &table[op];
+}
+
+typedef enum {
+    PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
+    PARAM_COUNTER,    /* the address of a zeroed u32, which the device supplies */
+    PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
+    PARAM_SIZE,       /* the low bits of `size` */
+    PARAM_MULTIPLIER, /* with the next, turns division by `size` into a multiply and a shift */
+    PARAM_SHIFT,
+    PARAM_SHARED /* not passed: `index` elements, aligned to 16 bytes, that one block shares */
+} ParamKind;
+
+typedef struct {
+    ParamKind kind;
+    DType dtype;       /* of the value, or of a buffer's elements */
+    uint32_t position; /* among the kernel's `params`, or its `shared` */
+    uint32_t index;
+    Expr size;
+    bool read_only;    /* the kernel writes none of this buffer's bytes, through any argument */
+    const char *name;  /* a C identifier, unique in the kernel, that begins with "p" and a digit */
+    const char *about; /* for a comment: one line of printable ASCII with no backslash, or NULL */
+} KirParam;
+
+static inline bool param_is_address(const KirParam *param) {
+    return param->kind == PARAM_BUFFER || param->kind == PARAM_COUNTER;
+}
+
+typedef struct KirInst KirInst;
+
+typedef struct KirRegion {
+    VEC(KirInst *) insts;
+    /* For the builder. */
+    struct KirRegion *parent;
+    int depth;
+    Table numbering;
+} KirRegion;
+
+enum { KIR_MAX_ARITY = 3 };
+
+struct KirInst {
+    KirOp op;
+    DType dtype; /* a STORE has the type and lanes of its value */
+    int lanes;   /* a power of two, at most 64 */
+    uint32_t id; /* below the kernel's inst_count */
+    KirInst *args[KIR_MAX_ARITY];
+    Scalar constant;
+    Op math;
+    int alignment;
+    KirParam *param;
+    KirRegion *body, *otherwise; /* `otherwise` may be NULL */
+    const char *about;           /* as for KirParam */
+    /* For the builder. */
+    KirRegion *region;
+    bool live;
+};
+
+typedef struct {
+    const char *name; /* a C identifier, unique in the module, like fw_counter_axpy_k0 */
+    int threads;      /* in a block; 1 on a CPU */
+    Expr blocks;      /* 0 means that there is nothing to launch */
+    Expr work;        /* iterations in all, to judge whether more CPU threads would pay */
+    VEC(KirParam *) params;
+    VEC(KirParam *) shared;
+    KirRegion *body;
+    uint32_t inst_count;
+} KirKernel;
+
+/* A plan's kernels, in launch order. */
+typedef struct {
+    VEC(KirKernel *) kernels;
+} KirModule;
+
+/* Two modules that print the same compile to the same code. */
+void kir_print(Text *text, const KirModule *module);
+/* Fails with FW_ERR_INTERNAL unless the kernel keeps the rules above. */
+void kir_verify(Context *cx, const KirKernel *kernel);
+
+#endif

@@ -1,0 +1,23 @@
+/* A tape evaluates a set of expressions quickly, with no recursion and no allocation. */
+#ifndef FW_IR_TAPE_H
+#define FW_IR_TAPE_H
+
+#include "ir/expr.h"
+
+typedef struct TapeStep TapeStep;
+
+/* All zeros is an empty tape. */
+typedef struct {
+    VEC(TapeStep) steps;
+    Table slots;
+} Tape;
+
+/* Returns the slot in which tape_run leaves the value of e. One tape serves one pool. */
+uint32_t tape_add(Context *cx, Tape *tape, Expr e);
+/* `slots` has room for tape->steps.count values. Returns false on overflow. */
+bool tape_run(const Tape *tape, const int64_t *symbols, const int64_t *variables, int64_t *slots);
+
+/* The value of one size, for code that is in no hurry. Fails on overflow. */
+int64_t expr_value(Context *cx, Expr size, const int64_t *symbols);
+
+#endif

@@ -1,0 +1,15 @@
+/* What a plan is made for. */
+#ifndef FW_IR_TARGET_H
+#define FW_IR_TARGET_H
+
+#include <stdbool.h>
+
+/* Compared as bytes, so zero one before filling it in. */
+typedef struct {
+    bool gpu;
+    char arch[15];       /* on a GPU, like "sm_90a" */
+    int multiprocessors; /* on a GPU */
+    int vector_bytes;    /* the widest access: 16 on a GPU */
+} Target;
+
+#endif

@@ -1,0 +1,171 @@
+/* A plan: the kernels that carry out one graph, on one target, for one signature.
+ * passes/pipeline.c lists the passes that fill it in. */
+#ifndef FW_PASSES_PLAN_H
+#define FW_PASSES_PLAN_H
+
+#include "ir/access.h"
+#include "ir/kir.h"
+#include "ir/target.h"
+#include "passes/signature.h"
+
+typedef enum { REPAIR_NONE, REPAIR_SEMAPHORE, REPAIR_SPLIT } Repair;
+enum { REPAIR_COUNT = REPAIR_SPLIT + 1 };
+const char *repair_name(Repair repair);
+
+typedef struct {
+    fw_on_hazard on_hazard;
+    Repair forced;  /* REPAIR_NONE takes the cheapest */
+    bool unguarded; /* leaves hazards as they are, to show that they are real */
+    bool no_hoist;
+} PlanOptions;
+
+typedef enum {
+    BUFFER_INPUT,
+    BUFFER_OUTPUT,
+    BUFFER_TEMPORARY, /* in the call's workspace */
+    BUFFER_SCRATCH    /* in one block's shared memory */
+} BufferKind;
+
+typedef struct {
+    BufferKind kind;
+    uint32_t id; /* its position in the plan; for an argument, also the argument's number */
+    const char *name;
+    DType dtype;
+    Shape shape;
+    Expr strides[MAX_RANK];
+    int8_t order[MAX_RANK]; /* the axes, outermost in memory first */
+    Expr address;           /* in elements; 0 for memory that the plan aligns itself */
+    int64_t capacity;       /* of scratch, in elements */
+} Buffer;
+
+/* How the lanes of a vector lie in memory. */
+typedef enum { LANES_SAME, LANES_ADJACENT, LANES_REVERSED, LANES_SCATTERED } LanePattern;
+
+typedef struct {
+    const Buffer *buffer;
+    Index index;
+    const Guard *guard;
+    Expr offset; /* in elements, from the buffer's address */
+    Span span;
+    Axes ignored; /* broadcast: the axes of the domain that the offset does not depend on */
+    /* vectorize */
+    LanePattern lanes;
+    Expr vector_offset; /* of the lowest lane, or of each lane if they are scattered */
+    int alignment;      /* in bytes */
+} Access;
+
+typedef enum {
+    STEP_READ,    /* `access`; zero where its guard fails */
+    STEP_SOURCE,  /* `node` is a constant, a size or a scalar passed by value */
+    STEP_INDEX,   /* `index`, as an i64 */
+    STEP_COMPUTE, /* the pointwise `node`, on `args` */
+    STEP_CHOOSE   /* args[0] where `condition` holds, and otherwise args[1] */
+} StepKind;
+
+/* One scalar operation of one iteration. */
+typedef struct Step {
+    StepKind kind;
+    uint32_t id; /* its position in the part */
+    const Node *node;
+    const struct Step *args[MAX_ARITY];
+    Access *access;
+    Expr index;
+    Guard condition;
+} Step;
+
+enum { NO_UPDATE = -1 };
+
+/* A value that a part writes to memory, one element in each iteration. */
+typedef struct {
+    const Node *value;       /* computed in the part, or else */
+    const Buffer *source;    /* copied from here */
+    const Node *destination; /* a view of an input, or else */
+    const Buffer *buffer;    /* all of this */
+    int update;              /* whose destination it writes */
+    Span span;
+    /* inline */
+    const Step *step;
+    Access access;
+} Store;
+
+typedef struct {
+    int8_t order[MAX_RANK]; /* the axes of the domain, outermost loop first */
+    int lanes;              /* iterations that a thread takes at once */
+    int spacing;            /* between those iterations: 1, or a block's threads */
+    int trips;              /* how many times it does so */
+    int team;               /* threads that share one result of a reduction */
+    Expr blocks;
+} Schedule;
+
+/* A loop over one domain. Each iteration runs exactly once, in one thread, and does all its reads
+ * before any of its stores. */
+typedef struct {
+    Shape domain;
+    const Node *reduction; /* if set, the only store's value is folded over its axes */
+    VEC(Store) stores;
+    VEC(Step *) steps; /* inline: operands come first */
+    Schedule schedule;
+    Rewrite *to_vector; /* vectorize: see passes/passes.h */
+} Part;
+
+typedef VEC(Part *) Parts;
+
+/* Phases of a kernel. Each finishes its reads before the next begins. */
+typedef enum {
+    PHASE_GRID,  /* the parts run side by side, each in its own range of blocks */
+    PHASE_LAST,  /* in the last block to arrive at the semaphore */
+    PHASE_LANDED /* in that block, after a barrier */
+} Phase;
+enum { PHASE_COUNT = PHASE_LANDED + 1 };
+
+typedef struct {
+    Parts phases[PHASE_COUNT];
+    int threads;
+} Kernel;
+
+/* Where in a plan an access happens. */
+typedef struct {
+    uint32_t kernel;
+    Phase phase;
+    const Part *part;
+    const Access *access;
+} Site;
+
+typedef struct {
+    fw_verdict verdict;
+    Repair repair;
+    Site write;
+    VEC(Site) racing; /* the reads that nothing puts before the write; none if it is safe */
+} Verdict;
+
+typedef struct {
+    Context *cx;
+    Exprs *exprs;
+    const Graph *original;
+    Target target;
+    PlanOptions options;
+    Signature signature;
+    Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
+    VEC(Buffer *) buffers;
+    const Buffer **homes; /* by node: where it is read from, or NULL if it is recomputed */
+    Parts parts;          /* until they are grouped into kernels */
+    VEC(Kernel *) kernels;
+    Verdict *verdicts; /* one for each update */
+    KirModule module;  /* one kernel for each of `kernels` */
+} Plan;
+
+/* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
+Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
+                  const PlanOptions *options);
+
+/* The first rejected update, or NO_UPDATE. */
+int plan_first_rejected(const Plan *plan);
+/* The value of a size in the call that the plan was made for. */
+int64_t plan_value(const Plan *plan, Expr size);
+
+/* The listings that `emit` prints. */
+void plan_print_segments(Text *text, const Plan *plan);
+void plan_print_schedule(Text *text, const Plan *plan);
+void plan_print_dot(Text *text, const Plan *plan);
+
+#endif

@@ -1,0 +1,67 @@
+/* What a plan assumes about a call. A plan serves exactly the calls that share its signature.
+ *
+ * The layout is worked out before planning. The facts are gathered during it: a pass that needs to
+ * know something about a size or an address asks, and the answer for the call at hand is recorded.
+ * Since both answers are recorded, a plan never depends on which calls came before. */
+#ifndef FW_PASSES_SIGNATURE_H
+#define FW_PASSES_SIGNATURE_H
+
+#include "ir/graph.h"
+#include "ir/tape.h"
+
+enum {
+    /* From 0 up, a stride is that axis's stride times its extent. */
+    STRIDE_ZERO = -1,
+    STRIDE_ONE = -2,
+    STRIDE_MINUS_ONE = -3,
+    STRIDE_FREE = -4 /* a kernel parameter */
+};
+
+/* These structs are compared as bytes. */
+typedef struct {
+    int8_t order[MAX_RANK];   /* the axes, outermost first */
+    int8_t strides[MAX_RANK]; /* by axis; each refers only to an axis later in `order` */
+} StridePattern;
+
+typedef enum { OVERLAP_NONE, OVERLAP_IDENTICAL, OVERLAP_PARTIAL } OverlapKind;
+
+/* Two inputs that share memory, of which at least one is updated. */
+typedef struct {
+    uint32_t first, second;
+    OverlapKind kind;
+} Overlap;
+
+/* Arguments are numbered with the inputs first, then the outputs. */
+typedef struct {
+    StridePattern *patterns; /* one for each argument */
+    VEC(Overlap) overlaps;
+    /* The values of the symbols: the named sizes, then for each argument its address, counted in
+     * elements, and its strides. */
+    int64_t *symbols;
+} Layout;
+
+typedef struct {
+    Expr size;
+    uint32_t slot;
+    bool non_negative;
+} Fact;
+
+typedef struct {
+    Exprs *exprs;
+    Layout layout; /* of the call that the plan was made for */
+    VEC(Fact) facts;
+    Tape tape;
+    Table asked;
+} Signature;
+
+/* Whether left <= right. */
+bool ask_at_most(Signature *signature, Expr left, Expr right);
+/* Whether `e` is a multiple of `divisor` for all values of its variables. */
+bool ask_multiple(Signature *signature, Expr e, int64_t divisor);
+
+OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input);
+/* `slots` has room for the signature's tape. */
+bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,
+                       int64_t *slots);
+
+#endif

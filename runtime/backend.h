@@ -1,0 +1,87 @@
+/* What the runtime needs from a device. Any number of threads may call these at once. They hold
+ * foreign handles, so they return a status and never unwind. `error` is never NULL. */
+#ifndef FW_RUNTIME_BACKEND_H
+#define FW_RUNTIME_BACKEND_H
+
+#include "ir/kir.h"
+#include "ir/target.h"
+#include "runtime/view.h"
+
+/* Where one call's work goes. */
+typedef struct {
+    fw_device device;
+    void *stream;
+    /* For the back end, from `open` to `close`. */
+    void *state;
+    bool switched_context;
+} Queue;
+
+typedef struct {
+    const KirKernel *kernel;
+    uint32_t position; /* of the kernel in its module */
+    uint64_t blocks;   /* at least 1, and below 2^31 */
+    uint64_t work;
+    /* One word for each parameter, with narrower values in its low bytes. The back end fills in a
+     * PARAM_COUNTER. */
+    uint64_t *params;
+} Launch;
+
+typedef enum { MEMORY_INPUT, MEMORY_OUTPUT, MEMORY_TEMPORARY } MemoryRole;
+
+/* A buffer that the launches reach. Only the simulator looks. */
+typedef struct {
+    const char *name;
+    MemoryRole role;
+    const View *view;
+} Memory;
+
+typedef struct {
+    Launch *launches;
+    size_t launch_count;
+    const Memory *memories;
+    size_t memory_count;
+} Batch;
+
+typedef struct {
+    const char *name;
+    int32_t device_type; /* of the tensors that it takes */
+    /* Readies the queue for the functions below, and describes its device in `target`, which
+     * arrives zeroed. On a GPU that makes the stream's context current. Called on every run. */
+    fw_status (*open)(Queue *queue, Target *target, fw_error *error);
+    /* Follows each `open` that succeeded. */
+    void (*close)(Queue *queue);
+    /* Needs no queue. `module` outlives `code`. */
+    fw_status (*compile)(const KirModule *module, const Target *target, void **code,
+                         fw_error *error);
+    void (*destroy)(void *code);
+    /* Runs the launches in order. Whatever can fail for want of memory comes before the first. */
+    fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);
+    /* Ordered on the queue's stream, and aligned to 256 bytes. `bytes` is not 0. */
+    fw_status (*allocate)(Queue *queue, size_t bytes, void **memory, fw_error *error);
+    void (*release)(Queue *queue, void *memory);
+} Backend;
+
+/* Each exists in every build. One that was left out, or that the machine cannot run, fails in
+ * `open` and `compile` with FW_ERR_UNAVAILABLE and says what is missing. */
+extern const Backend cuda_backend, cpu_backend, sim_backend;
+
+/* runtime/cuda/ */
+
+/* Whether a driver loads and shows a GPU. */
+bool cuda_is_usable(void);
+/* Needs no driver. Fails with FW_ERR_INVALID unless `arch` is like sm_80, sm_90a or sm_100a. */
+fw_status cuda_target_for_arch(const char *arch, Target *target, fw_error *error);
+/* The PTX that NVRTC makes of the module, with line information. Free it with free(). */
+fw_status cuda_emit_ptx(const KirModule *module, const Target *target, char **ptx, fw_error *error);
+
+/* runtime/cpu/ */
+
+/* The host's target. It needs no LLVM. */
+void cpu_target(Target *target);
+/* The module as LLVM IR, before optimisation. Free it with free(). */
+fw_status cpu_emit_llvm(const KirModule *module, char **text, fw_error *error);
+/* The `allocate` and `release` of every back end that works on host memory. */
+fw_status host_allocate(Queue *queue, size_t bytes, void **memory, fw_error *error);
+void host_release(Queue *queue, void *memory);
+
+#endif
