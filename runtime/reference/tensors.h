@@ -1,0 +1,27 @@
+/* The ops of the reference evaluator on whole tensors. */
+#ifndef FW_RUNTIME_REFERENCE_TENSORS_H
+#define FW_RUNTIME_REFERENCE_TENSORS_H
+
+#include "runtime/view.h"
+
+/* A node on one call. These functions take an array of them, indexed by node id. */
+typedef struct {
+    View view;     /* row-major; `data` is NULL unless the elements are held */
+    int64_t shift; /* SLICE and PAD: the operand's index of element 0 along the op's axis */
+} Value;
+
+/* Works out the node's Value, but for its data, from those of its operands. Fails with
+ * FW_ERR_INTERNAL where the graph has another shape for it. */
+void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values);
+
+/* Each fills the data of the node's Value from that of its operands. */
+void reference_pointwise(const Node *node, const Value *values);
+void reference_view(const Node *node, const Value *values);
+void reference_reduce(const Node *node, const Value *values);
+
+/* Between views of one shape and dtype. */
+void reference_copy(const View *to, const View *from);
+/* Stores the update's value into `input`, through the views of its destination. */
+void reference_update(const Update *update, const Value *values, const View *input);
+
+#endif
