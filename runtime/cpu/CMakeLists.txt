@@ -1,0 +1,4 @@
+target_sources(fw_runtime PRIVATE backend.c loader.c memory.c pool.c)
+if(TARGET fusewire_llvm)
+  add_dependencies(fw_runtime fusewire_llvm)
+endif()

@@ -1,0 +1,119 @@
+/* The CPU as a device: LLVM compiles the kernels, and a launch has ended when it returns. */
+#include "runtime/backend.h"
+
+#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/loader.h"
+#include "runtime/cpu/pool.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* With fewer iterations than this, waking a thread takes longer than the thread saves. */
+enum { WORK_PER_THREAD = 1 << 16 };
+
+/* Set once, at first use. */
+static struct {
+    const JitInterface *jit;
+    int threads;
+    fw_status status;
+    fw_error error;
+} host;
+
+static void set_up_host(void) {
+    host.status = pool_thread_count(&host.threads, &host.error);
+    if (host.status == FW_OK) host.status = load_jit_interface(&host.jit, &host.error);
+}
+
+static fw_status require_host(fw_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up_host);
+    return host.status == FW_OK ? FW_OK : FAILURE(error, host.status, "%s", host.error.message);
+}
+
+void cpu_target(Target *target) {
+    memset(target, 0, sizeof *target);
+    target->vector_bytes = 16;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) target->vector_bytes = 32;
+    if (__builtin_cpu_supports("avx512bw")) target->vector_bytes = 64;
+#endif
+}
+
+fw_status cpu_describe(char *text, size_t size, fw_error *error) {
+    TRY(require_host(error));
+    char compiler[128];
+    host.jit->describe(compiler, sizeof compiler);
+    Target target;
+    cpu_target(&target);
+    snprintf(text, size, "%s, %d-byte vectors, %d thread%s", compiler, target.vector_bytes,
+             host.threads, host.threads == 1 ? "" : "s");
+    return FW_OK;
+}
+
+fw_status cpu_emit_llvm(const KirModule *module, char **text, fw_error *error) {
+    TRY(require_host(error));
+    return host.jit->emit(module, text, error);
+}
+
+static fw_status open_queue(Queue *queue, Target *target, fw_error *error) {
+    (void)queue;
+    cpu_target(target);
+    return require_host(error);
+}
+
+static void close_queue(Queue *queue) { (void)queue; }
+
+static fw_status compile(const KirModule *module, const Target *target, void **code,
+                         fw_error *error) {
+    (void)target;
+    TRY(require_host(error));
+    Jit *jit;
+    TRY(host.jit->compile(module, NULL, &jit, error));
+    *code = jit;
+    return FW_OK;
+}
+
+static void destroy(void *code) {
+    if (code) host.jit->destroy(code);
+}
+
+static int threads_for(uint64_t work) {
+    uint64_t useful = work / WORK_PER_THREAD;
+    return useful < (uint64_t)host.threads ? (int)useful : host.threads;
+}
+
+static fw_status launch_batch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
+    (void)queue;
+    /* Counters end each launch at zero, so launches share them, by parameter position. */
+    uint32_t most_params = 1;
+    for (size_t i = 0; i < batch->launch_count; i++) {
+        uint32_t count = batch->launches[i].kernel->params.count;
+        if (count > most_params) most_params = count;
+    }
+    uint32_t *counters = calloc(most_params, sizeof *counters);
+    if (!counters) return OUT_OF_MEMORY(error);
+    for (size_t i = 0; i < batch->launch_count; i++) {
+        const Launch *launch = &batch->launches[i];
+        for (uint32_t p = 0; p < launch->kernel->params.count; p++)
+            if (launch->kernel->params.items[p]->kind == PARAM_COUNTER)
+                launch->params[p] = (uintptr_t)&counters[p];
+        pool_run(host.jit->runner(code, launch->position), launch->params, launch->blocks,
+                 threads_for(launch->work));
+    }
+    free(counters);
+    return FW_OK;
+}
+
+const Backend cpu_backend = {
+    .name = "cpu",
+    .device_type = FW_DEVICE_CPU,
+    .open = open_queue,
+    .close = close_queue,
+    .compile = compile,
+    .destroy = destroy,
+    .launch = launch_batch,
+    .allocate = host_allocate,
+    .release = host_release,
+};

@@ -1,0 +1,151 @@
+#include "runtime/cpu/pool.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct {
+    BlockRunner runner;
+    const uint64_t *params;
+    uint64_t blocks;
+    int threads;
+    _Atomic uint64_t next;
+} Job;
+
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t work_offered, work_done;
+    Job *job;    /* NULL while the pool is free */
+    int seats;   /* how many more workers may join the job */
+    int working; /* how many have joined and not left */
+    bool stopping;
+    int started;
+    pthread_t workers[POOL_MAX_THREADS - 1];
+} Pool;
+
+#define EMPTY_POOL                             \
+    {.lock = PTHREAD_MUTEX_INITIALIZER,        \
+     .work_offered = PTHREAD_COND_INITIALIZER, \
+     .work_done = PTHREAD_COND_INITIALIZER}
+
+static Pool pool = EMPTY_POOL;
+
+fw_status pool_thread_count(int *threads, fw_error *error) {
+    const char *setting = getenv("FUSEWIRE_THREADS");
+    long count;
+    if (setting && *setting) {
+        char *end;
+        count = strtol(setting, &end, 10);
+        if (*end || count < 1 || count > POOL_MAX_THREADS)
+            return FAILURE(error, FW_ERR_INVALID,
+                           "FUSEWIRE_THREADS is \"%s\", but must be a number from 1 to %d", setting,
+                           POOL_MAX_THREADS);
+    } else {
+        cpu_set_t allowed;
+        count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
+    }
+    *threads = count < 1 ? 1 : count > POOL_MAX_THREADS ? POOL_MAX_THREADS : (int)count;
+    return FW_OK;
+}
+
+/* Batches shrink as the job drains: long runs of memory at first, and an even finish. */
+static void claim_and_run(Job *job) {
+    uint64_t first = atomic_load(&job->next);
+    while (first < job->blocks) {
+        uint64_t end = first + 1 + (job->blocks - first) / (4 * (uint64_t)job->threads);
+        if (!atomic_compare_exchange_weak(&job->next, &first, end)) continue;
+        job->runner(job->params, first, end);
+        first = atomic_load(&job->next);
+    }
+}
+
+static void *serve(void *unused) {
+    (void)unused;
+    pthread_mutex_lock(&pool.lock);
+    while (!pool.stopping) {
+        if (pool.seats == 0) {
+            pthread_cond_wait(&pool.work_offered, &pool.lock);
+            continue;
+        }
+        Job *job = pool.job;
+        pool.seats--;
+        pool.working++;
+        pthread_mutex_unlock(&pool.lock);
+        claim_and_run(job);
+        pthread_mutex_lock(&pool.lock);
+        pool.seats = 0;
+        if (--pool.working == 0) pthread_cond_signal(&pool.work_done);
+    }
+    pthread_mutex_unlock(&pool.lock);
+    return NULL;
+}
+
+/* Workers inherit the signal mask set here, and the environment that pool_run set. */
+static void start_workers(int wanted) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (pool.started < wanted &&
+           pthread_create(&pool.workers[pool.started], NULL, serve, NULL) == 0)
+        pthread_setname_np(pool.workers[pool.started++], "fusewire");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static bool offer(Job *job) {
+    pthread_mutex_lock(&pool.lock);
+    bool is_free = !pool.job && !pool.stopping;
+    if (is_free) {
+        pool.job = job;
+        pool.seats = job->threads - 1;
+        if (pool.started < pool.seats) start_workers(pool.seats);
+    }
+    pthread_mutex_unlock(&pool.lock);
+    for (int i = 1; is_free && i < job->threads; i++) pthread_cond_signal(&pool.work_offered);
+    return is_free;
+}
+
+/* Waiting is a cancellation point, and the job lives on this thread's stack. */
+static void withdraw(void) {
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_mutex_lock(&pool.lock);
+    pool.seats = 0;
+    while (pool.working > 0) pthread_cond_wait(&pool.work_done, &pool.lock);
+    pool.job = NULL;
+    pthread_mutex_unlock(&pool.lock);
+    pthread_setcancelstate(cancellation, NULL);
+}
+
+void pool_run(BlockRunner runner, const uint64_t *params, uint64_t blocks, int threads) {
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    Job job = {runner, params, blocks, blocks < (uint64_t)threads ? (int)blocks : threads, 0};
+    if (job.threads > 1 && offer(&job)) {
+        claim_and_run(&job);
+        withdraw();
+    } else {
+        runner(params, 0, blocks);
+    }
+    fesetenv(&callers);
+}
+
+static void forget_workers(void) { pool = (Pool)EMPTY_POOL; }
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+/* The workers must not outlive this code, which dlclose may unmap. */
+__attribute__((destructor)) static void stop_workers(void) {
+    pthread_mutex_lock(&pool.lock);
+    pool.stopping = true;
+    pthread_cond_broadcast(&pool.work_offered);
+    pthread_mutex_unlock(&pool.lock);
+    for (int i = 0; i < pool.started; i++) pthread_join(pool.workers[i], NULL);
+}
