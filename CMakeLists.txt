@@ -37,6 +37,13 @@ include(cmake/CudaHeaders.cmake)
 # Each folder is a static library that links only those before it.
 add_subdirectory(support)
 add_subdirectory(sim)
+add_subdirectory(ir)
+add_subdirectory(passes)
+add_subdirectory(codegen)
+add_subdirectory(codegen/llvm)
+add_subdirectory(runtime)
+add_subdirectory(tools)
+add_subdirectory(bench)
 
 if(FUSEWIRE_TESTS)
   enable_testing()

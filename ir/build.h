@@ -9,6 +9,22 @@
 /* Neither proved nor disproved, these become constraints. */
 void require_equal(Graph *graph, Expr left, Expr right, const char *reason, Span span);
 void require_at_least(Graph *graph, Expr left, Expr right, const char *reason, Span span);
+void require_extents(Graph *graph, const Shape *shape, Span span);
+void require_same_dtype(Graph *graph, Op op, const Node *a, const Node *b, Span span);
+/* Requires that `from` is `to` or stretches to it, and gives the extent of the result. */
+Expr broadcast_extent(Graph *graph, Expr from, Expr to, const char *reason, Span span);
+
+/* A node on one operand, with its type, for a builder to finish. */
+static inline Node unary_node(Op op, const Node **x, Span span) {
+    return (Node){.op = op,
+                  .dtype = (*x)->dtype,
+                  .shape = (*x)->shape,
+                  .operand_count = 1,
+                  .operands = x,
+                  .span = span};
+}
+/* Appends a finished node, unless it is too large. */
+Node *build_node(Graph *graph, const Node *node);
 
 Expr build_named_size(Graph *graph, const char *name, bool from_scalar, Span span);
 Node *build_input(Graph *graph, const char *name, DType dtype, const Shape *shape, bool by_value,
@@ -37,6 +53,13 @@ Node *build_pad(Graph *graph, const Node *x, const Node *fill, int dim, Expr bef
                 Span span);
 Node *build_reduction(Graph *graph, Op op, const Node *x, Axes axes, bool keepdim,
                       double correction, Span span);
+/* The sum of squared deviations from the mean, in f64. */
+const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, bool keepdim,
+                                     Span span);
+/* The mean as an f64 sum over a count. */
+const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim, Span span);
+/* How many elements a reduction folds into each result, in f64. */
+const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
 
 void build_update(Graph *graph, const Node *destination, const Node *value, Span span);
 /* Works out how a call fixes each named size, once all the inputs are known. */

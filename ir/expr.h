@@ -52,6 +52,7 @@ typedef struct {
     Context *cx;
     Table interned;
     VEC(Expr) all;
+    VEC(Term) pending; /* the sum being built */
 } Exprs;
 
 Expr expr_constant(Exprs *pool, int64_t value);
@@ -68,6 +69,8 @@ Expr expr_div(Exprs *pool, Expr a, Expr b);
 Expr expr_ceil_div(Exprs *pool, Expr a, int64_t b);
 Expr expr_min(Exprs *pool, Expr a, Expr b);
 Expr expr_max(Exprs *pool, Expr a, Expr b);
+/* An atom of kind DIV, MIN, MAX or TOO_LARGE, on other operands. */
+Expr expr_rebuild(Exprs *pool, ExprKind kind, Expr a, Expr b);
 /* The q for which a is q * b as a polynomial, or NULL. */
 Expr expr_exact_div(Exprs *pool, Expr a, Expr b);
 
@@ -98,6 +101,8 @@ VaryingSum expr_by_varying(Exprs *pool, Expr e);
 
 /* True only if a <= b for all values of the symbols and variables. */
 bool expr_proves_at_most(Exprs *pool, Expr a, Expr b);
+/* Lowers e->high, for a caller that knows better. */
+void expr_note_at_most(Expr e, int64_t high);
 
 /* Rebuilds expressions in `pool`, which need not be their own. `replace` sees each atom first, and
  * returns NULL to keep it with its operands rewritten. One Rewrite serves one source pool. */
@@ -110,6 +115,8 @@ typedef struct Rewrite {
 Expr expr_rewrite(Rewrite *rewrite, Expr e);
 Expr expr_substitute(Exprs *pool, Expr e, Expr atom, Expr replacement);
 bool expr_mentions(Context *cx, Expr e, Expr atom);
+
+static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); } /* b > 0 */
 
 void expr_print(Text *text, Expr e);
 const char *expr_string(Context *cx, Expr e);

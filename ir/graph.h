@@ -143,8 +143,12 @@ static inline bool extent_is_unit(Expr extent) { return extent->high <= 1; }
 Expr shape_count(Exprs *pool, const Shape *shape, Axes axes);
 Expr shape_elements(Exprs *pool, const Shape *shape);
 bool shapes_identical(const Shape *a, const Shape *b);
+const char *shape_string(Context *cx, const Shape *shape);
 /* Like "f32[N, 4]". */
 const char *type_string(Context *cx, DType dtype, const Shape *shape);
+
+/* As a literal of the text form. */
+void scalar_print(Text *text, DType dtype, Scalar value);
 
 /* Parses and verifies a `.fw` file, copying `text` and `path`. */
 Graph *graph_parse(Context *cx, const char *text, size_t length, const char *path);

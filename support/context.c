@@ -53,6 +53,8 @@ void context_release(Context *cx) {
     }
 }
 
+Context context_on(void *memory, size_t bytes) { return (Context){.next = memory, .left = bytes}; }
+
 void fail_again(Context *cx) { longjmp(*cx->on_failure, 1); }
 
 void fail_unless_ok(Context *cx, fw_status status) {
@@ -69,8 +71,8 @@ void fail(Context *cx, fw_status status, const char *format, ...) {
     fail_again(cx);
 }
 
-static char *add_chunk(Context *cx, size_t bytes) {
-    Chunk *chunk = calloc(1, sizeof(Chunk) + bytes);
+static char *add_chunk(Context *cx, size_t bytes, bool zeroed) {
+    Chunk *chunk = zeroed ? calloc(1, sizeof(Chunk) + bytes) : malloc(sizeof(Chunk) + bytes);
     if (!chunk) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
     chunk->older = cx->chunks;
     cx->chunks = chunk;
@@ -81,16 +83,16 @@ void *context_alloc(Context *cx, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
         fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
-    if (CHUNK_BYTES == 0 || bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
+    if (CHUNK_BYTES == 0 || bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes, true);
     bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (bytes > cx->left || !cx->next) {
-        cx->next = add_chunk(cx, CHUNK_BYTES);
+        cx->next = add_chunk(cx, CHUNK_BYTES, false);
         cx->left = CHUNK_BYTES;
     }
     char *memory = cx->next;
     cx->next += bytes;
     cx->left -= bytes;
-    return memory;
+    return memset(memory, 0, bytes);
 }
 
 void *context_copy(Context *cx, const void *items, size_t count, size_t size) {

@@ -26,6 +26,8 @@ typedef struct {
  * `error` may be NULL. */
 fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument);
 void context_release(Context *cx);
+/* A context that allocates from `memory`, aligned to 16 bytes, until that runs out. */
+Context context_on(void *memory, size_t bytes);
 
 _Noreturn void fail(Context *cx, fw_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Leaves with the failure that is already in cx->error. */
@@ -68,8 +70,8 @@ void *vec_grow(Context *cx, const void *items, uint32_t *capacity, size_t size)
 
 /* Declares `item` as a pointer to each element. The body must not grow the array. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a declarator. */
-#define FOR_EACH(item, vec)                                                                     \
-    for (__typeof__((vec).items) item = (vec).items; item && item != (vec).items + (vec).count; \
+#define FOR_EACH(item, vec)                                                                       \
+    for (__typeof__(*(vec).items) *item = (vec).items; item && item != (vec).items + (vec).count; \
          item++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

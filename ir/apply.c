@@ -1,0 +1,472 @@
+/* Applies an op by name: matches its arguments to operands and attributes, and spells out the
+ * shorthands. docs/language.md lists the names. */
+#include "ir/argument.h"
+#include "ir/build.h"
+
+#include <string.h>
+
+typedef struct {
+    Graph *graph;
+    const char *name;
+    Op op;
+    Span span;
+    const Arguments *arguments;
+    bool *taken;
+    uint32_t next_position;
+    const Node *more[FW_MAX_RESULTS - 1]; /* the results after the first */
+} Call;
+
+static const Argument *named(Call *call, const char *keyword) {
+    for (uint32_t i = 0; i < call->arguments->count; i++) {
+        const Argument *argument = &call->arguments->items[i];
+        if (!argument->keyword || strcmp(argument->keyword, keyword) != 0) continue;
+        call->taken[i] = true;
+        return argument;
+    }
+    return NULL;
+}
+
+static const Argument *required(Call *call, const char *keyword) {
+    const Argument *argument = named(call, keyword);
+    if (!argument) GRAPH_FAIL(call->graph, call->span, "%s needs '%s='", call->name, keyword);
+    return argument;
+}
+
+/* The next operand, which may be named instead if `keyword` is not NULL. */
+static const Argument *optional_operand(Call *call, const char *keyword) {
+    uint32_t at = call->next_position;
+    if (at == call->arguments->count || call->arguments->items[at].keyword)
+        return keyword ? named(call, keyword) : NULL;
+    call->taken[call->next_position++] = true;
+    return &call->arguments->items[at];
+}
+
+static const Argument *operand(Call *call, const char *keyword) {
+    const Argument *argument = optional_operand(call, keyword);
+    if (argument) return argument;
+    if (keyword) return required(call, keyword);
+    GRAPH_FAIL(call->graph, call->span, "%s has too few operands: only %u %s given", call->name,
+               call->next_position, call->next_position == 1 ? "is" : "are");
+}
+
+static const Node *tensor(Call *call) { return argument_alone(call->graph, operand(call, NULL)); }
+
+static bool flag(Call *call, const char *keyword) {
+    const Argument *argument = named(call, keyword);
+    return argument && argument_bool(call->graph, argument);
+}
+
+static DType dtype_or(Call *call, DType otherwise) {
+    const Argument *argument = named(call, "dtype");
+    return argument ? argument->dtype : otherwise;
+}
+
+static Expr size_or_null(Call *call, const Argument *argument) {
+    return argument ? argument_size(call->graph, argument) : NULL;
+}
+
+/* Leaves an extent of -1 as NULL, at most `most_open` times. */
+static Shape shape_attribute(Call *call, const Argument *list, int most_open) {
+    argument_expect_list(call->graph, list, MAX_RANK);
+    Shape shape = {.rank = (int)list->count};
+    for (int axis = 0, open = 0; axis < shape.rank; axis++) {
+        Expr extent = argument_size(call->graph, &list->items[axis]);
+        if (!expr_is(extent, -1) || most_open == 0)
+            shape.extents[axis] = extent;
+        else if (++open > most_open)
+            GRAPH_FAIL(call->graph, list->items[axis].span, "only one extent can be -1");
+    }
+    return shape;
+}
+
+/* Reads distinct axes into `order`, if that is not NULL. One integer stands for a list of it. */
+static Axes axis_list(Call *call, const Argument *list, int rank, int8_t *order) {
+    bool single = list->kind == ARGUMENT_INT;
+    if (!single) argument_expect_list(call->graph, list, MAX_RANK);
+    Axes axes = 0;
+    for (uint32_t i = 0; i < (single ? 1 : list->count); i++) {
+        const Argument *item = single ? list : &list->items[i];
+        int axis = argument_axis(call->graph, item, rank);
+        if (has_axis(axes, axis)) GRAPH_FAIL(call->graph, item->span, "axis %d is repeated", axis);
+        axes |= (Axes)1 << axis;
+        if (order) order[i] = (int8_t)axis;
+    }
+    return axes;
+}
+
+static void one_for_each_axis(Call *call, const char *keyword, const Node *x, int rank,
+                              int8_t *dims) {
+    const Argument *list = required(call, keyword);
+    if (__builtin_popcount(axis_list(call, list, rank, dims)) != x->shape.rank)
+        GRAPH_FAIL(call->graph, list->span, "%s needs one entry for each of the %d axes", keyword,
+                   x->shape.rank);
+}
+
+static const Node *zero_like(Call *call, const Node *x) {
+    return build_constant(call->graph, x->dtype, (Scalar){0}, call->span);
+}
+
+/* Sources */
+
+static const Node *apply_constant(Call *call) {
+    const Argument *literal = operand(call, NULL);
+    DType dtype = dtype_or(call, arguments_dtype(&literal, 1));
+    return build_constant(call->graph, dtype, argument_literal(call->graph, literal, dtype),
+                          call->span);
+}
+
+static const Node *apply_size(Call *call) {
+    const Argument *x = operand(call, NULL);
+    const Argument *dim =
+        argument_is_size(call->graph, x) ? named(call, "dim") : required(call, "dim");
+    if (!dim) return build_size(call->graph, argument_size(call->graph, x), call->span);
+    const Shape *shape = &argument_alone(call->graph, x)->shape;
+    return build_size(call->graph, shape->extents[argument_axis(call->graph, dim, shape->rank)],
+                      call->span);
+}
+
+static const Node *value_as(Call *call, const Argument *argument, DType dtype) {
+    return build_cast(call->graph, argument_value(call->graph, argument, dtype), dtype, call->span);
+}
+
+static const Node *rank_zero_as(Call *call, const Argument *argument, DType dtype) {
+    const Node *value = value_as(call, argument, dtype);
+    if (value->shape.rank != 0)
+        GRAPH_FAIL(call->graph, argument->span, "%s needs a value of rank 0 here", call->name);
+    return value;
+}
+
+static const Node *fill(Graph *graph, const Node *value, const Shape *shape, Span span) {
+    const int8_t no_dims[MAX_RANK] = {0};
+    return build_broadcast(graph, value, shape, no_dims, span);
+}
+
+static const Node *apply_full(Call *call) {
+    const Argument *list = named(call, "shape");
+    Shape shape = shape_attribute(call, list ? list : operand(call, "shape"), 0);
+    const Argument *value = operand(call, "fill_value");
+    DType dtype = dtype_or(call, arguments_dtype(&value, 1));
+    return fill(call->graph, rank_zero_as(call, value, dtype), &shape, call->span);
+}
+
+static const Node *apply_iota(Call *call) {
+    Graph *graph = call->graph;
+    Expr length = argument_size(graph, operand(call, "length"));
+    const Argument *start = optional_operand(call, "start"), *step = optional_operand(call, "step");
+    DType dtype = dtype_or(call, DTYPE_I64);
+    DType wide = dtype_is(dtype, CLASS_HALF) ? DTYPE_F32 : dtype;
+    if (dtype == DTYPE_BOOL) GRAPH_FAIL(graph, call->span, "iota gives numbers, not bool");
+    const Node *x = build_cast(graph, build_iota(graph, length, call->span), wide, call->span);
+    if (step) x = build_binary(graph, OP_MUL, x, rank_zero_as(call, step, wide), call->span);
+    if (start) x = build_binary(graph, OP_ADD, x, rank_zero_as(call, start, wide), call->span);
+    return build_cast(graph, x, dtype, call->span);
+}
+
+/* Pointwise ops */
+
+static const Node *apply_cast(Call *call) {
+    const Argument *x = operand(call, NULL);
+    DType exact = x->kind == ARGUMENT_FLOAT ? DTYPE_F64 : DTYPE_I64;
+    return build_cast(call->graph, argument_value(call->graph, x, exact),
+                      required(call, "dtype")->dtype, call->span);
+}
+
+static const Node *apply_pointwise(Call *call) {
+    uint32_t count = (uint32_t)op_info(call->op)->arity, first_typed = call->op == OP_WHERE;
+    const Argument *arguments[MAX_ARITY] = {0};
+    const Node *operands[MAX_ARITY] = {0};
+    for (uint32_t i = 0; i < count; i++) arguments[i] = operand(call, NULL);
+    DType dtype = arguments_dtype(arguments + first_typed, count - first_typed);
+    for (uint32_t i = 0; i < count; i++)
+        operands[i] =
+            argument_value(call->graph, arguments[i], i < first_typed ? DTYPE_BOOL : dtype);
+    return build_pointwise(call->graph, call->op, operands, call->span);
+}
+
+static const Node *apply_truediv(Call *call) {
+    const Node *quotient = apply_pointwise(call);
+    if (!dtype_is(quotient->dtype, CLASS_FLOAT))
+        GRAPH_FAIL(call->graph, call->span, "truediv takes floats, not %s; cast the operands first",
+                   dtype_name(quotient->dtype));
+    return quotient;
+}
+
+static const Node *with(Call *call, Op op, const Node *x, const Argument *other) {
+    return build_binary(call->graph, op, x, argument_value(call->graph, other, x->dtype),
+                        call->span);
+}
+
+static const Node *choose(Call *call, const Node *condition, const Node *a, const Node *b) {
+    const Node *operands[MAX_ARITY] = {condition, a, b};
+    return build_pointwise(call->graph, OP_WHERE, operands, call->span);
+}
+
+static const Node *apply_clamp(Call *call) {
+    const Node *x = tensor(call);
+    const Argument *low = optional_operand(call, "min"), *high = optional_operand(call, "max");
+    if (!low) low = named(call, "lo");
+    if (!high) high = named(call, "hi");
+    if (low) x = with(call, OP_MAXIMUM, x, low);
+    return high ? with(call, OP_MINIMUM, x, high) : x;
+}
+
+static const Node *apply_threshold(Call *call) {
+    const Node *x = tensor(call), *below = with(call, OP_LE, x, operand(call, "threshold"));
+    return choose(call, below, argument_value(call->graph, operand(call, "value"), x->dtype), x);
+}
+
+static const Node *apply_triu(Call *call) {
+    Graph *graph = call->graph;
+    const Node *x = tensor(call);
+    if (x->shape.rank < 2) GRAPH_FAIL(graph, call->span, "triu needs a rank of at least 2");
+    const Expr *sides = &x->shape.extents[x->shape.rank - 2];
+    Shape tall = {2, {sides[0], expr_constant(graph->exprs, 1)}};
+    const Node *row =
+        build_reshape(graph, build_iota(graph, sides[0], call->span), &tall, call->span);
+    const Node *column = build_iota(graph, sides[1], call->span);
+    const Argument *diagonal = optional_operand(call, "diagonal");
+    const Node *distance = build_binary(graph, OP_SUB, column, row, call->span);
+    const Node *least = diagonal ? rank_zero_as(call, diagonal, DTYPE_I64) : zero_like(call, row);
+    const Node *kept = build_binary(graph, OP_GE, distance, least, call->span);
+    return choose(call, kept, x, zero_like(call, x));
+}
+
+/* Views */
+
+static const Node *apply_broadcast_in_dim(Call *call) {
+    const Node *x = tensor(call);
+    Shape shape = shape_attribute(call, required(call, "shape"), 0);
+    int8_t dims[MAX_RANK] = {0};
+    one_for_each_axis(call, "broadcast_dims", x, shape.rank, dims);
+    return build_broadcast(call->graph, x, &shape, dims, call->span);
+}
+
+static const Node *apply_broadcast(Call *call) {
+    const Node *x = tensor(call);
+    const Argument *list = required(call, "is_broadcast_dim");
+    argument_expect_list(call->graph, list, MAX_RANK);
+    Shape shape = {.rank = (int)list->count};
+    int8_t dims[MAX_RANK] = {0};
+    int kept = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        bool is_new = argument_bool(call->graph, &list->items[axis]);
+        shape.extents[axis] =
+            is_new ? expr_constant(call->graph->exprs, 1) : x->shape.extents[kept];
+        if (!is_new) dims[kept++] = (int8_t)axis;
+    }
+    if (kept != x->shape.rank)
+        GRAPH_FAIL(call->graph, list->span,
+                   "is_broadcast_dim needs one false for each of the %d axes", x->shape.rank);
+    return build_broadcast(call->graph, x, &shape, dims, call->span);
+}
+
+static const Node *apply_expand(Call *call) {
+    const Node *x = tensor(call);
+    const Argument *list = required(call, "shape");
+    Shape shape = shape_attribute(call, list, MAX_RANK);
+    int8_t dims[MAX_RANK] = {0};
+    int added = shape.rank - x->shape.rank;
+    if (added < 0) GRAPH_FAIL(call->graph, list->span, "expand cannot lower the rank");
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (axis >= added) dims[axis - added] = (int8_t)axis;
+        if (shape.extents[axis]) continue;
+        if (axis < added)
+            GRAPH_FAIL(call->graph, list->items[axis].span, "a new axis cannot be -1");
+        shape.extents[axis] = x->shape.extents[axis - added];
+    }
+    return build_broadcast(call->graph, x, &shape, dims, call->span);
+}
+
+static const Node *apply_permute(Call *call) {
+    const Node *x = tensor(call);
+    int8_t dims[MAX_RANK] = {0};
+    one_for_each_axis(call, "dims", x, x->shape.rank, dims);
+    return build_permute(call->graph, x, dims, call->span);
+}
+
+static const Node *apply_reshape(Call *call) {
+    const Node *x = tensor(call);
+    const Argument *list = named(call, "new_shape");
+    Shape shape = shape_attribute(call, list ? list : required(call, "shape"), 1);
+    return build_reshape(call->graph, x, &shape, call->span);
+}
+
+static const Node *apply_squeeze(Call *call) {
+    const Node *x = tensor(call);
+    Axes axes = axis_list(call, required(call, "dims"), x->shape.rank, NULL);
+    Expr one = expr_constant(call->graph->exprs, 1);
+    bool expanded = flag(call, "squeeze_expanded");
+    for (int axis = 0; expanded && axis < x->shape.rank; axis++)
+        if (has_axis(axes, axis)) x = build_slice(call->graph, x, axis, NULL, one, 1, call->span);
+    return build_squeeze(call->graph, x, axes, call->span);
+}
+
+static const Node *apply_slice(Call *call) {
+    const Node *x = tensor(call);
+    int dim = argument_axis(call->graph, required(call, "dim"), x->shape.rank);
+    Expr start = size_or_null(call, named(call, "start"));
+    Expr stop = size_or_null(call, named(call, "stop"));
+    const Argument *step = named(call, "step");
+    return build_slice(call->graph, x, dim, start, stop, step ? argument_int(call->graph, step) : 1,
+                       call->span);
+}
+
+static const Node *apply_flip(Call *call) {
+    const Node *x = tensor(call);
+    Axes axes = axis_list(call, required(call, "dims"), x->shape.rank, NULL);
+    return build_flip(call->graph, x, axes, call->span);
+}
+
+static const Node *apply_cat(Call *call) {
+    Graph *graph = call->graph;
+    VEC(const Node *) pieces = {0};
+    for (const Argument *next = operand(call, NULL); next; next = optional_operand(call, NULL)) {
+        bool is_list = next->kind == ARGUMENT_LIST;
+        for (uint32_t i = 0; i < (is_list ? next->count : 1); i++)
+            VEC_PUSH(graph->cx, pieces, argument_alone(graph, is_list ? &next->items[i] : next));
+    }
+    if (pieces.count == 0) GRAPH_FAIL(graph, call->span, "cat needs at least one operand");
+    const Argument *dim = named(call, "dim"), first_axis = {ARGUMENT_INT, .span = call->span};
+    int axis = argument_axis(graph, dim ? dim : &first_axis, pieces.items[0]->shape.rank);
+    return build_cat(graph, pieces.items, pieces.count, axis, call->span);
+}
+
+static const Node *apply_pad(Call *call) {
+    Graph *graph = call->graph;
+    const Node *x = tensor(call);
+    const Argument *widths = required(call, "pad_widths"), *given = optional_operand(call, "value");
+    argument_expect_list(graph, widths, 2 * (uint32_t)x->shape.rank);
+    if (widths->count % 2) GRAPH_FAIL(graph, widths->span, "pad_widths holds pairs of widths");
+    for (uint32_t i = 0; i < widths->count; i += 2) {
+        Expr before = argument_size(graph, &widths->items[i]);
+        Expr after = argument_size(graph, &widths->items[i + 1]);
+        if (expr_is(before, 0) && expr_is(after, 0)) continue;
+        const Node *value = given ? argument_value(graph, given, x->dtype) : zero_like(call, x);
+        x = build_pad(graph, x, value, x->shape.rank - 1 - (int)i / 2, before, after, call->span);
+    }
+    return x;
+}
+
+/* Reductions */
+
+static Axes reduced_axes(Call *call, const Node *x) {
+    const Argument *list = named(call, "dims");
+    if (!list) list = named(call, "dim");
+    if (!list) return all_axes(x->shape.rank);
+    Axes axes = axis_list(call, list, x->shape.rank, NULL);
+    if (!axes)
+        GRAPH_FAIL(call->graph, list->span, "dims is empty; leave it out to reduce all axes");
+    return axes;
+}
+
+static const Node *apply_reduction(Call *call) {
+    const Node *x = tensor(call);
+    if (call->op == OP_SUM || call->op == OP_PROD)
+        x = build_cast(call->graph, x, dtype_or(call, x->dtype), call->span);
+    double correction = 0;
+    if (call->op == OP_VAR) {
+        const Argument *given = named(call, "correction");
+        correction = given ? argument_literal(call->graph, given, DTYPE_F64).f : 1;
+    }
+    Axes axes = reduced_axes(call, x);
+    return build_reduction(call->graph, call->op, x, axes, flag(call, "keepdim"), correction,
+                           call->span);
+}
+
+static const Node *apply_var_mean(Call *call) {
+    const Node *var = apply_reduction(call);
+    call->more[0] = build_reduction(call->graph, OP_MEAN, var->operands[0], var->attributes.axes,
+                                    var->attributes.keepdim, 0, call->span);
+    return var;
+}
+
+static const Node *apply_welford(Call *call) {
+    Graph *graph = call->graph;
+    Span span = call->span;
+    const Node *mean = apply_reduction(call), *x = mean->operands[0];
+    Axes axes = mean->attributes.axes;
+    const Node *squares = build_squared_deviations(graph, x, axes, mean->attributes.keepdim, span);
+    call->more[0] = build_cast(graph, squares, x->dtype, span);
+    const Node *count = build_size(graph, shape_count(graph->exprs, &x->shape, axes), span);
+    call->more[1] = fill(graph, count, &mean->shape, span);
+    return mean;
+}
+
+typedef struct {
+    const char *name;
+    const Node *(*apply)(Call *);
+    Op op;
+} Spelling;
+
+/* Pointwise ops and reductions that are not here take their rows of the op table. */
+static const Spelling spellings[] = {
+    {"constant", apply_constant, OP_CONSTANT},
+    {"size", apply_size, OP_SIZE},
+    {"full", apply_full, OP_BROADCAST},
+    {"iota", apply_iota, OP_IOTA},
+    {"cast", apply_cast, OP_CAST},
+    {"truediv", apply_truediv, OP_DIV},
+    {"mod", apply_pointwise, OP_FMOD},
+    {"clamp", apply_clamp, OP_MINIMUM},
+    {"threshold", apply_threshold, OP_WHERE},
+    {"triu", apply_triu, OP_WHERE},
+    {"broadcast_in_dim", apply_broadcast_in_dim, OP_BROADCAST},
+    {"broadcast", apply_broadcast, OP_BROADCAST},
+    {"expand", apply_expand, OP_BROADCAST},
+    {"permute", apply_permute, OP_PERMUTE},
+    {"reshape", apply_reshape, OP_RESHAPE},
+    {"squeeze", apply_squeeze, OP_SQUEEZE},
+    {"slice", apply_slice, OP_SLICE},
+    {"flip", apply_flip, OP_FLIP},
+    {"cat", apply_cat, OP_CAT},
+    {"pad", apply_pad, OP_PAD},
+    {"var_mean", apply_var_mean, OP_VAR},
+    {"welford", apply_welford, OP_MEAN},
+};
+
+static Spelling find_spelling(Graph *graph, const char *name, Span span) {
+    for (size_t i = 0; i < COUNT_OF(spellings); i++)
+        if (strcmp(spellings[i].name, name) == 0) return spellings[i];
+    for (int i = 0; i < OP_COUNT; i++) {
+        Op op = (Op)i;
+        if (op_kind(op) == KIND_SOURCE || strcmp(op_name(op), name) != 0) continue;
+        return (Spelling){name, op_is_pointwise(op) ? apply_pointwise : apply_reduction, op};
+    }
+    GRAPH_FAIL(graph, span, "unknown op '%s'", name);
+}
+
+static void refuse_leftovers(const Call *call) {
+    for (uint32_t i = 0; i < call->arguments->count; i++) {
+        const Argument *argument = &call->arguments->items[i];
+        if (call->taken[i]) continue;
+        if (argument->keyword)
+            GRAPH_FAIL(call->graph, argument->span, "%s does not take '%s=' here", call->name,
+                       argument->keyword);
+        GRAPH_FAIL(call->graph, argument->span,
+                   "%s has too many operands: it takes %u, and its attributes must be named",
+                   call->name, call->next_position);
+    }
+}
+
+Argument apply_op(Graph *graph, const char *name, Span name_span, const Arguments *arguments,
+                  Span span) {
+    Spelling spelling = find_spelling(graph, name, name_span);
+    Call call = {graph, name,      spelling.op,
+                 span,  arguments, .taken = NEW_ARRAY(graph->cx, bool, arguments->count)};
+    Argument first = value_argument(spelling.apply(&call), span);
+    refuse_leftovers(&call);
+    if (!call.more[0]) return first;
+    Arguments results = {0};
+    VEC_PUSH(graph->cx, results, first);
+    for (size_t i = 0; i < COUNT_OF(call.more) && call.more[i]; i++)
+        VEC_PUSH(graph->cx, results, value_argument(call.more[i], span));
+    return (Argument){ARGUMENT_RESULTS, span, .items = results.items, .count = results.count};
+}
+
+void apply_update(Graph *graph, const Argument *destination, const Argument *value, Span span) {
+    const Node *target = argument_alone(graph, destination);
+    const Node *node = argument_value(graph, value, target->dtype);
+    if (value->kind != ARGUMENT_VALUE && target->shape.rank > 0)
+        node = fill(graph, node, &target->shape, value->span);
+    build_update(graph, target, node, span);
+}

@@ -1,0 +1,138 @@
+/* Walks over expressions: rewriting, searching and printing. */
+#include "ir/expr.h"
+
+#include <inttypes.h>
+
+static Expr rebuild(Rewrite *rewrite, Expr e) {
+    Exprs *pool = rewrite->pool;
+    if (e->kind == EXPR_SUM) {
+        Expr sum = expr_constant(pool, e->constant);
+        for (uint32_t i = 0; i < e->term_count; i++) {
+            Expr factor = expr_rewrite(rewrite, e->terms[i].factor);
+            sum = expr_add(pool, sum, expr_scale(pool, factor, e->terms[i].coefficient));
+        }
+        return sum;
+    }
+    if (e->kind != EXPR_PRODUCT && rewrite->replace) {
+        Expr replacement = rewrite->replace(rewrite, e);
+        if (replacement) return replacement;
+    }
+    if (e->kind == EXPR_SYMBOL) return expr_symbol(pool, e->index, e->name, e->low, e->high);
+    if (e->kind == EXPR_TOO_LARGE) return expr_rebuild(pool, e->kind, e, e);
+    Expr a = expr_rewrite(rewrite, e->a);
+    if (e->kind == EXPR_VARIABLE) return expr_variable(pool, e->index, e->name, a);
+    Expr b = expr_rewrite(rewrite, e->b);
+    return e->kind == EXPR_PRODUCT ? expr_mul(pool, a, b) : expr_rebuild(pool, e->kind, a, b);
+}
+
+Expr expr_rewrite(Rewrite *rewrite, Expr e) {
+    uint32_t id;
+    if (table_find(&rewrite->done, &e->id, sizeof e->id, &id)) return rewrite->pool->all.items[id];
+    Expr result = rebuild(rewrite, e);
+    table_set(rewrite->pool->cx, &rewrite->done, &e->id, sizeof e->id, result->id);
+    return result;
+}
+
+static Expr replace_one(Rewrite *rewrite, Expr atom) {
+    const Expr *pair = rewrite->user;
+    if (atom == pair[0]) return pair[1];
+    return pair[0]->varying && !atom->varying ? atom : NULL;
+}
+
+Expr expr_substitute(Exprs *pool, Expr e, Expr atom, Expr replacement) {
+    Expr pair[] = {atom, replacement};
+    Rewrite rewrite = {.pool = pool, .replace = replace_one, .user = pair};
+    return expr_rewrite(&rewrite, e);
+}
+
+static bool search(Context *cx, Table *seen, Expr e, Expr atom) {
+    uint32_t unused;
+    if (e == atom) return true;
+    if (!e || e->depth <= atom->depth || (atom->varying && !e->varying)) return false;
+    if (e->depth > atom->depth + 3) { /* only deep expressions share enough to be worth noting */
+        if (table_find(seen, &e->id, sizeof e->id, &unused)) return false;
+        table_set(cx, seen, &e->id, sizeof e->id, 0);
+    }
+    for (uint32_t i = 0; i < e->term_count; i++)
+        if (search(cx, seen, e->terms[i].factor, atom)) return true;
+    return search(cx, seen, e->a, atom) || search(cx, seen, e->b, atom);
+}
+
+bool expr_mentions(Context *cx, Expr e, Expr atom) {
+    Table seen = {0};
+    return search(cx, &seen, e, atom);
+}
+
+/* Shared operands print once for each use, so the text can be exponentially long. */
+enum { PRINT_LIMIT = 1 << 16 };
+
+static void print(Text *text, Expr e, size_t limit);
+
+static void print_operand(Text *text, Expr e, size_t limit) {
+    bool bare = e->kind == EXPR_SUM ? expr_is_constant(e) && e->constant >= 0
+                                    : e->kind != EXPR_DIV && e->kind != EXPR_PRODUCT;
+    text_add(text, bare ? "" : "(");
+    print(text, e, limit);
+    text_add(text, bare ? "" : ")");
+}
+
+static void print_factor(Text *text, Expr e, size_t limit) {
+    (e->kind == EXPR_PRODUCT ? print : print_operand)(text, e, limit);
+}
+
+static void print_term(Text *text, Term term, bool first, size_t limit) {
+    bool negative = term.coefficient < 0;
+    uint64_t magnitude = negative ? -(uint64_t)term.coefficient : (uint64_t)term.coefficient;
+    text_add(text, first ? (negative ? "-" : "") : (negative ? " - " : " + "));
+    if (magnitude != 1 || !term.factor)
+        text_printf(text, "%" PRIu64 "%s", magnitude, term.factor ? " * " : "");
+    if (!term.factor) return;
+    (magnitude == 1 && !(first && negative) ? print : print_factor)(text, term.factor, limit);
+}
+
+/* What is added comes before what is subtracted. */
+static void print_sum(Text *text, Expr e, size_t limit) {
+    size_t start = text->length;
+    for (int negative = 0; negative <= 1; negative++) {
+        for (uint32_t i = 0; i <= e->term_count; i++) {
+            Term term = i < e->term_count ? e->terms[i] : (Term){e->constant, NULL};
+            if ((term.coefficient < 0) == negative && (term.coefficient || !e->term_count))
+                print_term(text, term, text->length == start, limit);
+        }
+    }
+}
+
+static void print(Text *text, Expr e, size_t limit) {
+    switch (text->length < limit ? e->kind : EXPR_TOO_LARGE) {
+    case EXPR_SUM: print_sum(text, e, limit); break;
+    case EXPR_SYMBOL:
+    case EXPR_VARIABLE: text_add(text, e->name); break;
+    case EXPR_PRODUCT:
+        print_factor(text, e->a, limit);
+        text_add(text, " * ");
+        print_factor(text, e->b, limit);
+        break;
+    case EXPR_DIV:
+        print_operand(text, e->a, limit);
+        text_add(text, " // ");
+        print_operand(text, e->b, limit);
+        break;
+    case EXPR_MIN:
+    case EXPR_MAX:
+        text_add(text, e->kind == EXPR_MIN ? "min(" : "max(");
+        print(text, e->a, limit);
+        text_add(text, ", ");
+        print(text, e->b, limit);
+        text_add(text, ")");
+        break;
+    case EXPR_TOO_LARGE: text_add(text, "..."); break;
+    }
+}
+
+void expr_print(Text *text, Expr e) { print(text, e, text->length + PRINT_LIMIT); }
+
+const char *expr_string(Context *cx, Expr e) {
+    Text text = {.cx = cx};
+    expr_print(&text, e);
+    return text_string(&text);
+}

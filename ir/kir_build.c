@@ -1,0 +1,212 @@
+#include "ir/kir_build.h"
+
+#include <string.h>
+
+static KirRegion *new_region(KirBuilder *b, KirRegion *parent) {
+    KirRegion *region = NEW(b->cx, KirRegion);
+    region->parent = parent;
+    region->depth = parent ? parent->depth + 1 : 0;
+    return region;
+}
+
+KirBuilder kir_begin(Context *cx, const char *name, int threads) {
+    KirBuilder b = {.cx = cx, .kernel = NEW(cx, KirKernel)};
+    b.kernel->name = name;
+    b.kernel->threads = threads;
+    b.region = b.floor = b.kernel->body = new_region(&b, NULL);
+    return b;
+}
+
+KirParam *kir_add_param(KirBuilder *b, KirParam param, const char *label) {
+    KirParam *copy = context_copy(b->cx, &param, 1, sizeof param);
+    copy->name = label;
+    if (param.kind == PARAM_SHARED)
+        VEC_PUSH(b->cx, b->kernel->shared, copy);
+    else
+        VEC_PUSH(b->cx, b->kernel->params, copy);
+    return copy;
+}
+
+static KirInst *place(KirBuilder *b, const KirInst *inst, KirRegion *region) {
+    KirInst *copy = context_copy(b->cx, inst, 1, sizeof *inst);
+    copy->region = region;
+    VEC_PUSH(b->cx, region->insts, copy);
+    return copy;
+}
+
+KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) {
+    const uint64_t key[] = {inst.op,
+                            inst.dtype,
+                            (uint64_t)inst.lanes,
+                            inst.math,
+                            (uint64_t)inst.constant.i,
+                            (uintptr_t)inst.param,
+                            (uintptr_t)inst.args[0],
+                            (uintptr_t)inst.args[1],
+                            (uintptr_t)inst.args[2]};
+    uint32_t at;
+    for (KirRegion *region = b->region; region; region = region->parent)
+        if (table_find(&region->numbering, key, sizeof key, &at)) return region->insts.items[at];
+
+    KirRegion *home = b->floor ? b->floor : b->region;
+    for (int i = 0; i < KIR_MAX_ARITY; i++)
+        if (inst.args[i] && inst.args[i]->region->depth > home->depth) home = inst.args[i]->region;
+    table_set(b->cx, &home->numbering, key, sizeof key, home->insts.count);
+    return place(b, &inst, home);
+}
+
+KirInst *kir_emit(KirBuilder *b, KirInst inst) {
+    if (inst.lanes == 0) inst.lanes = 1;
+    return kir_op_info(inst.op)->pure ? kir_emit_pure(b, inst) : place(b, &inst, b->region);
+}
+
+KirInst *kir_int(KirBuilder *b, DType dtype, int64_t value) {
+    if (dtype_is(dtype, CLASS_FLOAT)) return kir_float(b, dtype, (double)value);
+    return kir_emit(
+        b, (KirInst){KIR_CONSTANT, dtype, .constant = scalar_fit(dtype, (Scalar){.i = value})});
+}
+
+KirInst *kir_float(KirBuilder *b, DType dtype, double value) {
+    return kir_emit(
+        b, (KirInst){KIR_CONSTANT, dtype, .constant = scalar_fit(dtype, (Scalar){.f = value})});
+}
+
+KirInst *kir_splat(KirBuilder *b, KirInst *value, int lanes) {
+    if (!value || value->lanes == lanes) return value;
+    if (value->op == KIR_CONSTANT)
+        return kir_emit(b,
+                        (KirInst){KIR_CONSTANT, value->dtype, lanes, .constant = value->constant});
+    return kir_emit(b, (KirInst){KIR_SPLAT, value->dtype, lanes, .args = {value}});
+}
+
+static KirInst *emit_across_lanes(KirBuilder *b, KirInst inst) {
+    inst.lanes = 1;
+    for (int i = 0; i < KIR_MAX_ARITY; i++)
+        if (inst.args[i] && inst.args[i]->lanes > inst.lanes) inst.lanes = inst.args[i]->lanes;
+    for (int i = 0; i < KIR_MAX_ARITY; i++) inst.args[i] = kir_splat(b, inst.args[i], inst.lanes);
+    return kir_emit(b, inst);
+}
+
+KirInst *kir_unary(KirBuilder *b, KirOp op, KirInst *x) {
+    return emit_across_lanes(b, (KirInst){op, x->dtype, .args = {x}});
+}
+
+static bool is_int_constant(const KirInst *inst, int64_t value) {
+    return inst->op == KIR_CONSTANT && inst->lanes == 1 && dtype_is(inst->dtype, CLASS_INT) &&
+           inst->constant.i == value;
+}
+
+KirInst *kir_binary(KirBuilder *b, KirOp op, KirInst *x, KirInst *y) {
+    /* Index arithmetic is full of these, and the generated code reads better without them. */
+    if ((op == KIR_ADD || op == KIR_SUB) && is_int_constant(y, 0)) return x;
+    if ((op == KIR_MUL || op == KIR_DIV) && is_int_constant(y, 1)) return x;
+    if ((op == KIR_ADD && is_int_constant(x, 0)) || (op == KIR_MUL && is_int_constant(x, 1)))
+        return y;
+    bool compares = op == KIR_EQ || op == KIR_NE || op == KIR_LT || op == KIR_LE;
+    return emit_across_lanes(b, (KirInst){op, compares ? DTYPE_BOOL : x->dtype, .args = {x, y}});
+}
+
+KirInst *kir_with(KirBuilder *b, KirOp op, KirInst *x, int64_t y) {
+    return kir_binary(b, op, x, kir_int(b, x->dtype, y));
+}
+
+KirInst *kir_select(KirBuilder *b, KirInst *condition, KirInst *x, KirInst *y) {
+    return emit_across_lanes(b, (KirInst){KIR_SELECT, x->dtype, .args = {condition, x, y}});
+}
+
+KirInst *kir_convert(KirBuilder *b, KirInst *x, DType dtype) {
+    return x->dtype == dtype ? x : emit_across_lanes(b, (KirInst){KIR_CONVERT, dtype, .args = {x}});
+}
+
+KirInst *kir_bitcast(KirBuilder *b, KirInst *x, DType dtype) {
+    return emit_across_lanes(b, (KirInst){KIR_BITCAST, dtype, .args = {x}});
+}
+
+KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y) {
+    return emit_across_lanes(b, (KirInst){KIR_MATH, x->dtype, .args = {x, y}, .math = function});
+}
+
+/* A control instruction joins its region only when it ends, so that what moves out of its body
+ * comes before it. */
+static KirInst *open_control(KirBuilder *b, KirInst inst) {
+    KirInst *control = context_copy(b->cx, &inst, 1, sizeof inst);
+    control->lanes = 1;
+    b->region = control->region = control->body = new_region(b, b->region);
+    return control;
+}
+
+KirInst *kir_if(KirBuilder *b, KirInst *condition) {
+    return open_control(b, (KirInst){KIR_IF, DTYPE_BOOL, .args = {condition}});
+}
+
+KirInst *kir_loop(KirBuilder *b, KirInst *begin, KirInst *end, int64_t step) {
+    KirInst *stride = kir_int(b, end->dtype, step);
+    return open_control(b, (KirInst){KIR_LOOP, end->dtype, .args = {begin, end, stride}});
+}
+
+void kir_else(KirBuilder *b, KirInst *branch) {
+    b->region = branch->otherwise = new_region(b, b->region->parent);
+}
+
+void kir_end(KirBuilder *b, KirInst *control) {
+    b->region = b->region->parent;
+    VEC_PUSH(b->cx, b->region->insts, control);
+}
+
+#define UNUSED_PARAM UINT32_MAX
+
+/* Users follow their operands, so one backward sweep finds all that is live. */
+static void sweep(KirRegion *region) {
+    uint32_t kept = region->insts.count;
+    for (uint32_t i = region->insts.count; i-- > 0;) {
+        KirInst *inst = region->insts.items[i];
+        if (!inst->live && (kir_op_info(inst->op)->pure || inst->op == KIR_LOAD)) continue;
+        if (inst->otherwise) sweep(inst->otherwise);
+        if (inst->body) sweep(inst->body);
+        for (int a = 0; a < KIR_MAX_ARITY; a++)
+            if (inst->args[a]) inst->args[a]->live = true;
+        if (inst->param) inst->param->position = 0;
+        region->insts.items[--kept] = inst;
+    }
+    if (kept == 0) return;
+    region->insts.items += kept;
+    region->insts.count -= kept;
+}
+
+static void number(KirKernel *kernel, const KirRegion *region) {
+    FOR_EACH (inst, region->insts) {
+        (*inst)->id = kernel->inst_count++;
+        if ((*inst)->body) number(kernel, (*inst)->body);
+        if ((*inst)->otherwise) number(kernel, (*inst)->otherwise);
+    }
+}
+
+/* Keeps the used ones, addresses first, and names them from `first_number` on. */
+static uint32_t keep_used(Context *cx, KirParam **params, uint32_t count, uint32_t first_number) {
+    KirParam **all = context_copy(cx, params, count, sizeof(void *));
+    uint32_t kept = 0;
+    for (int addresses = 1; addresses >= 0; addresses--) {
+        for (uint32_t i = 0; i < count; i++) {
+            KirParam *param = all[i];
+            if (param->position == UNUSED_PARAM || param_is_address(param) != addresses) continue;
+            param->name = context_format(cx, "p%u_%.32s", first_number + kept, param->name);
+            param->position = kept;
+            params[kept++] = param;
+        }
+    }
+    return kept;
+}
+
+KirKernel *kir_finish(KirBuilder *b) {
+    KirKernel *kernel = b->kernel;
+    REQUIRE(b->cx, b->region == kernel->body);
+    FOR_EACH (param, kernel->params) (*param)->position = UNUSED_PARAM;
+    FOR_EACH (param, kernel->shared) (*param)->position = UNUSED_PARAM;
+    sweep(kernel->body);
+    number(kernel, kernel->body);
+    kernel->params.count = keep_used(b->cx, kernel->params.items, kernel->params.count, 0);
+    kernel->shared.count =
+        keep_used(b->cx, kernel->shared.items, kernel->shared.count, kernel->params.count);
+    kir_verify(b->cx, kernel);
+    return kernel;
+}

@@ -1,0 +1,71 @@
+#include "ir/graph.h"
+#include "ir/kir.h"
+
+static void print_region(Text *text, const KirRegion *region, int indent);
+
+static bool has_value(const KirInst *inst) {
+    return inst->op != KIR_STORE && inst->op != KIR_SET && inst->op != KIR_IF &&
+           inst->op != KIR_BARRIER;
+}
+
+static void end_line(Text *text, const char *about) {
+    text_printf(text, "%s%s\n", about ? "  # " : "", about ? about : "");
+}
+
+static void print_inst(Text *text, const KirInst *inst, int indent) {
+    text_printf(text, "%*s", indent, "");
+    if (has_value(inst)) {
+        text_printf(text, "v%u: %s", inst->id, dtype_name(inst->dtype));
+        if (inst->lanes > 1) text_printf(text, "x%d", inst->lanes);
+        text_add(text, " = ");
+    }
+    text_add(text, kir_op_info(inst->op)->name);
+    if (inst->op == KIR_MATH) text_printf(text, " %s", op_name(inst->math));
+    if (inst->param) text_printf(text, " %s", inst->param->name);
+    if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE) {
+        text_add(text, " ");
+        scalar_print(text, inst->op == KIR_SHUFFLE ? DTYPE_I32 : inst->dtype, inst->constant);
+    }
+    bool is_access = inst->op == KIR_LOAD || inst->op == KIR_STORE;
+    for (int i = 0; i < KIR_MAX_ARITY; i++)
+        if (inst->args[i])
+            text_printf(text, "%s %sv%u", i ? "," : "", is_access && i == 1 ? "if " : "",
+                        inst->args[i]->id);
+    if (is_access && inst->lanes > inst->args[0]->lanes)
+        text_printf(text, ", align %d", inst->alignment);
+    if (inst->body) text_add(text, " {");
+    end_line(text, inst->about);
+    if (!inst->body) return;
+    print_region(text, inst->body, indent + 2);
+    if (inst->otherwise) {
+        text_printf(text, "%*s} else {\n", indent, "");
+        print_region(text, inst->otherwise, indent + 2);
+    }
+    text_printf(text, "%*s}\n", indent, "");
+}
+
+static void print_region(Text *text, const KirRegion *region, int indent) {
+    FOR_EACH (inst, region->insts) print_inst(text, *inst, indent);
+}
+
+static void print_param(Text *text, const KirParam *param) {
+    if (param->kind == PARAM_SHARED)
+        text_printf(text, "  shared %s: %s[%u]", param->name, dtype_name(param->dtype),
+                    param->index);
+    else
+        text_printf(text, "  param %s: %s%s%s", param->name, param->read_only ? "read-only " : "",
+                    dtype_name(param->dtype), param_is_address(param) ? "*" : "");
+    end_line(text, param->about);
+}
+
+void kir_print(Text *text, const KirModule *module) {
+    FOR_EACH (entry, module->kernels) {
+        const KirKernel *kernel = *entry;
+        text_printf(text, "kernel %s, %d thread%s to a block {\n", kernel->name, kernel->threads,
+                    kernel->threads == 1 ? "" : "s");
+        FOR_EACH (param, kernel->params) print_param(text, *param);
+        FOR_EACH (param, kernel->shared) print_param(text, *param);
+        print_region(text, kernel->body, 2);
+        text_add(text, "}\n");
+    }
+}

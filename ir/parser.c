@@ -1,0 +1,317 @@
+#include "ir/parser.h"
+
+#include "ir/build.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MAX_NESTING = 200, MAX_NAME_LENGTH = 200 };
+
+Parser parser_start(Graph *graph) {
+    Parser parser = {.graph = graph, .lexer = {.cx = graph->cx, .source = &graph->source}};
+    parser.token = lex_next(&parser.lexer);
+    return parser;
+}
+
+void parser_advance(Parser *parser) {
+    parser->last_end = parser->token.span.end;
+    parser->token = lex_next(&parser->lexer);
+}
+
+Token parser_peek(const Parser *parser) {
+    Lexer ahead = parser->lexer;
+    return lex_next(&ahead);
+}
+
+bool token_is(Token token, char punctuation) {
+    return token.kind == TOKEN_PUNCTUATION && token.punctuation == punctuation;
+}
+
+bool parser_accept(Parser *parser, char punctuation) {
+    if (!token_is(parser->token, punctuation)) return false;
+    parser_advance(parser);
+    return true;
+}
+
+void parser_expected(Parser *parser, const char *wanted) {
+    Graph *graph = parser->graph;
+    Span span = parser->token.span;
+    const char *text = graph->source.text;
+    uint32_t gap = parser->last_end;
+    while (gap < span.begin && text[gap] != '\n' && text[gap] != '\r') gap++;
+    Span after_last = {parser->last_end, parser->last_end + 1};
+    if (parser->token.kind == TOKEN_END)
+        GRAPH_FAIL(graph, after_last, "expected %s, but the text ends", wanted);
+    /* Most often a bracket was left open, and the fault is at the end of that line. */
+    if (parser->token.kind == TOKEN_NEWLINE ||
+        (gap < span.begin && strchr("(),[]", wanted[1]) && wanted[0] == '\''))
+        GRAPH_FAIL(graph, after_last, "expected %s, but the line ends", wanted);
+    int length = span.end - span.begin > 40 ? 40 : (int)(span.end - span.begin);
+    GRAPH_FAIL(graph, span, "expected %s, but found '%.*s'", wanted, length, text + span.begin);
+}
+
+void parser_expect(Parser *parser, char punctuation) {
+    const char quoted[] = {'\'', punctuation, '\'', '\0'};
+    if (!parser_accept(parser, punctuation)) parser_expected(parser, quoted);
+}
+
+bool parser_at_word(const Parser *parser, const char *word) {
+    Span span = parser->token.span;
+    return parser->token.kind == TOKEN_NAME && span.end - span.begin == strlen(word) &&
+           memcmp(parser->graph->source.text + span.begin, word, strlen(word)) == 0;
+}
+
+const char *parse_name(Parser *parser, const char *wanted) {
+    Graph *graph = parser->graph;
+    Span span = parser->token.span;
+    if (parser->token.kind != TOKEN_NAME) parser_expected(parser, wanted);
+    if (span.end - span.begin > MAX_NAME_LENGTH)
+        GRAPH_FAIL(graph, span, "a name has at most %d characters", MAX_NAME_LENGTH);
+    parser_advance(parser);
+    return context_string(graph->cx, graph->source.text + span.begin, span.end - span.begin);
+}
+
+static bool find_literal(const char *name, Argument *meaning) {
+    bool is_true = strcmp(name, "true") == 0, is_inf = strcmp(name, "inf") == 0;
+    if (is_true || strcmp(name, "false") == 0)
+        *meaning = (Argument){ARGUMENT_BOOL, .number.i = is_true};
+    else if (is_inf || strcmp(name, "nan") == 0)
+        *meaning = (Argument){ARGUMENT_FLOAT, .number.f = is_inf ? INFINITY : NAN};
+    else
+        return false;
+    return true;
+}
+
+static bool find_meaning(const Parser *parser, const char *name, Argument *meaning) {
+    const Graph *graph = parser->graph;
+    uint32_t at;
+    if (table_find(&parser->names, name, strlen(name), &at)) {
+        *meaning = parser->meanings.items[at];
+        return true;
+    }
+    if (find_literal(name, meaning)) return true;
+    if (!graph->edited) return false;
+    /* A snippet sees the inputs and sizes that earlier ones declared. */
+    FOR_EACH (input, graph->inputs) {
+        *meaning = value_argument(input->node, input->node->span);
+        if (strcmp(input->node->name, name) == 0) return true;
+    }
+    int size = graph_find_size(graph, name);
+    if (size >= 0) *meaning = (Argument){ARGUMENT_SIZE, .size = graph->sizes.items[size].symbol};
+    return size >= 0;
+}
+
+static void require_new(Parser *parser, const char *name, Span span) {
+    Argument meaning;
+    if (find_literal(name, &meaning)) GRAPH_FAIL(parser->graph, span, "'%s' is reserved", name);
+    if (!find_meaning(parser, name, &meaning)) return;
+    bool is_input = meaning.kind == ARGUMENT_VALUE && meaning.value->op == OP_INPUT;
+    GRAPH_FAIL(parser->graph, span, "'%s' is already defined%s", name,
+               is_input ? "; to change an input, use 'update'" : "");
+}
+
+void parser_define(Parser *parser, const char *name, Span span, const Argument *meaning) {
+    require_new(parser, name, span);
+    table_set(parser->graph->cx, &parser->names, name, strlen(name), parser->meanings.count);
+    VEC_PUSH(parser->graph->cx, parser->meanings, *meaning);
+}
+
+static Argument size_argument(Graph *graph, Expr size, Span span) {
+    if (size->kind == EXPR_TOO_LARGE)
+        GRAPH_FAIL(graph, span, "this size is too large or too complex");
+    if (expr_is_constant(size)) return (Argument){ARGUMENT_INT, span, .number.i = size->constant};
+    return (Argument){ARGUMENT_SIZE, span, .size = size};
+}
+
+static DType parse_dtype(Parser *parser) {
+    Span span = parser->token.span;
+    const char *name = parse_name(parser, "a dtype");
+    DType dtype;
+    if (!dtype_from_name(name, &dtype))
+        GRAPH_FAIL(parser->graph, span,
+                   "unknown dtype '%s'; the dtypes are bool u8 i8 i16 i32 i64 f16 bf16 f32 f64",
+                   name);
+    return dtype;
+}
+
+static Argument parse_attribute(Parser *parser, const Arguments *earlier) {
+    Span span = parser->token.span;
+    const char *keyword = parse_name(parser, "an attribute");
+    for (uint32_t i = earlier->count; i-- > 0 && earlier->items[i].keyword;)
+        if (strcmp(earlier->items[i].keyword, keyword) == 0)
+            GRAPH_FAIL(parser->graph, span, "'%s=' is given twice", keyword);
+    parser_expect(parser, '=');
+    Argument argument = strcmp(keyword, "dtype") == 0
+                            ? (Argument){ARGUMENT_DTYPE, .dtype = parse_dtype(parser)}
+                            : parse_expression(parser);
+    argument.keyword = keyword;
+    argument.span = parser_span(parser, span);
+    return argument;
+}
+
+void parse_arguments(Parser *parser, Arguments *arguments) {
+    while (parser->token.kind != TOKEN_END && !token_is(parser->token, ')')) {
+        bool is_named = parser->token.kind == TOKEN_NAME && token_is(parser_peek(parser), '=');
+        if (!is_named && arguments->count > 0 && arguments->items[arguments->count - 1].keyword)
+            GRAPH_FAIL(parser->graph, parser->token.span, "operands come before attributes");
+        VEC_PUSH(parser->graph->cx, *arguments,
+                 is_named ? parse_attribute(parser, arguments) : parse_expression(parser));
+        if (!parser_accept(parser, ',')) break;
+    }
+}
+
+static Argument parse_call(Parser *parser, const char *name, Span name_span) {
+    Graph *graph = parser->graph;
+    Arguments arguments = {0};
+    parse_arguments(parser, &arguments);
+    if (!parser_accept(parser, ')')) parser_expected(parser, "',' or ')'");
+    Span span = parser_span(parser, name_span);
+    bool is_min = strcmp(name, "min") == 0;
+    if ((is_min || strcmp(name, "max") == 0) && arguments.count == 2 &&
+        !arguments.items[1].keyword) {
+        if (!argument_is_size(graph, &arguments.items[0]))
+            GRAPH_FAIL(graph, span, "%s reduces one tensor; for two, use %simum", name, name);
+        Expr a = argument_size(graph, &arguments.items[0]);
+        Expr b = argument_size(graph, &arguments.items[1]);
+        return size_argument(graph, (is_min ? expr_min : expr_max)(graph->exprs, a, b), span);
+    }
+    return apply_op(graph, name, name_span, &arguments, span);
+}
+
+static Argument parse_named(Parser *parser) {
+    Span span = parser->token.span;
+    const char *name = parse_name(parser, "a name");
+    if (parser_accept(parser, '(')) return parse_call(parser, name, span);
+    Argument meaning;
+    if (find_meaning(parser, name, &meaning)) {
+        meaning.span = span;
+    } else if (parser->in_type) {
+        meaning =
+            size_argument(parser->graph, build_named_size(parser->graph, name, false, span), span);
+        parser_define(parser, name, span, &meaning);
+    } else if (strcmp(name, "True") == 0 || strcmp(name, "False") == 0) {
+        meaning = (Argument){ARGUMENT_BOOL, span, .number.i = name[0] == 'T'};
+    } else {
+        GRAPH_FAIL(parser->graph, span, "unknown name '%s'", name);
+    }
+    return meaning;
+}
+
+static Argument parse_list(Parser *parser) {
+    Span begin = parser->token.span;
+    Arguments items = {0};
+    parser_expect(parser, '[');
+    while (!token_is(parser->token, ']')) {
+        VEC_PUSH(parser->graph->cx, items, parse_expression(parser));
+        if (!parser_accept(parser, ',')) break;
+    }
+    if (!parser_accept(parser, ']')) parser_expected(parser, "',' or ']'");
+    return (Argument){ARGUMENT_LIST, parser_span(parser, begin), .items = items.items,
+                      .count = items.count};
+}
+
+static Argument parse_number(Parser *parser, Span begin, bool negative) {
+    Token token = parser->token;
+    parser_advance(parser);
+    Span span = parser_span(parser, begin);
+    if (token.kind == TOKEN_FLOAT)
+        return (Argument){ARGUMENT_FLOAT, span,
+                          .number.f = negative ? -token.number : token.number};
+    if (!negative && token.magnitude > INT64_MAX)
+        GRAPH_FAIL(parser->graph, span, "this integer does not fit in 64 bits");
+    return (Argument){ARGUMENT_INT, span,
+                      .number.i = (int64_t)(negative ? -token.magnitude : token.magnitude)};
+}
+
+static Expr operand_of_operator(Parser *parser, const Argument *operand) {
+    if (!argument_is_size(parser->graph, operand))
+        GRAPH_FAIL(parser->graph, operand->span,
+                   "+ - * // %% work on sizes only; on values, use add, sub, mul, div and neg");
+    return argument_size(parser->graph, operand);
+}
+
+static Argument parse_primary(Parser *parser) {
+    Span begin = parser->token.span;
+    bool negative = parser_accept(parser, '-');
+    if (!negative) parser_accept(parser, '+');
+    if (parser->token.kind == TOKEN_INT || parser->token.kind == TOKEN_FLOAT)
+        return parse_number(parser, begin, negative);
+    if (++parser->depth > MAX_NESTING)
+        GRAPH_FAIL(parser->graph, begin, "this is nested more than %d deep", MAX_NESTING);
+    Argument result;
+    if (parser->token.kind == TOKEN_NAME) {
+        result = parse_named(parser);
+    } else if (token_is(parser->token, '[')) {
+        result = parse_list(parser);
+    } else if (parser_accept(parser, '(')) {
+        result = parse_expression(parser);
+        parser_expect(parser, ')');
+    } else {
+        parser_expected(parser, "a name, a number or a call");
+    }
+    parser->depth--;
+    result.span = parser_span(parser, begin);
+    if (!negative) return result;
+    if (result.kind == ARGUMENT_FLOAT)
+        return (Argument){ARGUMENT_FLOAT, result.span, .number.f = -result.number.f};
+    Expr negated = expr_scale(parser->graph->exprs, operand_of_operator(parser, &result), -1);
+    return size_argument(parser->graph, negated, result.span);
+}
+
+static Argument combine_sizes(Parser *parser, char symbol, const Argument *left,
+                              const Argument *right) {
+    Graph *graph = parser->graph;
+    Exprs *pool = graph->exprs;
+    Expr a = operand_of_operator(parser, left), b = operand_of_operator(parser, right);
+    Span span = {left->span.begin, right->span.end};
+    if (symbol == '+') return size_argument(graph, expr_add(pool, a, b), span);
+    if (symbol == '-') return size_argument(graph, expr_sub(pool, a, b), span);
+    if (symbol == '*') return size_argument(graph, expr_mul(pool, a, b), span);
+    require_at_least(graph, b, expr_constant(pool, 1), "a size's divisor must be positive", span);
+    Expr quotient = expr_div(pool, a, b);
+    return size_argument(
+        graph, symbol == '/' ? quotient : expr_sub(pool, a, expr_mul(pool, quotient, b)), span);
+}
+
+static Argument parse_operators(Parser *parser, const char *symbols,
+                                Argument (*operand)(Parser *)) {
+    Argument left = operand(parser);
+    while (parser->token.kind == TOKEN_PUNCTUATION && strchr(symbols, parser->token.punctuation)) {
+        char symbol = parser->token.punctuation;
+        parser_advance(parser);
+        Argument right = operand(parser);
+        left = combine_sizes(parser, symbol, &left, &right);
+    }
+    return left;
+}
+
+static Argument parse_product(Parser *parser) {
+    return parse_operators(parser, "*/%", parse_primary);
+}
+
+Argument parse_expression(Parser *parser) { return parse_operators(parser, "+-", parse_product); }
+
+const Node *parse_input(Parser *parser, const char *name, Span name_span) {
+    Graph *graph = parser->graph;
+    if (!is_identifier(name) || strlen(name) > MAX_NAME_LENGTH)
+        GRAPH_FAIL(graph, name_span,
+                   "an input's name is up to %d ASCII letters, digits and '_', and starts with no "
+                   "digit",
+                   MAX_NAME_LENGTH);
+    DType dtype = parse_dtype(parser);
+    Shape shape = {0};
+    bool by_value = !token_is(parser->token, '[');
+    if (!by_value) {
+        parser->in_type = true;
+        Argument list = parse_list(parser);
+        parser->in_type = false;
+        if (list.count > MAX_RANK) GRAPH_FAIL(graph, list.span, "the rank is at most %d", MAX_RANK);
+        for (uint32_t i = 0; i < list.count; i++)
+            shape.extents[shape.rank++] = argument_size(graph, &list.items[i]);
+    }
+    Argument meaning = value_argument(NULL, parser_span(parser, name_span));
+    parser_define(parser, name, name_span, &meaning);
+    const Node *node = build_input(graph, name, dtype, &shape, by_value, meaning.span);
+    parser->meanings.items[parser->meanings.count - 1].value = node;
+    return node;
+}

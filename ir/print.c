@@ -1,0 +1,227 @@
+/* Prints a graph in the text form. */
+#include "ir/graph.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    Text *text;
+    const Graph *graph;
+    const char **names; /* by node; NULL for a constant that is written where it is used */
+    Table owners;       /* the node that each name stands for */
+    uint32_t generated;
+} Printer;
+
+#define NO_NODE UINT32_MAX
+
+static bool claim(Printer *p, const char *name, uint32_t node) {
+    uint32_t owner;
+    if (table_find(&p->owners, name, strlen(name), &owner)) return false;
+    table_set(p->text->cx, &p->owners, name, strlen(name), node);
+    if (node != NO_NODE && !p->names[node]) p->names[node] = name;
+    return true;
+}
+
+static void generate_name(Printer *p, const Node *node) {
+    while (!p->names[node->id])
+        claim(p, context_format(p->text->cx, "t%u", ++p->generated), node->id);
+}
+
+/* Whether a literal in this place would be read back with its dtype. */
+static bool literal_fits(const Node *user, uint32_t operand) {
+    if (user->op == OP_PAD) return operand == 1;
+    if (!op_is_pointwise(user->op) || (user->op == OP_WHERE && operand == 0)) return false;
+    for (uint32_t i = user->op == OP_WHERE; i < user->operand_count; i++)
+        if (user->operands[i]->op != OP_CONSTANT) return true;
+    return false;
+}
+
+static void choose_names(Printer *p) {
+    const Graph *graph = p->graph;
+    bool *needs_name = NEW_ARRAY(p->text->cx, bool, graph->nodes.count);
+    FOR_EACH (input, graph->inputs) claim(p, input->node->name, input->node->id);
+    FOR_EACH (size, graph->sizes) claim(p, size->symbol->name, NO_NODE);
+    FOR_EACH (entry, graph->nodes) {
+        const Node *node = *entry;
+        if (node->name) claim(p, node->name, node->id);
+        needs_name[node->id] = node->op != OP_CONSTANT;
+        for (uint32_t i = 0; i < node->operand_count; i++)
+            needs_name[node->operands[i]->id] |= !literal_fits(node, i);
+    }
+    FOR_EACH (update, graph->updates) needs_name[update->value->id] = true;
+    FOR_EACH (output, graph->outputs) {
+        claim(p, output->name, output->value->id);
+        needs_name[output->value->id] = true;
+    }
+    FOR_EACH (node, graph->nodes) {
+        if (needs_name[(*node)->id]) generate_name(p, *node);
+    }
+}
+
+void scalar_print(Text *text, DType dtype, Scalar value) {
+    if (dtype_is(dtype, CLASS_FLOAT))
+        text_double(text, value.f, dtype != DTYPE_F64);
+    else if (dtype == DTYPE_BOOL)
+        text_add(text, value.i ? "true" : "false");
+    else
+        text_printf(text, "%" PRId64, value.i);
+}
+
+static void print_value(const Printer *p, const Node *node) {
+    if (p->names[node->id])
+        text_add(p->text, p->names[node->id]);
+    else
+        scalar_print(p->text, node->dtype, node->attributes.value);
+}
+
+static void print_size(Text *text, const char *before, Expr size) {
+    if (!size) return;
+    text_add(text, before);
+    expr_print(text, size);
+}
+
+static void print_dims(Text *text, const char *keyword, const int8_t *dims, int count) {
+    text_printf(text, ", %s=[", keyword);
+    for (int i = 0; i < count; i++) text_printf(text, "%s%d", i ? ", " : "", dims[i]);
+    text_add(text, "]");
+}
+
+static void print_axes(Text *text, Axes axes) {
+    int8_t dims[MAX_RANK] = {0};
+    int count = 0;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        if (has_axis(axes, axis)) dims[count++] = (int8_t)axis;
+    print_dims(text, "dims", dims, count);
+}
+
+static void print_pad(const Printer *p, const Node *node) {
+    Text *text = p->text;
+    int dim = node->attributes.dim;
+    /* The graph's own pool may be shared between threads. */
+    Exprs pool = {.cx = text->cx};
+    Rewrite copy = {.pool = &pool};
+    Expr before = expr_rewrite(&copy, node->attributes.before);
+    Expr padded = expr_rewrite(&copy, node->shape.extents[dim]);
+    Expr inner = expr_rewrite(&copy, node->operands[0]->shape.extents[dim]);
+    text_add(text, ", pad_widths=[");
+    for (int axis = node->shape.rank - 1; axis > dim; axis--) text_add(text, "0, 0, ");
+    print_size(text, "", node->attributes.before);
+    print_size(text, ", ", expr_sub(&pool, expr_sub(&pool, padded, inner), before));
+    text_add(text, "], value=");
+    print_value(p, node->operands[1]);
+}
+
+static void print_attributes(const Printer *p, const Node *node) {
+    Text *text = p->text;
+    const Attributes *attributes = &node->attributes;
+    Op op = node->op;
+    if (op == OP_CONSTANT) scalar_print(text, node->dtype, attributes->value);
+    if (op == OP_CONSTANT || op == OP_CAST)
+        text_printf(text, ", dtype=%s", dtype_name(node->dtype));
+    if (op == OP_SIZE) print_size(text, "", attributes->size);
+    if (op == OP_IOTA) print_size(text, "length=", node->shape.extents[0]);
+    if (op == OP_BROADCAST || op == OP_RESHAPE)
+        text_printf(text, ", shape=%s", shape_string(text->cx, &node->shape));
+    if (op == OP_BROADCAST || op == OP_PERMUTE)
+        print_dims(text, op == OP_PERMUTE ? "dims" : "broadcast_dims", attributes->dims,
+                   node->operands[0]->shape.rank);
+    if (op == OP_SLICE || op == OP_CAT) text_printf(text, ", dim=%d", attributes->dim);
+    print_size(text, ", start=", attributes->start);
+    print_size(text, ", stop=", attributes->stop);
+    if (op == OP_SLICE && attributes->step != 1)
+        text_printf(text, ", step=%" PRId64, attributes->step);
+    if (op == OP_PAD) print_pad(p, node);
+    if (attributes->axes || op == OP_FLIP || op == OP_SQUEEZE) print_axes(text, attributes->axes);
+    if (attributes->keepdim) text_add(text, ", keepdim=true");
+    if (op == OP_VAR) {
+        text_add(text, ", correction=");
+        text_double(text, attributes->correction, false);
+    }
+}
+
+static void print_node(const Printer *p, const Node *node) {
+    text_printf(p->text, "  %s = %s(", p->names[node->id], op_name(node->op));
+    for (uint32_t i = 0; i < (node->op == OP_PAD ? 1 : node->operand_count); i++) {
+        text_add(p->text, i ? ", " : "");
+        print_value(p, node->operands[i]);
+    }
+    print_attributes(p, node);
+    text_add(p->text, ")\n");
+}
+
+static void print_return(Printer *p) {
+    Text names = {.cx = p->text->cx};
+    Table aliased = {0};
+    FOR_EACH (output, p->graph->outputs) {
+        const char *name = output->name, *own = p->names[output->value->id];
+        uint32_t owner = NO_NODE;
+        table_find(&p->owners, name, strlen(name), &owner);
+        if (owner != output->value->id) name = own;
+        if (strcmp(name, own) != 0 && !table_find(&aliased, name, strlen(name), &owner)) {
+            table_set(names.cx, &aliased, name, strlen(name), 0);
+            text_printf(p->text, "  %s = %s\n", name, own);
+        }
+        text_printf(&names, "%s%s", names.length ? ", " : "", name);
+    }
+    if (names.length) text_printf(p->text, "  return %s\n", text_string(&names));
+}
+
+static void print_example_input(Text *text, const Input *input) {
+    const ExampleInput *example = &input->example;
+    if (example->has_value) {
+        text_printf(text, "  scalar %s = ", input->node->name);
+        scalar_print(text, input->node->dtype, example->value);
+        text_add(text, "\n");
+    }
+    if (!example->storage) return;
+    text_printf(text, "  tensor %s = view(%s", input->node->name, example->storage);
+    if (example->has_offset) text_printf(text, ", offset=%" PRId64, example->offset);
+    if (example->strides) {
+        text_add(text, ", strides=");
+        text_integers(text, example->strides, input->node->shape.rank);
+    }
+    text_add(text, ")\n");
+}
+
+static void print_call_block(Text *text, const Graph *graph) {
+    Text lines = {.cx = text->cx};
+    if (graph->seed) text_printf(&lines, "  seed %" PRId64 "\n", (int64_t)graph->seed);
+    FOR_EACH (size, graph->sizes) {
+        if (!size->has_example) continue;
+        /* A scalar may have stopped being a size, if only a simplified expression used it. */
+        bool is_scalar = false;
+        FOR_EACH (input, graph->inputs) {
+            is_scalar |= strcmp(input->node->name, size->symbol->name) == 0;
+        }
+        text_printf(&lines, "  %s %s = %" PRId64 "\n", is_scalar ? "scalar" : "size",
+                    size->symbol->name, size->example);
+    }
+    FOR_EACH (input, graph->inputs) {
+        int size = input->by_value ? graph_find_size(graph, input->node->name) : -1;
+        if (size < 0 || !graph->sizes.items[size].has_example) print_example_input(&lines, input);
+    }
+    if (lines.length) text_printf(text, "call {\n%s}\n", text_string(&lines));
+}
+
+void graph_print(Text *text, const Graph *graph) {
+    Printer p = {text, graph, .names = NEW_ARRAY(text->cx, const char *, graph->nodes.count)};
+    choose_names(&p);
+    text_printf(text, "fusion %s(", graph->name);
+    FOR_EACH (input, graph->inputs) {
+        const Node *node = input->node;
+        text_printf(text, "%s%s: %s", node->attributes.input ? ", " : "", node->name,
+                    input->by_value ? dtype_name(node->dtype)
+                                    : type_string(text->cx, node->dtype, &node->shape));
+    }
+    text_add(text, ") {\n");
+    FOR_EACH (node, graph->nodes) {
+        if ((*node)->op != OP_INPUT && p.names[(*node)->id]) print_node(&p, *node);
+    }
+    FOR_EACH (update, graph->updates) {
+        text_printf(text, "  update %s = %s\n", p.names[update->destination->id],
+                    p.names[update->value->id]);
+    }
+    print_return(&p);
+    text_add(text, "}\n");
+    print_call_block(text, graph);
+}

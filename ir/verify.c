@@ -1,0 +1,99 @@
+/* Checks the structure that every pass may rely on. */
+#include "ir/graph.h"
+
+typedef struct {
+    const Graph *graph;
+    const char *after;
+} Verifier;
+
+static void expect(const Verifier *v, bool holds, const Node *node, const char *rule) {
+    if (!holds)
+        fail(v->graph->cx, FW_ERR_INTERNAL, "after %s, node %u (%s) breaks the rule that %s",
+             v->after, node->id, op_name(node->op), rule);
+}
+
+static bool belongs(const Graph *graph, const Node *node) {
+    return node->id < graph->nodes.count && graph->nodes.items[node->id] == node;
+}
+
+static int expected_rank(const Node *node) {
+    int rank = 0, marked = __builtin_popcount(node->attributes.axes);
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        if (node->operands[i]->shape.rank > rank) rank = node->operands[i]->shape.rank;
+    if (node->op == OP_INPUT || node->op == OP_RESHAPE || node->op == OP_BROADCAST)
+        return node->shape.rank;
+    if (node->op == OP_SQUEEZE || op_kind(node->op) == KIND_REDUCTION)
+        return node->attributes.keepdim ? rank : rank - marked;
+    return node->op == OP_IOTA ? 1 : rank;
+}
+
+static void verify_types(const Verifier *v, const Node *node) {
+    const OpInfo *info = op_info(node->op);
+    if (info->kind == KIND_SOURCE || node->op == OP_CAST) return;
+    uint32_t first_typed = node->op == OP_WHERE;
+    DType dtype = node->operands[first_typed]->dtype;
+    expect(v, !first_typed || node->operands[0]->dtype == DTYPE_BOOL, node, "a condition is bool");
+    for (uint32_t i = first_typed; i < node->operand_count; i++)
+        expect(v, node->operands[i]->dtype == dtype, node, "operands have one dtype");
+    expect(v, dtype_is(dtype, info->accepts), node, "the op accepts its operands' dtype");
+    expect(v, node->dtype == (info->kind == KIND_PREDICATE ? DTYPE_BOOL : dtype), node,
+           "the result's dtype follows from the operands'");
+}
+
+static void verify_extents(const Verifier *v, const Node *node) {
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        Expr extent = node->shape.extents[axis];
+        expect(v, extent && !extent->varying, node, "extents are sizes");
+    }
+    if (!op_is_pointwise(node->op)) return;
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        const Shape *shape = &node->operands[i]->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            Expr a = shape->extents[axis];
+            Expr b = node->shape.extents[axis + node->shape.rank - shape->rank];
+            expect(v, !expr_is_constant(a) || !expr_is_constant(b) || a == b || expr_is(a, 1), node,
+                   "operands broadcast to the result");
+        }
+    }
+}
+
+static void verify_node(const Verifier *v, const Node *node) {
+    int arity = op_info(node->op)->arity;
+    expect(v, belongs(v->graph, node), node, "its id is its position");
+    expect(v, arity == ANY_ARITY ? node->operand_count > 0 : node->operand_count == (uint32_t)arity,
+           node, "it has its op's number of operands");
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        expect(v, belongs(v->graph, node->operands[i]) && node->operands[i]->id < node->id, node,
+               "operands come first");
+    expect(v, (int)node->dtype < TENSOR_DTYPE_COUNT, node, "it has a tensor dtype");
+    expect(v, node->shape.rank <= MAX_RANK && node->shape.rank == expected_rank(node), node,
+           "its rank follows from its operands'");
+    if (node->operand_count > 0)
+        expect(v, (node->attributes.axes & ~all_axes(node->operands[0]->shape.rank)) == 0, node,
+               "its axes exist");
+    verify_types(v, node);
+    verify_extents(v, node);
+}
+
+void graph_verify(const Graph *graph, const char *after) {
+    const Verifier v = {graph, after};
+    FOR_EACH (node, graph->nodes) verify_node(&v, *node);
+    for (uint32_t i = 0; i < graph->inputs.count; i++) {
+        const Node *node = graph->inputs.items[i].node;
+        expect(&v, belongs(graph, node) && node->op == OP_INPUT && node->attributes.input == i,
+               node, "inputs know their positions");
+    }
+    FOR_EACH (output, graph->outputs) {
+        expect(&v, belongs(graph, output->value), output->value, "results are in the graph");
+    }
+    FOR_EACH (update, graph->updates) {
+        const Node *base = update->destination, *value = update->value;
+        expect(&v, belongs(graph, base) && belongs(graph, value), value,
+               "updates are in the graph");
+        expect(&v, value->dtype == base->dtype && value->shape.rank == base->shape.rank, value,
+               "an update's value has its destination's type");
+        while (op_kind(base->op) == KIND_VIEW) base = base->operands[0];
+        expect(&v, base == graph->inputs.items[update->input].node, base,
+               "a destination is a view of its input");
+    }
+}

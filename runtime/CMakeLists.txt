@@ -1,0 +1,5 @@
+add_library(fw_runtime STATIC view.c)
+target_link_libraries(fw_runtime PUBLIC fw_passes fw_codegen Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(cpu)
+add_subdirectory(cuda)
+add_subdirectory(reference)
