@@ -1,0 +1,328 @@
+/* Prints the kernel IR as CUDA C++, one line for each instruction. Constants, parameters and splats
+ * have no line: they are written where they are used. A value with several lanes is a Vec, and its
+ * line loops over them as `i`. */
+#include "codegen/cuda.h"
+
+#include "codegen/cuda_helpers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    Context *cx;
+    Text text;
+    Prelude prelude;
+    int depth;
+} Printer;
+
+#define FORMAT(printer, ...) context_format((printer)->cx, __VA_ARGS__)
+
+static const char *type(Printer *p, DType dtype) { return prelude_type(&p->prelude, dtype); }
+static const char *helper(Printer *p, Helper which) { return prelude_helper(&p->prelude, which); }
+
+static void print_line(Printer *p, const char *code, const char *about) {
+    text_printf(&p->text, "%*s%s%s%s\n", 4 * p->depth, "", code, about ? " // " : "",
+                about ? about : "");
+}
+
+/* Operands */
+
+/* Whether decimal digits name this float however a compiler rounds them, in one step or two. */
+static bool names_float(const char *digits, float value) {
+    double read = parse_double(digits, NULL);
+    return (float)nextafter(read, INFINITY) == value && (float)nextafter(read, -INFINITY) == value;
+}
+
+static const char *float_literal(Printer *p, double value, bool single) {
+    float narrow = (float)value;
+    int class = single ? fpclassify(narrow) : fpclassify(value);
+    Text digits = {.cx = p->cx};
+    text_double(&digits, single ? narrow : value, single);
+    const char *decimal = text_string(&digits);
+    if ((class == FP_NORMAL || class == FP_ZERO) && (!single || names_float(decimal, narrow)))
+        return FORMAT(p, signbit(value) ? "(%s%s)" : "%s%s", decimal, single ? "f" : "");
+    if (single) {
+        uint32_t bits;
+        memcpy(&bits, &narrow, sizeof bits);
+        return FORMAT(p, "__uint_as_float(0x%08" PRIx32 "u /* %s */)", bits, decimal);
+    }
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return FORMAT(p, "__longlong_as_double(0x%016" PRIx64 "ll /* %s */)", bits, decimal);
+}
+
+static const char *literal(Printer *p, DType dtype, Scalar value) {
+    if (dtype == DTYPE_BOOL) return value.i ? "true" : "false";
+    if (dtype_is(dtype, CLASS_FLOAT)) return float_literal(p, value.f, dtype == DTYPE_F32);
+    if (dtype == DTYPE_U32) return FORMAT(p, "%" PRIu32 "u", (uint32_t)value.i);
+    if (dtype == DTYPE_U64) return FORMAT(p, "%" PRIu64 "ull", (uint64_t)value.i);
+    const char *suffix = dtype == DTYPE_I64 ? "ll" : "";
+    /* The magnitude of the lowest value does not fit its type. */
+    if (value.i == (dtype == DTYPE_I64 ? INT64_MIN : INT32_MIN))
+        return FORMAT(p, "(%" PRId64 "%s - 1)", value.i + 1, suffix);
+    return FORMAT(p, value.i < 0 ? "(%" PRId64 "%s)" : "%" PRId64 "%s", value.i, suffix);
+}
+
+static bool is_inline(const KirInst *inst) {
+    return inst->op == KIR_CONSTANT || inst->op == KIR_PARAM || inst->op == KIR_SPLAT;
+}
+
+static const char *name(Printer *p, const KirInst *inst) {
+    return FORMAT(p, "v%" PRIu32, inst->id);
+}
+
+static const char *in_lane(Printer *p, const KirInst *inst, const char *lane) {
+    if (inst->op == KIR_CONSTANT) return literal(p, inst->dtype, inst->constant);
+    if (inst->op == KIR_PARAM) return inst->param->name;
+    if (inst->op == KIR_SPLAT) return in_lane(p, inst->args[0], lane);
+    return inst->lanes == 1 ? name(p, inst) : FORMAT(p, "%s[%s]", name(p, inst), lane);
+}
+
+/* NULL for an operand that was left out. */
+static const char *operand(Printer *p, const KirInst *inst, int position) {
+    return inst->args[position] ? in_lane(p, inst->args[position], "i") : NULL;
+}
+
+/* Expressions, for one lane */
+
+static const char *call(Printer *p, const char *function, const KirInst *inst) {
+    if (!inst->args[1]) return FORMAT(p, "%s(%s)", function, operand(p, inst, 0));
+    return FORMAT(p, "%s(%s, %s)", function, operand(p, inst, 0), operand(p, inst, 1));
+}
+
+/* C++ computes in int what is narrower, and no operation here can overflow that. */
+static const char *narrowed(Printer *p, DType dtype, const char *expression) {
+    if (dtype_bytes(dtype) >= 4 || dtype == DTYPE_BOOL) return expression;
+    return FORMAT(p, "(%s)(%s)", type(p, dtype), expression);
+}
+
+static const char *infix(Printer *p, const KirInst *inst, const char *symbol) {
+    return narrowed(p, inst->dtype,
+                    FORMAT(p, "%s %s %s", operand(p, inst, 0), symbol, operand(p, inst, 1)));
+}
+
+/* Signed overflow is undefined, and so is shifting a negative number left. */
+static const char *wrapping(Printer *p, const KirInst *inst, const char *symbol) {
+    if (!dtype_is(inst->dtype, CLASS_SIGNED)) return infix(p, inst, symbol);
+    const char *bits = type(p, inst->dtype == DTYPE_I64 ? DTYPE_U64 : DTYPE_U32);
+    return FORMAT(p, "(%s)((%s)%s %s (%s)%s)", type(p, inst->dtype), bits, operand(p, inst, 0),
+                  symbol, bits, operand(p, inst, 1));
+}
+
+static const char *extremum(Printer *p, const KirInst *inst) {
+    bool least = inst->op == KIR_MIN;
+    if (inst->dtype == DTYPE_F32)
+        return call(p, helper(p, least ? HELPER_MIN_F32 : HELPER_MAX_F32), inst);
+    if (inst->dtype == DTYPE_F64)
+        return call(p, helper(p, least ? HELPER_MIN_F64 : HELPER_MAX_F64), inst);
+    const char *a = operand(p, inst, 0), *b = operand(p, inst, 1);
+    return FORMAT(p, "%s %s %s ? %s : %s", a, least ? "<" : ">", b, a, b);
+}
+
+static const char *conversion(Printer *p, const KirInst *inst) {
+    DType from = inst->args[0]->dtype, to = inst->dtype;
+    if (from == DTYPE_F16) return call(p, helper(p, HELPER_F16_TO_F32), inst);
+    if (from == DTYPE_BF16) return call(p, helper(p, HELPER_BF16_TO_F32), inst);
+    if (to == DTYPE_F16) return call(p, helper(p, HELPER_F32_TO_F16), inst);
+    if (to == DTYPE_BF16) return call(p, helper(p, HELPER_F32_TO_BF16), inst);
+    /* A cast of a value that is out of range would be undefined. */
+    if (from == DTYPE_F64 && to == DTYPE_F32) return call(p, "__double2float_rn", inst);
+    if (dtype_is(from, CLASS_FLOAT) && dtype_is(to, CLASS_INT))
+        return FORMAT(p, "__%s2%s_rz(%s)", from == DTYPE_F32 ? "float" : "double",
+                      to == DTYPE_I32 ? "int" : "ll", operand(p, inst, 0));
+    return FORMAT(p, "(%s)%s", type(p, to), operand(p, inst, 0));
+}
+
+static const char *bitcast(Printer *p, const KirInst *inst) {
+    if (inst->dtype == DTYPE_F32) return call(p, "__uint_as_float", inst);
+    if (inst->dtype == DTYPE_U32) return call(p, "__float_as_uint", inst);
+    return call(p, inst->dtype == DTYPE_F64 ? "__longlong_as_double" : "__double_as_longlong",
+                inst);
+}
+
+static const char *math(Printer *p, const KirInst *inst) {
+    Op op = inst->math;
+    if (inst->dtype == DTYPE_I64)
+        return call(p, helper(p, op == OP_POW ? HELPER_POW_I64 : HELPER_GCD_I64), inst);
+    const char *function = op == OP_ABS ? "fabs" : op == OP_ROUND ? "rint" : op_name(op);
+    return call(p, FORMAT(p, "%s%s", function, inst->dtype == DTYPE_F32 ? "f" : ""), inst);
+}
+
+static const char *element(Printer *p, const KirInst *access) {
+    DType signed_index = access->args[0]->dtype == DTYPE_U32 ? DTYPE_I32 : DTYPE_I64;
+    return FORMAT(p, "%s[(%s)%s]", access->param->name, type(p, signed_index),
+                  operand(p, access, 0));
+}
+
+static const char *expression(Printer *p, const KirInst *inst) {
+    switch (inst->op) {
+    case KIR_BLOCK: return "blockIdx.x";
+    case KIR_THREAD: return "threadIdx.x";
+    case KIR_LANE: return inst->lanes == 1 ? "0" : "i";
+    case KIR_REVERSE: return in_lane(p, inst->args[0], FORMAT(p, "%d - i", inst->lanes - 1));
+    case KIR_ADD: return wrapping(p, inst, "+");
+    case KIR_SUB: return wrapping(p, inst, "-");
+    case KIR_MUL: return wrapping(p, inst, "*");
+    case KIR_DIV: return infix(p, inst, "/");
+    case KIR_REM: return infix(p, inst, "%");
+    case KIR_MULHI: return call(p, "__umulhi", inst);
+    case KIR_NEG: return FORMAT(p, "-%s", operand(p, inst, 0));
+    case KIR_MIN:
+    case KIR_MAX: return extremum(p, inst);
+    case KIR_AND: return infix(p, inst, "&");
+    case KIR_OR: return infix(p, inst, "|");
+    case KIR_XOR: return infix(p, inst, "^");
+    case KIR_NOT:
+        return narrowed(p, inst->dtype,
+                        FORMAT(p, inst->dtype == DTYPE_BOOL ? "!%s" : "~%s", operand(p, inst, 0)));
+    case KIR_SHL: return wrapping(p, inst, "<<");
+    case KIR_SHR: return infix(p, inst, ">>");
+    case KIR_EQ: return infix(p, inst, "==");
+    case KIR_NE: return infix(p, inst, "!=");
+    case KIR_LT: return infix(p, inst, "<");
+    case KIR_LE: return infix(p, inst, "<=");
+    case KIR_SELECT:
+        return FORMAT(p, "%s ? %s : %s", operand(p, inst, 0), operand(p, inst, 1),
+                      operand(p, inst, 2));
+    case KIR_CONVERT: return conversion(p, inst);
+    case KIR_BITCAST: return bitcast(p, inst);
+    case KIR_MATH: return math(p, inst);
+    case KIR_LOAD:
+        if (!inst->args[1]) return element(p, inst);
+        return FORMAT(p, "%s ? %s : 0", operand(p, inst, 1), element(p, inst));
+    case KIR_VARIABLE:
+    case KIR_GET: return operand(p, inst, 0);
+    case KIR_SHUFFLE:
+        return FORMAT(p, "__shfl_xor_sync(0xffffffffu, %s, %" PRId64 ")", operand(p, inst, 0),
+                      inst->constant.i);
+    case KIR_BARRIER_ANY: return FORMAT(p, "%s != 0", call(p, "__syncthreads_or", inst));
+    case KIR_ARRIVE:
+        return FORMAT(p, "%s(%s, %s)", helper(p, HELPER_ARRIVE), inst->param->name,
+                      operand(p, inst, 0));
+    case KIR_CONSTANT:
+    case KIR_PARAM:
+    case KIR_SPLAT:
+    case KIR_STORE:
+    case KIR_SET:
+    case KIR_IF:
+    case KIR_LOOP:
+    case KIR_BARRIER: break;
+    }
+    fail(p->cx, FW_ERR_INTERNAL, "%s is not an expression", kir_op_info(inst->op)->name);
+}
+
+/* Statements */
+
+static const char *declaration(Printer *p, const KirInst *inst) {
+    if (inst->lanes == 1) return FORMAT(p, "%s %s", type(p, inst->dtype), name(p, inst));
+    return FORMAT(p, "%s<%s, %d> %s", helper(p, HELPER_VEC), type(p, inst->dtype), inst->lanes,
+                  name(p, inst));
+}
+
+static const char *each_lane(Printer *p, const KirInst *inst, const char *statement) {
+    if (inst->lanes == 1) return statement;
+    helper(p, HELPER_VEC);
+    return FORMAT(p, "EACH_LANE(%d) %s", inst->lanes, statement);
+}
+
+static const char *masked(Printer *p, const KirInst *access, const char *statement) {
+    return access->args[1] ? FORMAT(p, "if (%s) %s", operand(p, access, 1), statement) : statement;
+}
+
+static bool is_run(const KirInst *access) {
+    return access->lanes > 1 && access->args[0]->lanes == 1;
+}
+
+static const char *load_run(Printer *p, const KirInst *inst) {
+    const char *load = FORMAT(p, "%s<%d>(%s, &%s);", helper(p, HELPER_LOAD_RUN), inst->alignment,
+                              name(p, inst), element(p, inst));
+    return FORMAT(p, "%s%s; %s", declaration(p, inst), inst->args[1] ? " = {}" : "",
+                  masked(p, inst, load));
+}
+
+static const char *store(Printer *p, const KirInst *inst) {
+    if (!is_run(inst)) {
+        const char *assignment = FORMAT(p, "%s = %s;", element(p, inst), operand(p, inst, 2));
+        return each_lane(p, inst, masked(p, inst, assignment));
+    }
+    const char *run = name(p, inst->args[2]);
+    if (is_inline(inst->args[2]))
+        run = FORMAT(p, "%s<%s, %d>(%s)", helper(p, HELPER_SPLAT), type(p, inst->dtype),
+                     inst->lanes, operand(p, inst, 2));
+    return masked(p, inst,
+                  FORMAT(p, "%s<%d>(&%s, %s);", helper(p, HELPER_STORE_RUN), inst->alignment,
+                         element(p, inst), run));
+}
+
+/* The instruction's line, which for IF and LOOP opens a block. */
+static const char *statement(Printer *p, const KirInst *inst) {
+    if (inst->op == KIR_LOAD && is_run(inst)) return load_run(p, inst);
+    if (inst->op == KIR_STORE) return store(p, inst);
+    if (inst->op == KIR_SET) return FORMAT(p, "%s = %s;", operand(p, inst, 0), operand(p, inst, 1));
+    if (inst->op == KIR_BARRIER) return "__syncthreads();";
+    if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
+    if (inst->op == KIR_LOOP)
+        return FORMAT(p, "for (%s = %s; %s < %s; %s += %s) {", declaration(p, inst),
+                      operand(p, inst, 0), name(p, inst), operand(p, inst, 1), name(p, inst),
+                      operand(p, inst, 2));
+    if (inst->lanes == 1) return FORMAT(p, "%s = %s;", declaration(p, inst), expression(p, inst));
+    const char *assignment = FORMAT(p, "%s = %s;", in_lane(p, inst, "i"), expression(p, inst));
+    return FORMAT(p, "%s; %s", declaration(p, inst), each_lane(p, inst, assignment));
+}
+
+static void print_region(Printer *p, const KirRegion *region) {
+    p->depth++;
+    FOR_EACH (item, region->insts) {
+        const KirInst *inst = *item;
+        if (is_inline(inst)) continue;
+        print_line(p, statement(p, inst), inst->about);
+        if (inst->op != KIR_IF && inst->op != KIR_LOOP) continue;
+        print_region(p, inst->body);
+        if (inst->otherwise && inst->otherwise->insts.count > 0) {
+            print_line(p, "} else {", NULL);
+            print_region(p, inst->otherwise);
+        }
+        print_line(p, "}", NULL);
+    }
+    p->depth--;
+}
+
+static const char *parameter(Printer *p, const KirParam *param) {
+    const char *dtype = type(p, param->dtype);
+    if (!param_is_address(param)) return FORMAT(p, "%s %s", dtype, param->name);
+    /* Only these may be loaded with .nc, or moved across a barrier. */
+    if (param->kind == PARAM_BUFFER && param->read_only)
+        return FORMAT(p, "const %s *__restrict__ %s", dtype, param->name);
+    return FORMAT(p, "%s *%s", dtype, param->name);
+}
+
+static void print_kernel(Printer *p, const KirKernel *kernel) {
+    text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n",
+                kernel->threads, kernel->name);
+    p->depth = 1;
+    for (uint32_t i = 0; i < kernel->params.count; i++) {
+        const KirParam *param = kernel->params.items[i];
+        const char *comma = i + 1 < kernel->params.count ? "," : "";
+        print_line(p, FORMAT(p, "%s%s", parameter(p, param), comma), param->about);
+    }
+    text_add(&p->text, ") {\n");
+    FOR_EACH (item, kernel->shared) {
+        const KirParam *array = *item;
+        print_line(p,
+                   FORMAT(p, "__shared__ __align__(16) %s %s[%" PRIu32 "];", type(p, array->dtype),
+                          array->name, array->index > 0 ? array->index : 1),
+                   array->about);
+    }
+    p->depth = 0;
+    print_region(p, kernel->body);
+    text_add(&p->text, "}\n");
+}
+
+void cuda_print(Text *text, const KirModule *module) {
+    Printer printer = {.cx = text->cx, .text = {.cx = text->cx}};
+    FOR_EACH (kernel, module->kernels) print_kernel(&printer, *kernel);
+    text_add(text, "// Generated by Fusewire. Compile with --fmad=false.\n");
+    prelude_print(text, &printer.prelude);
+    text_add(text, text_string(&printer.text));
+}

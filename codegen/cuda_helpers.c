@@ -1,0 +1,157 @@
+/* The text of the helpers. No name here can be a kernel's, a parameter's or a value's. */
+#include "codegen/cuda_helpers.h"
+
+#define DEVICE "static __device__ __forceinline__ "
+
+static const char *const builtin_types[] = {
+    [DTYPE_U8] = "unsigned char",
+    [DTYPE_I8] = "signed char",
+    [DTYPE_I16] = "short",
+    [DTYPE_I32] = "int",
+    [DTYPE_I64] = "long long",
+    [DTYPE_F16] = "unsigned short",
+    [DTYPE_BF16] = "unsigned short",
+    [DTYPE_F32] = "float",
+    [DTYPE_F64] = "double",
+    [DTYPE_U32] = "unsigned",
+    [DTYPE_U64] = "unsigned long long",
+};
+
+static const struct {
+    const char *name, *definition;
+} helpers[] = {
+    [HELPER_VEC] =
+        {"Vec",
+         "template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) "
+         "Vec {\n"
+         "    T lane[N];\n"
+         "    __device__ __forceinline__ T &operator[](int i) { return lane[i]; }\n"
+         "};\n"
+         "#define EACH_LANE(n) _Pragma(\"unroll\") for (int i = 0; i < (n); i++)\n"},
+    [HELPER_SPLAT] = {"splat", "template <typename T, int N> " DEVICE "Vec<T, N> splat(T x) {\n"
+                               "    Vec<T, N> all;\n"
+                               "    EACH_LANE(N) all[i] = x;\n"
+                               "    return all;\n"
+                               "}\n"},
+    [HELPER_PIECE] =
+        {"Piece",
+         "// What one access moves. Whole words keep a run of narrow elements in one access.\n"
+         "template <int Bytes> struct alignas(Bytes) Piece { unsigned word[Bytes / 4]; };\n"
+         "template <> struct Piece<2> { unsigned short word; };\n"
+         "template <> struct Piece<1> { unsigned char word; };\n"},
+    [HELPER_LOAD_RUN] = {"load_run",
+                         "template <int Bytes, typename T, int N>\n" DEVICE
+                         "void load_run(Vec<T, N> &run, const T *address) {\n"
+                         "    EACH_LANE((int)sizeof run / Bytes) {\n"
+                         "        Piece<Bytes> piece = ((const Piece<Bytes> *)address)[i];\n"
+                         "        memcpy((char *)&run + i * Bytes, &piece, Bytes);\n"
+                         "    }\n"
+                         "}\n"},
+    [HELPER_STORE_RUN] = {"store_run", "template <int Bytes, typename T, int N>\n" DEVICE
+                                       "void store_run(T *address, const Vec<T, N> &run) {\n"
+                                       "    EACH_LANE((int)sizeof run / Bytes) {\n"
+                                       "        Piece<Bytes> piece;\n"
+                                       "        memcpy(&piece, (const char *)&run + i * Bytes, "
+                                       "Bytes);\n"
+                                       "        ((Piece<Bytes> *)address)[i] = piece;\n"
+                                       "    }\n"
+                                       "}\n"},
+    [HELPER_F16_TO_F32] = {"f16_to_f32",
+                           DEVICE "float f16_to_f32(unsigned short x) {\n"
+                                  "    float y;\n"
+                                  "    asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x));\n"
+                                  "    return y;\n"
+                                  "}\n"},
+    [HELPER_F32_TO_F16] = {"f32_to_f16",
+                           DEVICE "unsigned short f32_to_f16(float x) {\n"
+                                  "    unsigned short y;\n"
+                                  "    asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x));\n"
+                                  "    return y;\n"
+                                  "}\n"},
+    [HELPER_BF16_TO_F32] = {"bf16_to_f32", DEVICE "float bf16_to_f32(unsigned short x) {\n"
+                                                  "    return __uint_as_float((unsigned)x << 16);\n"
+                                                  "}\n"},
+    [HELPER_F32_TO_BF16] =
+        {"f32_to_bf16",
+         "// Converting a pair avoids the GPU's slow conversion unit.\n" DEVICE
+         "unsigned short f32_to_bf16(float x) {\n"
+         "    unsigned pair;\n"
+         "    asm(\"cvt.rn.bf16x2.f32 %0, %1, %2;\" : \"=r\"(pair) : \"f\"(x), \"f\"(0.0f));\n"
+         "    return (unsigned short)(pair >> 16);\n"
+         "}\n"},
+    [HELPER_MIN_F32] = {"min_f32", DEVICE
+                        "float min_f32(float a, float b) {\n"
+                        "    float y;\n"
+                        "    asm(\"min.NaN.f32 %0, %1, %2;\" : \"=f\"(y) : \"f\"(a), \"f\"(b));\n"
+                        "    return y;\n"
+                        "}\n"},
+    [HELPER_MAX_F32] = {"max_f32", DEVICE
+                        "float max_f32(float a, float b) {\n"
+                        "    float y;\n"
+                        "    asm(\"max.NaN.f32 %0, %1, %2;\" : \"=f\"(y) : \"f\"(a), \"f\"(b));\n"
+                        "    return y;\n"
+                        "}\n"},
+    [HELPER_MIN_F64] = {"min_f64",
+                        DEVICE "double min_f64(double a, double b) {\n"
+                               "    if (a == b) return __double_as_longlong(a) < 0 ? a : b;\n"
+                               "    return a < b || a != a ? a : b;\n"
+                               "}\n"},
+    [HELPER_MAX_F64] = {"max_f64",
+                        DEVICE "double max_f64(double a, double b) {\n"
+                               "    if (a == b) return __double_as_longlong(a) < 0 ? b : a;\n"
+                               "    return a > b || a != a ? a : b;\n"
+                               "}\n"},
+    [HELPER_POW_I64] = {"pow_i64",
+                        DEVICE "long long pow_i64(long long base, long long exponent) {\n"
+                               "    if (exponent < 0 && base != 1 && base != -1) return 0;\n"
+                               "    unsigned long long power = 1, square = base;\n"
+                               "    for (unsigned long long e = exponent; e != 0; e >>= 1) {\n"
+                               "        if (e & 1) power *= square;\n"
+                               "        square *= square;\n"
+                               "    }\n"
+                               "    return (long long)power;\n"
+                               "}\n"},
+    [HELPER_GCD_I64] = {"gcd_i64", DEVICE
+                        "long long gcd_i64(long long a, long long b) {\n"
+                        "    unsigned long long x = a < 0 ? 0ull - a : a, y = b < 0 ? 0ull - b : "
+                        "b;\n"
+                        "    while (y != 0) {\n"
+                        "        unsigned long long rest = x % y;\n"
+                        "        x = y;\n"
+                        "        y = rest;\n"
+                        "    }\n"
+                        "    return (long long)x;\n"
+                        "}\n"},
+    [HELPER_ARRIVE] =
+        {"arrive",
+         "// True for the last of `count` arrivals, which takes the counter back to zero.\n" DEVICE
+         "bool arrive(unsigned *counter, unsigned count) {\n"
+         "    unsigned earlier;\n"
+         "    asm volatile(\"atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;\"\n"
+         "                 : \"=r\"(earlier)\n"
+         "                 : \"l\"(__cvta_generic_to_global(counter)), \"r\"(count - 1)\n"
+         "                 : \"memory\");\n"
+         "    return earlier == count - 1;\n"
+         "}\n"},
+};
+
+const char *prelude_type(Prelude *prelude, DType dtype) {
+    if (dtype != DTYPE_BOOL) prelude->types |= 1u << dtype;
+    return dtype_name(dtype);
+}
+
+const char *prelude_helper(Prelude *prelude, Helper helper) {
+    prelude->helpers |= 1u << helper;
+    if (helper <= HELPER_STORE_RUN) prelude->helpers |= 1u << HELPER_VEC;
+    if (helper == HELPER_LOAD_RUN || helper == HELPER_STORE_RUN)
+        prelude->helpers |= 1u << HELPER_PIECE;
+    return helpers[helper].name;
+}
+
+void prelude_print(Text *text, const Prelude *prelude) {
+    for (size_t i = 0; i < COUNT_OF(builtin_types); i++)
+        if (prelude->types >> i & 1)
+            text_printf(text, "typedef %s %s;\n", builtin_types[i], dtype_name((DType)i));
+    for (size_t i = 0; i < COUNT_OF(helpers); i++)
+        if (prelude->helpers >> i & 1) text_printf(text, "\n%s", helpers[i].definition);
+}

@@ -1,0 +1,14 @@
+target_sources(fw_runtime PRIVATE cache.c module.c simulated.c)
+target_link_libraries(fw_runtime PUBLIC fw_sim)
+
+if(FUSEWIRE_CUDA_FOUND)
+  target_sources(fw_runtime PRIVATE
+    backend.c compile.c counters.c device.c driver.c nvrtc_loader.c queue.c)
+  target_include_directories(fw_runtime SYSTEM PUBLIC ${FUSEWIRE_CUDA_INCLUDE_DIR})
+  if(FUSEWIRE_NVRTC_LIBRARY)
+    set_source_files_properties(nvrtc_loader.c TARGET_DIRECTORY fw_runtime PROPERTIES
+      COMPILE_DEFINITIONS FUSEWIRE_NVRTC_LIBRARY="${FUSEWIRE_NVRTC_LIBRARY}")
+  endif()
+else()
+  target_sources(fw_runtime PRIVATE absent.c)
+endif()

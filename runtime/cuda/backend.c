@@ -1,0 +1,156 @@
+/* cuda_backend: compiles a module to a cubin, loads it once in each context, and launches it.
+ *
+ * The cubin is loaded as a CUlibrary, which belongs to no context. So a program can be destroyed
+ * after a context that it ran in. */
+#include "runtime/cuda/compile.h"
+#include "runtime/cuda/parameters.h"
+#include "runtime/cuda/queue.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { USUAL_PARAMETERS = 128 };
+
+/* A module's kernels in one context. */
+typedef struct Loaded {
+    const ContextState *context;
+    struct Loaded *next;
+    CUfunction functions[];
+} Loaded;
+
+typedef struct {
+    const KirModule *module;
+    Target target;
+    Blob cubin;
+    pthread_mutex_t lock; /* for loading */
+    CUlibrary library;    /* NULL until the first launch */
+    _Atomic(Loaded *) loaded;
+} Code;
+
+static fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
+                              fw_error *error) {
+    Blob cubin;
+    TRY(compile_module(module, target, PRODUCT_CUBIN, &cubin, NULL, error));
+    Code *code = calloc(1, sizeof *code);
+    if (!code) {
+        free(cubin.bytes);
+        return OUT_OF_MEMORY(error);
+    }
+    code->module = module;
+    code->target = *target;
+    code->cubin = cubin;
+    pthread_mutex_init(&code->lock, NULL);
+    *result = code;
+    return FW_OK;
+}
+
+static void cuda_destroy(void *argument) {
+    Code *code = argument;
+    if (code->library) {
+        CUstreamCaptureMode mode = capture_relax();
+        driver.cuLibraryUnload(code->library);
+        capture_restore(mode);
+    }
+    for (Loaded *loaded = atomic_load(&code->loaded), *next; loaded; loaded = next) {
+        next = loaded->next;
+        free(loaded);
+    }
+    pthread_mutex_destroy(&code->lock);
+    free(code->cubin.bytes);
+    free(code);
+}
+
+/* Asking for a function loads it, so that no launch has to. */
+static fw_status load_functions(Code *code, CUfunction *functions, fw_error *error) {
+    if (!code->library) {
+        CUlibrary library;
+        TRY(DRIVER(error, cuLibraryLoadData, &library, code->cubin.bytes, NULL, NULL, 0, NULL, NULL,
+                   0));
+        code->library = library;
+    }
+    for (uint32_t i = 0; i < code->module->kernels.count; i++) {
+        CUkernel kernel;
+        TRY(DRIVER(error, cuLibraryGetKernel, &kernel, code->library,
+                   code->module->kernels.items[i]->name));
+        TRY(DRIVER(error, cuKernelGetFunction, &functions[i], kernel));
+    }
+    return FW_OK;
+}
+
+static fw_status load(Code *code, const ContextState *context, Loaded **result, fw_error *error) {
+    Loaded *loaded = calloc(1, sizeof *loaded + code->module->kernels.count * sizeof(CUfunction));
+    if (!loaded) return OUT_OF_MEMORY(error);
+    CUstreamCaptureMode mode = capture_relax();
+    fw_status status = load_functions(code, loaded->functions, error);
+    capture_restore(mode);
+    if (status != FW_OK) {
+        free(loaded);
+        return FAILURE(error, status, "cannot load kernels built for %s: %s", code->target.arch,
+                       error->message);
+    }
+    loaded->context = context;
+    loaded->next = atomic_load(&code->loaded);
+    atomic_store(&code->loaded, loaded);
+    *result = loaded;
+    return FW_OK;
+}
+
+static Loaded *loaded_in(Code *code, const ContextState *context) {
+    Loaded *loaded = atomic_load(&code->loaded);
+    while (loaded && loaded->context != context) loaded = loaded->next;
+    return loaded;
+}
+
+static fw_status ensure_loaded(Code *code, const ContextState *context, Loaded **loaded,
+                               fw_error *error) {
+    *loaded = loaded_in(code, context);
+    if (*loaded) return FW_OK;
+    pthread_mutex_lock(&code->lock);
+    *loaded = loaded_in(code, context);
+    fw_status status = *loaded ? FW_OK : load(code, context, loaded, error);
+    pthread_mutex_unlock(&code->lock);
+    return status;
+}
+
+static bool needs_counter(const Batch *batch) {
+    for (size_t i = 0; i < batch->launch_count; i++)
+        FOR_EACH (param, batch->launches[i].kernel->params) {
+            if ((*param)->kind == PARAM_COUNTER) return true;
+        }
+    return false;
+}
+
+static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
+    if (batch->launch_count == 0) return FW_OK;
+    ContextState *context = queue->state;
+    Loaded *loaded;
+    TRY(ensure_loaded(code, context, &loaded, error));
+    CUdeviceptr counter = 0;
+    if (needs_counter(batch))
+        TRY(counter_for_stream(&context->counters, queue->stream, &counter, error));
+    void *usual[USUAL_PARAMETERS];
+    size_t most = most_parameters(batch);
+    void **pointers = most <= USUAL_PARAMETERS ? usual : calloc(most, sizeof *pointers);
+    if (!pointers) return OUT_OF_MEMORY(error);
+
+    fw_status status = FW_OK;
+    for (size_t i = 0; i < batch->launch_count && status == FW_OK; i++) {
+        const Launch *launch = &batch->launches[i];
+        point_at_parameters(launch, counter, pointers);
+        status = DRIVER(error, cuLaunchKernel, loaded->functions[launch->position],
+                        (unsigned)launch->blocks, 1, 1, (unsigned)launch->kernel->threads, 1, 1, 0,
+                        queue->stream, pointers, NULL);
+    }
+    if (pointers != usual) free(pointers);
+    return status;
+}
+
+const Backend cuda_backend = {.name = "cuda",
+                              .device_type = FW_DEVICE_CUDA,
+                              .open = cuda_open,
+                              .close = cuda_close,
+                              .compile = cuda_compile,
+                              .destroy = cuda_destroy,
+                              .launch = cuda_launch,
+                              .allocate = cuda_allocate,
+                              .release = cuda_release};

@@ -1,0 +1,18 @@
+/* The disk cache: one file for each key. An entry holds its whole key and a checksum, so whatever
+ * happens to the folder costs only a miss. Any number of threads and processes may share it. */
+#ifndef FW_RUNTIME_CUDA_CACHE_H
+#define FW_RUNTIME_CUDA_CACHE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    char *bytes; /* followed by a NUL; free it with free() */
+    size_t size;
+} Blob;
+
+bool cache_find(const char *key, Blob *value);
+/* Does nothing where it cannot write. */
+void cache_store(const char *key, Blob value);
+
+#endif

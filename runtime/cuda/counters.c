@@ -1,0 +1,135 @@
+/* Counters come from slabs of device memory, which last as long as their context. */
+#include "runtime/cuda/counters.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { SLAB_COUNTERS = 1024, COUNTER_SPACING = 32 };
+enum { SLAB_BYTES = SLAB_COUNTERS * COUNTER_SPACING };
+
+struct Counter {
+    CUdeviceptr address;
+    Counters *owner;
+    Counter *next;
+};
+
+/* On a stream of its own: the caller's may be capturing, and the legacy stream would wait for it.
+ */
+static fw_status zero_slab(CUdeviceptr slab, fw_error *error) {
+    CUstream stream;
+    TRY(DRIVER(error, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    fw_status status = DRIVER(error, cuMemsetD8Async, slab, 0, SLAB_BYTES, stream);
+    if (status == FW_OK) status = DRIVER(error, cuStreamSynchronize, stream);
+    driver.cuStreamDestroy(stream);
+    return status;
+}
+
+static fw_status allocate_slab(CUdeviceptr *slab, fw_error *error) {
+    TRY(DRIVER(error, cuMemAlloc, slab, SLAB_BYTES));
+    fw_status status = zero_slab(*slab, error);
+    if (status != FW_OK) driver.cuMemFree(*slab);
+    return status;
+}
+
+/* The next three need the lock. */
+
+static fw_status take_spare(Counters *counters, Counter **counter, fw_error *error) {
+    if (!counters->spare) counters->spare = atomic_exchange(&counters->returned, NULL);
+    if (!counters->spare) {
+        Counter *fresh = calloc(SLAB_COUNTERS, sizeof *fresh);
+        if (!fresh) return OUT_OF_MEMORY(error);
+        CUdeviceptr slab = 0;
+        CUstreamCaptureMode mode = capture_relax();
+        fw_status status = allocate_slab(&slab, error);
+        capture_restore(mode);
+        if (status != FW_OK) {
+            free(fresh);
+            return status;
+        }
+        for (size_t i = 0; i < SLAB_COUNTERS; i++)
+            fresh[i] = (Counter){slab + i * COUNTER_SPACING, counters,
+                                 i + 1 < SLAB_COUNTERS ? &fresh[i + 1] : NULL};
+        counters->spare = fresh;
+    }
+    *counter = counters->spare;
+    counters->spare = (*counter)->next;
+    return FW_OK;
+}
+
+typedef struct {
+    Counters *counters;
+    unsigned long long stream_id;
+    Counter *counter;
+} Claim;
+
+static void record_claim(void *argument) {
+    Claim *claim = argument;
+    Counters *counters = claim->counters;
+    VEC_PUSH(&counters->memory, counters->kept, claim->counter);
+    table_set(&counters->memory, &counters->streams, &claim->stream_id, sizeof claim->stream_id,
+              counters->kept.count - 1);
+}
+
+static fw_status settle_claim(Claim *claim, fw_error *error) {
+    Counters *counters = claim->counters;
+    uint32_t position;
+    if (table_find(&counters->streams, &claim->stream_id, sizeof claim->stream_id, &position)) {
+        claim->counter = counters->kept.items[position];
+        return FW_OK;
+    }
+    TRY(take_spare(counters, &claim->counter, error));
+    return context_protect(&counters->memory, error, record_claim, claim);
+}
+
+static fw_status keep_for_stream(Counters *counters, CUstream stream, Counter **counter,
+                                 fw_error *error) {
+    Claim claim = {.counters = counters};
+    TRY(DRIVER(error, cuStreamGetId, stream, &claim.stream_id));
+    pthread_mutex_lock(&counters->lock);
+    fw_status status = settle_claim(&claim, error);
+    pthread_mutex_unlock(&counters->lock);
+    *counter = claim.counter;
+    return status;
+}
+
+/* The driver calls this once a graph, its copies and their launches are all gone. */
+static void CUDA_CB give_back(void *argument) {
+    Counter *counter = argument;
+    Counter *first = atomic_load(&counter->owner->returned);
+    do counter->next = first;
+    while (!atomic_compare_exchange_weak(&counter->owner->returned, &first, counter));
+}
+
+static fw_status lend_to_graph(Counters *counters, CUgraph graph, Counter **counter,
+                               fw_error *error) {
+    pthread_mutex_lock(&counters->lock);
+    fw_status status = take_spare(counters, counter, error);
+    pthread_mutex_unlock(&counters->lock);
+    TRY(status);
+    CUuserObject loan;
+    status = DRIVER(error, cuUserObjectCreate, &loan, *counter, give_back, 1,
+                    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status != FW_OK) {
+        give_back(*counter);
+        return status;
+    }
+    status = DRIVER(error, cuGraphRetainUserObject, graph, loan, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != FW_OK) driver.cuUserObjectRelease(loan, 1);
+    return status;
+}
+
+fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *address,
+                             fw_error *error) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = NULL;
+    TRY(driver_status(driver.get_capture_info(stream, &capture, NULL, &graph, NULL, NULL),
+                      "cuStreamGetCaptureInfo", error));
+    if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return FAILURE(error, FW_ERR_DEVICE, "an earlier error has spoiled the stream's capture");
+    Counter *counter;
+    TRY(capture == CU_STREAM_CAPTURE_STATUS_ACTIVE
+            ? lend_to_graph(counters, graph, &counter, error)
+            : keep_for_stream(counters, stream, &counter, error));
+    *address = counter->address;
+    return FW_OK;
+}

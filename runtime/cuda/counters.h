@@ -1,0 +1,30 @@
+/* Zeroed counters for semaphores. A kernel leaves its counter at zero, so launches that cannot
+ * overlap may share one, and nothing clears it between them. */
+#ifndef FW_RUNTIME_CUDA_COUNTERS_H
+#define FW_RUNTIME_CUDA_COUNTERS_H
+
+#include "runtime/cuda/driver.h"
+#include "support/table.h"
+
+#include <pthread.h>
+
+typedef struct Counter Counter;
+
+/* The counters of one context. Start one with its lock initialised and the rest zero. It must
+ * never be freed, since a graph can give a counter back at any time. */
+typedef struct {
+    pthread_mutex_t lock;
+    Context memory;
+    Table streams; /* from a stream's id to a position in `kept` */
+    VEC(Counter *) kept;
+    Counter *spare;
+    _Atomic(Counter *) returned; /* by graphs, from a driver thread that must not wait */
+} Counters;
+
+/* A counter for the work that goes on `stream` next. That is the stream's own, unless the stream is
+ * capturing: a graph can run on any stream, so it gets a new one, and keeps it while it lives.
+ * The context must be current. */
+fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *address,
+                             fw_error *error);
+
+#endif

@@ -1,0 +1,89 @@
+/* The CUDA driver, loaded at first use. */
+#ifndef FW_RUNTIME_CUDA_DRIVER_H
+#define FW_RUNTIME_CUDA_DRIVER_H
+
+#include "support/error.h"
+
+#include <cuda.h>
+
+/* Each symbol is one that every driver since CUDA 12.0 exports, and has the type that the headers
+ * since then give to the plain name. */
+#define DRIVER_FUNCTIONS(X) /* name, the suffix of its symbol */ \
+    X(cuInit, "")                                                \
+    X(cuDriverGetVersion, "")                                    \
+    X(cuGetErrorName, "")                                        \
+    X(cuGetErrorString, "")                                      \
+    X(cuDeviceGet, "")                                           \
+    X(cuDeviceGetCount, "")                                      \
+    X(cuDeviceGetName, "")                                       \
+    X(cuDeviceGetAttribute, "")                                  \
+    X(cuDeviceTotalMem, "_v2")                                   \
+    X(cuDevicePrimaryCtxGetState, "")                            \
+    X(cuDevicePrimaryCtxRetain, "")                              \
+    X(cuCtxGetCurrent, "")                                       \
+    X(cuCtxGetDevice, "")                                        \
+    X(cuCtxGetId, "")                                            \
+    X(cuCtxPushCurrent, "_v2")                                   \
+    X(cuCtxPopCurrent, "_v2")                                    \
+    X(cuLibraryLoadData, "")                                     \
+    X(cuLibraryGetKernel, "")                                    \
+    X(cuLibraryUnload, "")                                       \
+    X(cuKernelGetFunction, "")                                   \
+    X(cuLaunchKernel, "")                                        \
+    X(cuMemAlloc, "_v2")                                         \
+    X(cuMemFree, "_v2")                                          \
+    X(cuMemPoolCreate, "")                                       \
+    X(cuMemPoolSetAttribute, "")                                 \
+    X(cuMemAllocFromPoolAsync, "")                               \
+    X(cuMemFreeAsync, "")                                        \
+    X(cuMemsetD8Async, "")                                       \
+    X(cuMemcpyHtoDAsync, "_v2")                                  \
+    X(cuMemcpyDtoHAsync, "_v2")                                  \
+    X(cuStreamCreate, "")                                        \
+    X(cuStreamDestroy, "_v2")                                    \
+    X(cuStreamSynchronize, "")                                   \
+    X(cuStreamGetCtx, "")                                        \
+    X(cuStreamGetId, "")                                         \
+    X(cuStreamBeginCapture, "_v2")                               \
+    X(cuStreamEndCapture, "")                                    \
+    X(cuThreadExchangeStreamCaptureMode, "")                     \
+    X(cuUserObjectCreate, "")                                    \
+    X(cuUserObjectRelease, "")                                   \
+    X(cuGraphRetainUserObject, "")                               \
+    X(cuGraphInstantiateWithFlags, "")                           \
+    X(cuGraphLaunch, "")                                         \
+    X(cuGraphExecDestroy, "")                                    \
+    X(cuGraphDestroy, "")                                        \
+    X(cuEventCreate, "")                                         \
+    X(cuEventRecord, "")                                         \
+    X(cuEventElapsedTime, "")                                    \
+    X(cuEventDestroy, "_v2")
+
+typedef struct {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator. */
+#define AS_DRIVER_FIELD(name, suffix) __typeof__(name) *name;
+    DRIVER_FUNCTIONS(AS_DRIVER_FIELD)
+    /* cuStreamGetCaptureInfo_v2, which the headers of CUDA 13 no longer declare. */
+    CUresult (*get_capture_info)(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                 CUgraph *graph, const CUgraphNode **dependencies,
+                                 size_t *dependency_count);
+} Driver;
+
+/* Valid once driver_load has succeeded. */
+extern Driver driver;
+
+/* Loads and initialises the driver, once. Fails with FW_ERR_UNAVAILABLE unless it shows a GPU. */
+fw_status driver_load(fw_error *error);
+
+/* The status for what the driver's `function` returned. */
+fw_status driver_status(CUresult result, const char *function, fw_error *error);
+
+/* Calls the driver, and gives a status: `TRY(DRIVER(error, cuCtxGetDevice, &device))`. */
+#define DRIVER(error, function, ...) driver_status(driver.function(__VA_ARGS__), #function, error)
+
+/* While any thread captures a graph in global mode, calls such as cuMemAlloc fail and spoil the
+ * capture. Between these two they are allowed on this thread. */
+CUstreamCaptureMode capture_relax(void);
+void capture_restore(CUstreamCaptureMode mode);
+
+#endif

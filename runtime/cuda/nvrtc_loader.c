@@ -1,0 +1,87 @@
+/* Finds libnvrtc, which then stays for the life of the process. */
+#include "runtime/cuda/nvrtc_loader.h"
+
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/symbols.h"
+
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { OPEN_MODE = RTLD_NOW | RTLD_LOCAL };
+
+Nvrtc nvrtc;
+static fw_error load_error;
+
+static fw_status find_library(void **library, fw_error *error) {
+    const char *chosen = secure_getenv("FUSEWIRE_NVRTC");
+    if (chosen && chosen[0]) {
+        *library = dlopen(chosen, OPEN_MODE);
+        if (*library) return FW_OK;
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot load FUSEWIRE_NVRTC: %s", dlerror());
+    }
+    static const char *const candidates[] = {
+        "libnvrtc.so.13",
+        "libnvrtc.so.12",
+#ifdef FUSEWIRE_NVRTC_LIBRARY
+        FUSEWIRE_NVRTC_LIBRARY,
+#endif
+    };
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        *library = dlopen(candidates[i], OPEN_MODE);
+        if (*library) return FW_OK;
+    }
+    return FAILURE(error, FW_ERR_UNAVAILABLE,
+                   "NVRTC was not found: put libnvrtc.so.13 or libnvrtc.so.12 on the loader's "
+                   "path, or set FUSEWIRE_NVRTC to its file");
+}
+
+/* NVRTC opens its builtins by name alone, which misses a wheel's folder unless they are loaded
+ * already. If they are nowhere, the first compilation says so. */
+static void preload_builtins(void) {
+    const char *slash = strrchr(nvrtc.path, '/');
+    if (!slash) return;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - nvrtc.path),
+             nvrtc.path, nvrtc.major, nvrtc.minor);
+    dlopen(path, OPEN_MODE);
+}
+
+static fw_status open_nvrtc(fw_error *error) {
+    void *library;
+    TRY(find_library(&library, error));
+    struct link_map *map;
+    if (dlinfo(library, RTLD_DI_LINKMAP, &map) != 0)
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot locate NVRTC: %s", dlerror());
+    static char real_path[PATH_MAX];
+    nvrtc.path = realpath(map->l_name, real_path) ? real_path : map->l_name;
+#define AS_NVRTC_SYMBOL(name) {#name, &nvrtc.name},
+    const Symbol symbols[] = {NVRTC_FUNCTIONS(AS_NVRTC_SYMBOL)};
+    const char *missing = bind_symbols(library, symbols, COUNT_OF(symbols));
+    if (missing) return FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", nvrtc.path, missing);
+    if (nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) != NVRTC_SUCCESS || nvrtc.major < 12)
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s is older than NVRTC 12", nvrtc.path);
+    struct stat status;
+    if (stat(nvrtc.path, &status) == 0) nvrtc.file_size = status.st_size;
+    preload_builtins();
+    return FW_OK;
+}
+
+static void load_once(void) { load_error.status = open_nvrtc(&load_error); }
+
+fw_status nvrtc_load(fw_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    if (load_error.status == FW_OK) return FW_OK;
+    return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", load_error.message);
+}
+
+fw_status cuda_describe_nvrtc(Description *description, fw_error *error) {
+    TRY(nvrtc_load(error));
+    snprintf(description->text, sizeof description->text, "%d.%d (%s)", nvrtc.major, nvrtc.minor,
+             nvrtc.path);
+    return FW_OK;
+}

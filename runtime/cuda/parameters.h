@@ -1,0 +1,24 @@
+/* A batch's parameters in the form that the driver and the simulator take. */
+#ifndef FW_RUNTIME_CUDA_PARAMETERS_H
+#define FW_RUNTIME_CUDA_PARAMETERS_H
+
+#include "runtime/backend.h"
+
+/* The most that one kernel of the batch takes. */
+static inline size_t most_parameters(const Batch *batch) {
+    size_t most = 0;
+    for (size_t i = 0; i < batch->launch_count; i++)
+        if (batch->launches[i].kernel->params.count > most)
+            most = batch->launches[i].kernel->params.count;
+    return most;
+}
+
+/* Fills in the launch's counter, if it takes one, and points at each of its values. */
+static inline void point_at_parameters(const Launch *launch, uint64_t counter, void **pointers) {
+    for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
+        if (launch->kernel->params.items[i]->kind == PARAM_COUNTER) launch->params[i] = counter;
+        pointers[i] = &launch->params[i];
+    }
+}
+
+#endif

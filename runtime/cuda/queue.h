@@ -1,0 +1,24 @@
+/* Opening a queue on a GPU, and its memory: these are four of cuda_backend's functions. */
+#ifndef FW_RUNTIME_CUDA_QUEUE_H
+#define FW_RUNTIME_CUDA_QUEUE_H
+
+#include "runtime/backend.h"
+#include "runtime/cuda/counters.h"
+
+typedef struct Gpu Gpu;
+
+/* The `state` of an open queue. There is one for each CUDA context that has been used, and it is
+ * never freed. A context's handle can come back after it is destroyed, but its id cannot. */
+typedef struct ContextState {
+    unsigned long long id;
+    Gpu *gpu;
+    Counters counters;
+    struct ContextState *next;
+} ContextState;
+
+fw_status cuda_open(Queue *queue, Target *target, fw_error *error);
+void cuda_close(Queue *queue);
+fw_status cuda_allocate(Queue *queue, size_t bytes, void **memory, fw_error *error);
+void cuda_release(Queue *queue, void *memory);
+
+#endif

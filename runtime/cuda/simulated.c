@@ -1,0 +1,100 @@
+/* sim_backend: runs the PTX that NVRTC makes in the simulator, over host tensors. A queue's
+ * `stream` is NULL, or points to the fw_sim_options to run with. Its code is a fw_sim_module. */
+#include "fusewire_sim.h"
+#include "runtime/cuda/compile.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/parameters.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static fw_status simulated_open(Queue *queue, Target *target, fw_error *error) {
+    (void)queue;
+    Description nvrtc;
+    TRY(cuda_describe_nvrtc(&nvrtc, error));
+    return cuda_target_for_arch("sm_90a", target, error);
+}
+
+static void simulated_close(Queue *queue) { (void)queue; }
+
+static fw_status simulated_compile(const KirModule *module, const Target *target, void **code,
+                                   fw_error *error) {
+    Blob ptx;
+    char *source;
+    TRY(compile_module(module, target, PRODUCT_PTX, &ptx, &source, error));
+    fw_sim_module *decoded = NULL;
+    fw_status status = fw_sim_module_load(ptx.bytes, strlen(ptx.bytes), source, &decoded, error);
+    free(ptx.bytes);
+    free(source);
+    *code = decoded;
+    if (status != FW_ERR_INVALID) return status;
+    return FAILURE(error, FW_ERR_INTERNAL, "internal error: the simulator refused our PTX: %s",
+                   error->message);
+}
+
+static void simulated_destroy(void *code) { fw_sim_module_destroy(code); }
+
+static fw_status add_tensor(fw_sim_memory *memory, const Memory *tensor, fw_error *error) {
+    const View *view = tensor->view;
+    if (view_elements(view) == 0) return FW_OK;
+    fw_sim_region region = {.struct_size = sizeof region,
+                            .name = tensor->name,
+                            .address = view->data,
+                            .element_size = (size_t)dtype_bytes(view->dtype),
+                            .ndim = view->rank,
+                            .flags = tensor->role == MEMORY_INPUT ? 0 : FW_SIM_UNWRITTEN,
+                            .shape = view->shape,
+                            .strides = view->strides};
+    return fw_sim_memory_add(memory, &region, error);
+}
+
+static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *options,
+                           const Batch *batch, fw_sim_memory *memory, void **pointers,
+                           fw_error *error) {
+    for (size_t i = 0; i < batch->memory_count; i++)
+        TRY(add_tensor(memory, &batch->memories[i], error));
+    uint32_t counter = 0;
+    fw_sim_region region = {.struct_size = sizeof region,
+                            .name = "the semaphore",
+                            .address = &counter,
+                            .bytes = sizeof counter};
+    TRY(fw_sim_memory_add(memory, &region, error));
+    for (size_t i = 0; i < batch->launch_count; i++) {
+        const KirKernel *kernel = batch->launches[i].kernel;
+        point_at_parameters(&batch->launches[i], (uintptr_t)&counter, pointers);
+        fw_sim_launch launch = {.struct_size = sizeof launch,
+                                .kernel = kernel->name,
+                                .grid = {(uint32_t)batch->launches[i].blocks},
+                                .block = {(uint32_t)kernel->threads},
+                                .parameters = pointers,
+                                .parameter_count = kernel->params.count};
+        TRY(fw_sim_run(module, memory, &launch, options, NULL, error));
+        if (counter != 0)
+            return FAILURE(error, FW_ERR_FINDING,
+                           "%s left its semaphore at %" PRIu32 ", and the next launch needs 0",
+                           kernel->name, counter);
+    }
+    return FW_OK;
+}
+
+static fw_status simulated_launch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
+    fw_sim_memory *memory;
+    TRY(fw_sim_memory_create(&memory, error));
+    void **pointers = calloc(most_parameters(batch) + 1, sizeof *pointers);
+    fw_status status = pointers ? run_batch(code, queue->stream, batch, memory, pointers, error)
+                                : OUT_OF_MEMORY(error);
+    free(pointers);
+    fw_sim_memory_destroy(memory);
+    return status;
+}
+
+const Backend sim_backend = {.name = "sim",
+                             .device_type = FW_DEVICE_CPU,
+                             .open = simulated_open,
+                             .close = simulated_close,
+                             .compile = simulated_compile,
+                             .destroy = simulated_destroy,
+                             .launch = simulated_launch,
+                             .allocate = host_allocate,
+                             .release = host_release};

@@ -1,0 +1,144 @@
+/* Loads, stores and atomics. Every access is checked for alignment, bounds and unwritten bytes
+ * before it touches host memory, and then goes to the race detector. */
+#include "sim/machine.h"
+#include "sim/numbers.h"
+
+static void note_fault(Machine *m, const MemoryAccess *access, fw_sim_kind kind, uint64_t address) {
+    sim_note_finding(m, (Finding){kind,
+                                  {site_of(access->warp, access->lane, access->in)},
+                                  .address = address,
+                                  .bytes = access->bytes});
+}
+
+/* A region that holds the whole access and has none of the `unwanted` flags, or NULL. */
+static const Region *find_region(const Machine *m, const MemoryAccess *access, uint32_t unwanted) {
+    for (uint32_t i = 0; i < m->regions.count; i++) {
+        const Region *region = &m->regions.items[i];
+        if (!(region->flags & unwanted) && region_holds(region, access->address, access->bytes))
+            return region;
+    }
+    return NULL;
+}
+
+/* NULL, after a finding, if the access may not go ahead. */
+static const Region *permit(Machine *m, const MemoryAccess *access) {
+    const Instruction *in = access->in;
+    uint32_t unwanted = in->opcode == PTX_LOAD ? 0 : FW_SIM_READ_ONLY;
+    Space named = in->modifier[MOD_SPACE];
+    if (access->address & (access->bytes - 1)) {
+        note_fault(m, access, FW_SIM_MISALIGNED, access->address);
+        return NULL;
+    }
+    if (named && named != space_of(access->address)) {
+        note_fault(m, access, FW_SIM_OUT_OF_BOUNDS, access->address);
+        return NULL;
+    }
+    const Region **recent = &m->recent_region[in - m->kernel->code.items];
+    if (*recent && region_holds(*recent, access->address, access->bytes)) return *recent;
+    *recent = find_region(m, access, unwanted);
+    if (!*recent)
+        note_fault(m, access,
+                   find_region(m, access, 0) ? FW_SIM_READ_ONLY_WRITE : FW_SIM_OUT_OF_BOUNDS,
+                   access->address);
+    return *recent;
+}
+
+static void track_writes(Machine *m, const MemoryAccess *access, ByteMask *written) {
+    ByteMask bytes = byte_mask(access->address, access->bytes), missing = bytes & ~*written;
+    if (access->in->opcode != PTX_STORE && missing && !find_region(m, access, FW_SIM_UNWRITTEN))
+        note_fault(m, access, FW_SIM_UNWRITTEN_READ,
+                   access->address - access->address % GRANULE_BYTES +
+                       (unsigned)__builtin_ctz(missing));
+    if (access->in->opcode != PTX_LOAD) *written |= bytes;
+}
+
+/* For an access within one granule of global or shared memory. */
+static void track(Machine *m, const MemoryAccess *access, const Region *region) {
+    Block *block = access->warp->block;
+    bool shared = space_of(access->address) == SPACE_SHARED;
+    uint64_t granule = (access->address - window_of(SPACE_SHARED)) / GRANULE_BYTES;
+    if (region->meets_unwritten)
+        track_writes(m, access,
+                     shared ? &block->shared_written[granule]
+                            : shadow_at(&m->memory->cx, &m->memory->written, access->address,
+                                        sizeof(ByteMask)));
+    if (region->meets_writable && !m->options.no_race_detection)
+        race_check(m, access,
+                   shared ? &block->shared_cells[granule]
+                          : shadow_at(&m->cx, &m->cells, access->address, sizeof(Cell)));
+}
+
+/* Where the bytes are kept; NULL if the access is faulty. */
+static uint8_t *reach(Machine *m, MemoryAccess access) {
+    const Region *region = permit(m, &access);
+    if (!region) return NULL;
+    Warp *warp = access.warp;
+    Space space = space_of(access.address);
+    uint64_t start = access.address, end = start + access.bytes;
+    if (space == SPACE_LOCAL)
+        return warp->local + access.lane * m->kernel->local_bytes + (start - region->low);
+    if (space == SPACE_GLOBAL || space == SPACE_SHARED) {
+        warp->last_access[access.lane] = access.in;
+        /* The elements of a strong vector are separate accesses. */
+        if (is_strong(access.in)) access.bytes = ptx_bits(access.in->type) / 8;
+        if (access.bytes > GRANULE_BYTES) access.bytes = GRANULE_BYTES;
+        for (; access.address < end; access.address += access.bytes) track(m, &access, region);
+    }
+    return space == SPACE_SHARED ? warp->block->shared + (start - window_of(SPACE_SHARED))
+                                 : region->host + (start - region->low);
+}
+
+/* The copies have constant sizes, so that each is one move. */
+static uint64_t read_bits(const uint8_t *host, unsigned bytes) {
+    uint64_t value = 0;
+    switch (bytes) {
+    case 1: memcpy(&value, host, 1); break;
+    case 2: memcpy(&value, host, 2); break;
+    case 4: memcpy(&value, host, 4); break;
+    default: memcpy(&value, host, 8); break;
+    }
+    return value;
+}
+
+static void write_bits(Machine *m, Warp *warp, uint8_t *host, unsigned bytes, uint64_t value) {
+    if (read_bits(host, bytes) == (value & low_mask(bytes * 8))) return;
+    memcpy(host, &value, bytes);
+    warp->changed_memory = true;
+    m->progress++;
+}
+
+static void run_atomic(Machine *m, const MemoryAccess *access, uint8_t *host) {
+    const Instruction *in = access->in;
+    Warp *warp = access->warp;
+    uint64_t old = host ? read_bits(host, access->bytes) : 0;
+    uint64_t operand = source_value(warp, in, 0, access->lane), value;
+    if (in->source_count == 2)
+        value = old == extend(in->type, operand) ? source_value(warp, in, 1, access->lane) : old;
+    else /* only the adder for global memory flushes subnormals */
+        value = sim_combine(in, old, operand, space_of(access->address) == SPACE_GLOBAL);
+    if (host) write_bits(m, warp, host, access->bytes, value);
+    warp->registers.rows[in->results[0]][access->lane] = old;
+}
+
+void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
+    size_t bytes = ptx_bits(in->type) / 8;
+    unsigned count = in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
+    const uint64_t *base = slot_row(warp->registers, in->base);
+    uint64_t window = generic_base(in->modifier[MOD_SPACE]);
+    for (EACH_LANE(lane, lanes)) {
+        uint64_t address = window + ((base[lane] + in->offset) & in->base_mask);
+        MemoryAccess access = {in, warp, lane, address, (unsigned)bytes * count};
+        uint8_t *host = reach(m, access);
+        if (in->opcode == PTX_ATOMIC) run_atomic(m, &access, host);
+        for (unsigned i = 0; i < count && in->opcode == PTX_LOAD; i++)
+            warp->registers.rows[in->results[i]][lane] =
+                host ? extend(in->type, read_bits(host + i * bytes, (unsigned)bytes)) : 0;
+        for (unsigned i = 0; i < count && in->opcode == PTX_STORE && host; i++)
+            write_bits(m, warp, host + i * bytes, (unsigned)bytes, source_value(warp, in, i, lane));
+        if (is_strong(in) && in->result_count > 0) {
+            warp->polled = true;
+            m->poller = site_of(warp, lane, in);
+            m->polled_global |= space_of(address) == SPACE_GLOBAL;
+        }
+    }
+}

@@ -1,0 +1,204 @@
+/* The state of one launch, and how the parts of the simulator call each other.
+ *
+ *   launch.c      checks a launch and sets up the machine
+ *   schedule.c    admits blocks, gives warps their turns, and notices when nothing can move
+ *   warp.c        runs one warp's turn, a group of converged lanes at a time
+ *   barrier.c     block barriers      collective.c  shuffles, votes and warp barriers
+ *   access.c      loads, stores and atomics: bounds, alignment and unwritten bytes
+ *   order.c       happens-before      race.c        compares each access with the earlier ones
+ *   report.c      keeps the findings, and words them
+ *
+ * Memory is sequentially consistent here. Races come from the order that the PTX memory model
+ * promises, not from the order that was tried. */
+#ifndef FW_SIM_MACHINE_H
+#define FW_SIM_MACHINE_H
+
+#include "sim/clock.h"
+#include "sim/memory.h"
+
+enum { MAX_WARPS = 32, BARRIER_COUNT = 16 };
+
+typedef struct Block Block;
+typedef struct Record Record;
+typedef struct Signal Signal;
+typedef struct StrongState StrongState;
+
+/* One thread at one instruction. */
+typedef struct {
+    const Instruction *in; /* NULL for no site */
+    uint32_t block;        /* its serial number: blocks are counted as they start */
+    uint32_t thread;
+} Site;
+
+/* What one thread knows to have happened. The arrays are indexed by Scope - 1. */
+typedef struct {
+    Clock *known;
+    Clock *fenced[2];   /* at its last fence: what a later strong write releases */
+    Clock *observed[2]; /* by its strong reads: what a later fence acquires */
+} ThreadOrder;
+
+typedef struct {
+    Block *block;
+    unsigned index;
+    Registers registers;
+    uint8_t *local;
+    uint32_t pc[WARP_SIZE];
+    Lanes all, live;
+    Lanes at_barrier, at_collective; /* these wait, each at its own pc */
+    Lanes deferred;                  /* have had their turn, and let the other lanes run */
+    bool polled, changed_memory;     /* since its last backward branch */
+    uint32_t laps;                   /* backward branches since it last gave way */
+    const Instruction *last_access[WARP_SIZE]; /* to global or shared memory */
+    ThreadOrder order[WARP_SIZE];
+} Warp;
+
+typedef struct {
+    uint32_t arrived, expected; /* in warps; 0 expects every live one */
+    uint32_t waiting;           /* bit n: warp n */
+    uint32_t votes, voters;
+    Clock *released; /* by the warps that arrived without waiting */
+    Site first;
+} Barrier;
+
+/* The accesses to one granule that a later access could race with. */
+typedef struct {
+    Record *writes, *reads; /* weak ones, the newest first */
+    StrongState *strong;
+    uint32_t additions, additions_allowed; /* until the lists are next compacted */
+} Cell;
+
+struct Block {
+    uint32_t serial;
+    uint32_t time;       /* advances whenever one of its threads releases */
+    uint32_t all_met_at; /* the time of the last barrier that every thread was in */
+    bool has_released;   /* to other blocks */
+    unsigned live_warps;
+    Warp *warps;
+    Barrier barriers[BARRIER_COUNT];
+    uint8_t *shared;
+    ByteMask *shared_written;
+    Cell *shared_cells;
+};
+
+typedef enum {
+    BLOCK_RUNNING,
+    BLOCK_ENDED,
+    BLOCK_ENDED_SILENTLY /* without a release, so no other block is ordered after it */
+} BlockState;
+
+typedef struct {
+    const Instruction *in;
+    Warp *warp;
+    unsigned lane;
+    uint64_t address; /* generic */
+    unsigned bytes;   /* within one granule */
+} MemoryAccess;
+
+typedef struct {
+    fw_sim_kind kind;
+    Site sites[2];
+    uint64_t address;
+    unsigned bytes;      /* 0 if no memory is involved */
+    const char *problem; /* a phrase for the findings that involve no memory */
+} Finding;
+
+typedef struct {
+    Context cx;
+    const fw_sim_module *module;
+    const PtxKernel *kernel;
+    fw_sim_memory *memory;
+    fw_sim_launch launch;
+    fw_sim_options options; /* with the defaults filled in */
+    uint32_t block_count, thread_count, warp_count;
+    uint64_t dynamic_shared_address, shared_end;
+
+    VEC(Region) regions;          /* the memory's, and then those of the module and the kernel */
+    const Region **recent_region; /* for each instruction */
+
+    VEC(uint8_t) block_states; /* a BlockState for each serial number */
+    uint64_t steps;
+    uint64_t progress;  /* counts the stores that changed memory, and blocks started or ended */
+    Site poller;        /* the latest strong read */
+    bool polled_global; /* in this round */
+    bool stopped;
+
+    ClockPool clocks;
+    ShadowMap cells; /* of Cell, for global memory */
+    Record *unused_records;
+    Signal *unused_signals;
+    Table paths; /* whether one instruction can follow another */
+
+    VEC(Finding) findings;
+    Table finding_keys;
+    bool truncated;
+} Machine;
+
+static inline const Instruction *instruction_at(const Machine *m, const Warp *warp, unsigned lane) {
+    return &m->kernel->code.items[warp->pc[lane]];
+}
+
+static inline Site site_of(const Warp *warp, unsigned lane, const Instruction *in) {
+    return (Site){in, warp->block->serial, warp->index * WARP_SIZE + lane};
+}
+
+static inline uint64_t source_value(const Warp *warp, const Instruction *in, unsigned index,
+                                    unsigned lane) {
+    return slot_row(warp->registers, in->sources[index])[lane];
+}
+
+static inline Lanes runnable_lanes(const Warp *warp) {
+    return warp->live & ~(warp->at_barrier | warp->at_collective);
+}
+
+static inline bool is_strong(const Instruction *in) { return in->modifier[MOD_SEMANTICS] != 0; }
+
+/* schedule.c */
+
+void sim_run_grid(Machine *m);
+void sim_block_coordinates(const Machine *m, uint32_t serial, uint32_t coordinates[3]);
+void sim_thread_coordinates(const Machine *m, uint32_t thread, uint32_t coordinates[3]);
+
+/* warp.c */
+
+/* Runs until every lane has ended, waits or has given way. Returns whether any gave way. */
+bool sim_run_warp(Machine *m, Warp *warp);
+
+/* barrier.c and collective.c. Call these when lanes have begun to wait or have ended. */
+
+void sim_settle_barriers(Machine *m, Warp *warp);
+void sim_settle_collectives(Machine *m, Warp *warp);
+/* Reports those of the ended `lanes` that went past the instruction where `waiter` waits. */
+void sim_check_bypass(Machine *m, Site waiter, const Warp *warp, Lanes lanes);
+
+/* access.c */
+
+void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+
+/* order.c */
+
+/* Orders what lanes[i] of warps[i] have done, and `released`, before all that they do next. */
+void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clock *released);
+/* Adds what the lanes have done, and what they know of, to *released. */
+void order_release(Machine *m, Warp *warp, Lanes lanes, Clock **released);
+void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+/* `signals` holds the release sequences of the access's granule. */
+void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals);
+void order_write(Machine *m, const MemoryAccess *access, Signal **signals);
+void order_drop_signals(Machine *m, Signal **signals);
+void order_end_block(Machine *m, Block *block);
+/* Those of `lanes`, of some warp at some time, that do not happen before `access`. */
+Lanes order_concurrent(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
+                       uint32_t time);
+
+/* race.c */
+
+void race_check(Machine *m, const MemoryAccess *access, Cell *cell);
+void race_clear(Machine *m, Cell *cell);
+
+/* report.c */
+
+/* Keeps the finding, unless it repeats one. A deadlock, trap or step limit stops the machine. */
+void sim_note_finding(Machine *m, Finding finding);
+fw_status sim_make_report(const Machine *m, fw_sim_report **report, fw_error *error);
+
+#endif

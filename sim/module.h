@@ -1,0 +1,276 @@
+/* A decoded PTX module: what ptx/ produces and the machine runs. It never changes once loaded.
+ *
+ * Calls are inlined, so a kernel is one flat array of instructions that ends in an exit. Every
+ * operand is a slot: a row of 32 lanes, among the warp's registers or the kernel's constants. The
+ * bits of a register above its type are unspecified, and each reader drops them. */
+#ifndef FW_SIM_MODULE_H
+#define FW_SIM_MODULE_H
+
+#include "fusewire_sim.h"
+#include "support/context.h"
+
+enum { WARP_SIZE = 32, MAX_OPERANDS = 8 };
+
+typedef uint32_t Lanes; /* bit n stands for lane n */
+#define ALL_LANES UINT32_MAX
+
+static inline unsigned first_lane(Lanes lanes) { return (unsigned)__builtin_ctz(lanes); }
+
+/* for (EACH_LANE(lane, lanes)) declares `lane` as each of `lanes` in turn, lowest first. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `lane` is a declarator. */
+#define EACH_LANE(lane, lanes)                               \
+    unsigned lane = 0, lane##_left = (lanes);                \
+    lane##_left && ((lane = first_lane(lane##_left)), true); \
+    lane##_left &= lane##_left - 1
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Types */
+
+#define PTX_TYPES(X) /* id, text, bits */ \
+    X(NONE, "", 64)                       \
+    X(PRED, "pred", 1)                    \
+    X(B8, "b8", 8)                        \
+    X(B16, "b16", 16)                     \
+    X(B32, "b32", 32)                     \
+    X(B64, "b64", 64)                     \
+    X(U8, "u8", 8)                        \
+    X(U16, "u16", 16)                     \
+    X(U32, "u32", 32)                     \
+    X(U64, "u64", 64)                     \
+    X(S8, "s8", 8)                        \
+    X(S16, "s16", 16)                     \
+    X(S32, "s32", 32)                     \
+    X(S64, "s64", 64)                     \
+    X(F16, "f16", 16)                     \
+    X(BF16, "bf16", 16)                   \
+    X(F16X2, "f16x2", 32)                 \
+    X(BF16X2, "bf16x2", 32)               \
+    X(TF32, "tf32", 32)                   \
+    X(F32, "f32", 32)                     \
+    X(F64, "f64", 64)
+
+#define AS_PTX_TYPE(id, text, bits) PTX_##id,
+typedef enum { PTX_TYPES(AS_PTX_TYPE) } PtxType;
+
+static inline unsigned ptx_bits(PtxType type) {
+#define AS_PTX_BITS(id, text, bits) bits,
+    static const uint8_t bits[] = {PTX_TYPES(AS_PTX_BITS)};
+    return bits[type];
+}
+
+static inline bool ptx_is_signed(PtxType type) { return type >= PTX_S8 && type <= PTX_S64; }
+static inline bool ptx_is_float(PtxType type) { return type >= PTX_F16; }
+
+/* Addresses. Each state space has a window among the generic addresses, far above any host
+ * address. The global window holds the module's variables; host memory is global too. */
+
+typedef enum {
+    SPACE_GENERIC,
+    SPACE_GLOBAL,
+    SPACE_SHARED,
+    SPACE_LOCAL,
+    SPACE_CONST,
+    SPACE_PARAM
+} Space;
+
+enum { WINDOW_SHIFT = 48, FIRST_WINDOW = 0x7F00 };
+
+static inline uint64_t window_of(Space space) {
+    return (uint64_t)(FIRST_WINDOW + space) << WINDOW_SHIFT;
+}
+
+/* What turns an address within `space` into a generic one. */
+static inline uint64_t generic_base(Space space) {
+    return space <= SPACE_GLOBAL ? 0 : window_of(space);
+}
+
+static inline Space space_of(uint64_t generic) {
+    uint64_t window = (generic >> WINDOW_SHIFT) - FIRST_WINDOW;
+    return window >= SPACE_SHARED && window <= SPACE_PARAM ? (Space)window : SPACE_GLOBAL;
+}
+
+/* Operands */
+
+typedef uint32_t Slot;
+typedef uint64_t Row[WARP_SIZE];
+
+#define SLOT_CONSTANT 0x80000000U
+
+/* The first rows of every warp. Those from ROW_TID on are PTX's special registers. */
+enum {
+    ROW_SINK,
+    ROW_CARRY,
+    ROW_TID,
+    ROW_NTID = ROW_TID + 3,
+    ROW_CTAID = ROW_NTID + 3,
+    ROW_NCTAID = ROW_CTAID + 3,
+    ROW_LANEID = ROW_NCTAID + 3,
+    ROW_WARPID,
+    ROW_LANEMASK_EQ,
+    ROW_LANEMASK_LT,
+    ROW_LANEMASK_LE,
+    ROW_LANEMASK_GT,
+    ROW_LANEMASK_GE,
+    ROW_DYNAMIC_SHARED_ADDRESS,
+    ROW_DYNAMIC_SHARED_BYTES,
+    ROW_GRID_WORKSPACE_HIGH,
+    ROW_GRID_WORKSPACE_LOW,
+    ROW_CLOCK,
+    ROW_FIRST_DECLARED
+};
+
+typedef struct {
+    Row *rows;
+    const Row *constants;
+} Registers;
+
+static inline const uint64_t *slot_row(Registers registers, Slot slot) {
+    return slot & SLOT_CONSTANT ? registers.constants[slot - SLOT_CONSTANT] : registers.rows[slot];
+}
+
+/* Instructions */
+
+typedef enum {
+    PTX_COMPUTE, /* touches only its own lanes' registers */
+    PTX_LOAD,
+    PTX_STORE,
+    PTX_ATOMIC,
+    PTX_FENCE,
+    PTX_BRANCH, /* this and the rest move lanes, or make them wait */
+    PTX_EXIT,
+    PTX_TRAP,
+    PTX_BARRIER, /* variant: BarrierKind */
+    PTX_WARP_BARRIER,
+    PTX_SHUFFLE, /* variant: ShuffleKind */
+    PTX_VOTE,    /* variant: VoteKind */
+    PTX_MATCH,   /* variant: MatchKind */
+    PTX_REDUX
+} PtxOpcode;
+
+typedef enum { BARRIER_SYNC, BARRIER_ARRIVE, BARRIER_AND, BARRIER_OR, BARRIER_POPC } BarrierKind;
+typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
+typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
+typedef enum { MATCH_ANY, MATCH_ALL } MatchKind;
+
+/* The groups of modifiers. An instruction has one value of each, and 0 where it names none. */
+typedef enum {
+    MOD_ROUND,     /* Rounding */
+    MOD_ROUND_INT, /* Rounding */
+    MOD_FTZ,
+    MOD_SAT,
+    MOD_SATFINITE,
+    MOD_RELU,
+    MOD_NAN,
+    MOD_ABS,
+    MOD_XORSIGN,
+    MOD_CARRY,
+    MOD_COMPARE,   /* a set of Relations */
+    MOD_COMBINE,   /* Combine */
+    MOD_SPACE,     /* Space */
+    MOD_SEMANTICS, /* Semantics */
+    MOD_SCOPE,     /* Scope */
+    MOD_VECTOR,    /* the number of elements */
+    MOD_NC,
+    MOD_ALIGNED,
+    MOD_HINT, /* words that change no result */
+    MOD_COUNT
+} ModifierGroup;
+
+typedef enum { ROUND_NEAREST = 1, ROUND_ZERO, ROUND_DOWN, ROUND_UP } Rounding;
+typedef enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8 } Relation;
+typedef enum { SCOPE_BLOCK = 1, SCOPE_DEVICE } Scope;
+
+typedef enum {
+    COMBINE_AND = 1,
+    COMBINE_OR,
+    COMBINE_XOR,
+    COMBINE_ADD,
+    COMBINE_MIN,
+    COMBINE_MAX,
+    COMBINE_INC,
+    COMBINE_DEC,
+    COMBINE_EXCHANGE
+} Combine;
+
+/* Bits. Every access that is not weak is strong. */
+typedef enum { SEMANTICS_STRONG = 1, SEMANTICS_ACQUIRE = 2, SEMANTICS_RELEASE = 4 } Semantics;
+
+typedef struct {
+    int32_t file, line; /* the innermost place in the kernel's own file */
+    int32_t call_line;  /* the outermost place */
+} SourcePlace;
+
+typedef struct Instruction Instruction;
+typedef void Compute(const Instruction *in, Registers registers, Lanes lanes);
+
+struct Instruction {
+    PtxOpcode opcode;
+    PtxType type, source_type; /* the same, unless the mnemonic names two */
+    Slot guard;                /* ROW_SINK if there is none */
+    bool guard_negated;
+    bool predicate_negated; /* of the one source that may be written !p */
+    uint8_t variant;        /* which of its form's alternatives the mnemonic named */
+    uint8_t result_count, source_count;
+    uint8_t modifier[MOD_COUNT];
+    Compute *compute;
+    Slot results[MAX_OPERANDS], sources[MAX_OPERANDS];
+
+    Slot base; /* an address is (base & base_mask) + offset; mov and cvta add the offset too */
+    uint64_t base_mask, offset;
+    const uint32_t *targets; /* of a branch */
+    uint32_t target_count;
+
+    const char *text; /* within the module's PTX, and so the same for each inlined copy */
+    uint32_t text_length;
+    int32_t ptx_line;
+    SourcePlace place;
+};
+
+/* Kernels and modules */
+
+typedef struct {
+    const char *name;
+    uint64_t address; /* generic */
+    uint64_t bytes;
+} Variable;
+
+typedef VEC(Variable) Variables;
+
+typedef struct {
+    const char *name;
+    VEC(Instruction) code;
+    const Row *constants;
+    uint32_t row_count;
+    uint32_t special_rows; /* bit n: the kernel reads row n */
+    Variables parameters, shared;
+    const size_t *parameter_sizes;
+    uint64_t parameter_bytes, local_bytes;
+    uint64_t static_shared_bytes;
+    uint64_t shared_end;             /* where dynamic shared memory may begin */
+    const char *dynamic_shared_name; /* NULL if the kernel uses none */
+    uint64_t max_threads;            /* 0 without .maxntid */
+    uint64_t required_block[3];      /* 0 without .reqntid */
+} PtxKernel;
+
+typedef struct {
+    int32_t number;
+    const char *name;
+} SourceFile;
+
+struct fw_sim_module {
+    Context cx;
+    uint64_t identity; /* a hash of the PTX */
+    const char *source;
+    VEC(SourceFile) files;
+    VEC(PtxKernel) kernels;
+    /* The .global and .const variables share one image, which each memory copies. The first is
+     * the workspace that the driver gives a cooperative launch. */
+    Variables variables;
+    uint8_t *image;
+    uint64_t image_bytes;
+};
+
+/* NULL, with a message that lists the module's kernels, if there is no such kernel. */
+const PtxKernel *sim_find_kernel(const fw_sim_module *module, const char *name, fw_error *error);
+
+#endif

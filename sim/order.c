@@ -1,0 +1,205 @@
+/* Happens-before, as the PTX memory model defines it: barriers, release and acquire patterns,
+ * release sequences and scopes.
+ *
+ * An event is a thread and its block's time. A clock covers the event if it has a later time for
+ * that thread, for its warp or for its whole block; the wider keys keep clocks small. */
+#include "sim/machine.h"
+
+/* What the writes of one release sequence have released, to one block or to all. */
+struct Signal {
+    Signal *next;
+    Clock *clock;
+    uint32_t audience; /* a block's serial number, or EVERY_BLOCK */
+    ByteMask bytes;
+};
+
+#define EVERY_BLOCK UINT32_MAX
+
+enum { WARP_KEYS = MAX_WARPS * WARP_SIZE, BLOCK_KEY = WARP_KEYS + MAX_WARPS, KEY_BITS = 11 };
+
+static uint64_t key_of(uint32_t block, unsigned member) {
+    return (uint64_t)block << KEY_BITS | member;
+}
+
+Lanes order_concurrent(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
+                       uint32_t time) {
+    const Warp *own = access->warp;
+    if (block == own->block->serial) {
+        if (time < own->block->all_met_at) return 0;
+        if (warp == own->index) lanes &= ~(1U << access->lane);
+    }
+    const Clock *known = own->order[access->lane].known;
+    if (!lanes || vclock_time(known, key_of(block, BLOCK_KEY)) > time ||
+        vclock_time(known, key_of(block, WARP_KEYS + warp)) > time)
+        return 0;
+    Lanes concurrent = 0;
+    for (EACH_LANE(lane, lanes))
+        if (vclock_time(known, key_of(block, warp * WARP_SIZE + lane)) <= time)
+            concurrent |= 1U << lane;
+    return concurrent;
+}
+
+static uint32_t tick(Machine *m, Block *block) {
+    if (block->time == UINT32_MAX)
+        fail(&m->cx, FW_ERR_INVALID, "a block synchronized more than 2^32 times");
+    return ++block->time;
+}
+
+static void add_knowledge(Machine *m, const Warp *warps, const Lanes *lanes, unsigned count,
+                          Clock **clock) {
+    const Clock *previous = NULL;
+    for (unsigned i = 0; i < count; i++) {
+        for (EACH_LANE(lane, lanes[i])) {
+            Clock *known = warps[i].order[lane].known;
+            if (known != previous) vclock_join(&m->clocks, clock, known);
+            previous = known;
+        }
+    }
+}
+
+static void add_events(Machine *m, const Warp *warp, Lanes lanes, uint32_t time, Clock **clock) {
+    uint32_t block = warp->block->serial;
+    if (lanes == warp->all) {
+        vclock_advance(&m->clocks, clock, key_of(block, WARP_KEYS + warp->index), time);
+        return;
+    }
+    for (EACH_LANE(lane, lanes))
+        vclock_advance(&m->clocks, clock, key_of(block, warp->index * WARP_SIZE + lane), time);
+}
+
+void order_release(Machine *m, Warp *warp, Lanes lanes, Clock **released) {
+    if (m->options.no_race_detection) return;
+    add_knowledge(m, warp, &lanes, 1, released);
+    add_events(m, warp, lanes, tick(m, warp->block), released);
+}
+
+void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clock *released) {
+    if (m->options.no_race_detection) return;
+    Block *block = warps->block;
+    uint32_t time = tick(m, block);
+    Clock *common = NULL;
+    vclock_assign(&m->clocks, &common, released);
+    add_knowledge(m, warps, lanes, count, &common);
+    bool whole_block = count == m->warp_count;
+    for (unsigned i = 0; i < count; i++) whole_block &= lanes[i] == warps[i].all;
+    if (whole_block) {
+        vclock_advance(&m->clocks, &common, key_of(block->serial, BLOCK_KEY), time);
+        block->all_met_at = time;
+    }
+    for (unsigned i = 0; i < count && !whole_block; i++)
+        add_events(m, &warps[i], lanes[i], time, &common);
+    for (unsigned i = 0; i < count; i++)
+        for (EACH_LANE(lane, lanes[i]))
+            vclock_assign(&m->clocks, &warps[i].order[lane].known, common);
+    vclock_assign(&m->clocks, &common, NULL);
+}
+
+void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
+    unsigned semantics = in->modifier[MOD_SEMANTICS], scopes = in->modifier[MOD_SCOPE];
+    for (EACH_LANE(lane, lanes)) {
+        ThreadOrder *thread = &warp->order[lane];
+        for (unsigned i = 0; i < scopes && semantics & SEMANTICS_ACQUIRE; i++) {
+            vclock_join(&m->clocks, &thread->known, thread->observed[i]);
+            vclock_assign(&m->clocks, &thread->observed[i], NULL);
+        }
+        if (!(semantics & SEMANTICS_RELEASE)) continue;
+        vclock_assign(&m->clocks, &thread->fenced[0], NULL);
+        order_release(m, warp, 1U << lane, &thread->fenced[0]);
+        if (scopes == SCOPE_DEVICE)
+            vclock_assign(&m->clocks, &thread->fenced[1], thread->fenced[0]);
+    }
+}
+
+/* Shared memory reaches one block, whatever the instruction says. */
+static Scope scope_of(const MemoryAccess *access) {
+    return space_of(access->address) == SPACE_SHARED ? SCOPE_BLOCK
+                                                     : access->in->modifier[MOD_SCOPE];
+}
+
+static void drop_signal(Machine *m, Signal **link) {
+    Signal *signal = *link;
+    vclock_assign(&m->clocks, &signal->clock, NULL);
+    *link = signal->next;
+    signal->next = m->unused_signals;
+    m->unused_signals = signal;
+}
+
+void order_drop_signals(Machine *m, Signal **signals) {
+    while (*signals) drop_signal(m, signals);
+}
+
+/* NULL if there is none. On the way it drops those whose block has ended. */
+static Signal *find_signal(Machine *m, Signal **link, ByteMask bytes, uint32_t audience) {
+    while (*link && ((*link)->audience != audience || (*link)->bytes != bytes)) {
+        uint32_t block = (*link)->audience;
+        if (block != EVERY_BLOCK && m->block_states.items[block] != BLOCK_RUNNING)
+            drop_signal(m, link);
+        else
+            link = &(*link)->next;
+    }
+    return *link;
+}
+
+static uint32_t audience_of(const MemoryAccess *access, unsigned scope) {
+    return scope == SCOPE_DEVICE ? EVERY_BLOCK : access->warp->block->serial;
+}
+
+void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals) {
+    ThreadOrder *thread = &access->warp->order[access->lane];
+    bool acquires = access->in->modifier[MOD_SEMANTICS] & SEMANTICS_ACQUIRE;
+    ByteMask bytes = byte_mask(access->address, access->bytes);
+    for (unsigned scope = SCOPE_BLOCK; scope <= scope_of(access); scope++) {
+        const Signal *signal = find_signal(m, signals, bytes, audience_of(access, scope));
+        if (!signal) continue;
+        vclock_join(&m->clocks, acquires ? &thread->known : &thread->observed[scope - 1],
+                    signal->clock);
+    }
+}
+
+static void publish(Machine *m, Signal **signals, ByteMask bytes, uint32_t audience, Clock *clock) {
+    Signal *signal = find_signal(m, signals, bytes, audience);
+    if (!signal) {
+        signal = m->unused_signals ? m->unused_signals : NEW(&m->cx, Signal);
+        m->unused_signals = signal->next;
+        *signal = (Signal){*signals, NULL, audience, bytes};
+        *signals = signal;
+    }
+    vclock_join(&m->clocks, &signal->clock, clock);
+}
+
+void order_write(Machine *m, const MemoryAccess *access, Signal **signals) {
+    const Instruction *in = access->in;
+    ByteMask bytes = byte_mask(access->address, access->bytes);
+    /* An atomic continues the release sequences; any other write ends them. */
+    for (Signal **link = signals; *link && in->opcode != PTX_ATOMIC;) {
+        if ((*link)->bytes & bytes)
+            drop_signal(m, link);
+        else
+            link = &(*link)->next;
+    }
+    if (!is_strong(in)) return;
+
+    Clock *own = NULL;
+    if (in->modifier[MOD_SEMANTICS] & SEMANTICS_RELEASE)
+        order_release(m, access->warp, 1U << access->lane, &own);
+    for (unsigned scope = SCOPE_BLOCK; scope <= scope_of(access); scope++) {
+        Clock *released = own ? own : access->warp->order[access->lane].fenced[scope - 1];
+        if (!released) continue;
+        publish(m, signals, bytes, audience_of(access, scope), released);
+        access->warp->block->has_released |= scope == SCOPE_DEVICE;
+    }
+    vclock_assign(&m->clocks, &own, NULL);
+}
+
+void order_end_block(Machine *m, Block *block) {
+    for (Warp *warp = block->warps; warp < block->warps + m->warp_count; warp++) {
+        for (ThreadOrder *thread = warp->order; thread < warp->order + WARP_SIZE; thread++) {
+            Clock **clocks[] = {&thread->known, &thread->fenced[0], &thread->fenced[1],
+                                &thread->observed[0], &thread->observed[1]};
+            for (size_t i = 0; i < COUNT_OF(clocks); i++)
+                if (*clocks[i]) vclock_assign(&m->clocks, clocks[i], NULL);
+        }
+    }
+    for (int i = 0; i < BARRIER_COUNT; i++)
+        vclock_assign(&m->clocks, &block->barriers[i].released, NULL);
+}

@@ -1,0 +1,217 @@
+/* Matching mnemonics against forms (see mnemonic.h), and the forms that the machine runs itself. */
+#include "sim/ptx/mnemonic.h"
+
+#include <string.h>
+
+enum {
+    MEMORY_TYPES = PLAIN_TYPES | BYTE_TYPES | TYPE(B8),
+    ORDERED = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE) | GROUP(HINT),
+    ATOMIC_TYPES = LONG_TYPES | TYPE(B32) | TYPE(B64),
+    BARRIER = GROUP(SCOPE) | GROUP(ALIGNED)
+};
+
+static const Form machine_forms[] = {
+    {"ld|ldu", "Vm", MEMORY_TYPES, ORDERED | GROUP(VECTOR) | GROUP(NC), .opcode = PTX_LOAD},
+    {"st", "mv", MEMORY_TYPES, ORDERED | GROUP(VECTOR), .opcode = PTX_STORE},
+    {"atom.cas", "dmaa", BIT_TYPES, ORDERED, .opcode = PTX_ATOMIC},
+    {"atom", "dma", ATOMIC_TYPES, ORDERED, GROUP(COMBINE), .opcode = PTX_ATOMIC},
+    {"red", "ma", ATOMIC_TYPES, ORDERED, GROUP(COMBINE), .opcode = PTX_ATOMIC},
+    {"atom.add", "dma", FLOAT_TYPES, ORDERED, .opcode = PTX_ATOMIC},
+    {"red.add", "ma", FLOAT_TYPES, ORDERED, .opcode = PTX_ATOMIC},
+    {"fence|membar", "", 0, GROUP(SEMANTICS), GROUP(SCOPE), .opcode = PTX_FENCE},
+    {"bra", "l", 0, GROUP(HINT), .opcode = PTX_BRANCH},
+    {"brx.idx", "ut", 0, GROUP(HINT), .opcode = PTX_BRANCH},
+    {"exit|ret", "", 0, GROUP(HINT), .opcode = PTX_EXIT},
+    {"trap|brkpt", "", .opcode = PTX_TRAP},
+    {"bar.warp.sync", "u", .opcode = PTX_WARP_BARRIER},
+    {"barrier.sync|arrive", "u?u", 0, BARRIER, .opcode = PTX_BARRIER},
+    {"barrier.red.and|or|popc", "duop", TYPE(PRED) | TYPE(U32), BARRIER, .opcode = PTX_BARRIER,
+     .first_variant = BARRIER_AND},
+    {"bar.sync|arrive", "u?u", 0, BARRIER, .opcode = PTX_BARRIER},
+    {"bar.red.and|or|popc", "duop", TYPE(PRED) | TYPE(U32), BARRIER, .opcode = PTX_BARRIER,
+     .first_variant = BARRIER_AND},
+    {"shfl.sync.up|down|bfly|idx", "Dauuu", TYPE(B32), .opcode = PTX_SHUFFLE},
+    {"vote.sync.all|any|uni|ballot", "dpu", TYPE(PRED) | TYPE(B32), .opcode = PTX_VOTE},
+    {"match.sync.any|all", "Dau", TYPE(B32) | TYPE(B64), .opcode = PTX_MATCH},
+    {"redux.sync", "dau", WORD_TYPES | TYPE(B32), 0, GROUP(COMBINE), .opcode = PTX_REDUX},
+    {0},
+};
+
+typedef struct {
+    ModifierGroup group;
+    uint8_t value;
+    const char *words;
+} Modifier;
+
+enum {
+    IS_UNEQUAL = IS_LESS | IS_GREATER,
+    ACQUIRE = SEMANTICS_STRONG | SEMANTICS_ACQUIRE,
+    RELEASE = SEMANTICS_STRONG | SEMANTICS_RELEASE
+};
+
+/* A launch has no clusters, so each block is a cluster of its own. */
+static const Modifier modifiers[] = {
+    {MOD_ROUND, ROUND_NEAREST, "rn"},
+    {MOD_ROUND, ROUND_ZERO, "rz"},
+    {MOD_ROUND, ROUND_DOWN, "rm"},
+    {MOD_ROUND, ROUND_UP, "rp"},
+    {MOD_ROUND_INT, ROUND_NEAREST, "rni"},
+    {MOD_ROUND_INT, ROUND_ZERO, "rzi"},
+    {MOD_ROUND_INT, ROUND_DOWN, "rmi"},
+    {MOD_ROUND_INT, ROUND_UP, "rpi"},
+    {MOD_FTZ, 1, "ftz"},
+    {MOD_SAT, 1, "sat"},
+    {MOD_SATFINITE, 1, "satfinite"},
+    {MOD_RELU, 1, "relu"},
+    {MOD_NAN, 1, "NaN"},
+    {MOD_ABS, 1, "abs"},
+    {MOD_XORSIGN, 1, "xorsign"},
+    {MOD_CARRY, 1, "cc"},
+    {MOD_COMPARE, IS_EQUAL, "eq"},
+    {MOD_COMPARE, IS_UNEQUAL, "ne"},
+    {MOD_COMPARE, IS_LESS, "lt|lo"},
+    {MOD_COMPARE, IS_LESS | IS_EQUAL, "le|ls"},
+    {MOD_COMPARE, IS_GREATER, "gt|hi"},
+    {MOD_COMPARE, IS_GREATER | IS_EQUAL, "ge|hs"},
+    {MOD_COMPARE, IS_UNORDERED | IS_EQUAL, "equ"},
+    {MOD_COMPARE, IS_UNORDERED | IS_UNEQUAL, "neu"},
+    {MOD_COMPARE, IS_UNORDERED | IS_LESS, "ltu"},
+    {MOD_COMPARE, IS_UNORDERED | IS_LESS | IS_EQUAL, "leu"},
+    {MOD_COMPARE, IS_UNORDERED | IS_GREATER, "gtu"},
+    {MOD_COMPARE, IS_UNORDERED | IS_GREATER | IS_EQUAL, "geu"},
+    {MOD_COMPARE, IS_UNEQUAL | IS_EQUAL, "num"},
+    {MOD_COMPARE, IS_UNORDERED, "nan"},
+    {MOD_COMBINE, COMBINE_AND, "and"},
+    {MOD_COMBINE, COMBINE_OR, "or"},
+    {MOD_COMBINE, COMBINE_XOR, "xor"},
+    {MOD_COMBINE, COMBINE_ADD, "add"},
+    {MOD_COMBINE, COMBINE_MIN, "min"},
+    {MOD_COMBINE, COMBINE_MAX, "max"},
+    {MOD_COMBINE, COMBINE_INC, "inc"},
+    {MOD_COMBINE, COMBINE_DEC, "dec"},
+    {MOD_COMBINE, COMBINE_EXCHANGE, "exch"},
+    {MOD_SPACE, SPACE_GLOBAL, "global"},
+    {MOD_SPACE, SPACE_SHARED, "shared|shared::cta|shared::cluster"},
+    {MOD_SPACE, SPACE_LOCAL, "local"},
+    {MOD_SPACE, SPACE_CONST, "const"},
+    {MOD_SPACE, SPACE_PARAM, "param|param::entry|param::func"},
+    {MOD_SEMANTICS, 0, "weak"},
+    {MOD_SEMANTICS, SEMANTICS_STRONG, "relaxed|volatile"},
+    {MOD_SEMANTICS, ACQUIRE, "acquire"},
+    {MOD_SEMANTICS, RELEASE, "release"},
+    {MOD_SEMANTICS, ACQUIRE | RELEASE, "acq_rel|sc"},
+    {MOD_SCOPE, SCOPE_BLOCK, "cta|cluster"},
+    {MOD_SCOPE, SCOPE_DEVICE, "gpu|sys|gl"},
+    {MOD_VECTOR, 2, "v2"},
+    {MOD_VECTOR, 4, "v4"},
+    {MOD_VECTOR, 8, "v8"},
+    {MOD_NC, 1, "nc"},
+    {MOD_ALIGNED, 1, "aligned"},
+    {MOD_HINT, 1, "uni|noftz|mmio|ca|cg|cs|lu|cv|wb|wt|L1|L2|L2::64B|L2::128B|L2::256B"},
+    {MOD_HINT, 1, "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last"},
+    {MOD_HINT, 1, "L1::no_allocate|L2::evict_normal|L2::evict_first|L2::evict_last"},
+};
+
+/* Which of the alternatives in "a|b|c.rest" the token is, apart from its dot; -1 if none. */
+static int alternative_of(const PtxToken *token, const char *words) {
+    size_t dot = token->kind == PTX_TOKEN_DOTTED;
+    const char *end = token->text + token->length;
+    for (int index = 0;; index++, words++) {
+        const char *at = token->text + dot;
+        while (at < end && *at == *words) at++, words++;
+        if (at == end && (!*words || *words == '|' || *words == '.')) return index;
+        while (*words && *words != '|' && *words != '.') words++;
+        if (*words != '|') return -1;
+    }
+}
+
+PtxType ptx_type_named(const PtxToken *token) {
+#define AS_PTX_TEXT(id, text, bits) "." text,
+    static const char *const names[] = {PTX_TYPES(AS_PTX_TEXT)};
+    for (size_t type = PTX_PRED; type < COUNT_OF(names); type++)
+        if (ptx_is(token, names[type])) return (PtxType)type;
+    return PTX_NONE;
+}
+
+typedef struct {
+    const PtxToken *words;
+    unsigned count;
+    uint32_t used; /* bit n: word n is accounted for */
+} Mnemonic;
+
+static bool match_words(Mnemonic *mnemonic, const Form *form, Instruction *in) {
+    unsigned first = 0, end = 1;
+    for (const char *words = form->words;; words++, first = 1, end = mnemonic->count) {
+        int index = -1;
+        for (unsigned i = first; i < end && index < 0; i++) {
+            index = alternative_of(&mnemonic->words[i], words);
+            if (index >= 0) mnemonic->used |= 1U << i;
+        }
+        if (index < 0) return false;
+        in->variant += (uint8_t)index;
+        words = strchr(words, '.');
+        if (!words) return true;
+    }
+}
+
+static bool match_modifier(const PtxToken *word, const Form *form, uint32_t *seen,
+                           Instruction *in) {
+    uint32_t open = (form->allowed | form->required) & (~*seen | GROUP(HINT));
+    for (const Modifier *at = modifiers; at < modifiers + COUNT_OF(modifiers); at++) {
+        if (!(open >> at->group & 1) || alternative_of(word, at->words) < 0) continue;
+        in->modifier[at->group] = at->value;
+        *seen |= 1U << at->group;
+        return true;
+    }
+    return false;
+}
+
+static bool match_form(Mnemonic mnemonic, const Form *form, Instruction *in) {
+    if (!match_words(&mnemonic, form, in)) return false;
+    uint32_t seen = 0;
+    for (unsigned i = 1; i < mnemonic.count; i++) {
+        if (mnemonic.used >> i & 1) continue;
+        PtxType type = ptx_type_named(&mnemonic.words[i]);
+        if (type && !in->type && form->types >> type & 1)
+            in->type = type;
+        else if (type && in->type && !in->source_type && form->source_types >> type & 1)
+            in->source_type = type;
+        else if (!match_modifier(&mnemonic.words[i], form, &seen, in))
+            return false;
+    }
+    return !in->type == !form->types && !in->source_type == !form->source_types &&
+           (seen & form->required) == form->required;
+}
+
+static void apply_defaults(const PtxToken *name, const Form *form, Instruction *in) {
+    in->opcode = form->opcode;
+    in->compute = form->compute;
+    in->variant += form->first_variant;
+    if (!in->source_type) in->source_type = in->type;
+    uint8_t *semantics = &in->modifier[MOD_SEMANTICS];
+    if (in->opcode == PTX_ATOMIC) *semantics |= SEMANTICS_STRONG;
+    if (in->opcode == PTX_FENCE && !*semantics) *semantics = ACQUIRE | RELEASE;
+    if (*semantics && !in->modifier[MOD_SCOPE]) in->modifier[MOD_SCOPE] = SCOPE_DEVICE;
+    if (in->opcode == PTX_BARRIER && ptx_is(name, "bar")) in->modifier[MOD_ALIGNED] = 1;
+}
+
+const Form *ptx_read_mnemonic(PtxLexer *lexer, Instruction *in) {
+    static const Form *const lists[] = {sim_integer_forms, sim_float_forms, sim_convert_forms,
+                                        machine_forms};
+    Mnemonic mnemonic = {.words = ptx_take(lexer, PTX_TOKEN_NAME, "an instruction"), .count = 1};
+    for (; lexer->at->kind == PTX_TOKEN_DOTTED && mnemonic.count < 32; lexer->at++)
+        mnemonic.count++;
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (const Form *form = lists[i]; form->words; form++) {
+            if (alternative_of(mnemonic.words, form->words) < 0) continue;
+            Instruction attempt = *in;
+            if (!match_form(mnemonic, form, &attempt)) continue;
+            *in = attempt;
+            apply_defaults(mnemonic.words, form, in);
+            return form;
+        }
+    }
+    PtxToken whole = *mnemonic.words;
+    whole.length = (uint32_t)(lexer->at[-1].text + lexer->at[-1].length - whole.text);
+    ptx_fail(lexer, &whole, "the simulator does not know the instruction `%.*s`", SPELLING(&whole));
+}

@@ -1,0 +1,222 @@
+/* Finds races: two accesses to one byte, one of them a write, that happens-before leaves unordered
+ * and that are not morally strong. It also finds .nc loads of bytes that the launch writes.
+ *
+ * Each granule lists the accesses that a later one could race with. A record leaves its list only
+ * when another stands in for it, or when it has been reported. */
+#include "sim/machine.h"
+
+/* One instruction's access to the same bytes, by some lanes of one warp at one time. */
+struct Record {
+    Record *next;
+    uint32_t pc, block, time;
+    Lanes lanes;
+    ByteMask bytes;
+    uint8_t warp;
+};
+
+struct StrongState {
+    Record *accesses; /* in the order that they ran, the newest first */
+    Signal *signals;
+    ByteMask written;
+};
+
+enum {
+    /* How many records an access looks through for one to merge with or replace. Strong accesses
+     * seldom race with each other, and are compared only this far. */
+    NEARBY = 12,
+    FIRST_COMPACTION = 256
+};
+
+static const Instruction *instruction_of(const Machine *m, const Record *record) {
+    return &m->kernel->code.items[record->pc];
+}
+
+static bool writes(const Instruction *in) { return in->opcode != PTX_LOAD; }
+
+static void drop(Machine *m, Record **link) {
+    Record *record = *link;
+    *link = record->next;
+    record->next = m->unused_records;
+    m->unused_records = record;
+}
+
+/* Drops the record at `link` if nothing is left of it, and returns the link to the next. */
+static Record **step(Machine *m, Record **link) {
+    if ((*link)->bytes && (*link)->lanes) return &(*link)->next;
+    drop(m, link);
+    return link;
+}
+
+static Lanes concurrent_lanes(const MemoryAccess *access, const Record *record) {
+    return order_concurrent(access, record->block, record->warp, record->lanes, record->time);
+}
+
+/* Reports the pair if it is at fault, and returns whether it is. */
+static bool compare(Machine *m, const MemoryAccess *access, const Record *record, ByteMask bytes) {
+    const Instruction *earlier = instruction_of(m, record);
+    bool noncoherent = earlier->modifier[MOD_NC] || access->in->modifier[MOD_NC];
+    Lanes lanes = noncoherent ? record->lanes : concurrent_lanes(access, record);
+    if (!lanes) return false;
+    Site first = {earlier, record->block, record->warp * WARP_SIZE + first_lane(lanes)};
+    uint64_t granule = access->address - access->address % GRANULE_BYTES;
+    sim_note_finding(m,
+                     (Finding){noncoherent ? FW_SIM_NONCOHERENT_LOAD : FW_SIM_RACE,
+                               {first, site_of(access->warp, access->lane, access->in)},
+                               .address = granule + (unsigned)__builtin_ctz(record->bytes & bytes),
+                               .bytes = 1});
+    return true;
+}
+
+/* A weak write stands in for all that it covers: what races with those races with it too. */
+static void compare_with_weak(Machine *m, const MemoryAccess *access, ByteMask bytes,
+                              Record **link) {
+    for (; *link; link = step(m, link)) {
+        if (!((*link)->bytes & bytes)) continue;
+        bool reported = compare(m, access, *link, bytes);
+        if (writes(access->in) && (reported || !is_strong(access->in)))
+            (*link)->bytes &= (ByteMask)~bytes;
+    }
+}
+
+/* A strong write is also ordered before whatever follows a strong read that has observed it. */
+static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, ByteMask bytes,
+                                     StrongState *strong) {
+    bool is_write = writes(access->in);
+    if (!is_write && !(strong->written & bytes)) return;
+    ByteMask observed = 0;
+    for (Record **link = &strong->accesses; *link; link = step(m, link)) {
+        Record *record = *link;
+        const Instruction *earlier = instruction_of(m, record);
+        ByteMask common = record->bytes & bytes;
+        if (!common) continue;
+        bool excused = writes(earlier) && !(common & ~observed) && !access->in->modifier[MOD_NC];
+        if (!excused && (is_write || writes(earlier))) compare(m, access, record, bytes);
+        if (earlier->opcode != PTX_STORE && concurrent_lanes(access, record) != record->lanes)
+            observed |= common;
+        if (is_write) record->bytes &= (ByteMask)~bytes;
+    }
+}
+
+static bool are_morally_strong(const MemoryAccess *access, const Record *record,
+                               const Instruction *earlier) {
+    return ptx_bits(earlier->type) == ptx_bits(access->in->type) &&
+           (record->block == access->warp->block->serial ||
+            (earlier->modifier[MOD_SCOPE] == SCOPE_DEVICE &&
+             access->in->modifier[MOD_SCOPE] == SCOPE_DEVICE));
+}
+
+/* An atomic observes the writes before it, and so stands in for them. */
+static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, ByteMask bytes,
+                                       Record **link) {
+    for (int seen = 0; *link && seen < NEARBY; seen++, link = step(m, link)) {
+        Record *record = *link;
+        const Instruction *earlier = instruction_of(m, record);
+        if (!(record->bytes & bytes) || !(writes(earlier) || writes(access->in))) continue;
+        if (!are_morally_strong(access, record, earlier))
+            compare(m, access, record, bytes);
+        else if (access->in->opcode == PTX_ATOMIC && writes(earlier) &&
+                 earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE])
+            record->bytes &= (ByteMask)~bytes;
+    }
+}
+
+static bool same_but_for_time(const Record *a, const Record *b) {
+    return a->pc == b->pc && a->block == b->block && a->warp == b->warp && a->bytes == b->bytes;
+}
+
+/* Whether any write that is at fault with `read` will be at fault with `record` too. */
+static bool makes_redundant(const Machine *m, const Record *record, const Record *read) {
+    if (read->bytes & ~record->bytes) return false;
+    if (instruction_of(m, record)->modifier[MOD_NC]) return true;
+    return m->block_states.items[record->block] == BLOCK_ENDED_SILENTLY &&
+           !instruction_of(m, read)->modifier[MOD_NC];
+}
+
+/* A lane's newer access stands in for its older ones, which a loop would otherwise pile up. */
+static uint32_t compact(Machine *m, Record **link) {
+    Record *newest[1024] = {0};
+    uint32_t kept = 0;
+    for (; *link; link = step(m, link)) {
+        Record *record = *link;
+        uint64_t key = ((uint64_t)record->block << 32 | record->pc) ^
+                       ((uint64_t)record->bytes << 48 | (uint64_t)record->warp << 24);
+        Record **newer = &newest[hash_word(key) % COUNT_OF(newest)];
+        if (*newer && same_but_for_time(*newer, record)) {
+            if ((*newer)->time == record->time && !is_strong(instruction_of(m, record)))
+                (*newer)->lanes |= record->lanes;
+            record->lanes &= ~(*newer)->lanes;
+        } else {
+            *newer = record;
+        }
+        kept += record->lanes != 0;
+    }
+    return kept;
+}
+
+static void add_record(Machine *m, const MemoryAccess *access, ByteMask bytes, Cell *cell,
+                       Record **list) {
+    const Warp *warp = access->warp;
+    Record added = {.pc = (uint32_t)(access->in - m->kernel->code.items),
+                    .block = warp->block->serial,
+                    .time = warp->block->time,
+                    .lanes = 1U << access->lane,
+                    .bytes = bytes,
+                    .warp = (uint8_t)warp->index};
+    Record **link = list;
+    for (int seen = 0; *link && seen < NEARBY && list != &cell->writes; seen++) {
+        Record *record = *link;
+        bool is_read = list == &cell->reads;
+        if (is_read && makes_redundant(m, record, &added)) return;
+        if (same_but_for_time(record, &added)) {
+            if (record->time == added.time && (is_read || link == list)) {
+                record->lanes |= added.lanes;
+                return;
+            }
+            record->lanes &= ~added.lanes;
+        }
+        link = step(m, link);
+    }
+    Record *record = m->unused_records ? m->unused_records : NEW(&m->cx, Record);
+    m->unused_records = record->next;
+    added.next = *list;
+    *record = added;
+    *list = record;
+
+    if (++cell->additions < FIRST_COMPACTION + cell->additions_allowed) return;
+    cell->additions = 0;
+    cell->additions_allowed = compact(m, &cell->reads);
+    if (cell->strong) cell->additions_allowed += compact(m, &cell->strong->accesses);
+}
+
+void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
+    const Instruction *in = access->in;
+    ByteMask bytes = byte_mask(access->address, access->bytes);
+    if (is_strong(in) && !cell->strong) cell->strong = NEW(&m->cx, StrongState);
+    StrongState *strong = cell->strong;
+    bool strong_access = strong && is_strong(in);
+
+    /* An acquire comes before its own access, and a release after it. `red` returns nothing, and
+     * acquires nothing. */
+    if (strong_access && in->result_count > 0) order_strong_read(m, access, &strong->signals);
+    compare_with_weak(m, access, bytes, &cell->writes);
+    if (writes(in)) compare_with_weak(m, access, bytes, &cell->reads);
+    if (strong_access) {
+        compare_strong_with_strong(m, access, bytes, &strong->accesses);
+        add_record(m, access, bytes, cell, &strong->accesses);
+        if (writes(in)) strong->written |= bytes;
+    } else {
+        if (strong) compare_weak_with_strong(m, access, bytes, strong);
+        add_record(m, access, bytes, cell, writes(in) ? &cell->writes : &cell->reads);
+    }
+    if (strong && writes(in)) order_write(m, access, &strong->signals);
+}
+
+void race_clear(Machine *m, Cell *cell) {
+    while (cell->writes) drop(m, &cell->writes);
+    while (cell->reads) drop(m, &cell->reads);
+    cell->additions = cell->additions_allowed = 0;
+    if (!cell->strong) return;
+    while (cell->strong->accesses) drop(m, &cell->strong->accesses);
+    order_drop_signals(m, &cell->strong->signals);
+    cell->strong->written = 0;
+}

@@ -1,0 +1,131 @@
+/* Runs one warp. Each lane has its own pc. The lanes at the lowest one run as a group, until they
+ * part or reach other lanes; so they meet again after a branch. A group that spins, or has looped
+ * for long, gives way, so every thread makes progress. */
+#include "sim/machine.h"
+
+#include <fenv.h>
+
+enum { LAPS_PER_TURN = 1024 };
+
+static void set_pc(Warp *warp, Lanes lanes, uint32_t pc) {
+    for (EACH_LANE(lane, lanes)) warp->pc[lane] = pc;
+}
+
+static Lanes apply_guard(const Warp *warp, const Instruction *in, Lanes lanes) {
+    if (!in->guard) return lanes;
+    const uint64_t *guard = slot_row(warp->registers, in->guard);
+    Lanes holds = 0;
+    for (unsigned lane = 0; lane < WARP_SIZE; lane++) holds |= (Lanes)(guard[lane] & 1) << lane;
+    return lanes & (in->guard_negated ? ~holds : holds);
+}
+
+static void compute(Warp *warp, const Instruction *in, Lanes lanes) {
+    static const int host_modes[] = {
+        [ROUND_ZERO] = FE_TOWARDZERO, [ROUND_DOWN] = FE_DOWNWARD, [ROUND_UP] = FE_UPWARD};
+    bool directed = in->modifier[MOD_ROUND] > ROUND_NEAREST;
+    if (directed) fesetround(host_modes[in->modifier[MOD_ROUND]]);
+    in->compute(in, warp->registers, lanes);
+    if (directed) fesetround(FE_TONEAREST);
+}
+
+static void stop(Machine *m, fw_sim_kind kind, Site site, const char *problem) {
+    sim_note_finding(m, (Finding){kind, {site}, .problem = problem});
+}
+
+static void branch(Machine *m, Warp *warp, const Instruction *in, uint32_t pc, Lanes lanes) {
+    Lanes backward = 0;
+    for (EACH_LANE(lane, lanes)) {
+        uint32_t index = in->source_count ? (uint32_t)source_value(warp, in, 0, lane) : 0;
+        if (index >= in->target_count) {
+            stop(m, FW_SIM_TRAP, site_of(warp, lane, in), "a branch index is out of range");
+            return;
+        }
+        warp->pc[lane] = in->targets[index];
+        backward |= (Lanes)(warp->pc[lane] <= pc) << lane;
+    }
+    if (!backward) return;
+    bool spins = warp->polled && !warp->changed_memory;
+    if (spins || ++warp->laps == LAPS_PER_TURN) {
+        warp->deferred |= backward;
+        warp->laps = 0;
+    }
+    warp->polled = warp->changed_memory = false;
+}
+
+static void end_lanes(Machine *m, Warp *warp, Lanes lanes) {
+    warp->live &= ~lanes;
+    if (!warp->live) warp->block->live_warps--;
+    sim_settle_collectives(m, warp);
+    sim_settle_barriers(m, warp);
+}
+
+/* Runs `group` from `pc` until it comes to `limit`, where other lanes are, or until an instruction
+ * moves or holds some of its lanes. */
+static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t limit) {
+    for (; pc < limit; pc++) {
+        const Instruction *in = &m->kernel->code.items[pc];
+        if (m->steps == m->options.step_limit) {
+            stop(m, FW_SIM_STEP_LIMIT, site_of(warp, first_lane(group), in),
+                 context_format(&m->cx, "the kernel has not ended after %llu steps",
+                                (unsigned long long)m->steps));
+            return;
+        }
+        m->steps++;
+        Lanes lanes = apply_guard(warp, in, group);
+        if (!lanes) continue;
+        if (in->opcode >= PTX_BRANCH) {
+            set_pc(warp, lanes, pc);
+            set_pc(warp, group & ~lanes, pc + 1);
+        }
+        switch (in->opcode) {
+        case PTX_COMPUTE: compute(warp, in, lanes); break;
+        case PTX_LOAD:
+        case PTX_STORE:
+        case PTX_ATOMIC: sim_access_memory(m, warp, in, lanes); break;
+        case PTX_FENCE: order_fence(m, warp, in, lanes); break;
+        case PTX_BRANCH: branch(m, warp, in, pc, lanes); return;
+        case PTX_EXIT: end_lanes(m, warp, lanes); return;
+        case PTX_TRAP:
+            stop(m, FW_SIM_TRAP, site_of(warp, first_lane(lanes), in),
+                 "the kernel trapped, or an assertion failed");
+            return;
+        case PTX_BARRIER:
+            warp->at_barrier |= lanes;
+            sim_settle_barriers(m, warp);
+            return;
+        case PTX_WARP_BARRIER:
+        case PTX_SHUFFLE:
+        case PTX_VOTE:
+        case PTX_MATCH:
+        case PTX_REDUX:
+            warp->at_collective |= lanes;
+            sim_settle_collectives(m, warp);
+            return;
+        }
+    }
+    set_pc(warp, group, pc);
+}
+
+bool sim_run_warp(Machine *m, Warp *warp) {
+    warp->deferred = 0;
+    for (Lanes ready; !m->stopped && (ready = runnable_lanes(warp) & ~warp->deferred);) {
+        uint32_t lowest = UINT32_MAX, next = UINT32_MAX;
+        Lanes group = 0;
+        for (EACH_LANE(lane, ready)) {
+            uint32_t pc = warp->pc[lane];
+            if (pc < lowest) {
+                next = lowest;
+                lowest = pc;
+                group = 0;
+            }
+            if (pc == lowest)
+                group |= 1U << lane;
+            else if (pc < next)
+                next = pc;
+        }
+        if (m->kernel->special_rows >> ROW_CLOCK & 1)
+            for (EACH_LANE(lane, group)) warp->registers.rows[ROW_CLOCK][lane] = m->steps;
+        run_group(m, warp, group, lowest, next);
+    }
+    return warp->deferred != 0;
+}
