@@ -24,6 +24,7 @@ Tolerance tolerance_for_trial(Context *cx, const Trial *start);
 /* A product with elements that disagree. */
 typedef struct {
     Product product;
+    const Shape *shape; /* as the graph has it, to name the indices by */
     View expected, actual;
     int64_t count;
     const bool *differs; /* for each element, in row-major order */

@@ -27,6 +27,7 @@ typedef struct {
 } Arena;
 
 static inline char *arena_data(const Arena *arena) { return arena->base + ARENA_MARGIN; }
+Arena arena_copy(Context *cx, const Arena *arena);
 
 typedef struct {
     const Graph *graph;
@@ -38,7 +39,7 @@ typedef struct {
     const char *message; /* empty for FW_OK */
 } Trial;
 
-/* Fills the storages from graph->seed: floats in (-2, 2), integers both small and wide, bools 0 or
+/* Fills the storages from graph->seed: floats from -2 to 2, integers both small and wide, bools 0 or
  * 1. `graph` comes from graph_parse or graph_snapshot, and must outlive the trial. */
 Trial *trial_create(Context *cx, const Graph *graph);
 /* A copy that is ready for a call: the same storages, and results full of POISON_BYTE. */
@@ -60,6 +61,8 @@ Trial *trial_run_program(Context *cx, const Trial *start, fw_program *program, f
 Trial *trial_run(Context *cx, const Trial *start, const Options *options,
                  const fw_sim_options *sim);
 Trial *trial_run_reference(Context *cx, const Trial *start);
+/* Gives `trial` back, or unwinds with the failure of its run. */
+const Trial *trial_succeeded(Context *cx, const Trial *trial);
 
 /* What a call produces: the results, then each input that is updated. */
 typedef struct {
@@ -72,5 +75,6 @@ typedef VEC(Product) Products;
 
 Products graph_products(Context *cx, const Graph *graph);
 View trial_product(const Trial *trial, Product product);
+const Node *product_node(const Graph *graph, Product product);
 
 #endif
