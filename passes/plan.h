@@ -50,7 +50,7 @@ typedef struct {
     Axes ignored; /* broadcast: the axes of the domain that the offset does not depend on */
     /* vectorize */
     LanePattern lanes;
-    Expr vector_offset; /* of the lowest lane, or of each lane if they are scattered */
+    Expr vector_offset; /* of the lowest lane, unless they are scattered */
     int alignment;      /* in bytes */
 } Access;
 
@@ -105,7 +105,8 @@ typedef struct {
     VEC(Store) stores;
     VEC(Step *) steps; /* inline: operands come first */
     Schedule schedule;
-    Rewrite *to_vector; /* vectorize: see passes/passes.h */
+    /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
+    Rewrite *to_loops, *to_vector;
 } Part;
 
 typedef VEC(Part *) Parts;
@@ -148,15 +149,20 @@ typedef struct {
     Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
     VEC(Buffer *) buffers;
     const Buffer **homes; /* by node: where it is read from, or NULL if it is recomputed */
-    Parts parts;          /* until they are grouped into kernels */
     VEC(Kernel *) kernels;
     Verdict *verdicts; /* one for each update */
+    DType index_type;  /* u32 or u64 */
     KirModule module;  /* one kernel for each of `kernels` */
 } Plan;
 
 /* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
                   const PlanOptions *options);
+
+/* Whether the kernel's blocks count themselves, so that the last can store. */
+static inline bool kernel_has_semaphore(const Kernel *kernel) {
+    return kernel->phases[PHASE_GRID].count > 0 && kernel->phases[PHASE_LAST].count > 0;
+}
 
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);

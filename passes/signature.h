@@ -59,6 +59,13 @@ bool ask_at_most(Signature *signature, Expr left, Expr right);
 /* Whether `e` is a multiple of `divisor` for all values of its variables. */
 bool ask_multiple(Signature *signature, Expr e, int64_t divisor);
 
+/* The shape of an argument, and the number of symbols in a layout. */
+const Shape *argument_shape(const Graph *graph, uint32_t argument);
+size_t layout_symbol_count(const Graph *graph);
+/* A signature with no facts yet, and its own copy of `layout`. */
+Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout);
+
+/* An input is identical to itself. */
 OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input);
 /* `slots` has room for the signature's tape. */
 bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,

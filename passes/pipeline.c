@@ -1,0 +1,18 @@
+/* The pipeline, from a graph to the kernel IR. */
+#include "passes/passes.h"
+
+static void (*const passes[])(Plan *) = {
+    simplify,       bind_arguments,    materialize, segment,   check_aliases,
+    repair_hazards, detect_broadcasts, schedule,    vectorize, lower,
+};
+
+Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
+                  const PlanOptions *options) {
+    Plan *plan = NEW(cx, Plan);
+    *plan = (Plan){.cx = cx, .original = graph, .target = *target, .options = *options};
+    plan->exprs = NEW(cx, Exprs);
+    plan->exprs->cx = cx;
+    plan->signature = signature_start(plan->exprs, graph, layout);
+    for (size_t i = 0; i < COUNT_OF(passes); i++) passes[i](plan);
+    return plan;
+}

@@ -1,0 +1,89 @@
+#include "passes/signature.h"
+
+#include <string.h>
+
+const Shape *argument_shape(const Graph *graph, uint32_t argument) {
+    if (argument < graph->inputs.count) return &graph->inputs.items[argument].node->shape;
+    return &graph->outputs.items[argument - graph->inputs.count].value->shape;
+}
+
+size_t layout_symbol_count(const Graph *graph) {
+    size_t count = graph->sizes.count;
+    for (uint32_t i = 0; i < graph->inputs.count + graph->outputs.count; i++)
+        count += 1 + (size_t)argument_shape(graph, i)->rank;
+    return count;
+}
+
+Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout) {
+    Context *cx = pool->cx;
+    Signature signature = {.exprs = pool};
+    signature.layout.patterns = context_copy(
+        cx, layout->patterns, graph->inputs.count + graph->outputs.count, sizeof(StridePattern));
+    signature.layout.symbols =
+        context_copy(cx, layout->symbols, layout_symbol_count(graph), sizeof(int64_t));
+    FOR_EACH (overlap, layout->overlaps) VEC_PUSH(cx, signature.layout.overlaps, *overlap);
+    return signature;
+}
+
+static bool ask_non_negative(Signature *signature, Expr size) {
+    Context *cx = signature->exprs->cx;
+    if (size->low >= 0 || size->high < 0) return size->low >= 0;
+    uint32_t known;
+    if (table_find(&signature->asked, &size->id, sizeof size->id, &known)) return known;
+    bool answer = expr_value(cx, size, signature->layout.symbols) >= 0;
+    VEC_PUSH(cx, signature->facts, (Fact){size, tape_add(cx, &signature->tape, size), answer});
+    table_set(cx, &signature->asked, &size->id, sizeof size->id, answer);
+    return answer;
+}
+
+bool ask_at_most(Signature *signature, Expr left, Expr right) {
+    return ask_non_negative(signature, expr_sub(signature->exprs, right, left));
+}
+
+static bool ask_size_is_multiple(Signature *signature, Expr size, int64_t divisor) {
+    Exprs *pool = signature->exprs;
+    Expr whole = expr_scale(pool, expr_div(pool, size, expr_constant(pool, divisor)), divisor);
+    return ask_at_most(signature, size, whole);
+}
+
+bool ask_multiple(Signature *signature, Expr e, int64_t divisor) {
+    VaryingSum sum = expr_by_varying(signature->exprs, e);
+    /* Constants come first, since a plan that they decide need not depend on the call. */
+    for (int constants = 1; constants >= 0; constants--) {
+        FOR_EACH (term, sum.terms) {
+            if (expr_is_constant(term->coefficient) == constants &&
+                !ask_size_is_multiple(signature, term->coefficient, divisor))
+                return false;
+        }
+    }
+    return ask_size_is_multiple(signature, sum.fixed, divisor);
+}
+
+OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input) {
+    if (input == other_input) return OVERLAP_IDENTICAL;
+    FOR_EACH (overlap, layout->overlaps) {
+        if ((overlap->first == input && overlap->second == other_input) ||
+            (overlap->first == other_input && overlap->second == input))
+            return overlap->kind;
+    }
+    return OVERLAP_NONE;
+}
+
+static bool same_bytes(const void *a, const void *b, size_t count, size_t size) {
+    return count == 0 || memcmp(a, b, count * size) == 0;
+}
+
+bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,
+                       int64_t *slots) {
+    const Layout *own = &signature->layout;
+    if (own->overlaps.count != layout->overlaps.count ||
+        !same_bytes(own->overlaps.items, layout->overlaps.items, own->overlaps.count,
+                    sizeof(Overlap)) ||
+        !same_bytes(own->patterns, layout->patterns, argument_count, sizeof(StridePattern)) ||
+        !tape_run(&signature->tape, layout->symbols, NULL, slots))
+        return false;
+    FOR_EACH (fact, signature->facts) {
+        if ((slots[fact->slot] >= 0) != fact->non_negative) return false;
+    }
+    return true;
+}

@@ -1,0 +1,181 @@
+/* Copies the graph twice. The first copy gives equal sizes one name and spells out mean and var;
+ * the second merges what that repeated. Each drops dead nodes, repeats and identities, and no rule
+ * changes a result's bits. */
+#include "ir/build.h"
+#include "passes/passes.h"
+
+#include <math.h>
+
+typedef struct {
+    Context *cx;
+    Graph *graph; /* being built */
+    Rewrite into_plan, resolve;
+    Expr *meanings;      /* by named size: what it is known to equal, or NULL */
+    const Node **copies; /* by node of the graph being copied */
+    Table numbering;
+} Copier;
+
+/* Sizes */
+
+static Expr resolve_symbol(Rewrite *rewrite, Expr atom) {
+    const Copier *copier = rewrite->user;
+    if (atom->kind != EXPR_SYMBOL || !copier->meanings[atom->index]) return NULL;
+    return expr_rewrite(rewrite, copier->meanings[atom->index]);
+}
+
+static Expr copy_size(Copier *copier, Expr size) {
+    if (!size) return NULL;
+    Expr copy = expr_rewrite(&copier->resolve, expr_rewrite(&copier->into_plan, size));
+    if (extent_is_unit(size)) expr_note_at_most(copy, 1); /* which lets it broadcast */
+    return copy;
+}
+
+static bool can_define(Context *cx, Expr symbol, Expr meaning) {
+    return symbol->kind == EXPR_SYMBOL && meaning->kind != EXPR_TOO_LARGE &&
+           !expr_mentions(cx, meaning, symbol);
+}
+
+/* Each call checks the constraints, so a plan may rely on them. */
+static void learn_equalities(Copier *copier, const Graph *from) {
+    FOR_EACH (constraint, from->constraints) {
+        if (!constraint->equal) continue;
+        Expr a = copy_size(copier, constraint->left), b = copy_size(copier, constraint->right);
+        bool a_can = can_define(copier->cx, a, b), b_can = can_define(copier->cx, b, a);
+        /* Of two names, keep the one with bounds, or else the earlier. */
+        if (a_can && (!b_can || (a->low != b->low ? a->low < b->low : a->index > b->index)))
+            copier->meanings[a->index] = b;
+        else if (b_can)
+            copier->meanings[b->index] = a;
+        if (a_can || b_can) copier->resolve.done = (Table){0};
+    }
+}
+
+/* Nodes */
+
+static bool is_number(const Node *node, int number) {
+    if (node->op != OP_CONSTANT) return false;
+    Scalar value = node->attributes.value;
+    if (!dtype_is(node->dtype, CLASS_FLOAT)) return value.i == number;
+    return value.f == number && (number != 0 || signbit(value.f)); /* -0 + 0 is not -0 */
+}
+
+static bool keeps_every_axis(const Node *node) {
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (node->attributes.dims[axis] != axis) return false;
+    return true;
+}
+
+/* The operand that `node` merely repeats, or NULL. */
+static const Node *repeated_operand(const Node *node) {
+    if (node->operand_count == 0) return NULL;
+    const Node *x = node->operands[0], *same = NULL;
+    if (node->op == OP_ADD || node->op == OP_MUL) {
+        int neutral = node->op == OP_MUL;
+        const Node *y = node->operands[1];
+        same = is_number(y, neutral) ? x : is_number(x, neutral) ? y : NULL;
+    } else if (node->op == OP_SET || node->op == OP_RESHAPE || node->op == OP_BROADCAST ||
+               (node->op == OP_PERMUTE && keeps_every_axis(node)) ||
+               (node->op == OP_SLICE && node->attributes.step == 1) ||
+               (node->op == OP_CAT && node->operand_count == 1)) {
+        same = x;
+    }
+    return same && shapes_identical(&same->shape, &node->shape) ? same : NULL;
+}
+
+static const Node *spell_out_statistic(Graph *graph, const Node *node) {
+    const Node *x = node->operands[0];
+    const Attributes *given = &node->attributes;
+    Span span = node->span;
+    if (node->op == OP_MEAN) return build_wide_mean(graph, x, given->axes, given->keepdim, span);
+    const Node *correction = build_constant(graph, DTYPE_F64, (Scalar){.f = given->correction}, span);
+    const Node *zero = build_constant(graph, DTYPE_F64, (Scalar){.f = 0}, span);
+    const Node *count = build_wide_count(graph, x, given->axes, span);
+    count = build_binary(graph, OP_SUB, count, correction, span);
+    count = build_binary(graph, OP_MAXIMUM, count, zero, span);
+    const Node *squares = build_squared_deviations(graph, x, given->axes, given->keepdim, span);
+    return build_binary(graph, OP_DIV, squares, count, span);
+}
+
+static const Node *find_or_append(Copier *copier, const Node *node) {
+    Text key = {.cx = copier->cx};
+    const uint32_t head[] = {node->op, node->dtype, (uint32_t)node->shape.rank};
+    text_append(&key, (const char *)head, sizeof head);
+    text_append(&key, (const char *)node->shape.extents, (size_t)node->shape.rank * sizeof(void *));
+    text_append(&key, (const char *)&node->attributes, sizeof node->attributes);
+    text_append(&key, (const char *)node->operands, node->operand_count * sizeof(void *));
+    uint32_t id;
+    if (!table_find(&copier->numbering, key.bytes, key.length, &id)) {
+        id = graph_append(copier->graph, node)->id;
+        table_set(copier->cx, &copier->numbering, key.bytes, key.length, id);
+    }
+    return copier->graph->nodes.items[id];
+}
+
+static const Node *copy_node(Copier *copier, const Node *original, bool copy_sizes) {
+    Node node = *original;
+    node.operands = context_alloc(copier->cx, node.operand_count, sizeof(void *));
+    for (uint32_t i = 0; i < node.operand_count; i++)
+        node.operands[i] = copier->copies[original->operands[i]->id];
+    if (copy_sizes) {
+        Attributes *a = &node.attributes;
+        Expr *sizes[] = {&a->size, &a->start, &a->stop, &a->first, &a->before};
+        for (size_t i = 0; i < COUNT_OF(sizes); i++) *sizes[i] = copy_size(copier, *sizes[i]);
+        for (int axis = 0; axis < node.shape.rank; axis++)
+            node.shape.extents[axis] = copy_size(copier, node.shape.extents[axis]);
+    }
+    if (node.op == OP_MEAN || node.op == OP_VAR)
+        return build_cast(copier->graph, spell_out_statistic(copier->graph, &node), node.dtype,
+                          node.span);
+    const Node *same = repeated_operand(&node);
+    return same ? same : find_or_append(copier, &node);
+}
+
+static bool *find_live(Context *cx, const Graph *graph) {
+    bool *live = NEW_ARRAY(cx, bool, graph->nodes.count);
+    FOR_EACH (input, graph->inputs) live[input->node->id] = true;
+    FOR_EACH (output, graph->outputs) live[output->value->id] = true;
+    FOR_EACH (update, graph->updates) live[update->value->id] = live[update->destination->id] = true;
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        for (uint32_t i = 0; live[id] && i < node->operand_count; i++)
+            live[node->operands[i]->id] = true;
+    }
+    return live;
+}
+
+static Graph *copy_graph(Plan *plan, const Graph *from) {
+    Context *cx = plan->cx;
+    Graph *graph = graph_create(cx, from->name);
+    graph->exprs = plan->exprs;
+    graph->source = from->source;
+    Copier copier = {.cx = cx, .graph = graph, .into_plan = {.pool = plan->exprs}};
+    copier.resolve = (Rewrite){.pool = plan->exprs, .replace = resolve_symbol, .user = &copier};
+    copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
+    const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));
+    bool first = from->exprs != plan->exprs;
+    if (first) learn_equalities(&copier, from);
+
+    const bool *live = find_live(cx, from);
+    FOR_EACH (node, from->nodes) {
+        if (live[(*node)->id]) copies[(*node)->id] = copy_node(&copier, *node, first);
+    }
+    FOR_EACH (input, from->inputs) {
+        VEC_PUSH(cx, graph->inputs,
+                 (Input){.node = copies[input->node->id], .by_value = input->by_value});
+    }
+    FOR_EACH (output, from->outputs) {
+        VEC_PUSH(cx, graph->outputs,
+                 (Output){output->name, copies[output->value->id], output->span});
+    }
+    FOR_EACH (update, from->updates) {
+        VEC_PUSH(cx, graph->updates,
+                 (Update){copies[update->destination->id], copies[update->value->id], update->input,
+                          update->span});
+    }
+    return graph;
+}
+
+void simplify(Plan *plan) {
+    plan->graph = copy_graph(plan, copy_graph(plan, plan->original));
+    graph_verify(plan->graph, "simplify");
+}
