@@ -58,6 +58,6 @@ static inline Expr part_positions(const Plan *plan, const Part *part) {
 }
 
 /* A guard's index for a whole vector, or NULL if the lanes may not agree on it. */
-Expr vector_guard_index(Plan *plan, const Part *part, const Guard *guard);
+Expr vector_guard_index(const Part *part, const Guard *guard);
 
 #endif

@@ -1,0 +1,28 @@
+/* Why an update is a hazard: one element, and two iterations that collide on it. */
+#ifndef FW_PASSES_ALIAS_WITNESS_H
+#define FW_PASSES_ALIAS_WITNESS_H
+
+#include "passes/plan.h"
+
+typedef struct {
+    Site site;
+    int64_t iteration[MAX_RANK]; /* in the part's domain */
+    int64_t element[MAX_RANK];   /* of the access's buffer */
+} Touch;
+
+typedef struct {
+    Touch read, write;
+    bool proved; /* otherwise only the sites mean anything */
+} Witness;
+
+/* For the call that the plan was made for. The verdict has at least one racing read. */
+Witness find_witness(const Plan *plan, const Verdict *verdict);
+
+/* Appends messages that point at the update and at a read, and say what would fix it or what did.
+ */
+void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const Witness *witness);
+/* Fails with FW_ERR_HAZARD if the plan has a rejected update, unless it is meant to be unguarded.
+ */
+void plan_require_accepted(Context *cx, const Plan *plan);
+
+#endif

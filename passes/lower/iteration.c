@@ -1,0 +1,146 @@
+/* Lowers one iteration: its indices, guards, loads, arithmetic and stores. */
+#include "passes/lower/lower.h"
+
+static KirInst *lower_index(Scope *scope, Expr e);
+
+static KirInst *lower_sum(Scope *scope, Expr e) {
+    Lowering *l = scope->lowering;
+    VaryingSum sum = expr_by_varying(l->plan->exprs, e);
+    KirInst *total = index_size(l, sum.fixed);
+    /* What all lanes share is added first, and once. */
+    for (int across_lanes = 0; across_lanes <= 1; across_lanes++) {
+        FOR_EACH (term, sum.terms) {
+            KirInst *value = lower_index(scope, term->varying);
+            if ((value->lanes > 1) != across_lanes) continue;
+            bool negative = term->coefficient->high <= 0;
+            Expr scale = expr_scale(l->plan->exprs, term->coefficient, negative ? -1 : 1);
+            value = kir_binary(&l->b, KIR_MUL, value, index_size(l, scale));
+            total = kir_binary(&l->b, negative ? KIR_SUB : KIR_ADD, total, value);
+        }
+    }
+    return total;
+}
+
+static KirInst *lower_varying(Scope *scope, Expr e) {
+    Lowering *l = scope->lowering;
+    if (e->kind == EXPR_VARIABLE) return scope->variables[e->index];
+    if (e->kind == EXPR_DIV) return divide_index(l, lower_index(scope, e->a), e->b);
+    /* Index maps are linear in their varying atoms. */
+    REQUIRE(l->b.cx,
+            e->kind == EXPR_SUM || (e->kind == EXPR_PRODUCT && e->a->varying != e->b->varying));
+    return lower_sum(scope, e);
+}
+
+static KirInst *lower_index(Scope *scope, Expr e) {
+    Context *cx = scope->lowering->b.cx;
+    if (!e->varying) return index_size(scope->lowering, e);
+    uint32_t at;
+    if (table_find(&scope->known, &e->id, sizeof e->id, &at)) return scope->values.items[at];
+    KirInst *value = lower_varying(scope, e);
+    table_set(cx, &scope->known, &e->id, sizeof e->id, scope->values.count);
+    VEC_PUSH(cx, scope->values, value);
+    return value;
+}
+
+/* `e` is over the variables of the part's domain. */
+static KirInst *lower_coordinate(Scope *scope, Expr e) {
+    e = expr_rewrite(scope->part->to_loops, e);
+    return lower_index(scope, scope->adjacent ? expr_rewrite(scope->part->to_vector, e) : e);
+}
+
+/* NULL for a guard that always holds. A negative index wraps past any extent. */
+static KirInst *lower_guard(Scope *scope, const Guard *guard) {
+    Lowering *l = scope->lowering;
+    KirInst *holds = NULL;
+    for (; guard; guard = guard->outer) {
+        Expr shared = scope->adjacent ? vector_guard_index(scope->part, guard) : NULL;
+        KirInst *index =
+            shared ? lower_index(scope, shared) : lower_coordinate(scope, guard->index);
+        KirInst *inside = kir_binary(&l->b, KIR_LT, index, index_size(l, guard->extent));
+        holds = holds ? kir_binary(&l->b, KIR_AND, holds, inside) : inside;
+    }
+    return holds;
+}
+
+static bool is_run(const Scope *scope, const Access *access) {
+    return scope->adjacent && (access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED);
+}
+
+static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
+    Lowering *l = scope->lowering;
+    KirParam *buffer = buffer_param(l, access->buffer);
+    KirInst *mask = lower_guard(scope, access->guard);
+    if (is_run(scope, access))
+        return (KirInst){op,
+                         buffer->dtype,
+                         scope->lanes,
+                         .param = buffer,
+                         .alignment = access->alignment,
+                         .args = {lower_index(scope, access->vector_offset), mask}};
+    KirInst *index = lower_coordinate(scope, access->offset);
+    int lanes = op == KIR_STORE           ? scope->lanes
+                : mask && mask->lanes > 1 ? mask->lanes
+                                          : index->lanes;
+    return (KirInst){op,
+                     buffer->dtype,
+                     lanes,
+                     .param = buffer,
+                     .alignment = dtype_bytes(buffer->dtype),
+                     .args = {kir_splat(&l->b, index, lanes), kir_splat(&l->b, mask, lanes)}};
+}
+
+static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *value) {
+    bool reversed = scope->adjacent && access->lanes == LANES_REVERSED;
+    return reversed ? kir_unary(&scope->lowering->b, KIR_REVERSE, value) : value;
+}
+
+static KirInst *lower_read(Scope *scope, const Access *access) {
+    KirBuilder *b = &scope->lowering->b;
+    KirInst load = memory_access(scope, KIR_LOAD, access);
+    /* What every iteration reads can be read ahead of them all. A reduction may have none. */
+    bool invariant = !access->offset->varying && !access->guard && !scope->part->reduction;
+    KirInst *value = invariant ? kir_emit_pure(b, load) : kir_emit(b, load);
+    return lower_cast(b, in_memory_order(scope, access, value), access->buffer->dtype);
+}
+
+void lower_store(Scope *scope, const Access *access, KirInst *value) {
+    KirBuilder *b = &scope->lowering->b;
+    KirInst store = memory_access(scope, KIR_STORE, access);
+    value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
+    store.args[2] = in_memory_order(scope, access, value);
+    kir_emit(b, store);
+}
+
+static KirInst *lower_source(Lowering *l, const Node *node) {
+    if (node->op == OP_CONSTANT) return lower_constant(&l->b, node->dtype, node->attributes.value);
+    if (node->op == OP_SIZE) return size_value(l, node->attributes.size, DTYPE_I64);
+    return scalar_value(l, node);
+}
+
+static KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
+    KirBuilder *b = &scope->lowering->b;
+    KirInst *args[MAX_ARITY] = {0};
+    for (int i = 0; i < MAX_ARITY; i++)
+        if (step->args[i]) args[i] = values[step->args[i]->id];
+    switch (step->kind) {
+    case STEP_READ: return lower_read(scope, step->access);
+    case STEP_SOURCE: return lower_source(scope->lowering, step->node);
+    case STEP_INDEX: return kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
+    case STEP_CHOOSE: return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
+    case STEP_COMPUTE: break;
+    }
+    return lower_op(b, step->node, args);
+}
+
+KirInst **lower_steps(Scope *scope) {
+    const Part *part = scope->part;
+    KirInst **values = context_alloc(scope->lowering->b.cx, part->steps.count, sizeof(void *));
+    FOR_EACH (step, part->steps) values[(*step)->id] = lower_step(scope, *step, values);
+    return values;
+}
+
+void lower_iteration(Scope scope) {
+    KirInst **values = lower_steps(&scope);
+    FOR_EACH (store, scope.part->stores)
+        lower_store(&scope, &store->access, values[store->step->id]);
+}

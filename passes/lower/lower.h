@@ -1,0 +1,60 @@
+/* Lowering: from a scheduled plan to the kernel IR. */
+#ifndef FW_PASSES_LOWER_LOWER_H
+#define FW_PASSES_LOWER_LOWER_H
+
+#include "ir/kir_build.h"
+#include "passes/passes.h"
+
+/* One kernel's. */
+typedef struct {
+    Plan *plan;
+    KirBuilder b;
+    bool *written; /* by buffer: whether the kernel stores to it */
+    Table param_numbers;
+    VEC(KirParam *) params;
+} Lowering;
+
+/* One iteration of a part, or one vector of them. */
+typedef struct {
+    Lowering *lowering;
+    const Part *part;
+    KirInst *variables[VARIABLE_COUNT];
+    bool adjacent; /* VECTOR and LANE are set, and otherwise POSITION and FOLDED */
+    int lanes;
+    Table known; /* from an expression to its place in `values` */
+    VEC(KirInst *) values;
+} Scope;
+
+/* params.c */
+KirParam *buffer_param(Lowering *l, const Buffer *buffer);
+KirInst *scalar_value(Lowering *l, const Node *input);
+KirInst *size_value(Lowering *l, Expr size, DType dtype);
+/* `dividend` is an index, and not negative wherever the result matters. */
+KirInst *divide_index(Lowering *l, KirInst *dividend, Expr divisor);
+
+/* iteration.c */
+/* Runs the part's steps, and gives their values. */
+KirInst **lower_steps(Scope *scope);
+void lower_store(Scope *scope, const Access *access, KirInst *value);
+/* The steps, then the stores. */
+void lower_iteration(Scope scope);
+
+/* ops.c */
+/* Applies a pointwise node to values of its operands' dtypes. */
+KirInst *lower_op(KirBuilder *b, const Node *node, KirInst *const *operands);
+KirInst *lower_cast(KirBuilder *b, KirInst *x, DType to);
+KirInst *lower_constant(KirBuilder *b, DType dtype, Scalar value);
+
+/* reduction.c; `block` counts from the part's first. */
+void lower_reduction(Lowering *l, const Part *part, KirInst *block);
+
+static inline DType stored_dtype(DType dtype) { return dtype == DTYPE_BOOL ? DTYPE_U8 : dtype; }
+static inline KirInst *index_size(Lowering *l, Expr size) {
+    return size_value(l, size, l->plan->index_type);
+}
+static inline KirInst *thread_index(Lowering *l) {
+    if (l->b.kernel->threads == 1) return kir_int(&l->b, l->plan->index_type, 0);
+    return kir_emit(&l->b, (KirInst){.op = KIR_THREAD, .dtype = l->plan->index_type});
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* Lowers a reduction: each thread of a team folds its share, and the team folds the shares. */
+#include "passes/lower/lower.h"
+#include "passes/schedule/schedule.h"
+
+#include <math.h>
+
+static bool is_extreme(const Node *node) { return node->op == OP_MAX || node->op == OP_MIN; }
+
+/* Sums of floats are kept in f64, since one thread may add millions of them in a row. */
+static DType accumulator_dtype(const Node *node) {
+    if (!dtype_is(node->dtype, CLASS_FLOAT))
+        return node->dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
+    return is_extreme(node) && node->dtype != DTYPE_F64 ? DTYPE_F32 : DTYPE_F64;
+}
+
+static KirInst *neutral(KirBuilder *b, const Node *node) {
+    DType dtype = accumulator_dtype(node);
+    if (!is_extreme(node)) return kir_int(b, dtype, node->op == OP_PROD);
+    bool lowest = node->op == OP_MAX;
+    if (dtype_is(dtype, CLASS_FLOAT)) return kir_float(b, dtype, lowest ? -INFINITY : INFINITY);
+    return kir_int(b, dtype, lowest ? dtype_lowest(dtype) : dtype_highest(dtype));
+}
+
+static KirInst *fold(KirBuilder *b, const Node *node, KirInst *x, KirInst *y) {
+    Op op = node->op;
+    return kir_binary(b,
+                      op == OP_SUM    ? KIR_ADD
+                      : op == OP_PROD ? KIR_MUL
+                      : op == OP_MAX  ? KIR_MAX
+                                      : KIR_MIN,
+                      x, y);
+}
+
+/* Leaves every thread of each group of `threads` with the group's total. */
+static KirInst *fold_in_warp(KirBuilder *b, const Node *node, KirInst *share, int threads) {
+    for (int distance = threads / 2; distance > 0; distance /= 2) {
+        KirInst shuffle = {KIR_SHUFFLE, share->dtype, .args = {share}, .constant.i = distance};
+        share = fold(b, node, share, kir_emit(b, shuffle));
+    }
+    return share;
+}
+
+static KirInst *fold_in_block(Lowering *l, const Node *node, KirInst *share) {
+    KirBuilder *b = &l->b;
+    int warps = b->kernel->threads / WARP_THREADS;
+    share = fold_in_warp(b, node, share, WARP_THREADS);
+    KirParam *shares = kir_add_param(
+        b, (KirParam){PARAM_SHARED, share->dtype, .index = (uint32_t)warps}, "shares");
+    KirInst access = {KIR_STORE, share->dtype, .param = shares,
+                      .alignment = dtype_bytes(share->dtype)};
+    KirInst *thread = thread_index(l);
+    access.args[0] = kir_with(b, KIR_DIV, thread, WARP_THREADS);
+    access.args[1] = kir_with(b, KIR_EQ, kir_with(b, KIR_REM, thread, WARP_THREADS), 0);
+    access.args[2] = share;
+    kir_emit(b, access);
+    kir_emit(b, (KirInst){.op = KIR_BARRIER});
+    access.op = KIR_LOAD;
+    access.args[0] = kir_with(b, KIR_REM, thread, warps);
+    access.args[1] = access.args[2] = NULL;
+    return fold_in_warp(b, node, kir_emit(b, access), warps);
+}
+
+static KirInst *fold_share(Lowering *l, const Part *part, KirInst *position, KirInst *member) {
+    KirBuilder *b = &l->b;
+    const Node *node = part->reduction;
+    DType dtype = accumulator_dtype(node);
+    KirInst *total = kir_emit(b, (KirInst){KIR_VARIABLE, dtype, .args = {neutral(b, node)}});
+    const KirInst get = {KIR_GET, dtype, .args = {total}};
+    Expr count = shape_count(l->plan->exprs, &part->domain, folded_axes(part));
+    KirInst *loop = kir_loop(b, member, index_size(l, count), part->schedule.team);
+    Scope scope = {l, part, {[VARIABLE_POSITION] = position, [VARIABLE_FOLDED] = loop}, .lanes = 1};
+    KirInst *element = lower_cast(b, lower_steps(&scope)[part->stores.items[0].step->id], dtype);
+    KirInst *folded = fold(b, node, kir_emit(b, get), element);
+    kir_emit(b, (KirInst){KIR_SET, dtype, .args = {total, folded}});
+    kir_end(b, loop);
+    return kir_emit(b, get);
+}
+
+void lower_reduction(Lowering *l, const Part *part, KirInst *block) {
+    KirBuilder *b = &l->b;
+    const Node *node = part->reduction;
+    int team = part->schedule.team, teams = b->kernel->threads / team;
+    KirInst *thread = thread_index(l), *position = block, *member = thread, *in_range = NULL;
+    if (teams > 1) {
+        position = kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, teams),
+                              kir_with(b, KIR_DIV, thread, team));
+        member = team > 1 ? kir_with(b, KIR_REM, thread, team) : kir_int(b, thread->dtype, 0);
+        in_range = kir_if(
+            b, kir_binary(b, KIR_LT, position, index_size(l, part_positions(l->plan, part))));
+    }
+    KirInst *total = fold_share(l, part, position, member);
+    total =
+        team > WARP_THREADS ? fold_in_block(l, node, total) : fold_in_warp(b, node, total, team);
+    KirInst *leader = team > 1 ? kir_if(b, kir_with(b, KIR_EQ, member, 0)) : NULL;
+    Scope scope = {l, part, {[VARIABLE_POSITION] = position}, .lanes = 1};
+    lower_store(&scope, &part->stores.items[0].access, lower_cast(b, total, node->dtype));
+    if (leader) kir_end(b, leader);
+    if (in_range) kir_end(b, in_range);
+}

@@ -1,0 +1,123 @@
+/* The listings of a plan: its segments, their schedules, and a Graphviz drawing. */
+#include "passes/passes.h"
+
+#include <inttypes.h>
+
+static void print_access(Text *text, const Access *access) {
+    text_add(text, access->buffer->name);
+    index_print(text, &access->index, access->buffer->shape.rank);
+    for (const Guard *guard = access->guard; guard; guard = guard->outer)
+        text_printf(text, " %s 0 <= %s < %s", guard == access->guard ? "if" : "and",
+                    expr_string(text->cx, guard->index), expr_string(text->cx, guard->extent));
+}
+
+static void print_axes(Text *text, const char *label, Axes axes) {
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        if (!has_axis(axes, axis)) continue;
+        text_printf(text, "%s i%d", label, axis);
+        label = "";
+    }
+}
+
+static void print_loops(Text *text, const Part *part) {
+    const Schedule *s = &part->schedule;
+    text_add(text, "    loops:");
+    for (int i = 0; i < part->domain.rank; i++) text_printf(text, " i%d", s->order[i]);
+    if (part->domain.rank == 0) text_add(text, " none");
+    if (part->reduction)
+        text_printf(text, "; %d thread%s to a result", s->team, s->team > 1 ? "s" : "");
+    if (s->lanes > 1) text_printf(text, "; %d lanes, %d apart", s->lanes, s->spacing);
+    if (s->trips > 1) text_printf(text, "; %d trips", s->trips);
+    if (s->blocks) text_printf(text, "; blocks: %s", expr_string(text->cx, s->blocks));
+    text_add(text, "\n");
+}
+
+static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bool scheduled) {
+    static const char *const phases[PHASE_COUNT] = {"", " in the last block",
+                                                    " in that block, after a barrier"};
+    static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
+                                           "scattered"};
+    text_printf(text, "  over %s%s", shape_string(text->cx, &part->domain), phases[phase]);
+    if (part->reduction) text_printf(text, ", %s", op_name(part->reduction->op));
+    print_axes(text, " along", folded_axes(part));
+    text_add(text, "\n");
+    if (scheduled) print_loops(text, part);
+    Accesses accesses = part_accesses(plan, part);
+    for (uint32_t i = 0; i < accesses.count; i++) {
+        uint32_t at = (i + part->stores.count) % accesses.count; /* reads first */
+        const Access *access = accesses.items[at];
+        text_add(text, at < part->stores.count ? "    write " : "    read  ");
+        print_access(text, access);
+        print_axes(text, "; ignores", access->ignored);
+        if (scheduled && part->schedule.lanes > 1)
+            text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes],
+                        access->alignment);
+        text_add(text, "\n");
+    }
+}
+
+static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
+    FOR_EACH (buffer, plan->buffers) {
+        if ((*buffer)->kind == BUFFER_TEMPORARY || (*buffer)->kind == BUFFER_SCRATCH)
+            text_printf(text, "%s %s: %s\n",
+                        (*buffer)->kind == BUFFER_SCRATCH ? "shared" : "temporary", (*buffer)->name,
+                        type_string(text->cx, (*buffer)->dtype, &(*buffer)->shape));
+    }
+    for (uint32_t i = 0; i < plan->kernels.count; i++) {
+        const Kernel *kernel = plan->kernels.items[i];
+        text_printf(text, "kernel %u%s", i,
+                    kernel_has_semaphore(kernel) ? ", with a semaphore" : "");
+        if (scheduled)
+            text_printf(text, ": %" PRId64 " x %d threads, %d-bit indices",
+                        plan_value(plan, plan->module.kernels.items[i]->blocks), kernel->threads,
+                        8 * dtype_bytes(plan->index_type));
+        text_add(text, "\n");
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            FOR_EACH (part, kernel->phases[phase])
+                print_part(text, plan, *part, (Phase)phase, scheduled);
+        }
+    }
+}
+
+void plan_print_segments(Text *text, const Plan *plan) { print_kernels(text, plan, false); }
+void plan_print_schedule(Text *text, const Plan *plan) { print_kernels(text, plan, true); }
+
+/* Steps are named by their part's number, since a node may be computed in several. */
+static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t number) {
+    FOR_EACH (entry, part->steps) {
+        const Step *step = *entry;
+        const char *label = step->kind == STEP_READ ? "read" : op_name(step->node->op);
+        text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
+        if (step->kind == STEP_READ)
+            text_printf(edges, "  b%u -> s%u_%u;\n", step->access->buffer->id, number, step->id);
+        for (int i = 0; i < MAX_ARITY; i++)
+            if (step->args[i])
+                text_printf(edges, "  s%u_%u -> s%u_%u;\n", number, step->args[i]->id, number,
+                            step->id);
+    }
+    FOR_EACH (store, part->stores) {
+        const char *label = part->reduction      ? op_name(part->reduction->op)
+                            : store->destination ? "update"
+                                                 : "";
+        text_printf(edges, "  s%u_%u -> b%u [label=\"%s\"];\n", number, store->step->id,
+                    store->access.buffer->id, label);
+    }
+}
+
+void plan_print_dot(Text *text, const Plan *plan) {
+    Text edges = {.cx = text->cx};
+    text_printf(text, "digraph \"%s\" {\n", plan->graph->name);
+    FOR_EACH (buffer, plan->buffers) {
+        text_printf(text, "  b%u [shape=box, label=\"%s: %s\"];\n", (*buffer)->id, (*buffer)->name,
+                    type_string(text->cx, (*buffer)->dtype, &(*buffer)->shape));
+    }
+    for (uint32_t i = 0, parts = 0; i < plan->kernels.count; i++) {
+        text_printf(text, "  subgraph cluster_%u {\n    label=\"kernel %u\";\n", i, i);
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            FOR_EACH (part, plan->kernels.items[i]->phases[phase])
+                draw_part(text, &edges, *part, parts++);
+        }
+        text_add(text, "  }\n");
+    }
+    text_printf(text, "%s}\n", text_string(&edges));
+}

@@ -1,0 +1,104 @@
+/* What all schedules share: the order of the loops, their flattening, and the width of an index. */
+#include "passes/schedule/schedule.h"
+
+/* Leaves room for a last block that starts beyond the end. */
+#define NARROW_LIMIT (((int64_t)1 << 31) - ((int64_t)1 << 20))
+
+/* The access whose memory order the loops follow: the first that covers the domain, of an argument
+ * if there is one. Stores come before reads. */
+static const Access *find_guide(const Plan *plan, Part *part) {
+    Accesses accesses = part_accesses(plan, part);
+    const Access *guide = NULL;
+    FOR_EACH (access, accesses) {
+        if ((*access)->ignored) continue;
+        if ((*access)->buffer->kind == BUFFER_INPUT || (*access)->buffer->kind == BUFFER_OUTPUT)
+            return *access;
+        if (!guide) guide = *access;
+    }
+    return guide;
+}
+
+static void order_loops(const Plan *plan, Part *part) {
+    const Access *guide = find_guide(plan, part);
+    const Index iteration = index_of_domain(plan->exprs, &part->domain);
+    int depths[MAX_RANK] = {0}; /* by axis: how far in the innermost memory axis that it moves is */
+    int8_t *order = part->schedule.order;
+    for (int axis = 0; axis < part->domain.rank; axis++) {
+        for (int i = 0; guide && iteration.at[axis]->varying && i < guide->buffer->shape.rank; i++)
+            if (expr_mentions(plan->cx, guide->index.at[guide->buffer->order[i]],
+                              iteration.at[axis]))
+                depths[axis] = i + 1;
+        int at = axis;
+        for (; at > 0 && depths[order[at - 1]] > depths[axis]; at--) order[at] = order[at - 1];
+        order[at] = (int8_t)axis;
+    }
+}
+
+static Expr replace_coordinate(Rewrite *rewrite, Expr atom) {
+    const Index *coordinates = rewrite->user;
+    if (!atom->varying) return atom;
+    return atom->kind == EXPR_VARIABLE ? coordinates->at[atom->index] : NULL;
+}
+
+static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t variable,
+                         const char *name, Index *coordinates) {
+    int8_t order[MAX_RANK];
+    int count = 0;
+    for (int i = 0; i < part->domain.rank; i++)
+        if (has_axis(axes, part->schedule.order[i])) order[count++] = part->schedule.order[i];
+    Expr position =
+        expr_variable(plan->exprs, variable, name, shape_count(plan->exprs, &part->domain, axes));
+    index_split(plan->exprs, position, &part->domain, order, count, coordinates);
+}
+
+/* One counter stands for all the axes. Where memory is contiguous, the divisions that recover the
+ * coordinates cancel. */
+static void flatten_loops(const Plan *plan, Part *part) {
+    Index *coordinates = NEW(plan->cx, Index);
+    flatten_axes(plan, part, ~folded_axes(part), VARIABLE_POSITION, "p", coordinates);
+    flatten_axes(plan, part, folded_axes(part), VARIABLE_FOLDED, "k", coordinates);
+    part->to_loops = NEW(plan->cx, Rewrite);
+    *part->to_loops = (Rewrite){plan->exprs, replace_coordinate, .user = coordinates};
+}
+
+static void schedule_part(Plan *plan, Part *part, Site site) {
+    int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
+    part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
+    order_loops(plan, part);
+    flatten_loops(plan, part);
+    if (part->reduction)
+        schedule_reduction(plan, part, threads);
+    else if (site.phase == PHASE_GRID)
+        schedule_pointwise(plan, part, threads);
+}
+
+static Expr magnitude(Exprs *pool, Expr e) { return expr_max(pool, e, expr_scale(pool, e, -1)); }
+
+static bool is_narrow(Plan *plan, Expr size) {
+    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, NARROW_LIMIT));
+}
+
+/* Narrow indices wrap on the way, so only the values that they end at need to fit. */
+static bool indices_are_narrow(Plan *plan) {
+    Exprs *pool = plan->exprs;
+    FOR_EACH (node, plan->graph->nodes) {
+        if (!is_narrow(plan, shape_elements(pool, &(*node)->shape))) return false;
+        if ((*node)->op == OP_PAD && !is_narrow(plan, magnitude(pool, (*node)->attributes.before)))
+            return false;
+    }
+    FOR_EACH (entry, plan->buffers) {
+        const Buffer *buffer = *entry;
+        Expr reach = expr_constant(pool, 0);
+        for (int axis = 0; axis < buffer->shape.rank; axis++)
+            reach = expr_add(pool, reach,
+                             expr_mul(pool, magnitude(pool, buffer->strides[axis]),
+                                      expr_offset(pool, buffer->shape.extents[axis], -1)));
+        if (!is_narrow(plan, reach)) return false;
+    }
+    return true;
+}
+
+void schedule(Plan *plan) {
+    plan->index_type = indices_are_narrow(plan) ? DTYPE_U32 : DTYPE_U64;
+    visit_parts(plan, schedule_part);
+}

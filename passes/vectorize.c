@@ -1,0 +1,106 @@
+/* Works out how the lanes of each access lie in memory, and how far they are aligned. Each access
+ * is judged on its own, so one odd operand does not narrow the others. */
+#include "passes/passes.h"
+
+enum { WIDEST_ACCESS = 16 }; /* bytes */
+
+typedef struct {
+    Plan *plan;
+    int lanes;
+    Expr vector, lane;
+} Vectorizer;
+
+/* Gives the lowest lane's value of `e`, unless the lanes are scattered. */
+static LanePattern find_pattern(const Vectorizer *v, Expr e, Expr *lowest) {
+    Exprs *pool = v->plan->exprs;
+    Expr step;
+    expr_split(pool, e, v->lane, &step, lowest);
+    if (expr_mentions(pool->cx, *lowest, v->lane)) return LANES_SCATTERED;
+    if (expr_is(step, 0)) return LANES_SAME;
+    if (expr_is(step, 1)) return LANES_ADJACENT;
+    *lowest = expr_offset(pool, *lowest, 1 - v->lanes);
+    return expr_is(step, -1) ? LANES_REVERSED : LANES_SCATTERED;
+}
+
+/* One lane's `e`, if all lanes lie between the same two multiples of `period`, and else NULL. */
+static Expr within_period(const Vectorizer *v, Expr e, Expr period) {
+    Signature *signature = &v->plan->signature;
+    Expr lowest;
+    LanePattern pattern = find_pattern(v, e, &lowest);
+    if (pattern == LANES_SAME) return lowest;
+    return pattern != LANES_SCATTERED && ask_multiple(signature, period, v->lanes) &&
+                   ask_multiple(signature, lowest, v->lanes)
+               ? lowest
+               : NULL;
+}
+
+static Expr replace_position(Rewrite *rewrite, Expr atom) {
+    const Vectorizer *v = rewrite->user;
+    Exprs *pool = rewrite->pool;
+    if (!atom->varying) return atom;
+    if (atom->kind == EXPR_VARIABLE)
+        return expr_add(pool, expr_scale(pool, v->vector, v->lanes), v->lane);
+    if (atom->kind != EXPR_DIV) return NULL;
+    Expr dividend = within_period(v, expr_rewrite(rewrite, atom->a), atom->b);
+    return dividend ? expr_div(pool, dividend, atom->b) : NULL;
+}
+
+static Expr in_vector(const Part *part, Expr e) {
+    return expr_rewrite(part->to_vector, expr_rewrite(part->to_loops, e));
+}
+
+Expr vector_guard_index(const Part *part, const Guard *guard) {
+    return within_period(part->to_vector->user, in_vector(part, guard->index), guard->extent);
+}
+
+static void vectorize_access(const Vectorizer *v, const Part *part, Access *access) {
+    access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
+    for (const Guard *guard = access->guard; guard; guard = guard->outer)
+        if (access->lanes != LANES_SCATTERED && !vector_guard_index(part, guard))
+            access->lanes = LANES_SCATTERED;
+    if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
+    /* A CPU loads a vector from anywhere, and asking would only multiply its plans. */
+    if (!v->plan->target.gpu) return;
+    int bytes = dtype_bytes(access->buffer->dtype);
+    int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
+    Expr address = expr_add(v->plan->exprs, access->buffer->address, access->vector_offset);
+    while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
+    access->alignment = width * bytes;
+}
+
+/* Where most bytes move an element at a time, a warp does better with its threads adjacent. */
+static bool mostly_narrow(const Accesses *accesses) {
+    int balance = 0;
+    FOR_EACH (entry, *accesses) {
+        const Access *access = *entry;
+        int bytes = dtype_bytes(access->buffer->dtype);
+        if (!access->ignored) balance += access->alignment == bytes ? bytes : -bytes;
+    }
+    return balance > 0;
+}
+
+static void vectorize_part(Plan *plan, Part *part, Site site) {
+    Accesses accesses = part_accesses(plan, part);
+    FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
+    int lanes = part->schedule.lanes;
+    if (lanes == 1) return;
+
+    Exprs *pool = plan->exprs;
+    Vectorizer *v = NEW(plan->cx, Vectorizer);
+    Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
+    *v = (Vectorizer){plan, lanes, expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
+                      expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes))};
+    part->to_vector = NEW(plan->cx, Rewrite);
+    *part->to_vector = (Rewrite){pool, replace_position, .user = v};
+    FOR_EACH (access, accesses) vectorize_access(v, part, *access);
+
+    if (!plan->target.gpu || !mostly_narrow(&accesses)) return;
+    part->schedule.spacing = plan->kernels.items[site.kernel]->threads;
+    part->to_vector = NULL;
+    FOR_EACH (access, accesses) {
+        (*access)->lanes = LANES_SCATTERED;
+        (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
+    }
+}
+
+void vectorize(Plan *plan) { visit_parts(plan, vectorize_part); }
