@@ -43,6 +43,8 @@ add_subdirectory(codegen)
 add_subdirectory(codegen/llvm)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+add_subdirectory(repro)
+add_subdirectory(tools/cli)
 add_subdirectory(bench)
 
 if(FUSEWIRE_TESTS)

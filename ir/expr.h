@@ -56,7 +56,7 @@ typedef struct {
 } Exprs;
 
 Expr expr_constant(Exprs *pool, int64_t value);
-/* One symbol for each index. */
+/* One symbol for each index and name. */
 Expr expr_symbol(Exprs *pool, uint32_t index, const char *name, int64_t low, int64_t high);
 /* One variable for each index and extent. It is the constant 0 where the extent is at most 1. */
 Expr expr_variable(Exprs *pool, uint32_t index, const char *name, Expr extent);

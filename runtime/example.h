@@ -35,4 +35,8 @@ Example *example_create(Context *cx, const Graph *graph);
 fw_call example_call(Context *cx, const Graph *graph, const Example *example, void *const *storages,
                      void *const *outputs, fw_device device);
 
+/* The same at made-up addresses, for planning. Only scalars passed by value have memory. */
+fw_call example_call_without_data(Context *cx, const Graph *graph, const Example *example,
+                                  fw_device device);
+
 #endif

@@ -9,6 +9,7 @@ typedef struct {
     fw_backend backend;
     char arch[16]; /* empty for the default */
     PlanOptions plan;
+    bool no_rescue; /* an internal error saves no reproducer */
 } Options;
 
 /* `given` may be NULL. */

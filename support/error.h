@@ -16,6 +16,8 @@ void error_record_list(fw_error *error, fw_status status, const char *format, va
 /* Records a failure and gives its status: `return FAILURE(error, FW_ERR_INVALID, "...")`. */
 #define FAILURE(error, status, ...) (error_record(error, status, __VA_ARGS__), (status))
 #define OUT_OF_MEMORY(error) FAILURE(error, FW_ERR_NO_MEMORY, "out of host memory")
+#define NULL_ARGUMENT(error) \
+    FAILURE(error, FW_ERR_INVALID, "%s: a required argument is NULL", __func__)
 
 /* Returns from the calling function unless `call` gives FW_OK. */
 #define TRY(call)                           \

@@ -1,3 +1,2 @@
-add_library(fw_tools STATIC compare.c diagnosis.c elements.c files.c gpu.c npy.c relation.c
-                            tolerance.c trial.c)
+add_library(fw_tools STATIC compare.c diagnosis.c elements.c gpu.c relation.c tolerance.c trial.c)
 target_link_libraries(fw_tools PUBLIC fw_runtime m)

@@ -9,10 +9,6 @@
 
 enum { WORST_COUNT = 3, MAX_RANGES = 8 };
 
-static const char *product_label(Context *cx, Product product) {
-    return product.updated ? context_format(cx, "%s (updated)", product.name) : product.name;
-}
-
 static double error_at(const Mismatch *mismatch, const int64_t *index) {
     DType dtype = mismatch->actual.dtype;
     double error = fabs(scalar_as_double(dtype, element_at(&mismatch->actual, index)) -
@@ -27,7 +23,7 @@ static void describe_worst(Text *text, const Mismatch *mismatch) {
         double error;
     } worst[WORST_COUNT + 1];
     int count = 0;
-    FOR_EACH_ELEMENT (at, actual) {
+    FOR_EACH_ELEMENT(at, actual) {
         if (!mismatch->differs[at.position]) continue;
         double error = error_at(mismatch, at.index);
         int place = count;
@@ -42,9 +38,9 @@ static void describe_worst(Text *text, const Mismatch *mismatch) {
         text_printf(text, "  %s %s", i == 0 ? "worst:" : "      ", mismatch->product.name);
         text_integers(text, index, actual->rank);
         text_add(text, " is ");
-        text_scalar(text, actual->dtype, element_at(actual, index));
+        scalar_print(text, actual->dtype, element_at(actual, index));
         text_add(text, ", expected ");
-        text_scalar(text, actual->dtype, element_at(&mismatch->expected, index));
+        scalar_print(text, actual->dtype, element_at(&mismatch->expected, index));
         text_add(text, "\n");
     }
 }
@@ -54,11 +50,12 @@ static void describe_poison(Text *text, const Mismatch *mismatch) {
     memset(poison, POISON_BYTE, sizeof poison);
     const View *actual = &mismatch->actual;
     int64_t count = 0;
-    FOR_EACH_ELEMENT (at, actual)
-        count += mismatch->differs[at.position] &&
-                 memcmp(view_at(actual, at.index), poison, (size_t)dtype_bytes(actual->dtype)) == 0;
+    FOR_EACH_ELEMENT(at, actual)
+    count += mismatch->differs[at.position] &&
+             memcmp(view_at(actual, at.index), poison, (size_t)dtype_bytes(actual->dtype)) == 0;
     if (count > 0)
-        text_printf(text, "  %" PRId64 " of them hold what the buffer was filled with before the call\n",
+        text_printf(text,
+                    "  %" PRId64 " of them hold what the buffer was filled with before the call\n",
                     count);
 }
 
@@ -87,7 +84,7 @@ static void describe_indices(Text *text, const bool *marked, int64_t extent) {
 static void describe_axes(Text *text, const View *view, const bool *differs) {
     for (int axis = 0; axis < view->rank; axis++) {
         bool *marked = NEW_ARRAY(text->cx, bool, (size_t)view->shape[axis]);
-        FOR_EACH_ELEMENT (at, view) marked[at.index[axis]] |= differs[at.position];
+        FOR_EACH_ELEMENT(at, view) marked[at.index[axis]] |= differs[at.position];
         text_printf(text, "  axis %d: ", axis);
         describe_indices(text, marked, view->shape[axis]);
     }
@@ -145,8 +142,8 @@ static void describe_tally(Text *text, const Tally *tally) {
         ever += differed[i];
         always += tally->counts[i] == tally->runs;
     }
-    text_printf(text, "%s differs in %" PRId64 " of these runs", product_label(text->cx, tally->product),
-                tally->runs);
+    text_printf(text, "%s differs in %" PRId64 " of these runs",
+                product_label(text->cx, tally->product), tally->runs);
     if (tally->runs == 1)
         text_printf(text, ", in %" PRId64 " elements\n", ever);
     else if (ever == always)

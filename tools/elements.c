@@ -1,6 +1,5 @@
 #include "tools/elements.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 View view_without_repeats(const View *view) {
@@ -11,22 +10,13 @@ View view_without_repeats(const View *view) {
 }
 
 void elements_copy(const View *to, const View *from) {
-    FOR_EACH_ELEMENT (at, to) {
+    FOR_EACH_ELEMENT(at, to) {
         char *element = view_at(to, at.index);
         if (to->dtype == from->dtype)
             memcpy(element, view_at(from, at.index), (size_t)dtype_bytes(to->dtype));
         else
             scalar_store(to->dtype, element_at(from, at.index), element);
     }
-}
-
-void text_scalar(Text *text, DType dtype, Scalar value) {
-    if (dtype_is(dtype, CLASS_FLOAT))
-        text_double(text, value.f, dtype != DTYPE_F64);
-    else if (dtype == DTYPE_BOOL)
-        text_add(text, value.i ? "true" : "false");
-    else
-        text_printf(text, "%" PRId64, value.i);
 }
 
 const char *view_type_string(Context *cx, const View *view) {

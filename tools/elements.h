@@ -34,7 +34,6 @@ View view_without_repeats(const View *view);
 /* The shapes match. The dtypes do too, and bits are kept, or else both are floats. */
 void elements_copy(const View *to, const View *from);
 
-void text_scalar(Text *text, DType dtype, Scalar value);
 /* Like "72.4%". It is "0%" only for none, and "100%" only for all. */
 const char *percent_string(Context *cx, int64_t part, int64_t whole);
 /* Like "f32[8, 4]". */

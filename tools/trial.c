@@ -53,8 +53,8 @@ static void keep_touched_pages(Context *cx, const Trial *trial, uint32_t storage
     for (uint32_t i = 0; i < trial->graph->inputs.count; i++) {
         if (trial->example->inputs[i].storage != storage) continue;
         View input = trial_input(trial, i), view = view_without_repeats(&input);
-        FOR_EACH_ELEMENT (at, &view)
-            touched[(view_at(&view, at.index) - arena->base) / PAGE_BYTES] = true;
+        FOR_EACH_ELEMENT(at, &view)
+        touched[(view_at(&view, at.index) - arena->base) / PAGE_BYTES] = true;
     }
     arena->live.count = 0;
     for (size_t page = 0; page < pages; page++) {
@@ -238,4 +238,8 @@ View trial_product(const Trial *trial, Product product) {
 const Node *product_node(const Graph *graph, Product product) {
     return product.updated ? graph->inputs.items[product.index].node
                            : graph->outputs.items[product.index].value;
+}
+
+const char *product_label(Context *cx, Product product) {
+    return product.updated ? context_format(cx, "%s (updated)", product.name) : product.name;
 }

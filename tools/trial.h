@@ -39,7 +39,8 @@ typedef struct {
     const char *message; /* empty for FW_OK */
 } Trial;
 
-/* Fills the storages from graph->seed: floats from -2 to 2, integers both small and wide, bools 0 or
+/* Fills the storages from graph->seed: floats from -2 to 2, integers both small and wide, bools 0
+ * or
  * 1. `graph` comes from graph_parse or graph_snapshot, and must outlive the trial. */
 Trial *trial_create(Context *cx, const Graph *graph);
 /* A copy that is ready for a call: the same storages, and results full of POISON_BYTE. */
@@ -76,5 +77,7 @@ typedef VEC(Product) Products;
 Products graph_products(Context *cx, const Graph *graph);
 View trial_product(const Trial *trial, Product product);
 const Node *product_node(const Graph *graph, Product product);
+/* Like "out", or "c (updated)". */
+const char *product_label(Context *cx, Product product);
 
 #endif

@@ -66,14 +66,12 @@ void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const 
     text_printf(text, "\nnote: %s", describe_remedy(cx, verdict, witness));
 }
 
-void plan_require_accepted(Context *cx, const Plan *plan) {
+void plan_require_accepted(const Plan *plan) {
     int rejected = plan_first_rejected(plan);
     if (rejected == NO_UPDATE || plan->options.unguarded) return;
-    Plan borrowed = *plan; /* other threads may be using the plan's own context */
-    borrowed.cx = cx;
     const Verdict *verdict = &plan->verdicts[rejected];
-    Witness witness = find_witness(&borrowed, verdict);
-    Text text = {.cx = cx};
-    explain_hazard(&text, &borrowed, verdict, &witness);
+    Witness witness = find_witness(plan, verdict);
+    Text text = {.cx = plan->cx};
+    explain_hazard(&text, plan, verdict, &witness);
     fail_with_text(&text, FW_ERR_HAZARD, &plan->graph->source, verdict->write.access->span);
 }

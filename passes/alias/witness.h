@@ -23,6 +23,6 @@ Witness find_witness(const Plan *plan, const Verdict *verdict);
 void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const Witness *witness);
 /* Fails with FW_ERR_HAZARD if the plan has a rejected update, unless it is meant to be unguarded.
  */
-void plan_require_accepted(Context *cx, const Plan *plan);
+void plan_require_accepted(const Plan *plan);
 
 #endif

@@ -1,0 +1,6 @@
+add_library(fw_sim_harness STATIC harness.c nvrtc.c)
+target_link_libraries(fw_sim_harness PUBLIC fw_test_main fw_runtime)
+
+foreach(name planted)
+  fusewire_test(sim_${name} SOURCES ${name}.c LIBS fw_sim_harness)
+endforeach()

@@ -1,0 +1,35 @@
+/* Checks a call against a graph. Nothing here writes to the caller's memory. */
+#ifndef FW_RUNTIME_BINDING_H
+#define FW_RUNTIME_BINDING_H
+
+#include "passes/signature.h"
+#include "runtime/sizes.h"
+
+typedef enum {
+    BIND_INPUTS, /* ignores the call's outputs, and the tensors' data may be NULL */
+    BIND_PLAN,   /* likewise, but looks at any outputs that there are */
+    BIND_RUN
+} BindMode;
+
+typedef struct {
+    const Graph *graph;
+    const fw_call *call;
+    int64_t *sizes;
+    /* The inputs, then the outputs. A view with NULL data overlaps nothing, and is aligned. */
+    View *views;
+    bool *supplied; /* by output: the caller gave its memory */
+    bool has_device;
+    fw_device device;
+} Binding;
+
+/* Checks the tensors' types and shapes, and the sizes' constraints. */
+Binding bind_call(Context *cx, const SizeRules *rules, const fw_call *call, BindMode mode);
+/* Fails with FW_ERR_ALIAS if two writes reach one byte, or one reaches read-only memory. */
+void require_writable(Context *cx, const Binding *binding);
+Layout layout_of_call(Context *cx, const Binding *binding);
+
+/* Copies a struct that begins with its `struct_size` over a zeroed one of today's size. */
+fw_status read_sized_struct(const char *name, const void *given, size_t first_size, void *own,
+                            size_t own_size, fw_error *error);
+
+#endif

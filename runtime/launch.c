@@ -1,0 +1,138 @@
+#include "runtime/launch.h"
+
+#include <string.h>
+
+enum { TEMPORARY_ALIGNMENT = 256 };
+
+typedef struct {
+    uint32_t blocks, work;
+    uint32_t *params; /* by position; for those that follow from a size */
+} KernelSlots;
+
+struct Launcher {
+    const Plan *plan;
+    Tape tape;
+    KernelSlots *kernels;
+    uint32_t (*extents)[MAX_RANK]; /* by buffer; for temporaries */
+};
+
+Launcher *launcher_create(Context *cx, const Plan *plan) {
+    Launcher *launcher = NEW(cx, Launcher);
+    Tape *tape = &launcher->tape;
+    launcher->plan = plan;
+    KernelSlots *slots = launcher->kernels = NEW_ARRAY(cx, KernelSlots, plan->module.kernels.count);
+    FOR_EACH (entry, plan->module.kernels) {
+        const KirKernel *kernel = *entry;
+        slots->blocks = tape_add(cx, tape, kernel->blocks);
+        slots->work = tape_add(cx, tape, kernel->work);
+        slots->params = NEW_ARRAY(cx, uint32_t, kernel->params.count);
+        FOR_EACH (param, kernel->params) {
+            if ((*param)->size)
+                slots->params[(*param)->position] = tape_add(cx, tape, (*param)->size);
+        }
+        slots++;
+    }
+    launcher->extents = context_alloc(cx, plan->buffers.count, sizeof *launcher->extents);
+    FOR_EACH (entry, plan->buffers) {
+        const Buffer *buffer = *entry;
+        for (int axis = 0; buffer->kind == BUFFER_TEMPORARY && axis < buffer->shape.rank; axis++)
+            launcher->extents[buffer->id][axis] = tape_add(cx, tape, buffer->shape.extents[axis]);
+    }
+    return launcher;
+}
+
+static View temporary_view(const Sizing *sizing, const Buffer *buffer) {
+    View view = {.dtype = buffer->dtype, .rank = buffer->shape.rank};
+    for (int axis = 0; axis < view.rank; axis++)
+        view.shape[axis] = sizing->values[sizing->launcher->extents[buffer->id][axis]];
+    view_make_row_major(&view);
+    return view;
+}
+
+Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbols) {
+    const Plan *plan = launcher->plan;
+    Sizing sizing = {launcher, NEW_ARRAY(cx, int64_t, launcher->tape.steps.count), 0,
+                     NEW_ARRAY(cx, size_t, plan->buffers.count)};
+    if (!tape_run(&launcher->tape, symbols, NULL, sizing.values))
+        fail(cx, FW_ERR_INVALID, "with these sizes and strides, an index does not fit in 64 bits");
+    FOR_EACH (buffer, plan->buffers) {
+        if ((*buffer)->kind != BUFFER_TEMPORARY) continue;
+        View view = temporary_view(&sizing, *buffer);
+        size_t offset = sizing.workspace_bytes + -sizing.workspace_bytes % TEMPORARY_ALIGNMENT;
+        sizing.offsets[(*buffer)->id] = offset;
+        sizing.workspace_bytes = offset + (size_t)view_elements(&view) * dtype_bytes(view.dtype);
+        if (sizing.workspace_bytes > PTRDIFF_MAX / 2)
+            fail(cx, FW_ERR_NO_MEMORY, "the temporaries would not fit in any memory");
+    }
+    return sizing;
+}
+
+/* For n below 2^31, n / d is (mulhi(n, multiplier) + n) >> shift (Granlund and Montgomery). */
+static uint64_t division_parameter(ParamKind kind, int64_t divisor) {
+    const int64_t most = (int64_t)1 << 31;
+    uint64_t d = (uint64_t)(divisor < 1 ? 1 : divisor > most ? most : divisor);
+    int shift = d == 1 ? 0 : 64 - __builtin_clzll(d - 1);
+    return kind == PARAM_SHIFT ? (uint64_t)shift : ((((uint64_t)1 << shift) - d) << 32) / d + 1;
+}
+
+static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uint32_t slot,
+                                const View *arguments, const char *workspace) {
+    uint64_t word = 0;
+    switch (param->kind) {
+    case PARAM_BUFFER:
+        if (sizing->launcher->plan->buffers.items[param->index]->kind == BUFFER_TEMPORARY)
+            return (uintptr_t)workspace + sizing->offsets[param->index];
+        return (uintptr_t)arguments[param->index].data;
+    case PARAM_SCALAR:
+        memcpy(&word, arguments[param->index].data, (size_t)dtype_bytes(param->dtype));
+        break;
+    case PARAM_SIZE: return (uint64_t)sizing->values[slot];
+    case PARAM_MULTIPLIER:
+    case PARAM_SHIFT: return division_parameter(param->kind, sizing->values[slot]);
+    case PARAM_COUNTER:
+    case PARAM_SHARED: break;
+    }
+    return word;
+}
+
+Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, char *workspace) {
+    const KirModule *module = &sizing->launcher->plan->module;
+    Batch batch = {.launches = NEW_ARRAY(cx, Launch, module->kernels.count)};
+    for (uint32_t i = 0; i < module->kernels.count; i++) {
+        const KirKernel *kernel = module->kernels.items[i];
+        const KernelSlots *slots = &sizing->launcher->kernels[i];
+        int64_t blocks = sizing->values[slots->blocks];
+        if (blocks == 0) continue;
+        if (blocks > INT32_MAX)
+            fail(cx, FW_ERR_INVALID, "%s would need more than 2^31 blocks", kernel->name);
+        uint64_t *params = NEW_ARRAY(cx, uint64_t, kernel->params.count);
+        for (uint32_t p = 0; p < kernel->params.count; p++)
+            params[p] = parameter_value(sizing, kernel->params.items[p], slots->params[p],
+                                        arguments, workspace);
+        batch.launches[batch.launch_count++] =
+            (Launch){kernel, i, (uint64_t)blocks, (uint64_t)sizing->values[slots->work], params};
+    }
+    return batch;
+}
+
+void launcher_describe(Context *cx, const Sizing *sizing, const View *arguments, char *workspace,
+                       Batch *batch) {
+    const Plan *plan = sizing->launcher->plan;
+    Memory *memories = NEW_ARRAY(cx, Memory, plan->buffers.count);
+    FOR_EACH (entry, plan->buffers) {
+        const Buffer *buffer = *entry;
+        Memory memory = {buffer->name, buffer->kind == BUFFER_INPUT ? MEMORY_INPUT : MEMORY_OUTPUT,
+                         NULL};
+        if (buffer->kind == BUFFER_SCRATCH) continue;
+        if (buffer->kind == BUFFER_TEMPORARY) {
+            View view = temporary_view(sizing, buffer);
+            view.data = workspace ? workspace + sizing->offsets[buffer->id] : NULL;
+            memory =
+                (Memory){buffer->name, MEMORY_TEMPORARY, context_copy(cx, &view, 1, sizeof view)};
+        } else {
+            memory.view = &arguments[buffer->id];
+        }
+        memories[batch->memory_count++] = memory;
+    }
+    batch->memories = memories;
+}

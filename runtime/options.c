@@ -1,0 +1,41 @@
+/* Options, and the choice of a back end. */
+#include "runtime/backend.h"
+#include "runtime/binding.h"
+#include "runtime/program.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *fw_version(void) { return FW_VERSION; }
+
+void fw_text_free(char *text) { free(text); }
+
+fw_backend default_backend(void) { return cuda_is_usable() ? FW_BACKEND_CUDA : FW_BACKEND_CPU; }
+
+static fw_status read_repair(const char *name, Repair *repair, fw_error *error) {
+    for (int i = REPAIR_NONE + 1; i < REPAIR_COUNT; i++) {
+        *repair = (Repair)i;
+        if (strcmp(repair_name(*repair), name) == 0) return FW_OK;
+    }
+    return FAILURE(error, FW_ERR_INVALID,
+                   "unknown repair '%s'; the repairs are semaphore and split", name);
+}
+
+fw_status options_read(const fw_options *given, Options *options, fw_error *error) {
+    fw_options own = {0};
+    if (given)
+        TRY(read_sized_struct("fw_options", given, offsetof(fw_options, arch) + sizeof own.arch,
+                              &own, sizeof own, error));
+    if ((unsigned)own.on_hazard > FW_ON_HAZARD_REJECT)
+        return FAILURE(error, FW_ERR_INVALID, "unknown hazard policy %d", (int)own.on_hazard);
+    if ((unsigned)own.backend > FW_BACKEND_SIM)
+        return FAILURE(error, FW_ERR_INVALID, "unknown back end %d", (int)own.backend);
+    *options = (Options){.backend = own.backend, .plan.on_hazard = own.on_hazard};
+    if (own.repair) TRY(read_repair(own.repair, &options->plan.forced, error));
+    if (!own.arch) return FW_OK;
+    Target target = {0};
+    TRY(cuda_target_for_arch(own.arch, &target, error));
+    snprintf(options->arch, sizeof options->arch, "%s", target.arch);
+    return FW_OK;
+}

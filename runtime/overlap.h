@@ -1,0 +1,16 @@
+/* Whether tensors share bytes. The answers are exact: interleaved views do not overlap. */
+#ifndef FW_RUNTIME_OVERLAP_H
+#define FW_RUNTIME_OVERLAP_H
+
+#include "runtime/view.h"
+
+typedef enum { SHARED_NONE, SHARED_SOME, SHARED_UNKNOWN } Sharing;
+
+/* These two take a bounded time, and so may not know. Each view is aligned to its elements, and
+ * reaches less than MAX_REACH bytes. */
+Sharing views_share(const View *a, const View *b);
+Sharing view_repeats(const View *view);
+
+#define MAX_REACH ((int64_t)1 << 60)
+
+#endif

@@ -1,0 +1,163 @@
+/* Programs and their plan cache. */
+#include "runtime/plans.h"
+
+#include "passes/alias/witness.h"
+#include "repro/record.h"
+#include "runtime/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+fw_status call_read(const fw_call *given, fw_call *call, fw_error *error) {
+    return read_sized_struct("fw_call", given, offsetof(fw_call, allocator) + sizeof(void *), call,
+                             sizeof *call, error);
+}
+
+/* The cache */
+
+static const Prepared *find_prepared(Context *cx, fw_program *program, const Backend *backend,
+                                     const Target *target, const Layout *layout) {
+    const Graph *graph = program->rules->graph;
+    for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
+        const Signature *signature = &known->plan->signature;
+        if (known->backend == backend &&
+            memcmp(&known->plan->target, target, sizeof *target) == 0 &&
+            signature_matches(signature, layout, (size_t)graph->inputs.count + graph->outputs.count,
+                              NEW_ARRAY(cx, int64_t, signature->tape.steps.count)))
+            return known;
+    }
+    return NULL;
+}
+
+typedef struct {
+    fw_program *program;
+    const Target *target;
+    const Layout *layout;
+    Prepared *prepared;
+    const Prepared *found; /* that another thread made meanwhile */
+} Preparation;
+
+static void prepare(void *argument) {
+    Preparation *job = argument;
+    fw_program *program = job->program;
+    Prepared *prepared = job->prepared;
+    Context *cx = &prepared->cx;
+    job->found = find_prepared(cx, program, prepared->backend, job->target, job->layout);
+    if (job->found) return;
+    const Plan *plan =
+        plan_create(cx, program->rules->graph, job->target, job->layout, &program->options.plan);
+    plan_require_accepted(plan);
+    Text kernels = {.cx = cx};
+    kir_print(&kernels, &plan->module);
+    prepared->plan = plan;
+    prepared->launcher = launcher_create(cx, plan);
+    prepared->kernels = text_string(&kernels);
+    prepared->next = atomic_load(&program->prepared);
+    for (const Prepared *other = prepared->next; other && !prepared->code; other = other->next)
+        if (other->backend == prepared->backend &&
+            strcmp(other->plan->target.arch, job->target->arch) == 0 &&
+            strcmp(other->kernels, prepared->kernels) == 0)
+            prepared->code = other->code;
+    if (prepared->code || plan->module.kernels.count == 0) return;
+    fail_unless_ok(
+        cx, prepared->backend->compile(&plan->module, job->target, &prepared->code, cx->error));
+    prepared->owns_code = true;
+}
+
+static void destroy_prepared(Prepared *prepared) {
+    if (prepared->owns_code) prepared->backend->destroy(prepared->code);
+    context_release(&prepared->cx);
+    free(prepared);
+}
+
+const Prepared *program_prepare(Context *cx, fw_program *program, const Backend *backend,
+                                const Target *target, const Layout *layout) {
+    const Prepared *known = find_prepared(cx, program, backend, target, layout);
+    if (known) return known;
+    Preparation job = {program, target, layout, calloc(1, sizeof(Prepared)), NULL};
+    if (!job.prepared) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
+    job.prepared->backend = backend;
+    pthread_mutex_lock(&program->lock);
+    fw_status status = context_protect(&job.prepared->cx, cx->error, prepare, &job);
+    bool made = status == FW_OK && !job.found;
+    if (made) atomic_store(&program->prepared, job.prepared);
+    pthread_mutex_unlock(&program->lock);
+    if (made) return job.prepared;
+    destroy_prepared(job.prepared);
+    fail_unless_ok(cx, status);
+    return job.found;
+}
+
+void program_statistics(fw_program *program, size_t *plans, size_t *modules) {
+    *plans = *modules = 0;
+    for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
+        ++*plans;
+        *modules += known->owns_code;
+    }
+}
+
+/* Making and destroying */
+
+typedef struct {
+    Context scratch;
+    fw_program *program;
+    const Graph *graph;
+} Creation;
+
+static void copy_graph(void *argument) {
+    Creation *job = argument;
+    Context *cx = &job->program->cx;
+    job->program->rules = size_rules_create(cx, graph_snapshot(cx, job->graph));
+}
+
+static void judge_plain_call(void *argument) {
+    Creation *job = argument;
+    Graph *plain = graph_snapshot(&job->scratch, job->graph);
+    FOR_EACH (input, plain->inputs) {
+        input->example =
+            (ExampleInput){.has_value = input->example.has_value, .value = input->example.value};
+    }
+    plan_require_accepted(plan_for_call(&job->scratch, plain, &job->program->options, NULL));
+}
+
+fw_status program_create(const Graph *graph, const Options *options, fw_program **program,
+                         fw_error *error) {
+    *program = NULL;
+    Creation job = {.program = calloc(1, sizeof(fw_program)), .graph = graph};
+    if (!job.program) return OUT_OF_MEMORY(error);
+    job.program->options = *options;
+    pthread_mutex_init(&job.program->lock, NULL);
+    fw_status status = context_protect(&job.program->cx, error, copy_graph, &job);
+    if (status == FW_OK && options->plan.on_hazard == FW_ON_HAZARD_REJECT) {
+        status = context_protect(&job.scratch, error, judge_plain_call, &job);
+        context_release(&job.scratch);
+        /* The example call may be at fault where real ones are not, and those are judged too. */
+        if (status == FW_ERR_INVALID || status == FW_ERR_ALIAS) status = FW_OK;
+    }
+    if (status == FW_ERR_INTERNAL) record_internal_error(graph, options, NULL, error);
+    if (status == FW_OK)
+        *program = job.program;
+    else
+        fw_program_destroy(job.program);
+    return status;
+}
+
+fw_status fw_compile(const fw_graph *graph, const fw_options *options, fw_program **program,
+                     fw_error *error) {
+    if (program) *program = NULL;
+    if (!graph || !program) return NULL_ARGUMENT(error);
+    Options own;
+    TRY(options_read(options, &own, error));
+    return program_create(graph->graph, &own, program, error);
+}
+
+void fw_program_destroy(fw_program *program) {
+    if (!program) return;
+    for (Prepared *prepared = atomic_load(&program->prepared), *next; prepared; prepared = next) {
+        next = prepared->next;
+        destroy_prepared(prepared);
+    }
+    pthread_mutex_destroy(&program->lock);
+    context_release(&program->cx);
+    free(program);
+}

@@ -1,0 +1,39 @@
+/* A program: a graph, and the plans that its calls have needed so far. */
+#ifndef FW_RUNTIME_PLANS_H
+#define FW_RUNTIME_PLANS_H
+
+#include "runtime/binding.h"
+#include "runtime/launch.h"
+#include "runtime/program.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* It never changes once it is in a program's list, so calls read it with no lock. */
+typedef struct Prepared {
+    Context cx;
+    const Backend *backend;
+    const Plan *plan;
+    const Launcher *launcher;
+    const char *kernels; /* as text; plans with the same text share their code */
+    void *code;          /* NULL if there are no kernels */
+    bool owns_code;
+    struct Prepared *next;
+} Prepared;
+
+struct fw_program {
+    Context cx;
+    const SizeRules *rules;
+    Options options;
+    pthread_mutex_t lock; /* for adding a plan */
+    _Atomic(Prepared *) prepared;
+};
+
+/* Finds the plan for a layout, or makes and compiles it. */
+const Prepared *program_prepare(Context *cx, fw_program *program, const Backend *backend,
+                                const Target *target, const Layout *layout);
+
+/* Copies a caller's struct, which may be of an earlier or a later release. */
+fw_status call_read(const fw_call *given, fw_call *call, fw_error *error);
+
+#endif

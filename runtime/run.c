@@ -1,0 +1,194 @@
+/* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
+#include "repro/record.h"
+#include "runtime/plans.h"
+#include "runtime/reference.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STACK_BYTES = 8192 }; /* most calls need no more, and so no malloc */
+
+typedef struct {
+    Context cx;
+    fw_program *program;
+    fw_call call;
+    Binding binding;
+    const Backend *backend; /* NULL for the reference */
+    Queue queue;
+    bool opened;
+    void *workspace;
+    fw_tensor *results; /* that this call allocates, by output; the others stay zero */
+} Run;
+
+static void choose_backend(Run *run) {
+    static const Backend *const backends[] = {[FW_BACKEND_CUDA] = &cuda_backend,
+                                              [FW_BACKEND_CPU] = &cpu_backend,
+                                              [FW_BACKEND_SIM] = &sim_backend};
+    const Binding *binding = &run->binding;
+    fw_backend chosen = run->program->options.backend;
+    bool on_gpu = binding->has_device && binding->device.device_type == FW_DEVICE_CUDA;
+    if (chosen == FW_BACKEND_AUTO)
+        chosen = !binding->has_device ? default_backend()
+                 : on_gpu             ? FW_BACKEND_CUDA
+                                      : FW_BACKEND_CPU;
+    run->backend = backends[chosen];
+    fw_device device = {run->backend ? run->backend->device_type : FW_DEVICE_CPU, 0};
+    if (binding->has_device && binding->device.device_type != device.device_type)
+        fail(&run->cx, FW_ERR_INVALID, "the %s back end needs tensors in %s memory",
+             run->backend ? run->backend->name : "reference", on_gpu ? "host" : "GPU");
+    run->queue =
+        (Queue){binding->has_device ? binding->device : device, .stream = run->call.stream};
+}
+
+/* Memory */
+
+static void release(const Backend *backend, Queue *queue, const fw_allocator *allocator,
+                    void *memory) {
+    if (!memory) return;
+    if (allocator)
+        allocator->release(allocator->user, memory, queue->device, queue->stream);
+    else
+        (backend ? backend->release : host_release)(queue, memory);
+}
+
+/* Leaves the block in `*memory` even if it then fails, so that the caller can release it. */
+static void allocate(Run *run, size_t bytes, void **memory) {
+    Context *cx = &run->cx;
+    const fw_allocator *allocator = run->call.allocator;
+    if (bytes == 0) return;
+    if (!allocator) {
+        fail_unless_ok(cx, (run->backend ? run->backend->allocate
+                                         : host_allocate)(&run->queue, bytes, memory, cx->error));
+        return;
+    }
+    *memory = allocator->allocate(allocator->user, bytes, run->queue.device, run->queue.stream);
+    if (!*memory)
+        fail(cx, FW_ERR_NO_MEMORY, "the caller's allocator has no block of %zu bytes", bytes);
+    if ((uintptr_t)*memory % 16 != 0)
+        fail(cx, FW_ERR_INVALID, "the caller's allocator must align its blocks to 16 bytes");
+}
+
+static void allocate_results(Run *run) {
+    const Graph *graph = run->binding.graph;
+    run->results = NEW_ARRAY(&run->cx, fw_tensor, graph->outputs.count);
+    for (uint32_t i = 0; i < graph->outputs.count; i++) {
+        if (run->binding.supplied[i]) continue;
+        View *view = &run->binding.views[graph->inputs.count + i];
+        size_t bytes = (size_t)view->rank * sizeof(int64_t);
+        int64_t *shape = malloc(2 * bytes + 1);
+        if (!shape) fail(&run->cx, FW_ERR_NO_MEMORY, "out of host memory");
+        fw_tensor *result = &run->results[i];
+        *result = (fw_tensor){.device = run->queue.device,
+                              .ndim = view->rank,
+                              .dtype = dtype_to_dlpack(view->dtype),
+                              .shape = memcpy(shape, view->shape, bytes),
+                              .strides = memcpy(shape + view->rank, view->strides, bytes)};
+        allocate(run, (size_t)view_elements(view) * dtype_bytes(view->dtype), &result->data);
+        view->data = result->data;
+    }
+}
+
+void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *stream) {
+    if (!output) return;
+    Queue queue = {output->device, .stream = stream};
+    if (allocator || !output->data || output->device.device_type != FW_DEVICE_CUDA) {
+        release(NULL, &queue, allocator, output->data);
+    } else if (cuda_backend.open(&queue, &(Target){0}, &(fw_error){0}) == FW_OK) {
+        cuda_backend.release(&queue, output->data);
+        cuda_backend.close(&queue);
+    }
+    free(output->shape);
+    *output = (fw_tensor){0};
+}
+
+/* Running */
+
+static void launch(Run *run) {
+    Context *cx = &run->cx;
+    const Options *options = &run->program->options;
+    Target target;
+    memset(&target, 0, sizeof target);
+    fail_unless_ok(cx, run->backend->open(&run->queue, &target, cx->error));
+    run->opened = true;
+    if (target.gpu && options->arch[0]) memcpy(target.arch, options->arch, sizeof target.arch);
+
+    Layout layout = layout_of_call(cx, &run->binding);
+    const Prepared *prepared = program_prepare(cx, run->program, run->backend, &target, &layout);
+    Sizing sizing = launcher_size(cx, prepared->launcher, layout.symbols);
+    allocate_results(run);
+    allocate(run, sizing.workspace_bytes, &run->workspace);
+    Batch batch = launcher_bind(cx, &sizing, run->binding.views, run->workspace);
+    if (batch.launch_count == 0) return;
+    if (run->backend == &sim_backend)
+        launcher_describe(cx, &sizing, run->binding.views, run->workspace, &batch);
+    fail_unless_ok(cx, run->backend->launch(prepared->code, &run->queue, &batch, cx->error));
+}
+
+static void perform(void *argument) {
+    Run *run = argument;
+    const Binding *binding = &run->binding;
+    const fw_allocator *allocator = run->call.allocator;
+    if (allocator && (!allocator->allocate || !allocator->release))
+        fail(&run->cx, FW_ERR_INVALID, "an allocator needs both of its functions");
+    run->binding = bind_call(&run->cx, run->program->rules, &run->call, BIND_RUN);
+    choose_backend(run);
+    require_writable(&run->cx, binding);
+    if (run->backend) {
+        launch(run);
+        return;
+    }
+    allocate_results(run);
+    reference_run(&run->cx, binding->graph, binding->sizes, binding->views,
+                  binding->views + binding->graph->inputs.count);
+}
+
+fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
+    if (!program) return NULL_ARGUMENT(error);
+    _Alignas(16) char memory[STACK_BYTES];
+    Run run = {.cx = context_on(memory, sizeof memory), .program = program};
+    TRY(call_read(call, &run.call, error));
+    fw_status status = context_protect(&run.cx, error, perform, &run);
+
+    release(run.backend, &run.queue, run.call.allocator, run.workspace);
+    for (size_t i = 0; run.results && i < run.call.output_count; i++) {
+        if (status == FW_OK && run.results[i].shape) run.call.outputs[i] = run.results[i];
+        if (status == FW_OK) continue;
+        release(run.backend, &run.queue, run.call.allocator, run.results[i].data);
+        free(run.results[i].shape);
+    }
+    if (run.opened) run.backend->close(&run.queue);
+    context_release(&run.cx);
+    if (status == FW_ERR_INTERNAL)
+        record_internal_error(program->rules->graph, &program->options, &run.call, error);
+    return status;
+}
+
+typedef struct {
+    Context cx;
+    const SizeRules *rules;
+    fw_call call;
+    fw_output_type *types;
+} Inference;
+
+static void infer(void *argument) {
+    Inference *job = argument;
+    const Graph *graph = job->rules->graph;
+    Binding binding = bind_call(&job->cx, job->rules, &job->call, BIND_INPUTS);
+    for (uint32_t i = 0; i < graph->outputs.count; i++) {
+        const View *view = &binding.views[graph->inputs.count + i];
+        job->types[i] = (fw_output_type){.dtype = dtype_to_dlpack(view->dtype), .ndim = view->rank};
+        memcpy(job->types[i].shape, view->shape, sizeof view->shape);
+    }
+}
+
+fw_status fw_infer_outputs(const fw_program *program, const fw_call *call, fw_output_type *types,
+                           fw_error *error) {
+    if (!program || (!types && program->rules->graph->outputs.count > 0))
+        return NULL_ARGUMENT(error);
+    _Alignas(16) char memory[STACK_BYTES];
+    Inference job = {context_on(memory, sizeof memory), program->rules, .types = types};
+    TRY(call_read(call, &job.call, error));
+    fw_status status = context_protect(&job.cx, error, infer, &job);
+    context_release(&job.cx);
+    return status;
+}

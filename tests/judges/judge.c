@@ -1,0 +1,52 @@
+#include "tests/judges/judge.h"
+
+#include "tests/judges/generator.h"
+
+#include <string.h>
+
+Graph *parse_text(Context *cx, const char *text) {
+    return graph_parse(cx, text, strlen(text), "judged.fw");
+}
+
+void require_status(Context *cx, const char *what, const Trial *trial, fw_status status) {
+    if (trial->status != status)
+        fail(cx, FW_ERR_INTERNAL, "%s: status %d, not %d\n%s", what, trial->status, status,
+             trial->message);
+}
+
+static bool is_near(Context *cx, const Trial *expected, const Trial *actual,
+                    const Mismatch *mismatch) {
+    if (strncmp(mismatch->product.name, NEAR_PREFIX, strlen(NEAR_PREFIX)) != 0) return false;
+    DType dtype = mismatch->expected.dtype;
+    double error = dtype == DTYPE_F64 ? 1e-10 : dtype == DTYPE_F32 ? 1e-4 : 0x1p-7;
+    Tolerance tolerance = {.absolute = error / 16, .relative = error};
+    Comparison loose = compare_trials(cx, expected, actual, &tolerance);
+    FOR_EACH (remaining, loose.mismatches) {
+        if (strcmp(remaining->product.name, mismatch->product.name) == 0) return false;
+    }
+    return true;
+}
+
+static void require_none(Context *cx, const char *what, const Comparison *comparison) {
+    if (!comparison_agrees(comparison))
+        fail(cx, FW_ERR_INTERNAL, "%s:\n%s", what, comparison_string(cx, comparison));
+}
+
+bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual) {
+    require_status(cx, what, expected, FW_OK);
+    require_status(cx, what, actual, FW_OK);
+    Comparison exact = compare_trials(cx, expected, actual, NULL), wrong = {.strays = exact.strays};
+    FOR_EACH (mismatch, exact.mismatches) {
+        if (!is_near(cx, expected, actual, mismatch)) VEC_PUSH(cx, wrong.mismatches, *mismatch);
+    }
+    require_none(cx, what, &wrong);
+    return comparison_agrees(&exact);
+}
+
+void require_refusal(Context *cx, const char *what, const Trial *start, const Trial *actual,
+                     fw_status status) {
+    require_status(cx, what, actual, status);
+    Comparison changes =
+        compare_trials(cx, trial_copy(cx, start), actual, &(Tolerance){.bitwise = true});
+    require_none(cx, what, &changes);
+}

@@ -1,0 +1,24 @@
+/* What the Check programs that judge one back end share. */
+#ifndef FW_TESTS_JUDGES_JUDGE_H
+#define FW_TESTS_JUDGES_JUDGE_H
+
+#include "tests/main.h"
+#include "tools/compare.h"
+
+extern const fw_backend judged_backend; /* suite.c */
+
+void add_known_faults(Suite *suite);
+void add_random_graphs(Suite *suite);
+
+/* These fail through the context, with a message that starts with `what`. */
+
+Graph *parse_text(Context *cx, const char *text);
+void require_status(Context *cx, const char *what, const Trial *trial, fw_status status);
+/* Every byte must agree, but for NaN payloads and results named with NEAR_PREFIX. Returns whether
+ * those results have the same bits too. */
+bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual);
+/* The call failed with `status`, and changed no byte of any storage or result. */
+void require_refusal(Context *cx, const char *what, const Trial *start, const Trial *actual,
+                     fw_status status);
+
+#endif

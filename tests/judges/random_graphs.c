@@ -1,0 +1,342 @@
+/* Runs the generator's fusions on the judged back end, and compares them with the reference.
+ * docs/testing.md lists the variables that choose the seeds. */
+#include "runtime/reference/tensors.h"
+#include "tests/judges/generator.h"
+#include "tests/judges/judge.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_THREADS = 16, MAX_FAILURES = 10, SEEDS_FOR_COVERAGE = 200, SEEDS_FOR_ALL_OPS = 3000 };
+
+/* What a campaign counts, and the least share of its graphs that must have it. */
+#define FEATURES(X) /* id, text, percent */                               \
+    X(RAN, "ran and agreed with the reference", 85)                       \
+    X(ALIAS, "were refused for two writes to one byte, rightly", 1)       \
+    X(SAFE, "had a safe update", 10)                                      \
+    X(SEMAPHORE, "had a semaphore", 5)                                    \
+    X(SPLIT, "had a split", 10)                                           \
+    X(PARTIAL, "had an updated input that overlaps another", 4)           \
+    X(IDENTICAL, "had an updated input that is identical to another", 0)  \
+    X(EMPTY, "had an empty input", 2)                                     \
+    X(BLOCKS, "had a kernel of several blocks", 4)                        \
+    X(FORCED, "also ran with a forced split", 2)                          \
+    X(REJECTED, "were rejected under that policy", 3)                     \
+    X(ACCEPTED, "were accepted under that policy", 3)                     \
+    X(REUSED, "ran at other sizes and layouts, and used a plan again", 2) \
+    X(REPLANNED, "ran at other sizes and layouts, and needed another", 2) \
+    X(SIMULATED, "were also simulated", 0)                                \
+    X(SAME_BITS, "had the simulator's bits, approximate ops included", 0)
+
+#define AS_FEATURE(id, ...) FEATURE_##id,
+typedef enum { FEATURES(AS_FEATURE) FEATURE_COUNT } Feature;
+
+#define AS_FEATURE_INFO(id, ...) {__VA_ARGS__},
+static const struct {
+    const char *text;
+    int percent;
+} features[] = {FEATURES(AS_FEATURE_INFO)};
+
+typedef struct {
+    uint64_t first, count;
+    int64_t limit;
+    bool large;
+    atomic_uint_fast64_t started;
+    atomic_int failures, features[FEATURE_COUNT], ops[OP_COUNT], dtypes[TENSOR_DTYPE_COUNT];
+} Campaign;
+
+/* One seed. */
+typedef struct {
+    Context *cx;
+    Campaign *campaign;
+    uint64_t seed;
+    Options options;
+    fw_sim_options sim;
+    fw_program *program;
+    bool has[FEATURE_COUNT];
+} Round;
+
+static _Thread_local const char *current_text = "";
+
+/* Brute force: stores nonzero bytes through every destination, and counts those that changed. */
+static bool writes_a_byte_twice(Context *cx, const Trial *start) {
+    const Graph *graph = start->graph;
+    Trial *marks = trial_copy(cx, start);
+    Value *values = NEW_ARRAY(cx, Value, graph->nodes.count);
+    FOR_EACH (node, graph->nodes) reference_shape(cx, *node, start->example->sizes, values);
+    uint32_t storages = start->example->storages.count;
+    for (uint32_t i = 0; i < storages; i++)
+        memset(marks->storages[i].base, 0, marks->storages[i].bytes);
+    size_t stored = 0, marked = 0;
+    FOR_EACH (update, graph->updates) {
+        View *value = &values[update->value->id].view, input = trial_input(marks, update->input);
+        size_t bytes = (size_t)view_elements(value) * dtype_bytes(value->dtype);
+        value->data = memset(context_alloc(cx, bytes, 1), 1, bytes);
+        reference_update(update, values, &input);
+        stored += bytes;
+    }
+    for (uint32_t i = 0; i < storages; i++)
+        for (size_t at = 0; at < marks->storages[i].bytes; at++)
+            marked += marks->storages[i].base[at] != 0;
+    return marked != stored;
+}
+
+/* The state before a call and the right one after it, which is NULL if it must be refused. */
+typedef struct {
+    const Trial *start, *right;
+} Question;
+
+static Question ask(Context *cx, const char *text) {
+    current_text = text;
+    const Trial *start = trial_create(cx, parse_text(cx, text));
+    const Trial *right = trial_run_reference(cx, start);
+    if (!writes_a_byte_twice(cx, start)) {
+        require_status(cx, "the reference", right, FW_OK);
+        return (Question){start, right};
+    }
+    require_refusal(cx, "the reference, with two writes to one byte", start, right, FW_ERR_ALIAS);
+    return (Question){start, NULL};
+}
+
+static void mark(Context *cx, const char *what, Question question, const Trial *answer) {
+    if (question.right)
+        require_agreement(cx, what, question.right, answer);
+    else
+        require_refusal(cx, what, question.start, answer, FW_ERR_ALIAS);
+}
+
+static const char *printed(Context *cx, const Graph *graph) {
+    Text text = {.cx = cx};
+    graph_print(&text, graph);
+    return text_string(&text);
+}
+
+static void check_printing(Context *cx, Question question) {
+    const char *once = printed(cx, question.start->graph);
+    const Graph *reparsed = parse_text(cx, once);
+    const char *twice = printed(cx, reparsed);
+    if (strcmp(once, twice) != 0)
+        fail(cx, FW_ERR_INTERNAL, "printing is no fixed point:\n%s\n%s", once, twice);
+    const Trial *start = trial_create(cx, reparsed);
+    mark(cx, "the printed graph", question, trial_run_reference(cx, start));
+}
+
+static void note_graph(Round *round, const Trial *start) {
+    FOR_EACH (node, start->graph->nodes) round->campaign->ops[(*node)->op]++;
+    for (uint32_t i = 0; i < start->graph->inputs.count; i++) {
+        View input = trial_input(start, i);
+        round->campaign->dtypes[input.dtype]++;
+        round->has[FEATURE_EMPTY] |= view_elements(&input) == 0;
+    }
+}
+
+static void note_plan(Round *round, const Graph *graph) {
+    const Plan *plan = plan_for_call(round->cx, graph, &round->options, NULL);
+    for (uint32_t i = 0; i < graph->updates.count; i++) {
+        round->has[FEATURE_SAFE] |= plan->verdicts[i].verdict == FW_VERDICT_SAFE;
+        round->has[FEATURE_SEMAPHORE] |= plan->verdicts[i].repair == REPAIR_SEMAPHORE;
+        round->has[FEATURE_SPLIT] |= plan->verdicts[i].repair == REPAIR_SPLIT;
+    }
+    FOR_EACH (overlap, plan->signature.layout.overlaps) {
+        round->has[FEATURE_PARTIAL] |= overlap->kind == OVERLAP_PARTIAL;
+        round->has[FEATURE_IDENTICAL] |= overlap->kind == OVERLAP_IDENTICAL;
+    }
+    FOR_EACH (kernel, plan->kernels) {
+        FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
+            round->has[FEATURE_BLOCKS] |= plan_value(plan, (*part)->schedule.blocks) > 1;
+        }
+    }
+}
+
+static void check_forced_split(Round *round, Question question) {
+    Options options = round->options;
+    options.plan.forced = REPAIR_SPLIT;
+    mark(round->cx, "with --repair split", question,
+         trial_run(round->cx, question.start, &options, &round->sim));
+    round->has[FEATURE_FORCED] = true;
+}
+
+static void check_rejection(Round *round, Question question) {
+    const char *what = "with --on-hazard reject";
+    Options options = round->options;
+    options.plan.on_hazard = FW_ON_HAZARD_REJECT;
+    const Trial *answer = trial_run(round->cx, question.start, &options, &round->sim);
+    bool repaired = round->has[FEATURE_SEMAPHORE] || round->has[FEATURE_SPLIT];
+    bool rejected = repaired || answer->status == FW_ERR_HAZARD;
+    if (rejected)
+        require_refusal(round->cx, what, question.start, answer, FW_ERR_HAZARD);
+    else
+        mark(round->cx, what, question, answer);
+    round->has[rejected ? FEATURE_REJECTED : FEATURE_ACCEPTED] = true;
+}
+
+static const Trial *run_program(Round *round, const char *what, Question question) {
+    const Trial *answer =
+        trial_run_program(round->cx, question.start, round->program, judged_backend, &round->sim);
+    mark(round->cx, what, question, answer);
+    return answer;
+}
+
+static void check_other_calls(Round *round, const Sample *sample) {
+    size_t calls = 1, plans, modules;
+    for (int call = 1; call < CALL_COUNT; call++) {
+        Question question = ask(round->cx, sample->texts[call]);
+        run_program(round, "on a program that has run other calls", question);
+        calls += question.right != NULL;
+    }
+    program_statistics(round->program, &plans, &modules);
+    round->has[FEATURE_REUSED] = plans < calls;
+    round->has[FEATURE_REPLANNED] = plans > 1;
+}
+
+static void check_simulator(Round *round, const Trial *start, const Trial *on_gpu) {
+    const Trial *simulated =
+        trial_run(round->cx, start, &(Options){.backend = FW_BACKEND_SIM}, &round->sim);
+    round->has[FEATURE_SIMULATED] = true;
+    round->has[FEATURE_SAME_BITS] =
+        require_agreement(round->cx, "the GPU against the simulator", simulated, on_gpu);
+}
+
+static void play(void *argument) {
+    Round *round = argument;
+    Context *cx = round->cx;
+    Sample sample = generate(cx, round->seed, round->campaign->limit, round->campaign->large);
+    Question question = ask(cx, sample.texts[0]);
+    const Graph *graph = question.start->graph;
+    note_graph(round, question.start);
+    round->has[question.right ? FEATURE_RAN : FEATURE_ALIAS] = true;
+    if (judged_backend == FW_BACKEND_REFERENCE) {
+        check_printing(cx, question);
+        return;
+    }
+    fail_unless_ok(cx, program_create(graph, &round->options, &round->program, cx->error));
+    const Trial *answer = run_program(round, "the first call", question);
+    if (!question.right) return;
+    note_plan(round, graph);
+    if (judged_backend == FW_BACKEND_CUDA && !round->campaign->large)
+        check_simulator(round, question.start, answer);
+    /* Each of these compiles again, so the seeds take turns. */
+    if (round->has[FEATURE_SEMAPHORE] && round->seed % 2 == 0) check_forced_split(round, question);
+    if (round->seed % 4 == 1) check_rejection(round, question);
+    if (round->seed % 5 == 2) check_other_calls(round, &sample);
+}
+
+static void run_seed(Campaign *campaign, uint64_t seed) {
+    Context cx = {0};
+    fw_error error;
+    Round round = {.cx = &cx, .campaign = campaign, .seed = seed};
+    round.options.backend = judged_backend;
+    round.sim = (fw_sim_options){.struct_size = sizeof round.sim,
+                                 .seed = seed,
+                                 .block_order = (fw_sim_order)(seed % 3),
+                                 .warp_order = (fw_sim_order)(seed / 3 % 3)};
+    if (context_protect(&cx, &error, play, &round) == FW_OK) {
+        for (int i = 0; i < FEATURE_COUNT; i++) campaign->features[i] += round.has[i];
+    } else {
+        campaign->failures++;
+        fprintf(stderr, "seed %" PRIu64 " fails: %s\n%s\n", seed, error.message, current_text);
+    }
+    current_text = "";
+    fw_program_destroy(round.program);
+    context_release(&cx);
+}
+
+static void *run_seeds(void *argument) {
+    Campaign *campaign = argument;
+    for (uint64_t i;
+         campaign->failures < MAX_FAILURES && (i = campaign->started++) < campaign->count;)
+        run_seed(campaign, campaign->first + i);
+    return NULL;
+}
+
+static struct sigaction usual_crash;
+
+/* The fault then happens again, for the sanitizer or the system to report. */
+static void show_crashed_text(int signal_number) {
+    if (write(STDERR_FILENO, current_text, strlen(current_text)) < 0) _exit(EXIT_FAILURE);
+    sigaction(signal_number, &usual_crash, NULL);
+}
+
+static void run_campaign(Campaign *campaign) {
+    cpu_set_t cpus;
+    ck_assert_int_eq(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    int count = CPU_COUNT(&cpus) < MAX_THREADS ? CPU_COUNT(&cpus) : MAX_THREADS;
+    pthread_t threads[MAX_THREADS];
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = show_crashed_text}, &usual_crash);
+    for (int i = 0; i < count; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, run_seeds, campaign), 0);
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+    sigaction(SIGSEGV, &usual_crash, NULL);
+
+    ck_assert_msg(campaign->failures == 0, "%d seeds failed", campaign->failures);
+    printf("Of %" PRIu64 " random graphs with values of up to %" PRId64 " elements:\n",
+           campaign->count, campaign->limit);
+    for (int i = 0; i < FEATURE_COUNT; i++)
+        if (campaign->features[i] > 0) printf("%7d %s\n", campaign->features[i], features[i].text);
+    fflush(stdout);
+}
+
+static void assert_coverage(const Campaign *campaign) {
+    if (campaign->count < SEEDS_FOR_COVERAGE) return;
+    int counted = judged_backend == FW_BACKEND_REFERENCE ? FEATURE_ALIAS + 1 : FEATURE_COUNT;
+    for (int i = 0; i < counted; i++)
+        ck_assert_msg((uint64_t)campaign->features[i] * 100 >=
+                          features[i].percent * campaign->count,
+                      "too few graphs %s", features[i].text);
+    for (int dtype = 0; dtype < TENSOR_DTYPE_COUNT; dtype++)
+        ck_assert_msg(campaign->dtypes[dtype] > 0, "no input is of %s", dtype_name(dtype));
+    for (int op = 0; op < OP_COUNT; op++)
+        if (!op_is_pointwise(op) || campaign->count >= SEEDS_FOR_ALL_OPS)
+            ck_assert_msg(campaign->ops[op] > 0, "no graph has %s", op_name(op));
+}
+
+static uint64_t setting(const char *name, uint64_t otherwise) {
+    const char *text = getenv(name);
+    if (!text) return otherwise;
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    ck_assert_msg(*text >= '0' && *text <= '9' && *end == '\0', "%s must be a number", name);
+    return value;
+}
+
+static uint64_t usual_seed_count(void) {
+    uint64_t count = judged_backend == FW_BACKEND_REFERENCE ? SEEDS_FOR_ALL_OPS
+                     : judged_backend == FW_BACKEND_SIM     ? 200
+                     : judged_backend == FW_BACKEND_CPU     ? 400
+                                                        : 560; /* for 500 that are not refused */
+#ifdef __SANITIZE_ADDRESS__
+    count /= 5;
+#endif
+    return count;
+}
+
+START_TEST(random_graphs_agree) {
+    Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
+                         .count = setting("FUSEWIRE_SEEDS", usual_seed_count()),
+                         .limit = judged_backend == FW_BACKEND_CPU ? 1 << 17 : 1 << 15};
+    run_campaign(&campaign);
+    assert_coverage(&campaign);
+}
+END_TEST
+
+START_TEST(large_random_graphs_agree) {
+    Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
+                         .count = setting("FUSEWIRE_SEEDS", 64),
+                         .limit = 1 << 22,
+                         .large = true};
+    run_campaign(&campaign);
+}
+END_TEST
+
+void add_random_graphs(Suite *suite) {
+    tcase_add_test(add_case(suite, "random"), random_graphs_agree);
+    if (judged_backend == FW_BACKEND_CUDA)
+        tcase_add_test(add_case(suite, "large"), large_random_graphs_agree);
+}

@@ -1,0 +1,54 @@
+/* Launches kernels whose parameters are all pointers, through the simulator's public API. */
+#ifndef FW_TESTS_SIM_HARNESS_H
+#define FW_TESTS_SIM_HARNESS_H
+
+#include "tests/main.h"
+
+#include "fusewire_sim.h"
+#include "support/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_BUFFERS = 4, ORDER_COUNT = 6 };
+
+typedef struct {
+    const char *name;
+    void *data;
+    size_t bytes;
+    uint32_t flags;
+} Buffer;
+
+#define BUFFER(array, flags) {#array, array, sizeof(array), flags}
+
+typedef struct {
+    const char *kernel;
+    uint32_t blocks, threads;
+    Buffer buffers[MAX_BUFFERS]; /* the parameters, in order */
+    uint32_t shared_bytes;
+    bool cooperative;
+    fw_sim_options options;
+} Run;
+
+/* These end the program if they fail, so test_suite() may call them. */
+char *read_text(const char *path);
+fw_sim_module *load_ptx(const char *ptx, const char *source);
+
+/* A module with one kernel, k(data). It has the registers %p, %h, %r and %d, of 1, 16, 32 and 64
+ * bits, each from 0 to 9; `data` is in %d0 and the thread's index in %r0. Free the text. */
+char *wrap_ptx(const char *body);
+enum { FIRST_BODY_LINE = 3 };
+
+/* Forward, reverse, a mixture, and three shuffles. */
+fw_sim_options order_options(int index);
+
+/* The caller owns the report. */
+fw_sim_report *simulate(const fw_sim_module *module, Run run);
+/* Fails the test if there is a finding. */
+void simulate_cleanly(const fw_sim_module *module, Run run);
+
+/* From nvrtc.c. Both skip the program where NVRTC is absent. `prefix` goes on the first line. */
+fw_sim_module *load_cuda(const char *prefix, const char *source);
+fw_sim_module *load_cuda_file(const char *prefix, const char *path);
+
+#endif

@@ -1,0 +1,155 @@
+/* Every fault in planted.cu is reported in every order, and every corrected twin is clean. */
+#include "tests/sim/harness.h"
+
+#include <stdio.h>
+
+static const struct {
+    const char *kernel;
+    uint32_t blocks, threads;
+    const char *kind, *element;
+} faults[] = {
+    {"shared_read_after_write", 1, 64, "race", "tile[5]"},
+    {"shared_write_after_read", 1, 64, "race", "tile[7]"},
+    {"shared_two_writers", 1, 64, "race", "winner[0]"},
+    {"warp_in_lockstep", 1, 32, "race", "tile[3]"},
+    {"shuffle_as_barrier", 1, 32, "race", "x[3]"},
+    {"warp_barrier_across_warps", 1, 64, "race", "x[1]"},
+    {"half_warp_barrier", 1, 32, "race", "x[1]"},
+    {"arrive_too_early", 1, 64, "race", "x[2]"},
+    {"buffer_reused_in_loop", 1, 64, "race", "slot[0]"},
+    {"byte_within_word", 1, 64, "race", "x[9]"},
+    {"broadcast_updated_in_place", 2, 32, "race", "x[6]"},
+    {"plain_increment", 3, 32, "race", "x[5]"},
+    {"block_scope_atomic", 3, 32, "race", "x[2]"},
+    {"halo_in_place", 2, 32, "race", "x[32]"},
+    {"vectors_overlap", 2, 32, "race", "x[11]"},
+    {"message_without_release", 2, 32, "race", "x[9]"},
+    {"message_without_acquire", 2, 32, "race", "x[9]"},
+    {"fence_of_block_scope", 2, 32, "race", "x[9]"},
+    {"write_after_release", 2, 32, "race", "x[9]"},
+    {"release_without_barrier", 2, 64, "race", "x[9]"},
+    {"lock_without_fence", 4, 32, "race", "x[4]"},
+    {"gather_without_fence", 3, 32, "race", "x[3]"},
+    {"noncoherent_load", 1, 32, "noncoherent-load", "x[7]"},
+    {"read_past_end", 1, 256, "out-of-bounds", "x[256]"},
+    {"write_before_start", 1, 64, "out-of-bounds", "y[-1]"},
+    {"vector_past_end", 1, 32, "out-of-bounds", "flag[6]"},
+    {"shared_past_end", 1, 32, "out-of-bounds", "tile[32]"},
+    {"dynamic_shared_past_end", 1, 32, "out-of-bounds", "dynamic[16]"},
+    {"local_past_end", 1, 32, "out-of-bounds", "frame[8]"},
+    {"misaligned_vector", 1, 32, "misaligned", "x[5]"},
+    {"unwritten_global", 1, 32, "unwritten-read", "y[32]"},
+    {"unwritten_shared", 1, 32, "unwritten-read", "tile[9]"},
+    {"atomic_on_unwritten", 1, 32, "unwritten-read", "y[0]"},
+    {"write_to_read_only", 1, 32, "read-only-write", "table[3]"},
+    {"barrier_in_branch", 1, 64, "divergent-barrier", NULL},
+    {"barriers_in_both_branches", 1, 64, "divergent-barrier", NULL},
+    {"lane_outside_mask", 1, 32, "divergent-barrier", NULL},
+    {"barrier_count_too_high", 1, 64, "deadlock", NULL},
+    {"flag_never_set", 2, 64, "deadlock", NULL},
+    {"failed_assertion", 1, 32, "trap", NULL},
+};
+
+static char *source;
+static fw_sim_module *planted, *corrected;
+
+/* With room between the arrays, so that an overrun lies nearest to its own. */
+static struct {
+    _Alignas(16) int x[256];
+    int after_x[16], y[256], after_y[16], flag[6], after_flag[18], table[8];
+} data;
+
+static fw_sim_report *run_fault(const fw_sim_module *module, int fault, int order) {
+    memset(&data, 0, sizeof data);
+    for (int i = 0; i < 256; i++) data.x[i] = i;
+    memcpy(data.table, data.x, sizeof data.table);
+    Run run = {faults[fault].kernel,
+               faults[fault].blocks,
+               faults[fault].threads,
+               {{"x", data.x, sizeof data.x, 0},
+                {"y", data.y, sizeof data.y, FW_SIM_UNWRITTEN},
+                {"flag", data.flag, sizeof data.flag, 0},
+                {"table", data.table, sizeof data.table, FW_SIM_READ_ONLY}},
+               .shared_bytes = 16 * sizeof(int),
+               .options = order_options(order)};
+    return simulate(module, run);
+}
+
+/* The first and the last line of the kernel that has an arrow. */
+static void marked_lines(const char *kernel, int lines[2]) {
+    char head[100];
+    snprintf(head, sizeof head, "KERNEL(%s)", kernel);
+    const char *start = strstr(source, head), *end = strstr(start, "\n}\n");
+    int line = 1;
+    lines[0] = lines[1] = 0;
+    for (const char *at = source; at < end; at++) {
+        line += *at == '\n';
+        if (at < start || strncmp(at, "// <-", 5) != 0) continue;
+        if (!lines[0]) lines[0] = line;
+        lines[1] = line;
+    }
+}
+
+START_TEST(the_fault_is_reported) {
+    int lines[2];
+    marked_lines(faults[_i].kernel, lines);
+    for (int order = 0; order < ORDER_COUNT; order++) {
+        fw_sim_report *report = run_fault(planted, _i, order);
+        ck_assert_msg(report->finding_count == 1, "%s, order %d: %zu findings\n%s",
+                      faults[_i].kernel, order, report->finding_count, report->text);
+        const fw_sim_finding *found = report->findings[0];
+        ck_assert_msg(strcmp(found->kind_name, faults[_i].kind) == 0, "%s", found->text);
+        const char *element = faults[_i].element;
+        ck_assert_pstr_eq(found->element, element);
+        if (element) {
+            ck_assert_uint_eq(strlen(found->argument), strcspn(element, "["));
+            ck_assert_mem_eq(found->argument, element, strlen(found->argument));
+        }
+        int first = found->sites[0]->call_line;
+        int last = found->sites[found->site_count - 1]->call_line;
+        ck_assert_msg((first == lines[0] && last == lines[1]) ||
+                          (first == lines[1] && last == lines[0]),
+                      "expected lines %d and %d in:\n%s", lines[0], lines[1], found->text);
+        ASSERT_CONTAINS(found->text, "// <-");
+        fw_sim_report_destroy(report);
+    }
+}
+END_TEST
+
+START_TEST(the_twin_is_clean) {
+    for (int order = 0; order < ORDER_COUNT; order++) {
+        fw_sim_report *report = run_fault(corrected, _i, order);
+        ck_assert_msg(report->finding_count == 0, "%s", report->text);
+        ck_assert_msg(data.y[0] == 7, "%s gave %d", faults[_i].kernel, data.y[0]);
+        fw_sim_report_destroy(report);
+    }
+}
+END_TEST
+
+START_TEST(a_race_names_both_threads_in_the_order_that_they_ran) {
+    fw_sim_report *report = run_fault(planted, 0, _i);
+    const fw_sim_finding *found = report->findings[0];
+    const fw_sim_site *write = found->sites[_i], *read = found->sites[!_i];
+    ck_assert_str_eq(found->space, "shared");
+    ck_assert_int_eq(found->offset, 5 * sizeof(int));
+    ck_assert_str_eq(write->action, "write");
+    ck_assert_str_eq(read->action, "read");
+    ck_assert_uint_eq(write->thread[0], 5);
+    ck_assert_uint_eq(read->thread[0], 58);
+    ASSERT_CONTAINS(write->instruction, "st.shared");
+    ASSERT_CONTAINS(found->text, "read by block 0, thread 58");
+    fw_sim_report_destroy(report);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    source = read_text("tests/sim/planted.cu");
+    planted = load_cuda("enum { PLANTED = 1 };", source);
+    corrected = load_cuda("enum { PLANTED = 0 };", source);
+    Suite *suite = suite_create("planted faults");
+    TCase *tcase = add_case(suite, "planted");
+    tcase_add_loop_test(tcase, the_fault_is_reported, 0, COUNT_OF(faults));
+    tcase_add_loop_test(tcase, the_twin_is_clean, 0, COUNT_OF(faults));
+    tcase_add_loop_test(tcase, a_race_names_both_threads_in_the_order_that_they_ran, 0, 2);
+    return suite;
+}

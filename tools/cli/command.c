@@ -1,0 +1,87 @@
+#include "tools/cli/command.h"
+
+#include "tools/cli/files.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const backend_names[] = {
+    [FW_BACKEND_AUTO] = "auto",           [FW_BACKEND_CUDA] = "cuda", [FW_BACKEND_CPU] = "cpu",
+    [FW_BACKEND_REFERENCE] = "reference", [FW_BACKEND_SIM] = "sim",   NULL};
+
+const char *backend_name(fw_backend backend) { return backend_names[backend]; }
+
+Graph *command_graph(Context *cx, const Invocation *invocation) {
+    Text source = file_read(cx, invocation->path);
+    Graph *graph = graph_parse(cx, source.bytes, source.length, file_label(invocation->path));
+    for (uint32_t i = 0; i < invocation->values[FLAG_SIZE].count; i++) {
+        Assignment size = flag_assignment(cx, invocation, FLAG_SIZE, i);
+        int64_t value = (int64_t)flag_number(cx, FLAG_SIZE, size.value, 0, MAX_ELEMENTS);
+        graph_set_example_size(graph, size.name, value, (Span){0});
+    }
+    const char *seed = flag_value(invocation, FLAG_SEED);
+    if (seed) graph->seed = flag_number(cx, FLAG_SEED, seed, 0, INT64_MAX);
+    return graph;
+}
+
+Options command_options(Context *cx, const Invocation *invocation) {
+    static const char *const policies[] = {
+        [FW_ON_HAZARD_REPAIR] = "repair", [FW_ON_HAZARD_REJECT] = "reject", NULL};
+    static const char *const remedies[] = {"split", "cooperative", NULL};
+    if (flag_choice(cx, invocation, FLAG_REDUCTION, remedies) != 0)
+        fail(cx, FW_ERR_INVALID,
+             "--reduction cooperative is not supported by this version; use --reduction split");
+    fw_options given = {.struct_size = sizeof given,
+                        .repair = flag_value(invocation, FLAG_REPAIR),
+                        .arch = flag_value(invocation, FLAG_ARCH)};
+    given.on_hazard = (fw_on_hazard)flag_choice(cx, invocation, FLAG_ON_HAZARD, policies);
+    given.backend = (fw_backend)flag_choice(cx, invocation, FLAG_DEVICE, backend_names);
+    Options options;
+    fail_unless_ok(cx, options_read(&given, &options, cx->error));
+    options.plan.unguarded = flag_value(invocation, FLAG_UNGUARDED) != NULL;
+    options.plan.no_hoist = flag_value(invocation, FLAG_NO_HOIST) != NULL;
+    return options;
+}
+
+fw_sim_options command_sim_options(Context *cx, const Invocation *invocation, const Graph *graph) {
+    fw_sim_options sim = {.struct_size = sizeof sim, .seed = graph->seed};
+    const char *limit = flag_value(invocation, FLAG_STEP_LIMIT);
+    if (limit) sim.step_limit = flag_number(cx, FLAG_STEP_LIMIT, limit, 1, INT64_MAX);
+    return sim;
+}
+
+typedef struct {
+    fw_program *program;
+    void (*body)(fw_program *program, void *user);
+    void *user;
+} ProgramUse;
+
+static void use_program(void *argument) {
+    ProgramUse *use = argument;
+    use->body(use->program, use->user);
+}
+
+void with_program(Context *cx, const Graph *graph, const Options *options,
+                  void (*body)(fw_program *program, void *user), void *user) {
+    ProgramUse use = {NULL, body, user};
+    fail_unless_ok(cx, program_create(graph, options, &use.program, cx->error));
+    fw_status status = context_protect(cx, cx->error, use_program, &use);
+    fw_program_destroy(use.program);
+    fail_unless_ok(cx, status);
+}
+
+const char *trial_title(Context *cx, const Trial *trial) {
+    const Graph *graph = trial->graph;
+    Text text = {.cx = cx};
+    text_add(&text, graph->name);
+    for (uint32_t i = 0; i < graph->sizes.count; i++)
+        text_printf(&text, "%s%s = %" PRId64, i ? ", " : " (", graph->sizes.items[i].symbol->name,
+                    trial->example->sizes[i]);
+    if (graph->sizes.count > 0) text_add(&text, ")");
+    return text_string(&text);
+}
+
+void print_lines(FILE *stream, const char *text) {
+    fputs(text, stream);
+    if (*text && text[strlen(text) - 1] != '\n') fputc('\n', stream);
+}
