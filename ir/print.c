@@ -187,18 +187,19 @@ static void print_call_block(Text *text, const Graph *graph) {
     Text lines = {.cx = text->cx};
     if (graph->seed) text_printf(&lines, "  seed %" PRId64 "\n", (int64_t)graph->seed);
     FOR_EACH (size, graph->sizes) {
-        if (!size->has_example) continue;
-        /* A scalar may have stopped being a size, if only a simplified expression used it. */
-        bool is_scalar = false;
-        FOR_EACH (input, graph->inputs) {
-            is_scalar |= strcmp(input->node->name, size->symbol->name) == 0;
-        }
-        text_printf(&lines, "  %s %s = %" PRId64 "\n", is_scalar ? "scalar" : "size",
-                    size->symbol->name, size->example);
+        bool is_scalar = size->symbol->low < 0;
+        if (size->has_example && !is_scalar)
+            text_printf(&lines, "  size %s = %" PRId64 "\n", size->symbol->name, size->example);
     }
-    FOR_EACH (input, graph->inputs) {
-        int size = input->by_value ? graph_find_size(graph, input->node->name) : -1;
-        if (size < 0 || !graph->sizes.items[size].has_example) print_example_input(&lines, input);
+    /* A scalar may stop being a size when it is printed, if only a simplified expression used it.
+     */
+    FOR_EACH (given, graph->inputs) {
+        Input input = *given;
+        int size = input.by_value ? graph_find_size(graph, input.node->name) : -1;
+        if (size >= 0 && graph->sizes.items[size].has_example)
+            input.example =
+                (ExampleInput){.has_value = true, .value.i = graph->sizes.items[size].example};
+        print_example_input(&lines, &input);
     }
     if (lines.length) text_printf(text, "call {\n%s}\n", text_string(&lines));
 }

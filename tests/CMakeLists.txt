@@ -25,6 +25,23 @@ function(fusewire_test name)
     ENVIRONMENT FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
+set(FUSEWIRE_PYTHON "" CACHE FILEPATH "A Python with pytest, NumPy, SciPy and ml_dtypes")
+
+# fusewire_pytest(NAME ARGS ... [LABELS ...]) runs pytest in the calling folder, on the command.
+function(fusewire_pytest name)
+  cmake_parse_arguments(TEST "" "" "ARGS;LABELS" ${ARGN})
+  if(NOT FUSEWIRE_PYTHON)
+    message(STATUS "FUSEWIRE_PYTHON is not set: the test ${name} is left out")
+    return()
+  endif()
+  add_test(NAME ${name} COMMAND ${FUSEWIRE_PYTHON} -B -m pytest -q -p no:cacheprovider ${TEST_ARGS}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    SKIP_RETURN_CODE 77
+    LABELS "${TEST_LABELS}"
+    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE=$<TARGET_FILE:fusewire_cli>")
+endfunction()
+
 add_subdirectory(support)
 add_subdirectory(sim)
 add_subdirectory(ir)
