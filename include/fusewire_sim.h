@@ -103,7 +103,7 @@ typedef struct {
     uint32_t block[3], thread[3];
     const char *action;      /* "read", "write", "atomic", "wait" or "run" */
     const char *instruction; /* its PTX text */
-    const char *file;        /* NULL without line information */
+    const char *file;        /* NULL without line information; a base name for `source` */
     int32_t line;            /* in `file`; 0 where unknown */
     int32_t call_line;       /* the kernel's own line, which differs within an inlined function */
     int32_t ptx_line;

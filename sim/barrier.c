@@ -66,6 +66,7 @@ static void open_if_complete(Machine *m, Block *block, Barrier *barrier) {
             sim_check_bypass(m, barrier->first, warp, warp->all & ~warp->live);
         if (!(barrier->waiting >> i & 1)) continue;
         lanes[i] = warp->live;
+        warp->passed_barrier = true;
         resume(m, warp, barrier);
     }
     order_meet(m, block->warps, lanes, m->warp_count, barrier->released);

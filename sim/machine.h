@@ -46,8 +46,9 @@ typedef struct {
     Lanes all, live;
     Lanes at_barrier, at_collective; /* these wait, each at its own pc */
     Lanes deferred;                  /* have had their turn, and let the other lanes run */
-    bool polled, changed_memory;     /* since its last backward branch */
-    uint32_t laps;                   /* backward branches since it last gave way */
+    bool passed_barrier;         /* which ends its turn, so that the warps go on in their order */
+    bool polled, changed_memory; /* since its last backward branch */
+    uint32_t laps;               /* backward branches since it last gave way */
     const Instruction *last_access[WARP_SIZE]; /* to global or shared memory */
     ThreadOrder order[WARP_SIZE];
 } Warp;
@@ -160,7 +161,8 @@ void sim_thread_coordinates(const Machine *m, uint32_t thread, uint32_t coordina
 
 /* warp.c */
 
-/* Runs until every lane has ended, waits or has given way. Returns whether any gave way. */
+/* Runs until every lane has ended, waits or has given way, or until a block barrier opens. Returns
+ * whether any gave way. */
 bool sim_run_warp(Machine *m, Warp *warp);
 
 /* barrier.c and collective.c. Call these when lanes have begun to wait or have ended. */

@@ -54,7 +54,7 @@ void region_name_element(const Region *region, uint64_t address, unsigned scalar
     text_add(text, region->name);
     if (region->element_size > 0 && find_element(region, address, index))
         text_integers(text, index, region->rank);
-    else if (step != 0 && offset % step == 0)
+    else if (step != 0 && (offset % step == 0 || region_holds(region, address, 1)))
         text_printf(text, "[%" PRId64 "]", offset / step);
     else
         text_printf(text, " %c %" PRId64 " bytes", offset < 0 ? '-' : '+', imaxabs(offset));

@@ -69,8 +69,8 @@ static inline bool region_holds(const Region *region, uint64_t address, unsigned
            (!region->has_gaps || region_holds_elements(region, address, bytes));
 }
 
-/* Like x[3, 5]; or like "x + 6 bytes" for what is no element. Plain bytes count as an array of
- * `scalar_bytes`-sized elements. */
+/* The element that holds the byte, like x[3, 5]; or like "x + 6 bytes" for what is no element.
+ * Plain bytes count as an array of `scalar_bytes`-sized elements. */
 void region_name_element(const Region *region, uint64_t address, unsigned scalar_bytes, Text *text);
 
 /* This memory's copy of the module's variables. It allocates in memory->cx. */

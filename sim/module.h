@@ -238,6 +238,7 @@ typedef VEC(Variable) Variables;
 
 typedef struct {
     const char *name;
+    int32_t file; /* the number of the one that defines it; 0 without line information */
     VEC(Instruction) code;
     const Row *constants;
     uint32_t row_count;

@@ -58,6 +58,21 @@ static const char *action_of(const Instruction *in) {
                                        : "run";
 }
 
+/* The text that the instruction's lines count in; NULL if the module was not given it. */
+static const char *source_of(const Machine *m, const Instruction *in) {
+    return in->place.file == m->kernel->file ? m->module->source : NULL;
+}
+
+/* NVRTC puts the working directory before the name of a text that was never a file there. */
+static const char *file_of(const Machine *m, const Instruction *in) {
+    FOR_EACH (file, m->module->files) {
+        if (file->number != in->place.file) continue;
+        const char *slash = strrchr(file->name, '/');
+        return slash && source_of(m, in) ? slash + 1 : file->name;
+    }
+    return NULL;
+}
+
 static const fw_sim_site *make_site(SimReport *report, Site site) {
     const Machine *m = report->m;
     const Instruction *in = site.in;
@@ -71,11 +86,8 @@ static const fw_sim_site *make_site(SimReport *report, Site site) {
                           .ptx_line = in->ptx_line};
     sim_block_coordinates(m, site.block, made->block);
     sim_thread_coordinates(m, site.thread, made->thread);
-    for (uint32_t i = 0; i < m->module->files.count; i++) {
-        const SourceFile *file = &m->module->files.items[i];
-        if (file->number == in->place.file)
-            made->file = context_string(&report->cx, file->name, strlen(file->name));
-    }
+    const char *file = file_of(m, in);
+    if (file) made->file = context_string(&report->cx, file, strlen(file));
     return made;
 }
 
@@ -129,13 +141,20 @@ static const Region *nearest_region(const Machine *m, uint64_t address) {
     return nearest;
 }
 
+/* In bytes. Taking the wider of two accesses names one element whichever ran first. */
+static unsigned widest_scalar(const Finding *finding) {
+    unsigned first = ptx_bits(finding->sites[0].in->type);
+    unsigned second = finding->sites[1].in ? ptx_bits(finding->sites[1].in->type) : 0;
+    return (first > second ? first : second) / 8;
+}
+
 /* Names the place in memory, as the finding's fields and in `text`. */
 static void add_element(SimReport *report, const Finding *finding, fw_sim_finding *made,
                         Text *text) {
     static const char *const spaces[] = {"", "global", "shared", "local", "const", "param"};
     const Machine *m = report->m;
     uint64_t address = finding->address;
-    unsigned scalar_bytes = ptx_bits(finding->sites[0].in->type) / 8;
+    unsigned scalar_bytes = widest_scalar(finding);
     const Region *region = nearest_region(m, address);
     made->space = spaces[space_of(address)];
     if (!region) {
@@ -191,8 +210,7 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
     for (const Site *site = finding->sites; site < finding->sites + 2 && site->in; site++) {
         const fw_sim_site *described = make_site(report, *site);
         made->sites[made->site_count++] = described;
-        bool in_source = site->in->place.file == m->kernel->code.items[0].place.file;
-        add_site(&text, m, described, in_source ? m->module->source : NULL);
+        add_site(&text, m, described, source_of(m, site->in));
     }
     made->text = text_string(&text);
     return made;

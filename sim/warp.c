@@ -108,7 +108,9 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
 
 bool sim_run_warp(Machine *m, Warp *warp) {
     warp->deferred = 0;
-    for (Lanes ready; !m->stopped && (ready = runnable_lanes(warp) & ~warp->deferred);) {
+    warp->passed_barrier = false;
+    for (Lanes ready; !m->stopped && !warp->passed_barrier &&
+                      (ready = runnable_lanes(warp) & ~warp->deferred);) {
         uint32_t lowest = UINT32_MAX, next = UINT32_MAX;
         Lanes group = 0;
         for (EACH_LANE(lane, ready)) {

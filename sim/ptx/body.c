@@ -32,6 +32,7 @@ static void read_location(PtxParser *p) {
         if (caller.file == p->place.file && p->place.line > 0) caller.line = p->place.line;
         p->place = caller;
     }
+    if (!p->kernel->file) p->kernel->file = p->place.file;
     table_set(p->cx, &p->places, key, sizeof key, p->place_list.count);
     VEC_PUSH(p->cx, p->place_list, p->place);
 }

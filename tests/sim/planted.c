@@ -136,6 +136,7 @@ START_TEST(a_race_names_both_threads_in_the_order_that_they_ran) {
     ck_assert_str_eq(read->action, "read");
     ck_assert_uint_eq(write->thread[0], 5);
     ck_assert_uint_eq(read->thread[0], 58);
+    ck_assert_str_eq(write->file, "fusewire.cu");
     ASSERT_CONTAINS(write->instruction, "st.shared");
     ASSERT_CONTAINS(found->text, "read by block 0, thread 58");
     fw_sim_report_destroy(report);
