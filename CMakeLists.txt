@@ -33,6 +33,7 @@ endif()
 
 find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
+include(cmake/Embed.cmake)
 
 # Each folder is a static library that links only those before it.
 add_subdirectory(support)
@@ -46,6 +47,16 @@ add_subdirectory(tools)
 add_subdirectory(repro)
 add_subdirectory(tools/cli)
 add_subdirectory(bench)
+
+# The library that users link. It exports only what include/ declares.
+add_library(fusewire SHARED runtime/version.c)
+target_link_libraries(fusewire PRIVATE -Wl,--whole-archive fw_repro fw_runtime fw_sim
+                                       -Wl,--no-whole-archive)
+target_link_options(fusewire PRIVATE -Wl,-z,nodelete) # its CPU threads outlive a dlclose
+set_target_properties(fusewire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+install(TARGETS fusewire LIBRARY DESTINATION lib)
+install(FILES include/fusewire.h include/fusewire_sim.h DESTINATION include)
+add_subdirectory(examples)
 
 if(FUSEWIRE_TESTS)
   enable_testing()

@@ -110,6 +110,12 @@ static const char *wrapping(Printer *p, const KirInst *inst, const char *symbol)
                   symbol, bits, operand(p, inst, 1));
 }
 
+/* These are never fused with an add, whatever flags the source is compiled with. */
+static const char *product(Printer *p, const KirInst *inst) {
+    if (!dtype_is(inst->dtype, CLASS_FLOAT)) return wrapping(p, inst, "*");
+    return call(p, inst->dtype == DTYPE_F32 ? "__fmul_rn" : "__dmul_rn", inst);
+}
+
 static const char *extremum(Printer *p, const KirInst *inst) {
     bool least = inst->op == KIR_MIN;
     if (inst->dtype == DTYPE_F32)
@@ -163,7 +169,7 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_REVERSE: return in_lane(p, inst->args[0], FORMAT(p, "%d - i", inst->lanes - 1));
     case KIR_ADD: return wrapping(p, inst, "+");
     case KIR_SUB: return wrapping(p, inst, "-");
-    case KIR_MUL: return wrapping(p, inst, "*");
+    case KIR_MUL: return product(p, inst);
     case KIR_DIV: return infix(p, inst, "/");
     case KIR_REM: return infix(p, inst, "%");
     case KIR_MULHI: return call(p, "__umulhi", inst);

@@ -228,6 +228,26 @@ enum { FW_EMIT_NO_HOIST = 1 }; /* leaves loop-invariant work where the graph put
 FW_API fw_status fw_emit(const fw_graph *graph, const fw_options *options, const fw_call *call,
                          const char *stage, uint32_t flags, char **text, fw_error *error);
 
+/* Reproducers (docs/reproducers.md) */
+
+enum {
+    FW_REPRO_UNGUARDED = 1, /* leaves the repairs out, to show that a hazard is real */
+    FW_REPRO_REDUCE = 2     /* first shrinks the graph and the call, while their finding stays */
+};
+
+typedef struct {
+    size_t struct_size;
+    const char *format; /* "fw", "cu" or "py"; NULL is "fw" */
+    uint32_t flags;
+    void (*progress)(void *user, const char *line); /* of a reduction; may be NULL */
+    void *user;
+} fw_repro_options;
+
+/* One file that repeats `call`, with its sizes, strides, overlaps and scalars, on random data.
+ * `options`, `call` and `repro` may be NULL. Free the text with fw_text_free. */
+FW_API fw_status fw_repro(const fw_graph *graph, const fw_options *options, const fw_call *call,
+                          const fw_repro_options *repro, char **text, fw_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -188,7 +188,7 @@ static Argument parse_named(Parser *parser) {
     } else if (parser->in_type) {
         meaning =
             size_argument(parser->graph, build_named_size(parser->graph, name, false, span), span);
-        parser_define(parser, name, span, &meaning);
+        if (!parser->graph->edited) parser_define(parser, name, span, &meaning);
     } else if (strcmp(name, "True") == 0 || strcmp(name, "False") == 0) {
         meaning = (Argument){ARGUMENT_BOOL, span, .number.i = name[0] == 'T'};
     } else {

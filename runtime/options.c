@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *fw_version(void) { return FW_VERSION; }
-
 void fw_text_free(char *text) { free(text); }
 
 fw_backend default_backend(void) { return cuda_is_usable() ? FW_BACKEND_CUDA : FW_BACKEND_CPU; }

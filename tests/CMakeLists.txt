@@ -39,7 +39,7 @@ function(fusewire_pytest name)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77
     LABELS "${TEST_LABELS}"
-    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE=$<TARGET_FILE:fusewire_cli>")
+    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE_COMMAND=$<TARGET_FILE:fusewire_cli>")
 endfunction()
 
 add_subdirectory(support)

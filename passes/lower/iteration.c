@@ -1,4 +1,5 @@
 /* Lowers one iteration: its indices, guards, loads, arithmetic and stores. */
+#include "passes/alias/alias.h"
 #include "passes/lower/lower.h"
 
 static KirInst *lower_index(Scope *scope, Expr e);
@@ -94,12 +95,17 @@ static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *val
     return reversed ? kir_unary(&scope->lowering->b, KIR_REVERSE, value) : value;
 }
 
+/* What every iteration reads can be read ahead of them all, even by threads that have none. That
+ * is not so if a reduction may be empty, or if only the reading iteration may see the element. */
+static bool can_read_ahead(const Scope *scope, const Access *access) {
+    return !access->offset->varying && !access->guard && !scope->part->reduction &&
+           read_owner(scope->lowering->plan, &scope->part->domain, access) == NO_UPDATE;
+}
+
 static KirInst *lower_read(Scope *scope, const Access *access) {
     KirBuilder *b = &scope->lowering->b;
     KirInst load = memory_access(scope, KIR_LOAD, access);
-    /* What every iteration reads can be read ahead of them all. A reduction may have none. */
-    bool invariant = !access->offset->varying && !access->guard && !scope->part->reduction;
-    KirInst *value = invariant ? kir_emit_pure(b, load) : kir_emit(b, load);
+    KirInst *value = can_read_ahead(scope, access) ? kir_emit_pure(b, load) : kir_emit(b, load);
     return lower_cast(b, in_memory_order(scope, access, value), access->buffer->dtype);
 }
 

@@ -20,7 +20,7 @@ static bool join(char path[PATH_MAX], const char *folder, const char *between, c
 
 /* The loader's name for a program is whatever started it, and its name for a library may be
  * relative to a directory that the process has left. A library's origin is absolute. */
-static bool find_own_folder(char folder[PATH_MAX], bool *is_program) {
+bool find_own_folder(char folder[PATH_MAX], bool *is_program) {
     Dl_info info;
     struct link_map *self;
     if (!dladdr1(module_name, &info, (void **)&self, RTLD_DL_LINKMAP)) return false;

@@ -9,3 +9,5 @@ fusewire_test(cpu_kernels SOURCES kernels.c LIBS fw_runtime)
 target_compile_definitions(test_cpu_kernels PRIVATE BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)
 # One test asks for more memory than there is.
 set_property(TEST cpu_host APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
+fusewire_test(cpu_counter SOURCES counter.c LIBS fusewire)
+target_compile_definitions(test_cpu_counter PRIVATE BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)

@@ -19,6 +19,7 @@ DTYPES = {
     "f32": np.float32,
     "f64": np.float64,
 }
+ENVIRONMENT = dict(os.environ)  # pytest changes the real one while other threads start commands
 NAMES = {np.dtype(kind): name for name, kind in DTYPES.items()}
 
 
@@ -43,8 +44,8 @@ def rounded(x, dtype):
 
 
 def fusewire_run(device, *arguments, text):
-    command = [os.environ["FUSEWIRE_COMMAND"], "run", "-", "--device", device, *arguments]
-    return subprocess.run(command, input=text, capture_output=True, text=True)
+    command = [ENVIRONMENT["FUSEWIRE_COMMAND"], "run", "-", "--device", device, *arguments]
+    return subprocess.run(command, input=text, capture_output=True, text=True, env=ENVIRONMENT)
 
 
 @dataclass

@@ -149,15 +149,26 @@ FLOAT = {
 }
 WIDE_FLOAT = {2: dict(nextafter=np.nextafter)}
 
+
+def power(x, y):
+    """glibc's long double pow gives inf, not 0, for -inf to the power -2**63."""
+    return np.where(np.isinf(x), np.power(np.float64(x), np.float64(y)), np.power(x, y))
+
+
+def erfinv(x):
+    """SciPy drops the sign of -0."""
+    return np.copysign(special.erfinv(x), x)
+
+
 FROM_NUMPY = {
     1: {name: getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p".split()}
     | {name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()}
     | {f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()}
     | dict(rsqrt=lambda x: 1 / np.sqrt(x)),
-    2: dict(pow=np.power, atan2=np.arctan2),
+    2: dict(pow=power, atan2=np.arctan2),
 }
 FROM_SCIPY = dict(
-    erf=special.erf, erfc=special.erfc, erfinv=special.erfinv, erfcinv=erfcinv, lgamma=lgamma
+    erf=special.erf, erfc=special.erfc, erfinv=erfinv, erfcinv=erfcinv, lgamma=lgamma
 )
 
 

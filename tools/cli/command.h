@@ -7,8 +7,8 @@
 
 #include <stdio.h>
 
-extern const Command run_command, check_command, emit_command, race_command, bench_command,
-    doctor_command;
+extern const Command run_command, check_command, emit_command, race_command, repro_command,
+    bench_command, doctor_command;
 
 /* Parses the file, and puts --size and --seed into its example call. */
 Graph *command_graph(Context *cx, const Invocation *invocation);

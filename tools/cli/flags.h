@@ -13,6 +13,8 @@
     X(JSON, "--json", NULL, false, "print JSON")                                                   \
     X(STAGE, "--stage", "NAME", false, "graph, segments, schedule, kernel, cuda, ptx, llvm, dot")  \
     X(NO_HOIST, "--no-hoist", NULL, false, "leave loop-invariant work where the graph put it")     \
+    X(FORMAT, "--format", "NAME", false, "fw (the default), cu or py")                             \
+    X(REDUCE, "--reduce", NULL, false, "first shrink the fusion, while its finding stays")         \
     X(UNGUARDED, "--unguarded", NULL, false, "leave the repairs out, to show a hazard")            \
     X(STEP_LIMIT, "--step-limit", "K", false, "stop a simulated kernel after K instructions")      \
     X(SEED, "--seed", "K", false, "seed the random inputs, and the simulator's shuffles")          \

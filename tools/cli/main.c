@@ -5,8 +5,9 @@
 #include <errno.h>
 #include <string.h>
 
-static const Command *const commands[] = {&run_command,  &check_command, &emit_command,
-                                          &race_command, &bench_command, &doctor_command};
+static const Command *const commands[] = {&run_command,   &check_command, &emit_command,
+                                          &race_command,  &repro_command, &bench_command,
+                                          &doctor_command};
 
 typedef struct {
     Context cx;

@@ -1,0 +1,2 @@
+add_executable(example_counter counter.c)
+target_link_libraries(example_counter PRIVATE fusewire)

@@ -1,0 +1,159 @@
+// The harness: it fills the storages, launches, and checks what the launches left.
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+namespace harness {
+
+enum Kind { BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
+constexpr int kind_bytes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+
+struct Storage {
+    size_t bytes;
+    const char *pattern; // in hexadecimal; it repeats
+};
+
+// An element's right value. Rounding may leave it anywhere from `low` to `high`.
+struct Sample {
+    int64_t position;
+    double right, low, high;
+};
+
+// A result, or an input that is updated.
+struct Product {
+    const char *name;
+    Kind kind;
+    size_t storage, byte_offset;
+    std::vector<int64_t> shape, strides;
+    int64_t chunk;                // elements to a hash
+    std::vector<uint64_t> hashes; // of all its elements, if they must be exact
+    std::vector<Sample> samples;
+};
+
+template <typename T> T from_bits(uint64_t bits) {
+    T value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static double number(Kind kind, uint64_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    switch (kind) {
+    case I8: return (int8_t)bits;
+    case I16: return (int16_t)bits;
+    case I32: return (int32_t)bits;
+    case F16:
+        return (bits >> 15 ? -1 : 1) * (exponent == 31  ? (fraction ? NAN : INFINITY)
+                                        : exponent == 0 ? ldexp(fraction, -24)
+                                                        : ldexp(fraction + 1024, exponent - 25));
+    case BF16: return from_bits<float>(bits << 16);
+    case F32: return from_bits<float>(bits);
+    case F64: return from_bits<double>(bits);
+    default: return (double)(int64_t)bits;
+    }
+}
+
+// In row-major order, with every NaN as all ones.
+static std::vector<uint64_t> elements(const Product &product, const char *storage) {
+    int64_t count = 1;
+    for (int64_t extent : product.shape) count *= extent;
+    std::vector<uint64_t> all(count);
+    int bytes = kind_bytes[product.kind];
+    for (int64_t position = 0; position < count; position++) {
+        int64_t offset = 0, rest = position;
+        for (size_t axis = product.shape.size(); axis-- > 0; rest /= product.shape[axis])
+            offset += rest % product.shape[axis] * product.strides[axis];
+        memcpy(&all[position], storage + product.byte_offset + offset * bytes, bytes);
+        if (std::isnan(number(product.kind, all[position]))) all[position] = ~0ull;
+    }
+    return all;
+}
+
+static bool is_right(const Product &product, const std::vector<uint64_t> &all) {
+    size_t wrong_chunks = 0, wrong_samples = 0;
+    for (size_t chunk = 0; chunk < product.hashes.size(); chunk++) {
+        uint64_t hash = 0;
+        for (size_t i = chunk * product.chunk; i < all.size() && i / product.chunk == chunk; i++)
+            hash = (hash ^ hash >> 32 ^ all[i]) * 0x9E3779B97F4A7C15ull + 1;
+        wrong_chunks += hash != product.hashes[chunk];
+    }
+    for (const Sample &sample : product.samples) {
+        double value = number(product.kind, all[sample.position]);
+        if (value == sample.right || (sample.low <= value && value <= sample.high) ||
+            (std::isnan(value) && std::isnan(sample.right)))
+            continue;
+        if (wrong_samples++ == 0)
+            printf("%s: element %lld is %.17g, not %.17g\n", product.name,
+                   (long long)sample.position, value, sample.right);
+    }
+    if (wrong_samples)
+        printf("%s: %zu of %zu sampled elements are wrong\n", product.name, wrong_samples,
+               product.samples.size());
+    if (wrong_chunks)
+        printf("%s: %zu of its %zu runs of %lld elements hold a wrong one\n", product.name,
+               wrong_chunks, product.hashes.size(), (long long)product.chunk);
+    return wrong_chunks == 0 && wrong_samples == 0;
+}
+
+static void require(cudaError_t status, int exit_status) {
+    if (status == cudaSuccess) return;
+    fprintf(stderr, "CUDA: %s\n", cudaGetErrorString(status));
+    exit(exit_status);
+}
+
+static std::vector<char> fill(const Storage &storage) {
+    std::vector<char> bytes(storage.bytes);
+    size_t period = strlen(storage.pattern) / 2;
+    for (size_t at = 0; at < period; at++) {
+        const char digits[] = {storage.pattern[2 * at], storage.pattern[2 * at + 1], '\0'};
+        bytes[at] = (char)strtol(digits, nullptr, 16);
+    }
+    for (size_t at = period; at < bytes.size(); at++) bytes[at] = bytes[at - period];
+    return bytes;
+}
+
+// The exit status: 0 if every run is right, 1 if one is not, 2 for bad usage, 3 with no GPU.
+static int run(int count, char **words, const std::vector<Storage> &storages,
+               const std::vector<Product> &products, void (*launch)(char *const *memory)) {
+    int runs = count > 1 ? atoi(words[1]) : 100;
+    if (count > 2 || runs < 1) {
+        fprintf(stderr, "usage: %s [RUNS]\n", words[0]);
+        return 2;
+    }
+    std::vector<std::vector<char>> start;
+    std::vector<char *> memory(storages.size());
+    for (size_t i = 0; i < storages.size(); i++) {
+        require(cudaMalloc(&memory[i], storages[i].bytes + 1), 3);
+        start.push_back(fill(storages[i]));
+    }
+    std::vector<std::vector<uint64_t>> first;
+    for (int run = 1; run <= runs; run++) {
+        for (size_t i = 0; i < storages.size(); i++)
+            require(cudaMemcpy(memory[i], start[i].data(), start[i].size(), cudaMemcpyDefault), 1);
+        launch(memory.data());
+        require(cudaGetLastError(), 3);
+        require(cudaDeviceSynchronize(), 1);
+        bool right = true;
+        for (size_t i = 0; i < products.size(); i++) {
+            const Product &product = products[i];
+            std::vector<char> end(storages[product.storage].bytes);
+            require(cudaMemcpy(end.data(), memory[product.storage], end.size(), cudaMemcpyDefault), 1);
+            std::vector<uint64_t> all = elements(product, end.data());
+            right &= is_right(product, all);
+            if (run == 1) first.push_back(all);
+            if (all == first[i]) continue;
+            printf("%s differs from the first run\n", product.name);
+            right = false;
+        }
+        if (right) continue;
+        printf("mismatch in run %d\n", run);
+        return 1;
+    }
+    printf("%d runs were right\n", runs);
+    return 0;
+}
+
+} // namespace harness

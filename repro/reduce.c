@@ -1,0 +1,272 @@
+/* Tries one edit at a time, and keeps each that the reducer accepts. An edit changes a scratch copy
+ * with no regard for validity: printing and parsing it then works the types out again, and refuses
+ * what makes no sense. Every edit removes something, so the search ends. */
+#include "repro/reduce.h"
+
+#include "repro/record.h"
+#include "runtime/example.h"
+#include "runtime/sizes.h"
+
+#include <string.h>
+
+static bool is_op(const Node *node) { return node->op != OP_INPUT && node->op != OP_CONSTANT; }
+
+uint32_t graph_op_count(const Graph *graph) {
+    uint32_t count = 0;
+    FOR_EACH (node, graph->nodes) count += is_op(*node);
+    return count;
+}
+
+/* Edits. Each takes a position in one of the graph's lists, and says whether it applies. */
+
+#define REMOVE(vec, at) \
+    memmove(&(vec).items[at], &(vec).items[(at) + 1], (--(vec).count - (at)) * sizeof *(vec).items)
+
+static bool drop_output(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    REMOVE(graph->outputs, at);
+    return true;
+}
+
+static bool drop_update(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    REMOVE(graph->updates, at);
+    return true;
+}
+
+/* Its users take operand number `variant` instead. */
+static bool bypass_op(Graph *graph, uint32_t at, int variant) {
+    const Node *node = graph->nodes.items[at];
+    if ((uint32_t)variant >= node->operand_count) return false;
+    const Node *operand = node->operands[variant];
+    FOR_EACH (user, graph->nodes) {
+        for (uint32_t i = 0; i < (*user)->operand_count; i++)
+            if ((*user)->operands[i] == node) (*user)->operands[i] = operand;
+    }
+    FOR_EACH (output, graph->outputs) {
+        if (output->value == node) output->value = operand;
+    }
+    FOR_EACH (update, graph->updates) {
+        if (update->value == node) update->value = operand;
+        if (update->destination == node) update->destination = operand;
+    }
+    return true;
+}
+
+static bool make_input(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    Node *node = graph->nodes.items[at];
+    if (!is_op(node)) return false;
+    *node = (Node){node->id, OP_INPUT, node->dtype, node->shape, .name = node->name};
+    VEC_PUSH(graph->cx, graph->inputs, (Input){.node = node});
+    return true;
+}
+
+/* The parser refuses the result if anything still names the input, or its sizes. */
+static bool drop_input(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    REMOVE(graph->inputs, at);
+    return true;
+}
+
+static bool make_contiguous(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    ExampleInput *example = &graph->inputs.items[at].example;
+    if (!example->storage) return false;
+    *example = (ExampleInput){0};
+    return true;
+}
+
+enum { SHRINKINGS = 4 };
+
+static int64_t shrunk(int64_t value, int variant) {
+    const int64_t choices[SHRINKINGS] = {1, 2, value / 2, value - (value < 8 ? 1 : value / 8)};
+    return choices[variant] >= 0 && choices[variant] < value ? choices[variant] : value;
+}
+
+/* With `variant` past SHRINKINGS, the sizes that equal this one go with it. */
+static bool shrink_size(Graph *graph, uint32_t at, int variant) {
+    int64_t old = graph->sizes.items[at].example, value = shrunk(old, variant % SHRINKINGS);
+    int changed = 0;
+    FOR_EACH (size, graph->sizes) {
+        if (size != &graph->sizes.items[at] && (variant < SHRINKINGS || size->example != old))
+            continue;
+        size->example = value;
+        changed++;
+    }
+    return value != old && value > 0 && (variant < SHRINKINGS || changed > 1);
+}
+
+/* Changes one of an input's fixed extents, wherever it appears. */
+static bool shrink_extent(Graph *graph, uint32_t at, int variant) {
+    const Shape *shape = &graph->inputs.items[at].node->shape;
+    int axis = variant / SHRINKINGS;
+    if (axis >= shape->rank || !expr_is_constant(shape->extents[axis])) return false;
+    Expr old = shape->extents[axis];
+    Expr extent = expr_constant(graph->exprs, shrunk(old->constant, variant % SHRINKINGS));
+    FOR_EACH (node, graph->nodes) {
+        for (int i = 0; i < (*node)->shape.rank; i++)
+            if ((*node)->shape.extents[i] == old) (*node)->shape.extents[i] = extent;
+    }
+    return extent != old && extent->constant > 0;
+}
+
+typedef enum { OUTPUTS, UPDATES, NODES, INPUTS, SIZES } List;
+
+typedef struct {
+    const char *did;
+    bool (*apply)(Graph *graph, uint32_t at, int variant);
+    List list;
+    int variants;
+} Edit;
+
+/* Those that make each later try cheaper come first. */
+static const Edit edits[] = {
+    {"dropped a result", drop_output, OUTPUTS, 1},
+    {"dropped an update", drop_update, UPDATES, 1},
+    {"shrank a size", shrink_size, SIZES, 2 * SHRINKINGS},
+    {"shrank an extent", shrink_extent, INPUTS, MAX_RANK *SHRINKINGS},
+    {"made an op an input", make_input, NODES, 1},
+    {"bypassed an op", bypass_op, NODES, MAX_ARITY},
+    {"dropped an input", drop_input, INPUTS, 1},
+    {"made an input contiguous", make_contiguous, INPUTS, 1},
+};
+
+static uint32_t list_length(const Graph *graph, List list) {
+    const uint32_t lengths[] = {graph->outputs.count, graph->updates.count, graph->nodes.count,
+                                graph->inputs.count, graph->sizes.count};
+    return lengths[list];
+}
+
+/* From an edited copy to a candidate */
+
+static void drop_dead_nodes(Graph *graph) {
+    bool *live = NEW_ARRAY(graph->cx, bool, graph->nodes.count);
+    FOR_EACH (input, graph->inputs) live[input->node->id] = true;
+    FOR_EACH (output, graph->outputs) live[output->value->id] = true;
+    FOR_EACH (update, graph->updates)
+        live[update->value->id] = live[update->destination->id] = true;
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        for (uint32_t i = 0; live[id] && i < node->operand_count; i++)
+            live[node->operands[i]->id] = true;
+    }
+    uint32_t kept = 0;
+    FOR_EACH (node, graph->nodes) {
+        if (!live[(*node)->id]) continue;
+        (*node)->id = kept;
+        graph->nodes.items[kept++] = *node;
+    }
+    graph->nodes.count = kept;
+    for (uint32_t i = 0; i < graph->inputs.count; i++)
+        graph->nodes.items[graph->inputs.items[i].node->id]->attributes.input = i;
+}
+
+static const Graph *reparse(Graph *graph) {
+    Context *cx = graph->cx;
+    drop_dead_nodes(graph);
+    /* A `call` block may name only the sizes that are left. */
+    FOR_EACH (size, graph->sizes) size->has_example = size->symbol->low < 0;
+    Text text = {.cx = cx};
+    graph_print(&text, graph);
+    Graph *parsed = graph_parse(cx, text.bytes, text.length, "<reduced>");
+    FOR_EACH (size, graph->sizes) {
+        if (graph_find_size(parsed, size->symbol->name) >= 0)
+            graph_set_example_size(parsed, size->symbol->name, size->example, (Span){0, 0});
+    }
+    return record_call(cx, parsed, NULL);
+}
+
+/* The search */
+
+typedef struct {
+    Context cx; /* holds `graph` */
+    const Graph *graph;
+} Draft;
+
+typedef struct {
+    const Reducer *reducer;
+    Draft *best, *next, drafts[2];
+    const Edit *edit; /* NULL only drops what is dead */
+    uint32_t at;
+    int variant;
+    uint32_t tries;
+} Search;
+
+static void show(const Search *search, Draft *draft, const char *did) {
+    const Graph *graph = draft->graph;
+    Context *cx = &draft->cx;
+    if (!search->reducer->progress) return;
+    const char *sizes = sizes_string(cx, graph, example_create(cx, graph)->sizes);
+    search->reducer->progress(
+        search->reducer->progress_user,
+        context_format(cx, "try %u: %s; ops %u, inputs %u, results %u, updates %u%s%s",
+                       search->tries, did, graph_op_count(graph), graph->inputs.count,
+                       graph->outputs.count, graph->updates.count, graph->sizes.count ? ", " : "",
+                       graph->sizes.count ? sizes : ""));
+}
+
+static void make_candidate(void *argument) {
+    Search *search = argument;
+    Context *cx = &search->next->cx;
+    Graph *copy = graph_snapshot(cx, search->best->graph);
+    if (search->edit && !search->edit->apply(copy, search->at, search->variant)) return;
+    const Graph *candidate = reparse(copy);
+    search->tries++;
+    if (!search->reducer->keeps(cx, candidate, search->reducer->user)) return;
+    search->next->graph = candidate;
+    show(search, search->next, search->edit ? search->edit->did : "dropped what is unused");
+}
+
+static bool try_edit(Search *search) {
+    Draft *next = search->next;
+    bool kept = context_protect(&next->cx, NULL, make_candidate, search) == FW_OK && next->graph;
+    if (kept) {
+        search->next = search->best;
+        search->best = next;
+    }
+    context_release(&search->next->cx);
+    search->next->graph = NULL;
+    return kept;
+}
+
+/* From the end of the list, where one edit may make many nodes dead. */
+static bool try_everywhere(Search *search) {
+    bool progress = false;
+    List list = search->edit->list;
+    for (search->at = list_length(search->best->graph, list); search->at-- > 0;) {
+        for (search->variant = 0; search->variant < search->edit->variants; search->variant++) {
+            if (search->at >= list_length(search->best->graph, list) || !try_edit(search)) continue;
+            progress = true;
+            search->variant = -1;
+        }
+    }
+    return progress;
+}
+
+typedef struct {
+    Context *cx;
+    const Graph *graph;
+} Copy;
+
+static void copy_graph(void *argument) {
+    Copy *copy = argument;
+    copy->graph = graph_snapshot(copy->cx, copy->graph);
+}
+
+const Graph *reduce(Context *cx, const Graph *recorded, const Reducer *reducer) {
+    Search search = {.reducer = reducer, .drafts[0].graph = recorded};
+    search.best = &search.drafts[0];
+    search.next = &search.drafts[1];
+    try_edit(&search);
+    for (bool progress = true; progress;) {
+        progress = false;
+        for (search.edit = edits; search.edit < edits + COUNT_OF(edits); search.edit++)
+            progress |= try_everywhere(&search);
+    }
+    Copy result = {cx, search.best->graph};
+    fw_status status = context_protect(cx, cx->error, copy_graph, &result);
+    context_release(&search.best->cx);
+    fail_unless_ok(cx, status);
+    return result.graph;
+}

@@ -1,0 +1,82 @@
+#include "tools/timing.h"
+
+#include "runtime/cuda/device.h"
+#include "tools/gpu.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { ROTATED_BYTES = 400 * 1000 * 1000, MAX_COPIES = 4096, CPU_PASSES = 15 };
+
+typedef struct {
+    Context *cx;
+    const Trial *trial;
+    fw_program *program;
+    fw_call *calls;
+    size_t copies;
+    double seconds; /* for one pass */
+} Bench;
+
+/* Enough for the inputs to reach ROTATED_BYTES, unless the results then take far more. */
+static size_t count_copies(const Trial *trial) {
+    size_t inputs = 1, results = 1;
+    for (uint32_t i = 0; i < trial->example->storages.count; i++)
+        inputs += trial->example->storages.items[i].bytes;
+    for (uint32_t i = 0; i < trial->graph->outputs.count; i++) results += trial->results[i].bytes;
+    size_t each = inputs > results / 2 ? inputs : results / 2;
+    return ROTATED_BYTES / each < MAX_COPIES ? ROTATED_BYTES / each + 1 : MAX_COPIES;
+}
+
+static fw_status run_pass(void *argument, void *stream, fw_error *error) {
+    const Bench *bench = argument;
+    for (size_t i = 0; i < bench->copies; i++) {
+        bench->calls[i].stream = stream;
+        TRY(fw_run(bench->program, &bench->calls[i], error));
+    }
+    return FW_OK;
+}
+
+static void time_on_gpu(Gpu *gpu, void *argument) {
+    Bench *bench = argument;
+    Context *cx = bench->cx;
+    for (size_t i = 0; i < bench->copies; i++) bench->calls[i] = gpu_upload(gpu, bench->trial).call;
+    fail_unless_ok(cx, run_pass(bench, NULL, cx->error)); /* compiles, before the capture */
+    fail_unless_ok(cx, cuda_time(&gpu->queue, run_pass, bench, &bench->seconds, cx->error));
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static int by_value(const void *a, const void *b) {
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+static void time_on_cpu(Bench *bench) {
+    Context *cx = bench->cx;
+    for (size_t i = 0; i < bench->copies; i++)
+        bench->calls[i] = trial_call(cx, i == 0 ? bench->trial : trial_copy(cx, bench->trial));
+    fail_unless_ok(cx, run_pass(bench, NULL, cx->error));
+    double times[CPU_PASSES];
+    for (int pass = 0; pass < CPU_PASSES; pass++) {
+        double start = now();
+        fail_unless_ok(cx, run_pass(bench, NULL, cx->error));
+        times[pass] = now() - start;
+    }
+    qsort(times, CPU_PASSES, sizeof *times, by_value);
+    bench->seconds = times[CPU_PASSES / 2];
+}
+
+Timing time_program(Context *cx, const Trial *start, fw_program *program, fw_backend backend) {
+    const Trial *trial = trial_copy(cx, start);
+    Bench bench = {.cx = cx, .trial = trial, .program = program, .copies = count_copies(trial)};
+    bench.calls = NEW_ARRAY(cx, fw_call, bench.copies);
+    if (backend == FW_BACKEND_CUDA)
+        fail_unless_ok(cx, gpu_session(cx, cx->error, time_on_gpu, &bench));
+    else
+        time_on_cpu(&bench);
+    return (Timing){bench.seconds / (double)bench.copies, bench.copies};
+}
