@@ -1,0 +1,1 @@
+fusewire_test(ir SOURCES expr.c LIBS fw_ir)

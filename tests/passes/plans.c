@@ -1,0 +1,131 @@
+/* What the other passes decide: vectors, index widths, simplifications, and limits on growth. */
+#include "tests/main.h"
+#include "tools/compare.h"
+
+#include <string.h>
+
+#define ROWS "fusion f(x: f32[N, M], b: f32[M]) {\ny = add(x, b)\nreturn y\n}\n"
+#define PAIR "fusion f(x: f32[N], b: f32[N]) {\ny = add(x, b)\nreturn y\n}\n"
+
+static const struct {
+    const char *text;
+    const char *lines[2]; /* of the schedule */
+} schedules[] = {
+    {ROWS, {"x[i0, i1]; adjacent, aligned to 16", "b[i1]; ignores i0; adjacent, aligned to 16"}},
+    {ROWS "call {\nsize M = 7\n}",
+     {"x[i0, i1]; adjacent, aligned to 16", "b[i1]; ignores i0; scattered"}},
+    {ROWS "call {\nsize M = 8\ntensor x = view(m, strides=[12, 1])\n}",
+     {"x[i0, i1]; adjacent, aligned to 16", "1 apart"}},
+    {ROWS "call {\nsize M = 8\ntensor x = view(m, strides=[10, 1])\n}",
+     {"x[i0, i1]; adjacent, aligned to 8", "y[i0, i1]; adjacent, aligned to 16"}},
+    {ROWS "call {\ntensor x = view(m, strides=[1, 0])\n}",
+     {"x[i0, i1]; ignores i1; shared by the lanes", "32-bit"}},
+    {PAIR "call {\ntensor x = view(m, offset=1)\n}",
+     {"x[i0]; adjacent, aligned to 4", "b[i0]; adjacent, aligned to 16"}},
+    {PAIR "call {\ntensor x = view(m, offset=1)\ntensor b = view(m, strides=[3])\n}",
+     {"4 lanes, 512 apart", "scattered"}},
+    {PAIR "call {\ntensor x = view(m, strides=[-1])\n}",
+     {"x[i0]; reversed, aligned to 16", "32-bit"}},
+    {PAIR "call {\nsize N = 2147483648\n}", {"64-bit", "aligned to 16"}},
+    {PAIR "call {\nsize N = 3\ntensor x = view(m, strides=[1073741824])\n}",
+     {"64-bit", "x[i0]; scattered"}},
+    {"fusion f(x: f16[N, M]) {\nupdate x = neg(x)\n}\ncall {\nsize N = 3\nsize M = 5\ntensor x = "
+     "view(m, strides=[1, 3])\n}",
+     {"loops: i1 i0; 8 lanes", "write x[i0, i1]; adjacent, aligned to 16"}},
+    {"fusion f(x: f32[N], b: f32[M]) {\ny = cat(x, b)\nreturn y\n}",
+     {"x[i0] if 0 <= i0 < N; adjacent, aligned to 16", "b[i0 - N] if 0 <= i0 - N < M; adjacent"}},
+    {"fusion f(x: f32[N, M]) {\ny = sum(x, dims=[1])\nreturn y\n}",
+     {"sum along i1", "32 threads to a result"}},
+};
+
+static Context cx;
+
+static Graph *parse(const char *text) { return graph_parse(&cx, text, strlen(text), "f.fw"); }
+static const Plan *plan_of(const char *text) {
+    return plan_for_call(&cx, parse(text), &(Options){0}, NULL);
+}
+
+static void protect(void (*body)(void *), int number) {
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, body, &number) == FW_OK, "%s", error.message);
+    context_release(&cx);
+}
+
+static void check_schedule(void *argument) {
+    int number = *(int *)argument;
+    Text listing = {.cx = &cx};
+    plan_print_schedule(&listing, plan_of(schedules[number].text));
+    for (int i = 0; i < 2; i++) ASSERT_CONTAINS(text_string(&listing), schedules[number].lines[i]);
+}
+
+START_TEST(each_access_is_as_wide_as_it_can_be) { protect(check_schedule, _i); }
+END_TEST
+
+static const struct {
+    const char *value;
+    uint32_t nodes; /* beside the input */
+} simplifications[] = {
+    {"mul(set(x), 1.0)", 0},    {"add(x, -0.0)", 0},
+    {"add(x, 0.0)", 2},         {"reshape(permute(x, dims=[0]), shape=[N])", 0},
+    {"add(exp(x), exp(x))", 2}, {"cast(cast(x, dtype=bf16), dtype=f32)", 2},
+};
+
+static void check_simplification(void *argument) {
+    int number = *(int *)argument;
+    const char *text =
+        context_format(&cx, "fusion f(x: f32[N]) {\ndead = sum(x)\ny = %s\nreturn y\n}",
+                       simplifications[number].value);
+    ck_assert_uint_eq(plan_of(text)->graph->nodes.count, 1 + simplifications[number].nodes);
+}
+
+START_TEST(simplifying_keeps_every_bit) { protect(check_simplification, _i); }
+END_TEST
+
+/* Each level is written in terms of the one before, `v`. Inlined in full, the first three would
+ * grow exponentially, and the last would overflow a recursive pass's stack. */
+static const struct {
+    const char *level;
+    int depth;
+} towers[] = {
+    {"add(@, permute(flip(@, dims=[0]), dims=[1, 0]))", 40},
+    {"slice(cat(@, flip(@, dims=[1])), dim=0, start=3, stop=9)", 40},
+    {"reshape(permute(reshape(@, shape=[4, 9]), dims=[1, 0]), shape=[6, 6])", 100},
+    {"bitwise_xor(@, x)", 20001},
+};
+
+static void check_tower(void *argument) {
+    int number = *(int *)argument;
+    Text text = {.cx = &cx};
+    text_add(&text, "fusion f(x: i32[6, 6]) {\nv0 = neg(x)\n");
+    for (int i = 0; i < towers[number].depth; i++) {
+        text_printf(&text, "v%d = ", i + 1);
+        for (const char *c = towers[number].level; *c; c++)
+            text_printf(&text, *c == '@' ? "v%d" : "%c", *c == '@' ? i : *c);
+        text_add(&text, "\n");
+    }
+    text_printf(&text, "update x = v%d\n}", towers[number].depth);
+    uint32_t instructions = 0;
+    const Plan *plan = plan_of(text_string(&text));
+    FOR_EACH (kernel, plan->module.kernels) instructions += (*kernel)->inst_count;
+    ck_assert_uint_lt(instructions, 50000);
+
+    const Trial *start = trial_create(&cx, parse(text_string(&text)));
+    const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CPU}, NULL);
+    if (end->status == FW_ERR_UNAVAILABLE)
+        return; /* the size of the code was checked all the same */
+    Comparison comparison =
+        compare_trials(&cx, trial_run_reference(&cx, start), trial_succeeded(&cx, end), NULL);
+    ck_assert_str_eq(comparison_string(&cx, &comparison), "");
+}
+
+START_TEST(deep_graphs_stay_small) { protect(check_tower, _i); }
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("plans");
+    TCase *tests = add_case(suite, "plans");
+    tcase_add_loop_test(tests, each_access_is_as_wide_as_it_can_be, 0, COUNT_OF(schedules));
+    tcase_add_loop_test(tests, simplifying_keeps_every_bit, 0, COUNT_OF(simplifications));
+    tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
+    return suite;
+}

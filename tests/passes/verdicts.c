@@ -1,0 +1,144 @@
+/* The verdict, the repair and the witness of each kind of update. A row that is `safe` is a
+ * promise: later releases must accept it too. */
+#include "passes/alias/witness.h"
+#include "runtime/program.h"
+#include "tests/main.h"
+
+#include <string.h>
+
+#define X "fusion f(x: f32[N]) {\n"
+#define XY "fusion f(x: f32[N], y: f32[N]) {\n"
+#define SQUARE "fusion f(x: f32[N, N]) {\n"
+#define SMALL "call {\n size N = 10\n}"
+#define LARGE "call {\n size N = 100000\n}"
+#define SHARED(x, y) \
+    "call {\n size N = 100000\n tensor x = view(m, " x ")\n tensor y = view(m, " y ")\n}"
+
+static const struct {
+    const char *text;
+    const char *repairs; /* of each update */
+    uint32_t kernels;
+    bool unproved;
+} cases[] = {
+    {X "update x = add(x, 1)\n}", "none", 1, false},
+    {X "y = mul(x, 2)\nupdate x = y\nreturn x, y\n}", "none", 1, false},
+    {X "update flip(x, dims=[0]) = neg(flip(x, dims=[0]))\n}", "none", 1, false},
+    {X "update x = flip(neg(flip(x, dims=[0])), dims=[0])\n}", "none", 1, false},
+    {X "update x = sub(x, sum(x))\n}", "none", 2, false},
+    {X "update x = segment_set(flip(x, dims=[0]))\n}", "none", 2, false},
+    {X "y = slice(x, dim=0, step=2)\nupdate x = 0.0\nreturn y\n}", "none", 2, false},
+    {XY "update x = y\nupdate y = x\n}", "none none", 1, false},
+    {XY "update x = add(x, y)\n}" SHARED("offset=0", "offset=0"), "none", 1, false},
+    {XY "update x = add(x, y)\n}" SHARED("strides=[2]", "offset=1, strides=[2]"), "none", 1, false},
+    {"fusion f(x: f32[N], y: f32[M]) {\nz = add(y, x)\nupdate x = z\nupdate y = z\n}", "none none",
+     1, false},
+    {"fusion f(x: f32[N, M], b: f32[M]) {\nupdate x = add(x, b)\n}", "none", 1, false},
+    {"fusion f(x: f32[N, M]) {\nupdate x = reshape(neg(reshape(x, shape=[-1])), shape=[N, M])\n}",
+     "none", 1, false},
+    {"fusion f(x: f32[N, 2]) {\na = slice(x, dim=1, stop=1)\nb = slice(x, dim=1, start=1)\n"
+     "update a = sub(a, b)\nupdate b = add(a, b)\n}",
+     "none none", 1, false},
+    {"fusion f(x: f32[N], y: f32[M], lr: f32[]) {\nupdate x = mul(x, lr)\nupdate y = mul(y, lr)\n}",
+     "none none", 1, false},
+
+    {"fusion f(x: f32[N], c: f32[]) {\nupdate x = add(x, c)\nupdate c = add(c, 1)\n}",
+     "none semaphore", 1, false},
+    {"fusion f(x: f32[N], c: f32[1]) {\ny = add(x, c)\nupdate c = add(c, 1)\nreturn y\n}",
+     "semaphore", 1, false},
+    {"fusion f(x: f32[N, 5], b: f32[5]) {\ny = mul(x, b)\nupdate b = neg(b)\nreturn y\n}",
+     "semaphore", 1, false},
+    {"fusion f(x: f32[5, N], b: f32[N]) {\ny = mul(x, b)\nupdate b = neg(b)\nreturn y\n}" LARGE,
+     "split", 2, false},
+    {X "update x = flip(x, dims=[0])\n}" SMALL, "semaphore", 1, false},
+    {X "update x = flip(x, dims=[0])\n}" LARGE, "split", 2, false},
+    {X "update slice(x, dim=0, start=1) = slice(x, dim=0, stop=-1)\n}" LARGE, "split", 2, false},
+    {X "update x = sub(x, slice(x, dim=0, stop=1))\n}" LARGE, "split", 2, false},
+    {X "update x = slice(pad(x, pad_widths=[1, 0]), dim=0, stop=N)\n}" LARGE, "split", 2, false},
+    {SQUARE "update x = add(x, permute(x, dims=[1, 0]))\n}", "split", 2, false},
+    {XY "update x = neg(x)\nupdate y = add(flip(y, dims=[0]), x)\n}" SMALL, "none split", 2, false},
+    {XY "update x = y\n}" SHARED("offset=3", "offset=0"), "split", 2, false},
+    {XY "update x = y\n}" SHARED("offset=0", "offset=99999, strides=[-1]"), "split", 2, false},
+    {"fusion f(x: f32[N], y: u8[N]) {\nupdate x = cast(y, dtype=f32)\n}" SHARED("offset=0",
+                                                                                "offset=0"),
+     "split", 2, false},
+    /* These two halves never meet, but nothing proves it. */
+    {"fusion f(x: f32[2 * N]) {\nupdate slice(x, dim=0, stop=N) = slice(x, dim=0, "
+     "start=N)\n}" LARGE,
+     "split", 2, true},
+};
+
+static Context cx;
+
+static const Plan *plan_of(const char *text, PlanOptions options) {
+    return plan_for_call(&cx, graph_parse(&cx, text, strlen(text), "f.fw"),
+                         &(Options){.plan = options}, NULL);
+}
+
+static int64_t first_byte(const Plan *plan, const Touch *touch) {
+    const Buffer *buffer = touch->site.access->buffer;
+    int64_t element = plan_value(plan, buffer->address);
+    for (int axis = 0; axis < buffer->shape.rank; axis++) {
+        ck_assert(touch->element[axis] >= 0 &&
+                  touch->element[axis] < plan_value(plan, buffer->shape.extents[axis]));
+        element += touch->element[axis] * plan_value(plan, buffer->strides[axis]);
+    }
+    return element * dtype_bytes(buffer->dtype);
+}
+
+static void check_witness(const Plan *plan, const Verdict *verdict, bool unproved) {
+    Witness witness = find_witness(plan, verdict);
+    ck_assert_int_eq(witness.proved, !unproved);
+    if (unproved) return;
+    int64_t distance = first_byte(plan, &witness.read) - first_byte(plan, &witness.write);
+    ck_assert(distance >= 0 && distance < dtype_bytes(verdict->write.access->buffer->dtype));
+    ck_assert(witness.read.site.part != witness.write.site.part ||
+              memcmp(witness.read.iteration, witness.write.iteration,
+                     sizeof witness.read.iteration) != 0);
+}
+
+static void check_case(void *argument) {
+    int number = *(int *)argument;
+    const Plan *plan = plan_of(cases[number].text, (PlanOptions){0});
+    const Plan *strict =
+        plan_of(cases[number].text, (PlanOptions){.on_hazard = FW_ON_HAZARD_REJECT});
+    Text repairs = {.cx = &cx};
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        const Verdict *verdict = &plan->verdicts[i];
+        bool safe = verdict->repair == REPAIR_NONE;
+        text_printf(&repairs, "%s%s", i ? " " : "", repair_name(verdict->repair));
+        ck_assert_int_eq(verdict->verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REPAIRED);
+        ck_assert_int_eq(strict->verdicts[i].verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REJECTED);
+        if (!safe) check_witness(plan, verdict, cases[number].unproved);
+    }
+    ck_assert_str_eq(text_string(&repairs), cases[number].repairs);
+    ck_assert_uint_eq(plan->kernels.count, cases[number].kernels);
+}
+
+START_TEST(each_update_gets_its_verdict) {
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, check_case, &_i) == FW_OK, "%s", error.message);
+    context_release(&cx);
+}
+END_TEST
+
+static void force_semaphore(void *text) {
+    plan_of(text, (PlanOptions){.forced = REPAIR_SEMAPHORE});
+}
+
+START_TEST(a_forced_repair_that_cannot_work_is_an_error) {
+    fw_error error;
+    ck_assert_int_eq(
+        context_protect(&cx, &error, force_semaphore, X "update x = flip(x, dims=[0])\n}" LARGE),
+        FW_ERR_INVALID);
+    ASSERT_CONTAINS(error.message, "f.fw:2:1: error: a semaphore cannot repair this update");
+    context_release(&cx);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("verdicts");
+    TCase *tests = add_case(suite, "verdicts");
+    tcase_add_loop_test(tests, each_update_gets_its_verdict, 0, COUNT_OF(cases));
+    tcase_add_test(tests, a_forced_repair_that_cannot_work_is_an_error);
+    return suite;
+}

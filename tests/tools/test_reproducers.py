@@ -1,0 +1,118 @@
+"""Reproducers and the reducer, with no GPU."""
+
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+from command import AWKWARD, COMMAND, COUNTER, EXAMPLES, build_cuda, fusewire, has_device, needs
+
+FAULTY = COMMAND.parent / "libfaulty_jit.so"
+# Python cannot load a library that was built with AddressSanitizer.
+loadable = pytest.mark.skipif(b"__asan_init" in COMMAND.read_bytes(), reason="sanitized build")
+
+
+def forty_ops(middle="abs"):
+    """The counter's hazard, deep among ops, results and safe updates that have nothing to do with it."""
+    lines = ["step = add(c, 1.0)", "v0 = mul(a, step)"]
+    levels = ["add({}, b)", "tanh({})", "mul({}, row)", "flip({}, dims=[0])", "maximum({}, a)"]
+    lines += [f"v{i + 1} = {levels[i % 5].format(f'v{i}')}" for i in range(33)]
+    lines += [f"w = {middle}(v33)", "total = sum(w, dims=[1])", "top = max(v9)"]
+    lines += ["update c = step", "update other = sqrt(abs(other))", "return w, total, top"]
+    inputs = "a: f32[N, M], b: f32[N, M], row: f32[M], c: f32[], other: f32[4096]"
+    return f"fusion forty({inputs}) {{\n" + "\n".join(lines) + "\n}\n"
+
+
+def ops(text):
+    return re.findall(r"= (?!view|constant)(\w+)\(", fusewire("emit", "-", "--stage", "graph", text=text).stdout)
+
+
+def reduce(text, *words, **variables):
+    done = fusewire("repro", "-", "--reduce", *words, text=text, **variables)
+    assert done.stderr.startswith("keeping ") and "\ntry " in done.stderr
+    return done.stdout
+
+
+def test_a_reproducer_is_its_own_reproducer():
+    once = fusewire("repro", "-", "--size", "N=77", "--seed", 5, text=AWKWARD).stdout
+    assert "size N = 77" in once and "seed 5" in once and "view(shared, strides=[-2])" in once
+    assert fusewire("repro", "-", text=once).stdout == once
+    words = ["run", "-", "--device", "reference"]
+    original = fusewire(*words, "--size", "N=77", "--seed", 5, text=AWKWARD)
+    assert fusewire(*words, text=once).stdout == original.stdout
+
+
+@pytest.mark.parametrize("words", [[], ["--on-hazard", "reject"]])
+def test_forty_ops_shrink_to_their_hazard(words):
+    assert len(ops(forty_ops())) == 40
+    began = time.monotonic()
+    small = reduce(forty_ops(), *words)
+    assert time.monotonic() - began < 10
+    assert len(ops(small)) <= 4
+    assert "would race" in fusewire("check", "-", "--on-hazard", "reject", text=small, status=1).stderr
+
+
+@needs("sim")
+def test_forty_ops_shrink_to_their_race():
+    small = reduce(forty_ops(), "--unguarded")
+    assert len(ops(small)) <= 4 and "fusewire race FILE --unguarded" in small
+    assert "accesses to c[]" in fusewire("race", "-", "--unguarded", text=small, status=1).stdout
+
+
+def test_fixed_extents_shrink_too():
+    text = "fusion f(x: f32[300, 300]) {\n update x = exp(permute(x, dims=[1, 0]))\n}"
+    small = reduce(text, "--on-hazard", "reject")
+    assert "x: f32[2, 2]" in small and ops(small) == ["permute"]
+
+
+def test_a_mismatch_shrinks():
+    small = reduce(forty_ops(), "--device", "cpu", FUSEWIRE_LLVM_MODULE=FAULTY)
+    assert len(ops(small)) <= 1
+    words = ["run", "-", "--check", "--device", "cpu"]
+    assert "differs from" in fusewire(*words, text=small, status=1, FUSEWIRE_LLVM_MODULE=FAULTY).stdout
+
+
+def test_an_internal_error_saves_a_reproducer_that_shrinks(tmp_path):
+    faulty = dict(FUSEWIRE_LLVM_MODULE=FAULTY, TMPDIR=tmp_path)
+    words = ["run", "-", "--device", "cpu", "--size", "N=33"]
+    message = fusewire(*words, text=forty_ops("sin"), status=4, **faulty).stderr
+    (saved,) = tmp_path.iterdir()
+    assert "a planted fault" in message and str(saved) in message
+    assert "size N = 33" in saved.read_text()
+    assert ops(reduce(saved.read_text(), "--device", "cpu", **faulty)) == ["sin"]
+    assert list(tmp_path.iterdir()) == [saved]
+
+
+def test_a_sound_fusion_has_nothing_to_reduce():
+    assert "nothing to reduce" in fusewire("repro", EXAMPLES / "sgd.fw", "--reduce", status=2).stderr
+
+
+def run_script(folder, script, *words, **variables):
+    (folder / "repro.py").write_text(script)
+    command = [sys.executable, folder / "repro.py", *words]
+    return subprocess.run(command, capture_output=True, text=True, env=variables or None)
+
+
+@loadable
+@pytest.mark.parametrize("device", [pytest.param(name, marks=needs(name)) for name in ("cpu", "sim")])
+def test_the_script_passes_where_the_library_is_right(tmp_path, device):
+    script = fusewire("repro", "-", "--format", "py", text=AWKWARD).stdout
+    done = run_script(tmp_path, script, "--device", device)
+    assert (done.returncode, done.stdout) == (0, f"matches the reference on {device}\n"), done.stderr
+
+
+@loadable
+def test_the_script_fails_on_a_mismatch_and_on_a_rejected_hazard(tmp_path):
+    words = ["repro", COUNTER, "--format", "py", "--device", "cpu"]
+    done = run_script(tmp_path, fusewire(*words).stdout, FUSEWIRE_LLVM_MODULE=FAULTY)
+    assert done.returncode == 1 and "out: 65536 of 65536 elements are wrong" in done.stdout
+    done = run_script(tmp_path, fusewire(*words, "--on-hazard", "reject").stdout)
+    assert done.returncode == 1 and "would race" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="this machine has no nvcc")
+def test_the_cuda_file_needs_only_nvcc(tmp_path):
+    program = build_cuda(tmp_path, "-", text=AWKWARD)
+    assert subprocess.run([program, "2"]).returncode == (0 if has_device("cuda") else 3)
