@@ -57,7 +57,20 @@ static bool try_value(Search *search, uint32_t size, int64_t value, uint32_t con
                       : constraint_holds(&search->values, constraint));
 }
 
-/* Tries where a straight line would meet the constraint, then around there and around the start. */
+/* The largest constant that one of its terms divides by. */
+static int64_t largest_divisor(Expr e) {
+    int64_t largest = 1;
+    for (uint32_t i = 0; i < expr_term_count(e); i++) {
+        Expr factor = expr_term(e, i).factor;
+        if (factor->kind == EXPR_DIV && expr_is_constant(factor->b) &&
+            factor->b->constant > largest)
+            largest = factor->b->constant;
+    }
+    return largest < MAX_ELEMENTS ? largest : 1;
+}
+
+/* Tries values near the start, multiples of a divisor, and values near the one at which a straight
+ * line would meet the constraint. */
 static bool mend_with(Search *search, uint32_t size, uint32_t constraint, bool carefully) {
     const int64_t start = search->sizes[size], step = 5040; /* a multiple of most divisors */
     double slack = (double)constraint_slack(&search->values, constraint);
@@ -67,11 +80,15 @@ static bool mend_with(Search *search, uint32_t size, uint32_t constraint, bool c
     double guess = slope != 0 ? (double)start - slack / slope : 0;
     int64_t centre =
         guess > -(double)MAX_ELEMENTS && guess < (double)MAX_ELEMENTS ? (int64_t)guess : 0;
+    int64_t divisor = largest_divisor(search->graph->constraints.items[constraint].left);
     for (int64_t i = 0; i < NEARBY; i++) {
-        const int64_t values[] = {start + i, start - i, centre + i, centre - i};
+        const int64_t values[] = {start + i, start - i, (start / divisor + i + 1) * divisor,
+                                  centre + i, centre - i};
         for (size_t v = 0; v < COUNT_OF(values); v++)
-            if (try_value(search, size, values[v], constraint, carefully)) return true;
+            if (values[v] != 0 && try_value(search, size, values[v], constraint, carefully))
+                return true;
     }
+    if (try_value(search, size, 0, constraint, carefully)) return true;
     search->sizes[size] = start;
     evaluate(search);
     return false;

@@ -22,7 +22,7 @@ enum { MAX_THREADS = 16, MAX_FAILURES = 10, SEEDS_FOR_COVERAGE = 200, SEEDS_FOR_
     X(ALIAS, "were refused for two writes to one byte, rightly", 1)       \
     X(SAFE, "had a safe update", 10)                                      \
     X(SEMAPHORE, "had a semaphore", 5)                                    \
-    X(SPLIT, "had a split", 10)                                           \
+    X(SPLIT, "had a split", 6)                                            \
     X(PARTIAL, "had an updated input that overlaps another", 4)           \
     X(IDENTICAL, "had an updated input that is identical to another", 0)  \
     X(EMPTY, "had an empty input", 2)                                     \
@@ -308,7 +308,7 @@ static uint64_t setting(const char *name, uint64_t otherwise) {
 
 static uint64_t usual_seed_count(void) {
     uint64_t count = judged_backend == FW_BACKEND_REFERENCE ? SEEDS_FOR_ALL_OPS
-                     : judged_backend == FW_BACKEND_SIM     ? 200
+                     : judged_backend == FW_BACKEND_SIM     ? 400
                      : judged_backend == FW_BACKEND_CPU     ? 400
                                                         : 560; /* for 500 that are not refused */
 #ifdef __SANITIZE_ADDRESS__

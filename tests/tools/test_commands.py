@@ -166,7 +166,7 @@ def test_fortran_order_and_big_endian_files_are_ordinary_input(tmp_path):
         (np.zeros((3, 4), np.complex64), None, "c8"),
         (np.zeros((3, 4), np.float32), -1, "truncated"),
         (np.zeros((3, 4), np.float32), 40, "truncated"),
-        (np.zeros((3, 4), np.float32), 0, ".npy"),
+        (np.zeros((3, 4), np.float32), 0, "empty"),
     ],
 )
 def test_a_bad_array_is_named_and_nothing_is_written(tmp_path, y, length, cause):
