@@ -56,8 +56,8 @@ static void print_launches(const Writer *w) {
     for (const Launch *launch = batch.launches; launch < batch.launches + batch.launch_count;
          launch++) {
         const KirKernel *kernel = launch->kernel;
-        text_printf(w->text, "    %s<<<%" PRIu64 ", %d>>>(", kernel->name, launch->blocks,
-                    kernel->threads);
+        text_printf(w->text, "    %s<<<%" PRIu64 ", %d, harness::claim(%s)>>>(", kernel->name,
+                    launch->blocks, kernel->threads, kernel->name);
         for (uint32_t i = 0; i < kernel->params.count; i++) {
             text_add(w->text, i ? ",\n        " : "\n        ");
             print_argument(w, kernel->params.items[i], launch->params[i]);

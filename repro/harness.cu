@@ -115,10 +115,54 @@ static std::vector<char> fill(const Storage &storage) {
     return bytes;
 }
 
+// Blocks may run in any order, but an idle GPU starts a small grid all at once, which hides races.
+// So every other run is crowded: another kernel holds all the SMs but one, and on that one a block
+// claims so much shared memory that the next must wait for it.
+static bool crowded;
+static int shared_limit;
+
+struct Signals {
+    int leave, arrived[1024];
+};
+
+__global__ void occupy(volatile Signals *signals) {
+    signals->arrived[blockIdx.x] = 1;
+    for (long long start = clock64(); !signals->leave && clock64() - start < 1ll << 31;) {}
+}
+
+// The dynamic shared memory to launch a kernel with.
+template <typename Kernel> size_t claim(Kernel *kernel) {
+    if (!crowded) return 0;
+    cudaFuncAttributes attributes;
+    require(cudaFuncGetAttributes(&attributes, kernel), 3);
+    int bytes = shared_limit - (int)attributes.sharedSizeBytes;
+    require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
+    return bytes;
+}
+
+static void launch_in_crowd(void (*launch)(char *const *memory), char *const *memory) {
+    static Signals *signals;
+    static cudaStream_t stream;
+    int sms;
+    require(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0), 3);
+    require(cudaDeviceGetAttribute(&shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0), 3);
+    if (!signals) require(cudaMallocHost(&signals, sizeof *signals), 3);
+    if (!stream) require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), 3);
+    volatile Signals *shared = (Signals *)memset(signals, 0, sizeof *signals);
+    crowded = true;
+    if (sms > 1) occupy<<<sms - 1, 1, claim(occupy), stream>>>(signals);
+    for (int block = 0; block < sms - 1; block++)
+        while (!shared->arrived[block] && cudaStreamQuery(stream) == cudaErrorNotReady) {}
+    launch(memory);
+    require(cudaStreamSynchronize(nullptr), 1);
+    shared->leave = 1;
+    crowded = false;
+}
+
 // The exit status: 0 if every run is right, 1 if one is not, 2 for bad usage, 3 with no GPU.
 static int run(int count, char **words, const std::vector<Storage> &storages,
                const std::vector<Product> &products, void (*launch)(char *const *memory)) {
-    int runs = count > 1 ? atoi(words[1]) : 100;
+    int runs = count > 1 ? atoi(words[1]) : 20;
     if (count > 2 || runs < 1) {
         fprintf(stderr, "usage: %s [RUNS]\n", words[0]);
         return 2;
@@ -133,14 +177,18 @@ static int run(int count, char **words, const std::vector<Storage> &storages,
     for (int run = 1; run <= runs; run++) {
         for (size_t i = 0; i < storages.size(); i++)
             require(cudaMemcpy(memory[i], start[i].data(), start[i].size(), cudaMemcpyDefault), 1);
-        launch(memory.data());
+        if (run % 2)
+            launch(memory.data());
+        else
+            launch_in_crowd(launch, memory.data());
         require(cudaGetLastError(), 3);
         require(cudaDeviceSynchronize(), 1);
         bool right = true;
         for (size_t i = 0; i < products.size(); i++) {
             const Product &product = products[i];
             std::vector<char> end(storages[product.storage].bytes);
-            require(cudaMemcpy(end.data(), memory[product.storage], end.size(), cudaMemcpyDefault), 1);
+            const char *source = memory[product.storage];
+            require(cudaMemcpy(end.data(), source, end.size(), cudaMemcpyDefault), 1);
             std::vector<uint64_t> all = elements(product, end.data());
             right &= is_right(product, all);
             if (run == 1) first.push_back(all);
@@ -149,7 +197,7 @@ static int run(int count, char **words, const std::vector<Storage> &storages,
             right = false;
         }
         if (right) continue;
-        printf("mismatch in run %d\n", run);
+        printf("mismatch in run %d%s\n", run, run % 2 ? "" : ", with one block at a time");
         return 1;
     }
     printf("%d runs were right\n", runs);

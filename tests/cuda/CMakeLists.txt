@@ -1,4 +1,5 @@
 fusewire_test(cuda_compile SOURCES compile.c LIBS fw_tools)
 if(FUSEWIRE_CUDA_FOUND)
   fusewire_test(cuda_streams SOURCES streams.c LIBS fw_runtime LABELS gpu)
+  fusewire_test(cuda_approximate SOURCES approximate.c LIBS fw_runtime LABELS gpu)
 endif()

@@ -15,10 +15,12 @@ void require_status(Context *cx, const char *what, const Trial *trial, fw_status
 }
 
 static bool is_near(Context *cx, const Trial *expected, const Trial *actual,
-                    const Mismatch *mismatch) {
+                    const Mismatch *mismatch, double ulps) {
     if (strncmp(mismatch->product.name, NEAR_PREFIX, strlen(NEAR_PREFIX)) != 0) return false;
     DType dtype = mismatch->expected.dtype;
-    double error = dtype == DTYPE_F64 ? 1e-10 : dtype == DTYPE_F32 ? 1e-4 : 0x1p-7;
+    double error = dtype == DTYPE_F64   ? ulps * 0x1p-52
+                   : dtype == DTYPE_F32 ? ulps * 0x1p-23
+                                        : 0x1p-7;
     Tolerance tolerance = {.absolute = error / 16, .relative = error};
     Comparison loose = compare_trials(cx, expected, actual, &tolerance);
     FOR_EACH (remaining, loose.mismatches) {
@@ -32,12 +34,14 @@ static void require_none(Context *cx, const char *what, const Comparison *compar
         fail(cx, FW_ERR_INTERNAL, "%s:\n%s", what, comparison_string(cx, comparison));
 }
 
-bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual) {
+bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual,
+                       double ulps) {
     require_status(cx, what, expected, FW_OK);
     require_status(cx, what, actual, FW_OK);
     Comparison exact = compare_trials(cx, expected, actual, NULL), wrong = {.strays = exact.strays};
     FOR_EACH (mismatch, exact.mismatches) {
-        if (!is_near(cx, expected, actual, mismatch)) VEC_PUSH(cx, wrong.mismatches, *mismatch);
+        if (!is_near(cx, expected, actual, mismatch, ulps))
+            VEC_PUSH(cx, wrong.mismatches, *mismatch);
     }
     require_none(cx, what, &wrong);
     return comparison_agrees(&exact);

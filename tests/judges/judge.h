@@ -14,9 +14,14 @@ void add_random_graphs(Suite *suite);
 
 Graph *parse_text(Context *cx, const char *text);
 void require_status(Context *cx, const char *what, const Trial *trial, fw_status status);
-/* Every byte must agree, but for NaN payloads and results named with NEAR_PREFIX. Returns whether
- * those results have the same bits too. */
-bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual);
+/* Every byte must agree, but for NaN payloads and results named with NEAR_PREFIX, which may be
+ * `ulps` apart, or one if they are halves. Returns whether those have the same bits too. */
+bool require_agreement(Context *cx, const char *what, const Trial *expected, const Trial *actual,
+                       double ulps);
+
+/* The reference adds in another order, and its math is exact. The simulator differs from a GPU only
+ * in the approximate instructions, of which a math function has one or two. */
+enum { REFERENCE_ULPS = 800, SIMULATOR_ULPS = 4 };
 /* The call failed with `status`, and changed no byte of any storage or result. */
 void require_refusal(Context *cx, const char *what, const Trial *start, const Trial *actual,
                      fw_status status);

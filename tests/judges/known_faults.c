@@ -195,7 +195,8 @@ static const Trial *run_call(Attempt *attempt, const char *call) {
         apply_list(cx, start, &fault->given[i], true);
     const Trial *end = trial_run_program(cx, start, attempt->program, judged_backend, NULL);
     if (fault->status == FW_OK)
-        require_agreement(cx, "against the reference", trial_run_reference(cx, start), end);
+        require_agreement(cx, "against the reference", trial_run_reference(cx, start), end,
+                          REFERENCE_ULPS);
     else
         require_refusal(cx, "the refused call", start, end, fault->status);
     return end;

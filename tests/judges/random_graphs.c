@@ -107,7 +107,7 @@ static Question ask(Context *cx, const char *text) {
 
 static void mark(Context *cx, const char *what, Question question, const Trial *answer) {
     if (question.right)
-        require_agreement(cx, what, question.right, answer);
+        require_agreement(cx, what, question.right, answer, REFERENCE_ULPS);
     else
         require_refusal(cx, what, question.start, answer, FW_ERR_ALIAS);
 }
@@ -200,8 +200,8 @@ static void check_simulator(Round *round, const Trial *start, const Trial *on_gp
     const Trial *simulated =
         trial_run(round->cx, start, &(Options){.backend = FW_BACKEND_SIM}, &round->sim);
     round->has[FEATURE_SIMULATED] = true;
-    round->has[FEATURE_SAME_BITS] =
-        require_agreement(round->cx, "the GPU against the simulator", simulated, on_gpu);
+    round->has[FEATURE_SAME_BITS] = require_agreement(round->cx, "the GPU against the simulator",
+                                                      simulated, on_gpu, SIMULATOR_ULPS);
 }
 
 static void play(void *argument) {

@@ -16,7 +16,7 @@ def gpu():
         pytest.exit("skipped: this machine has no GPU, or no nvcc", EXIT_SKIPPED)
 
 
-@pytest.mark.parametrize("size", [1 << 16, 1 << 22])
+@pytest.mark.parametrize("size", [1, 4096, 1 << 16, 1 << 22])
 @pytest.mark.parametrize("words, status", [([], 0), (["--unguarded"], 1)])
 def test_the_counter_fails_only_without_its_repair(tmp_path, size, words, status):
     program = build_cuda(tmp_path, COUNTER, "--size", f"N={size}", *words)
