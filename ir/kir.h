@@ -135,6 +135,7 @@ struct KirInst {
     Scalar constant;
     Op math;
     int alignment;
+    bool streaming; /* a STORE that should bypass the caches; a hint */
     KirParam *param;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */

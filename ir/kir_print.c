@@ -33,6 +33,7 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
                         inst->args[i]->id);
     if (is_access && inst->lanes > inst->args[0]->lanes)
         text_printf(text, ", align %d", inst->alignment);
+    if (inst->streaming) text_add(text, ", streaming");
     if (inst->body) text_add(text, " {");
     end_line(text, inst->about);
     if (!inst->body) return;

@@ -52,6 +52,7 @@ typedef struct {
     LanePattern lanes;
     Expr vector_offset; /* of the lowest lane, unless they are scattered */
     int alignment;      /* in bytes */
+    bool streaming;     /* a store that bypasses the caches */
 } Access;
 
 typedef enum {

@@ -52,7 +52,7 @@ static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bo
         if (scheduled && part->schedule.lanes > 1)
             text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes],
                         access->alignment);
-        text_add(text, "\n");
+        text_add(text, scheduled && access->streaming ? "; streaming\n" : "\n");
     }
 }
 

@@ -2,7 +2,10 @@
  * is judged on its own, so one odd operand does not narrow the others. */
 #include "passes/passes.h"
 
-enum { WIDEST_ACCESS = 16 }; /* bytes */
+enum {
+    WIDEST_ACCESS = 16,       /* bytes */
+    STREAMED_BYTES = 16 << 20 /* a result this large would only pass through a CPU's caches */
+};
 
 typedef struct {
     Plan *plan;
@@ -53,19 +56,33 @@ Expr vector_guard_index(const Part *part, const Guard *guard) {
     return within_period(part->to_vector->user, in_vector(part, guard->index), guard->extent);
 }
 
+/* A CPU reads each line before it stores to it, unless the store streams. That is wasted on a large
+ * result, though not on an update, which has usually read the line anyway. */
+static bool is_worth_streaming(Plan *plan, const Part *part, const Access *access) {
+    const Buffer *buffer = access->buffer;
+    bool stored = false;
+    FOR_EACH (store, part->stores) stored |= &store->access == access;
+    return !plan->target.gpu && stored && buffer->kind != BUFFER_INPUT &&
+           ask_at_most(&plan->signature,
+                       expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
+                       part_positions(plan, part));
+}
+
 static void vectorize_access(const Vectorizer *v, const Part *part, Access *access) {
     access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
     for (const Guard *guard = access->guard; guard; guard = guard->outer)
         if (access->lanes != LANES_SCATTERED && !vector_guard_index(part, guard))
             access->lanes = LANES_SCATTERED;
     if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
-    /* A CPU loads a vector from anywhere, and asking would only multiply its plans. */
-    if (!v->plan->target.gpu) return;
+    /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
+    bool streams = is_worth_streaming(v->plan, part, access);
+    if (!v->plan->target.gpu && !streams) return;
     int bytes = dtype_bytes(access->buffer->dtype);
     int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
     Expr address = expr_add(v->plan->exprs, access->buffer->address, access->vector_offset);
     while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
     access->alignment = width * bytes;
+    access->streaming = streams && access->alignment == WIDEST_ACCESS;
 }
 
 /* Where most bytes move an element at a time, a warp does better with its threads adjacent. */

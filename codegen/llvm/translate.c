@@ -113,6 +113,13 @@ static LLVMValueRef access_run(const Translator *t, const KirInst *inst, LLVMVal
     LLVMValueRef access = stored ? LLVMBuildStore(t->e.builder, stored, address)
                                  : LLVMBuildLoad2(t->e.builder, type, address, "");
     LLVMSetAlignment(access, inst->alignment);
+    if (inst->streaming) {
+        LLVMContextRef context = t->e.context;
+        LLVMMetadataRef one = LLVMValueAsMetadata(integer_constant(&t->e, DTYPE_U32, 1, 1));
+        LLVMSetMetadata(access,
+                        LLVMGetMDKindIDInContext(context, "nontemporal", strlen("nontemporal")),
+                        LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &one, 1)));
+    }
     return access;
 }
 
@@ -310,6 +317,16 @@ static fw_status emit_block_function(Translator *t, LLVMTypeRef *types) {
     return FW_OK;
 }
 
+static bool has_streaming_store(const KirRegion *region) {
+    for (uint32_t i = 0; region && i < region->insts.count; i++) {
+        const KirInst *inst = region->insts.items[i];
+        if (inst->streaming || has_streaming_store(inst->body) ||
+            has_streaming_store(inst->otherwise))
+            return true;
+    }
+    return false;
+}
+
 /* `args` has room for the block function's. A narrow value begins its word: hosts are
  * little-endian. */
 static void emit_runner(Translator *t, LLVMValueRef *args) {
@@ -329,6 +346,9 @@ static void emit_runner(Translator *t, LLVMValueRef *args) {
     args[count] = loop.index;
     LLVMBuildCall2(e->builder, LLVMGlobalGetValueType(one_block), one_block, args, count + 1, "");
     end_loop(t, &loop, integer_constant(e, DTYPE_U64, 1, 1));
+    /* Only a full fence orders streaming stores. */
+    if (has_streaming_store(t->kernel->body))
+        LLVMBuildFence(e->builder, LLVMAtomicOrderingSequentiallyConsistent, false, "");
     LLVMBuildRetVoid(e->builder);
 }
 

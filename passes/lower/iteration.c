@@ -113,6 +113,7 @@ void lower_store(Scope *scope, const Access *access, KirInst *value) {
     KirBuilder *b = &scope->lowering->b;
     KirInst store = memory_access(scope, KIR_STORE, access);
     value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
+    store.streaming = access->streaming && is_run(scope, access);
     store.args[2] = in_memory_order(scope, access, value);
     kir_emit(b, store);
 }

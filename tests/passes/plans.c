@@ -51,6 +51,16 @@ static void protect(void (*body)(void *), int number) {
     context_release(&cx);
 }
 
+/* Where there is no CPU back end, only the plan is checked. */
+static void assert_right_on_cpu(const char *text) {
+    const Trial *start = trial_create(&cx, parse(text));
+    const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CPU}, NULL);
+    if (end->status == FW_ERR_UNAVAILABLE) return;
+    Comparison comparison =
+        compare_trials(&cx, trial_run_reference(&cx, start), trial_succeeded(&cx, end), NULL);
+    ck_assert_str_eq(comparison_string(&cx, &comparison), "");
+}
+
 static void check_schedule(void *argument) {
     int number = *(int *)argument;
     Text listing = {.cx = &cx};
@@ -59,6 +69,22 @@ static void check_schedule(void *argument) {
 }
 
 START_TEST(each_access_is_as_wide_as_it_can_be) { protect(check_schedule, _i); }
+END_TEST
+
+/* One result is narrower than the vectors, and the odd size leaves a tail. */
+static void check_streaming(void *argument) {
+    (void)argument;
+    const char *text = "fusion f(x: f32[N]) {\ny = neg(x)\nz = flip(cast(x, dtype=f16), dims=[0])\n"
+                       "update x = abs(x)\nreturn y, z\n}\ncall {\nsize N = 8400001\n}";
+    const Options options = {.backend = FW_BACKEND_CPU};
+    Text listing = {.cx = &cx};
+    plan_print_schedule(&listing, plan_for_call(&cx, parse(text), &options, NULL));
+    ASSERT_CONTAINS(text_string(&listing), "y[i0]; adjacent, aligned to 16 bytes; streaming");
+    ASSERT_CONTAINS(text_string(&listing), "write x[i0]; adjacent, aligned to 4 bytes\n");
+    assert_right_on_cpu(text);
+}
+
+START_TEST(a_large_result_streams_on_a_cpu) { protect(check_streaming, 0); }
 END_TEST
 
 static const struct {
@@ -108,14 +134,7 @@ static void check_tower(void *argument) {
     const Plan *plan = plan_of(text_string(&text));
     FOR_EACH (kernel, plan->module.kernels) instructions += (*kernel)->inst_count;
     ck_assert_uint_lt(instructions, 50000);
-
-    const Trial *start = trial_create(&cx, parse(text_string(&text)));
-    const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CPU}, NULL);
-    if (end->status == FW_ERR_UNAVAILABLE)
-        return; /* the size of the code was checked all the same */
-    Comparison comparison =
-        compare_trials(&cx, trial_run_reference(&cx, start), trial_succeeded(&cx, end), NULL);
-    ck_assert_str_eq(comparison_string(&cx, &comparison), "");
+    assert_right_on_cpu(text_string(&text));
 }
 
 START_TEST(deep_graphs_stay_small) { protect(check_tower, _i); }
@@ -127,5 +146,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, each_access_is_as_wide_as_it_can_be, 0, COUNT_OF(schedules));
     tcase_add_loop_test(tests, simplifying_keeps_every_bit, 0, COUNT_OF(simplifications));
     tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
+    tcase_add_test(tests, a_large_result_streams_on_a_cpu);
     return suite;
 }
