@@ -107,27 +107,70 @@ static void write_bits(Machine *m, Warp *warp, uint8_t *host, unsigned bytes, ui
     m->progress++;
 }
 
+/* What the atomic makes of one element of its vector. */
+static uint64_t atomic_result(const MemoryAccess *access, unsigned element, uint64_t old) {
+    const Instruction *in = access->in;
+    uint64_t operand = source_value(access->warp, in, element, access->lane);
+    if (in->variant == ATOMIC_COMPARE_AND_SWAP)
+        return old == extend(in->type, operand) ? source_value(access->warp, in, 1, access->lane)
+                                                : old;
+    /* Only the adder for global memory flushes subnormals. */
+    return sim_combine(in, old, operand, space_of(access->address) == SPACE_GLOBAL);
+}
+
 static void run_atomic(Machine *m, const MemoryAccess *access, uint8_t *host) {
     const Instruction *in = access->in;
-    Warp *warp = access->warp;
-    uint64_t old = host ? read_bits(host, access->bytes) : 0;
-    uint64_t operand = source_value(warp, in, 0, access->lane), value;
-    if (in->source_count == 2)
-        value = old == extend(in->type, operand) ? source_value(warp, in, 1, access->lane) : old;
-    else /* only the adder for global memory flushes subnormals */
-        value = sim_combine(in, old, operand, space_of(access->address) == SPACE_GLOBAL);
-    if (host) write_bits(m, warp, host, access->bytes, value);
-    warp->registers.rows[in->results[0]][access->lane] = old;
+    unsigned bytes = ptx_bits(in->type) / 8;
+    uint64_t old[MAX_OPERANDS] = {0};
+    for (unsigned i = 0; host && i < vector_length(in); i++, host += bytes) {
+        old[i] = read_bits(host, bytes);
+        write_bits(m, access->warp, host, bytes, atomic_result(access, i, old[i]));
+    }
+    for (unsigned i = 0; i < in->result_count; i++)
+        access->warp->registers.rows[in->results[i]][access->lane] = old[i];
+}
+
+/* Whether the lanes may have twins. Most stores rule that out, by addresses that rise. */
+static bool may_have_twins(const Instruction *in, const uint64_t *base, Lanes lanes) {
+    if (in->opcode != PTX_STORE || is_strong(in) || in->modifier[MOD_SPACE] == SPACE_LOCAL)
+        return false;
+    uint64_t previous = base[first_lane(lanes)] & in->base_mask;
+    for (EACH_LANE(lane, lanes & (lanes - 1))) {
+        if ((base[lane] & in->base_mask) <= previous) return true;
+        previous = base[lane] & in->base_mask;
+    }
+    return false;
+}
+
+/* Those of `lanes` that agree with `lane` in the `bits` of a row. */
+static Lanes agreeing(const uint64_t *row, uint64_t bits, unsigned lane, Lanes lanes) {
+    for (EACH_LANE(other, lanes))
+        if ((row[other] ^ row[lane]) & bits) lanes &= ~(1U << other);
+    return lanes;
+}
+
+static Lanes twins_of(const Warp *warp, const Instruction *in, unsigned lane, Lanes lanes) {
+    Lanes twins = agreeing(slot_row(warp->registers, in->base), in->base_mask, lane, lanes);
+    for (unsigned i = 0; i < in->source_count; i++)
+        twins = agreeing(slot_row(warp->registers, in->sources[i]), low_mask(ptx_bits(in->type)),
+                         lane, twins);
+    return twins & ~(1U << lane);
 }
 
 void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
     size_t bytes = ptx_bits(in->type) / 8;
-    unsigned count = in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
+    unsigned count = vector_length(in);
     const uint64_t *base = slot_row(warp->registers, in->base);
     uint64_t window = generic_base(in->modifier[MOD_SPACE]);
+    bool twinned = may_have_twins(in, base, lanes);
     for (EACH_LANE(lane, lanes)) {
         uint64_t address = window + ((base[lane] + in->offset) & in->base_mask);
-        MemoryAccess access = {in, warp, lane, address, (unsigned)bytes * count};
+        MemoryAccess access = {in,
+                               warp,
+                               lane,
+                               address,
+                               (unsigned)bytes * count,
+                               twinned ? twins_of(warp, in, lane, lanes) : 0};
         uint8_t *host = reach(m, access);
         if (in->opcode == PTX_ATOMIC) run_atomic(m, &access, host);
         for (unsigned i = 0; i < count && in->opcode == PTX_LOAD; i++)

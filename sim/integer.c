@@ -39,15 +39,23 @@ static uint64_t divide(PtxType type, uint64_t a, uint64_t b, bool remainder) {
     return (uint64_t)(remainder ? (int64_t)a % (int64_t)b : (int64_t)a / (int64_t)b);
 }
 
-static uint64_t extreme(const Instruction *in, uint64_t a, uint64_t b) {
-    uint64_t chosen = integer_less(in->type, a, b) == (in->variant == 0) ? a : b;
-    return in->modifier[MOD_RELU] && integer_less(in->type, chosen, 0) ? 0 : chosen;
+static uint64_t extreme(const Instruction *in, PtxType type, uint64_t a, uint64_t b) {
+    uint64_t chosen = integer_less(type, a, b) == (in->variant == 0) ? a : b;
+    return in->modifier[MOD_RELU] && integer_less(type, chosen, 0) ? 0 : chosen;
 }
 
-static uint64_t dot_bytes(const Instruction *in, uint64_t a, uint64_t b, uint64_t sum) {
-    for (unsigned at = 0; at < 32; at += 8)
-        sum += extend_bits(a >> at, 8, ptx_is_signed(in->type)) *
-               extend_bits(b >> at, 8, ptx_is_signed(in->source_type));
+static uint64_t pair_of(uint64_t low, uint64_t high) { return high << 16 | (uint16_t)low; }
+
+static uint64_t extreme_pair(const Instruction *in, uint64_t a, uint64_t b) {
+    PtxType type = in->type == PTX_S16X2 ? PTX_S16 : PTX_U16;
+    return pair_of(extreme(in, type, a, b), extreme(in, type, a >> 16, b >> 16));
+}
+
+/* Multiplies each part of `a`, of `bits` bits, by a byte of `b`. */
+static uint64_t dot(const Instruction *in, unsigned bits, uint64_t a, uint64_t b, uint64_t sum) {
+    for (unsigned at = 0; at < 32; at += bits, b >>= 8)
+        sum += extend_bits(a >> at, bits, ptx_is_signed(in->type)) *
+               extend_bits(b, 8, ptx_is_signed(in->source_type));
     return sum;
 }
 
@@ -63,11 +71,16 @@ LANEWISE(quotient, divide(type, a, b, false))
 LANEWISE(modulo, divide(type, a, b, true))
 LANEWISE(absolute, integer_less(type, a, 0) ? 0 - a : a)
 LANEWISE(negate, 0 - a)
-LANEWISE(min_or_max, extreme(in, a, b))
+LANEWISE(min_or_max, extreme(in, type, a, b))
+LANEWISE(add_pairs, pair_of(a + b, (a >> 16) + (b >> 16)))
+LANEWISE(min_or_max_pairs, extreme_pair(in, a, b))
 LANEWISE(add_distance, c + (integer_less(type, a, b) ? b - a : a - b))
-LANEWISE(dot4, dot_bytes(in, a, b, c))
+LANEWISE(dot4, dot(in, 8, a, b, c))
+LANEWISE(dot2, dot(in, 16, a, in->variant == PRODUCT_HIGH ? b >> 16 : b, c))
 
-/* Chains of additions. The flag is a carry, or after a subtraction a borrow. */
+/* Chains of additions. A subtraction adds the complement, so it sets the flag when it does not
+ * borrow. The PTX ISA words that otherwise, but nvcc's 128-bit division reads the flag with addc.
+ */
 
 typedef enum { CHAIN_ADD, CHAIN_SUBTRACT, CHAIN_MULTIPLY_ADD } Chain;
 
@@ -82,9 +95,9 @@ static void chain(const Instruction *in, Registers registers, Lanes lanes, Chain
             a = product(in, a, b);
             b = slot_row(registers, in->sources[2])[lane];
         }
-        Wide left = a & low_mask(bits);
-        Wide right = (Wide)(b & low_mask(bits)) + (carry_in ? carry[lane] & 1 : 0);
-        Wide total = kind == CHAIN_SUBTRACT ? left - right : left + right;
+        if (kind == CHAIN_SUBTRACT) b = ~b;
+        Wide total = (Wide)(a & low_mask(bits)) + (b & low_mask(bits)) +
+                     (carry_in ? carry[lane] & 1 : kind == CHAIN_SUBTRACT);
         registers.rows[in->results[0]][lane] = (uint64_t)total;
         if (in->modifier[MOD_CARRY]) carry[lane] = (uint64_t)(total >> bits) & 1;
     }
@@ -116,6 +129,17 @@ static uint64_t highest_bit(PtxType type, uint64_t a, bool as_shift) {
     a = extend(type, a);
     unsigned count = significant_bits(integer_less(type, a, 0) ? ~a : a);
     return count == 0 ? UINT32_MAX : as_shift ? ptx_bits(type) - count : count - 1;
+}
+
+/* The place of the nth set bit from `start`, upwards or, if n is negative, downwards. */
+static uint64_t nth_set_bit(uint32_t mask, uint32_t start, int32_t n) {
+    if (n == 0) return start < 32 && mask >> start & 1 ? start : UINT32_MAX;
+    int32_t step = n > 0 ? 1 : -1;
+    for (uint32_t at = start; at < 32; at += (uint32_t)step) {
+        if (mask >> at & 1) n -= step;
+        if (n == 0) return at;
+    }
+    return UINT32_MAX;
 }
 
 static uint64_t reversed(PtxType type, uint64_t a) {
@@ -190,6 +214,7 @@ LANEWISE(count_ones, (uint64_t)__builtin_popcountll(extend(type, a)))
 LANEWISE(count_zeros, ptx_bits(type) - significant_bits(extend(type, a)))
 LANEWISE(find_bit, highest_bit(type, a, false))
 LANEWISE(find_shift, highest_bit(type, a, true))
+LANEWISE(find_nth, nth_set_bit((uint32_t)a, (uint32_t)b, (int32_t)c))
 LANEWISE(reverse, reversed(type, a))
 LANEWISE(extract, extracted(type, a, (uint8_t)b, (uint8_t)c))
 LANEWISE(insert, inserted(a, b, (uint8_t)c, (uint8_t)d))
@@ -226,7 +251,11 @@ static void move(const Instruction *in, Registers registers, Lanes lanes) {
     }
 }
 
-enum { LOGIC_TYPES = BIT_TYPES | TYPE(PRED), LONG_BIT_TYPES = TYPE(B32) | TYPE(B64) };
+enum {
+    LOGIC_TYPES = BIT_TYPES | TYPE(PRED),
+    LONG_BIT_TYPES = TYPE(B32) | TYPE(B64),
+    SHORT_PAIR_TYPES = TYPE(U16X2) | TYPE(S16X2)
+};
 
 const Form sim_integer_forms[] = {
     {"mov", "Vn", PLAIN_TYPES | TYPE(PRED), .compute = move},
@@ -243,8 +272,11 @@ const Form sim_integer_forms[] = {
     {"abs", "da", SIGNED_TYPES, .compute = absolute},
     {"neg", "da", SIGNED_TYPES, .compute = negate},
     {"min|max", "daa", INTEGER_TYPES, GROUP(RELU), .compute = min_or_max},
+    {"add", "daa", SHORT_PAIR_TYPES, .compute = add_pairs},
+    {"min|max", "daa", SHORT_PAIR_TYPES, GROUP(RELU), .compute = min_or_max_pairs},
     {"sad", "daaa", INTEGER_TYPES, .compute = add_distance},
     {"dp4a", "duuu", WORD_TYPES, .compute = dot4, .source_types = WORD_TYPES},
+    {"dp2a.lo|hi", "duuu", WORD_TYPES, .compute = dot2, .source_types = WORD_TYPES},
     {"add|sub", "daa", LONG_TYPES, .required = GROUP(CARRY), .compute = add_first},
     {"addc|subc", "daa", LONG_TYPES, GROUP(CARRY), .compute = add_next},
     {"mad.lo|hi", "daaa", LONG_TYPES, .required = GROUP(CARRY), .compute = multiply_add_first},
@@ -263,6 +295,7 @@ const Form sim_integer_forms[] = {
     {"clz", "da", LONG_BIT_TYPES, .compute = count_zeros},
     {"bfind", "da", LONG_TYPES, .compute = find_bit},
     {"bfind.shiftamt", "da", LONG_TYPES, .compute = find_shift},
+    {"fns", "dauu", TYPE(B32), .compute = find_nth},
     {"brev", "da", LONG_BIT_TYPES, .compute = reverse},
     {"bfe", "dauu", LONG_TYPES, .compute = extract},
     {"bfi", "daauu", LONG_BIT_TYPES, .compute = insert},

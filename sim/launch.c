@@ -1,7 +1,6 @@
 /* fw_sim_run: refuses what the driver would refuse, lays out the launch's memory, and runs it. */
 #include "sim/machine.h"
 
-#include <fenv.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,7 +10,6 @@ enum {
     SM_BLOCKS = 32,
     SM_WARPS = 64,
     SM_SHARED_BYTES = 228 * 1024,
-    RESERVED_SHARED_BYTES = 1024, /* for each block */
     DYNAMIC_SHARED_ALIGNMENT = 1024
 };
 
@@ -90,6 +88,16 @@ static void add_variables(Machine *m, const Variables *variables, uint8_t *windo
     for (uint32_t i = 0; i < variables->count; i++) add_variable(m, variables->items[i], window);
 }
 
+/* It counts as written: cooperative groups set up their barriers there with atomics on single bits.
+ */
+static void add_group_scratch(Machine *m) {
+    uint64_t start = window_of(SPACE_SHARED) + GROUP_SCRATCH_ADDRESS;
+    VEC_PUSH(&m->cx, m->regions,
+             (Region){"group_scratch", .origin = start, .low = start,
+                      .high = window_of(SPACE_SHARED) + RESERVED_SHARED_BYTES,
+                      .meets_writable = true});
+}
+
 static uint8_t *copy_parameters(Machine *m) {
     const Variables *parameters = &m->kernel->parameters;
     if (m->launch.parameter_count != parameters->count)
@@ -124,6 +132,7 @@ static void lay_out_memory(Machine *m) {
                                 window_of(SPACE_SHARED) + m->dynamic_shared_address,
                                 m->launch.shared_bytes},
                      NULL);
+    if (kernel->special_rows >> ROW_RESERVED_SHARED_ADDRESS & 1) add_group_scratch(m);
     add_variable(m, (Variable){"frame", window_of(SPACE_LOCAL), kernel->local_bytes}, NULL);
     m->recent_region = NEW_ARRAY(&m->cx, const Region *, kernel->code.count);
 }
@@ -145,12 +154,7 @@ static void run_within_memory(void *argument) {
 }
 
 static fw_status run_and_report(Machine *m, fw_sim_report **report, fw_error *error) {
-    /* The caller may have changed the rounding mode, or may flush subnormals. */
-    fenv_t environment;
-    fegetenv(&environment);
-    fesetenv(FE_DFL_ENV);
-    fw_status status = context_protect(&m->memory->cx, error, run_within_memory, m);
-    fesetenv(&environment);
+    fw_status status = sim_protect(&m->memory->cx, error, run_within_memory, m);
     return status == FW_OK ? sim_make_report(m, report, error) : status;
 }
 

@@ -93,6 +93,7 @@ typedef struct {
     unsigned lane;
     uint64_t address; /* generic */
     unsigned bytes;   /* within one granule */
+    Lanes twins;      /* the other lanes that store the same value there in this step */
 } MemoryAccess;
 
 typedef struct {

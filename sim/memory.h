@@ -70,7 +70,7 @@ static inline bool region_holds(const Region *region, uint64_t address, unsigned
 }
 
 /* The element that holds the byte, like x[3, 5]; or like "x + 6 bytes" for what is no element.
- * Plain bytes count as an array of `scalar_bytes`-sized elements. */
+ * Plain bytes count as an array of `scalar_bytes`-sized elements, unless that is 0. */
 void region_name_element(const Region *region, uint64_t address, unsigned scalar_bytes, Text *text);
 
 /* This memory's copy of the module's variables. It allocates in memory->cx. */

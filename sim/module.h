@@ -41,6 +41,8 @@ static inline unsigned first_lane(Lanes lanes) { return (unsigned)__builtin_ctz(
     X(S16, "s16", 16)                     \
     X(S32, "s32", 32)                     \
     X(S64, "s64", 64)                     \
+    X(U16X2, "u16x2", 32)                 \
+    X(S16X2, "s16x2", 32)                 \
     X(F16, "f16", 16)                     \
     X(BF16, "bf16", 16)                   \
     X(F16X2, "f16x2", 32)                 \
@@ -72,6 +74,9 @@ typedef enum {
     SPACE_CONST,
     SPACE_PARAM
 } Space;
+
+/* The driver keeps the start of each block's shared memory, and lends cooperative groups a part. */
+enum { RESERVED_SHARED_BYTES = 1024, GROUP_SCRATCH_ADDRESS = 128 };
 
 enum { WINDOW_SHIFT = 48, FIRST_WINDOW = 0x7F00 };
 
@@ -113,6 +118,7 @@ enum {
     ROW_LANEMASK_GE,
     ROW_DYNAMIC_SHARED_ADDRESS,
     ROW_DYNAMIC_SHARED_BYTES,
+    ROW_RESERVED_SHARED_ADDRESS,
     ROW_GRID_WORKSPACE_HIGH,
     ROW_GRID_WORKSPACE_LOW,
     ROW_CLOCK,
@@ -134,7 +140,7 @@ typedef enum {
     PTX_COMPUTE, /* touches only its own lanes' registers */
     PTX_LOAD,
     PTX_STORE,
-    PTX_ATOMIC,
+    PTX_ATOMIC, /* variant: AtomicKind */
     PTX_FENCE,
     PTX_BRANCH, /* this and the rest move lanes, or make them wait */
     PTX_EXIT,
@@ -147,6 +153,7 @@ typedef enum {
     PTX_REDUX
 } PtxOpcode;
 
+typedef enum { ATOMIC_COMBINE, ATOMIC_COMPARE_AND_SWAP } AtomicKind;
 typedef enum { BARRIER_SYNC, BARRIER_ARRIVE, BARRIER_AND, BARRIER_OR, BARRIER_POPC } BarrierKind;
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
 typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
@@ -226,6 +233,10 @@ struct Instruction {
     SourcePlace place;
 };
 
+static inline unsigned vector_length(const Instruction *in) {
+    return in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
+}
+
 /* Kernels and modules */
 
 typedef struct {
@@ -270,6 +281,10 @@ struct fw_sim_module {
     uint8_t *image;
     uint64_t image_bytes;
 };
+
+/* context_protect, in the default floating-point environment: the caller may have changed the
+ * rounding mode, or may flush subnormals. */
+fw_status sim_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument);
 
 /* NULL, with a message that lists the module's kernels, if there is no such kernel. */
 const PtxKernel *sim_find_kernel(const fw_sim_module *module, const char *name, fw_error *error);

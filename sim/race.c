@@ -33,6 +33,10 @@ static const Instruction *instruction_of(const Machine *m, const Record *record)
 
 static bool writes(const Instruction *in) { return in->opcode != PTX_LOAD; }
 
+/* Twins do not race with each other, since any order leaves the same bytes. Each is compared with
+ * the earlier accesses, and then the last changes the lists for them all. */
+static bool has_later_twin(const MemoryAccess *access) { return access->twins >> access->lane; }
+
 static void drop(Machine *m, Record **link) {
     Record *record = *link;
     *link = record->next;
@@ -73,7 +77,7 @@ static void compare_with_weak(Machine *m, const MemoryAccess *access, ByteMask b
     for (; *link; link = step(m, link)) {
         if (!((*link)->bytes & bytes)) continue;
         bool reported = compare(m, access, *link, bytes);
-        if (writes(access->in) && (reported || !is_strong(access->in)))
+        if (writes(access->in) && !has_later_twin(access) && (reported || !is_strong(access->in)))
             (*link)->bytes &= (ByteMask)~bytes;
     }
 }
@@ -93,7 +97,7 @@ static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, Byt
         if (!excused && (is_write || writes(earlier))) compare(m, access, record, bytes);
         if (earlier->opcode != PTX_STORE && concurrent_lanes(access, record) != record->lanes)
             observed |= common;
-        if (is_write) record->bytes &= (ByteMask)~bytes;
+        if (is_write && !has_later_twin(access)) record->bytes &= (ByteMask)~bytes;
     }
 }
 
@@ -159,7 +163,7 @@ static void add_record(Machine *m, const MemoryAccess *access, ByteMask bytes, C
     Record added = {.pc = (uint32_t)(access->in - m->kernel->code.items),
                     .block = warp->block->serial,
                     .time = warp->block->time,
-                    .lanes = 1U << access->lane,
+                    .lanes = 1U << access->lane | access->twins,
                     .bytes = bytes,
                     .warp = (uint8_t)warp->index};
     Record **link = list;
@@ -206,7 +210,8 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
         if (writes(in)) strong->written |= bytes;
     } else {
         if (strong) compare_weak_with_strong(m, access, bytes, strong);
-        add_record(m, access, bytes, cell, writes(in) ? &cell->writes : &cell->reads);
+        if (!has_later_twin(access))
+            add_record(m, access, bytes, cell, writes(in) ? &cell->writes : &cell->reads);
     }
     if (strong && writes(in)) order_write(m, access, &strong->signals);
 }

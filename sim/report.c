@@ -166,6 +166,8 @@ static void add_element(SimReport *report, const Finding *finding, fw_sim_findin
     while (finding->kind == FW_SIM_OUT_OF_BOUNDS && region_holds(region, address, 1) &&
            address + 1 < finding->address + finding->bytes)
         address++;
+    /* A misaligned scalar is no element, so it is named by its distance in bytes. */
+    if (finding->kind == FW_SIM_MISALIGNED && address % scalar_bytes != 0) scalar_bytes = 0;
     Text element = {.cx = &report->cx};
     region_name_element(region, address, scalar_bytes, &element);
     made->argument = context_string(&report->cx, region->name, strlen(region->name));

@@ -71,6 +71,7 @@ static void set_special_rows(const Machine *m, Warp *warp) {
         rows[ROW_LANEMASK_GE][lane] = ~(self - 1);
         rows[ROW_DYNAMIC_SHARED_ADDRESS][lane] = m->dynamic_shared_address;
         rows[ROW_DYNAMIC_SHARED_BYTES][lane] = m->launch.shared_bytes;
+        rows[ROW_RESERVED_SHARED_ADDRESS][lane] = GROUP_SCRATCH_ADDRESS;
         rows[ROW_GRID_WORKSPACE_HIGH][lane] = workspace >> 32;
         rows[ROW_GRID_WORKSPACE_LOW][lane] = (uint32_t)workspace;
     }

@@ -2,11 +2,7 @@
 #include "sim/ptx/mnemonic.h"
 #include "sim/ptx/parser.h"
 
-enum {
-    MAX_DEPTH = 200,
-    MAX_STATEMENTS = 1 << 21,
-    FIRST_SHARED_ADDRESS = 1024 /* the driver keeps those below it */
-};
+enum { MAX_DEPTH = 200, MAX_STATEMENTS = 1 << 21 };
 
 static void read_block(PtxParser *p, const uint32_t *return_target);
 
@@ -41,6 +37,8 @@ static void read_label_definition(PtxParser *p) {
     PtxLexer *lexer = &p->lexer;
     const PtxToken *name = lexer->at;
     lexer->at += 2;
+    if (ptx_is(lexer->at, ".callprototype") || ptx_is(lexer->at, ".calltargets"))
+        ptx_fail(lexer, name, "the simulator cannot run a call through a pointer");
     if (!ptx_accept(lexer, ".branchtargets")) {
         ptx_define(p, name, (PtxSymbol){SYMBOL_LABEL, .value = p->kernel->code.count});
         return;
@@ -209,7 +207,7 @@ void ptx_decode_kernel(PtxParser *p, PtxFunction *function, PtxKernel *kernel) {
     *kernel = (PtxKernel){
         .name = context_string(p->cx, function->name->text, function->name->length),
         .row_count = ROW_FIRST_DECLARED,
-        .shared_end = FIRST_SHARED_ADDRESS,
+        .shared_end = RESERVED_SHARED_BYTES,
         .max_threads = function->max_threads,
     };
     for (int axis = 0; axis < 3; axis++)

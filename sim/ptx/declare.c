@@ -106,6 +106,11 @@ static uint64_t read_alignment(PtxParser *p) {
 static Declaration read_specifiers(PtxParser *p) {
     PtxLexer *lexer = &p->lexer;
     Declaration declared = {.space = ptx_space_named(lexer->at++)};
+    if (ptx_accept(lexer, ".attribute")) { /* the host sees all memory here anyway */
+        ptx_expect(lexer, "(");
+        ptx_expect(lexer, ".managed");
+        ptx_expect(lexer, ")");
+    }
     if (ptx_accept(lexer, ".align")) declared.alignment = read_alignment(p);
     uint64_t elements = ptx_accept(lexer, ".v2") ? 2 : ptx_accept(lexer, ".v4") ? 4 : 1;
     declared.type = read_type(p);

@@ -141,7 +141,7 @@ fw_status fw_sim_module_load(const char *ptx, size_t length, const char *source,
     if (length > 0 && ptx[length - 1] == '\0') length--; /* NVRTC's size counts the NUL */
     Load request = {calloc(1, sizeof(fw_sim_module)), ptx, source, length};
     if (!request.module) return OUT_OF_MEMORY(error);
-    fw_status status = context_protect(&request.module->cx, error, load, &request);
+    fw_status status = sim_protect(&request.module->cx, error, load, &request);
     if (status == FW_OK)
         *module = request.module;
     else

@@ -48,6 +48,7 @@ static Slot read_special_register(PtxParser *p, const PtxToken *name) {
         {"%lanemask_gt", ROW_LANEMASK_GT},
         {"%lanemask_ge", ROW_LANEMASK_GE},
         {"%dynamic_smem_size", ROW_DYNAMIC_SHARED_BYTES},
+        {"%reserved_smem_offset_1", ROW_RESERVED_SHARED_ADDRESS},
         {"%envreg1", ROW_GRID_WORKSPACE_HIGH},
         {"%envreg2", ROW_GRID_WORKSPACE_LOW},
         {"%clock", ROW_CLOCK},
@@ -70,6 +71,9 @@ static Slot read_special_register(PtxParser *p, const PtxToken *name) {
 static const PtxSymbol *read_register(PtxParser *p) {
     const PtxToken *name = ptx_take(&p->lexer, PTX_TOKEN_NAME, "a register");
     const PtxSymbol *symbol = ptx_find(p, name);
+    if (symbol && symbol->kind == SYMBOL_FUNCTION)
+        ptx_fail(&p->lexer, name, "the simulator cannot take the address of the function `%.*s`",
+                 SPELLING(name));
     if (!symbol || symbol->kind != SYMBOL_REGISTER)
         ptx_fail(&p->lexer, name, "`%.*s` is not a declared register", SPELLING(name));
     return symbol;
@@ -198,12 +202,16 @@ static void read_operand(PtxParser *p, char letter, Instruction *in) {
 }
 
 static void check_vectors(PtxParser *p, const Form *form, const Instruction *in) {
-    unsigned elements = in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
+    unsigned elements = vector_length(in);
     unsigned parts = (unsigned)in->result_count * in->source_count;
     bool fits = true;
     if (in->opcode == PTX_LOAD || in->opcode == PTX_STORE)
         fits = in->result_count + in->source_count == (int)elements &&
                elements * ptx_bits(in->type) <= 256;
+    else if (in->opcode == PTX_ATOMIC && in->variant == ATOMIC_COMBINE)
+        fits = in->source_count == elements &&
+               (!in->result_count || in->result_count == elements) &&
+               elements * ptx_bits(in->type) <= 128;
     else if (strchr(form->operands, 'n') && parts > 1)
         fits = form->operands[0] == 'V' && (parts == 2 || parts == 4) &&
                (in->result_count == 1 || in->source_count == 1) && ptx_bits(in->type) >= parts * 8;

@@ -36,6 +36,13 @@ char *wrap_ptx(const char *body) {
     return ptx;
 }
 
+fw_sim_module *load_body(const char *body) {
+    char *ptx = wrap_ptx(body);
+    fw_sim_module *module = load_ptx(ptx, NULL);
+    free(ptx);
+    return module;
+}
+
 fw_sim_options order_options(int index) {
     fw_sim_options options = {.seed = (uint64_t)index};
     options.block_order = options.warp_order = index < 2 ? (fw_sim_order)index : FW_SIM_SHUFFLED;
@@ -43,26 +50,39 @@ fw_sim_options order_options(int index) {
     return options;
 }
 
-fw_sim_report *simulate(const fw_sim_module *module, Run run) {
-    fw_error error;
-    fw_sim_memory *memory;
-    ck_assert_int_eq(fw_sim_memory_create(&memory, &error), FW_OK);
-    void *parameters[MAX_BUFFERS];
+static size_t buffer_count(const Run *run) {
     size_t count = 0;
-    for (; count < MAX_BUFFERS && run.buffers[count].name; count++) {
-        Buffer *buffer = &run.buffers[count];
-        fw_sim_region region = {sizeof region, buffer->name, buffer->data, buffer->bytes,
-                                .flags = buffer->flags};
-        ck_assert_int_eq(fw_sim_memory_add(memory, &region, &error), FW_OK);
-        parameters[count] = &buffer->data;
+    while (count < MAX_BUFFERS && run->buffers[count].name) count++;
+    return count;
+}
+
+fw_sim_memory *memory_for(Run run) {
+    fw_sim_memory *memory;
+    ck_assert_int_eq(fw_sim_memory_create(&memory, NULL), FW_OK);
+    for (const Buffer *at = run.buffers; at < run.buffers + buffer_count(&run); at++) {
+        fw_sim_region region = {sizeof region, at->name, at->data, at->bytes, .flags = at->flags};
+        ck_assert_int_eq(fw_sim_memory_add(memory, &region, NULL), FW_OK);
     }
+    return memory;
+}
+
+fw_sim_report *simulate_on(fw_sim_memory *memory, const fw_sim_module *module, Run run) {
+    void *parameters[MAX_BUFFERS];
+    for (size_t i = 0; i < MAX_BUFFERS; i++) parameters[i] = &run.buffers[i].data;
     fw_sim_launch launch = {sizeof launch,    run.kernel,      {run.blocks}, {run.threads},
-                            run.shared_bytes, run.cooperative, parameters,   count};
+                            run.shared_bytes, run.cooperative, parameters,   buffer_count(&run)};
     run.options.struct_size = sizeof run.options;
     fw_sim_report *report;
+    fw_error error;
     fw_status status = fw_sim_run(module, memory, &launch, &run.options, &report, &error);
     ck_assert_msg(report, "%s", error.message);
     ck_assert_int_eq(status, report->finding_count ? FW_ERR_FINDING : FW_OK);
+    return report;
+}
+
+fw_sim_report *simulate(const fw_sim_module *module, Run run) {
+    fw_sim_memory *memory = memory_for(run);
+    fw_sim_report *report = simulate_on(memory, module, run);
     fw_sim_memory_destroy(memory);
     return report;
 }

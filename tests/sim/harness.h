@@ -37,12 +37,15 @@ fw_sim_module *load_ptx(const char *ptx, const char *source);
 /* A module with one kernel, k(data). It has the registers %p, %h, %r and %d, of 1, 16, 32 and 64
  * bits, each from 0 to 9; `data` is in %d0 and the thread's index in %r0. Free the text. */
 char *wrap_ptx(const char *body);
+fw_sim_module *load_body(const char *body);
 enum { FIRST_BODY_LINE = 3 };
 
 /* Forward, reverse, a mixture, and three shuffles. */
 fw_sim_options order_options(int index);
 
-/* The caller owns the report. */
+/* The caller owns what these return. `simulate` is the other two, for a single launch. */
+fw_sim_memory *memory_for(Run run);
+fw_sim_report *simulate_on(fw_sim_memory *memory, const fw_sim_module *module, Run run);
 fw_sim_report *simulate(const fw_sim_module *module, Run run);
 /* Fails the test if there is a finding. */
 void simulate_cleanly(const fw_sim_module *module, Run run);

@@ -11,6 +11,8 @@ static const struct {
     {"shared_read_after_write", 1, 64, "race", "tile[5]"},
     {"shared_write_after_read", 1, 64, "race", "tile[7]"},
     {"shared_two_writers", 1, 64, "race", "winner[0]"},
+    {"one_value_from_two_warps", 1, 64, "race", "y[0]"},
+    {"one_value_after_a_read", 1, 32, "race", "x[7]"},
     {"warp_in_lockstep", 1, 32, "race", "tile[3]"},
     {"shuffle_as_barrier", 1, 32, "race", "x[3]"},
     {"warp_barrier_across_warps", 1, 64, "race", "x[1]"},

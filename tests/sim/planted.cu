@@ -52,6 +52,16 @@ KERNEL(shared_two_writers) {
     y[T] = winner;
 }
 
+KERNEL(one_value_from_two_warps) {
+    if (T < 32 || PLANTED) y[0] = x[7]; // <-
+}
+
+KERNEL(one_value_after_a_read) {
+    if (T == 0) y[0] = x[7]; // <-
+    if (!PLANTED) __syncwarp();
+    x[7] = 0; // <-
+}
+
 KERNEL(warp_in_lockstep) {
     __shared__ int tile[32];
     tile[T] = 0;
