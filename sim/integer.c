@@ -244,8 +244,8 @@ static void move(const Instruction *in, Registers registers, Lanes lanes) {
     for (EACH_LANE(lane, lanes)) {
         uint64_t whole = 0;
         for (unsigned i = 0; i < in->source_count; i++)
-            whole |= (slot_row(registers, in->sources[i])[lane] & low_mask(source_bits))
-                     << i * source_bits;
+            whole = inserted(slot_row(registers, in->sources[i])[lane], whole,
+                             (uint8_t)(i * source_bits), (uint8_t)source_bits);
         for (unsigned i = 0; i < in->result_count; i++)
             registers.rows[in->results[i]][lane] = whole >> i * result_bits;
     }

@@ -65,7 +65,8 @@ typedef struct {
 typedef struct {
     Record *writes, *reads; /* weak ones, the newest first */
     StrongState *strong;
-    uint32_t additions, additions_allowed; /* until the lists are next compacted */
+    int32_t additions; /* since the lists were compacted, less the records that were kept then */
+    ByteMask read;     /* covers `reads`, so that a write beside them need not look through them */
 } Cell;
 
 struct Block {

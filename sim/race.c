@@ -137,9 +137,9 @@ static bool makes_redundant(const Machine *m, const Record *record, const Record
 }
 
 /* A lane's newer access stands in for its older ones, which a loop would otherwise pile up. */
-static uint32_t compact(Machine *m, Record **link) {
+static int32_t compact(Machine *m, Record **link) {
     Record *newest[1024] = {0};
-    uint32_t kept = 0;
+    int32_t kept = 0;
     for (; *link; link = step(m, link)) {
         Record *record = *link;
         uint64_t key = ((uint64_t)record->block << 32 | record->pc) ^
@@ -186,10 +186,9 @@ static void add_record(Machine *m, const MemoryAccess *access, ByteMask bytes, C
     *record = added;
     *list = record;
 
-    if (++cell->additions < FIRST_COMPACTION + cell->additions_allowed) return;
-    cell->additions = 0;
-    cell->additions_allowed = compact(m, &cell->reads);
-    if (cell->strong) cell->additions_allowed += compact(m, &cell->strong->accesses);
+    if (++cell->additions < FIRST_COMPACTION) return;
+    cell->additions = -compact(m, &cell->reads);
+    if (cell->strong) cell->additions -= compact(m, &cell->strong->accesses);
 }
 
 void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
@@ -203,12 +202,13 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
      * acquires nothing. */
     if (strong_access && in->result_count > 0) order_strong_read(m, access, &strong->signals);
     compare_with_weak(m, access, bytes, &cell->writes);
-    if (writes(in)) compare_with_weak(m, access, bytes, &cell->reads);
+    if (writes(in) && cell->read & bytes) compare_with_weak(m, access, bytes, &cell->reads);
     if (strong_access) {
         compare_strong_with_strong(m, access, bytes, &strong->accesses);
         add_record(m, access, bytes, cell, &strong->accesses);
         if (writes(in)) strong->written |= bytes;
     } else {
+        if (!writes(in)) cell->read |= bytes;
         if (strong) compare_weak_with_strong(m, access, bytes, strong);
         if (!has_later_twin(access))
             add_record(m, access, bytes, cell, writes(in) ? &cell->writes : &cell->reads);
@@ -219,7 +219,7 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
 void race_clear(Machine *m, Cell *cell) {
     while (cell->writes) drop(m, &cell->writes);
     while (cell->reads) drop(m, &cell->reads);
-    cell->additions = cell->additions_allowed = 0;
+    cell->additions = cell->read = 0;
     if (!cell->strong) return;
     while (cell->strong->accesses) drop(m, &cell->strong->accesses);
     order_drop_signals(m, &cell->strong->signals);

@@ -167,7 +167,7 @@ static void add_element(SimReport *report, const Finding *finding, fw_sim_findin
            address + 1 < finding->address + finding->bytes)
         address++;
     /* A misaligned scalar is no element, so it is named by its distance in bytes. */
-    if (finding->kind == FW_SIM_MISALIGNED && address % scalar_bytes != 0) scalar_bytes = 0;
+    if (finding->kind == FW_SIM_MISALIGNED && address & (scalar_bytes - 1)) scalar_bytes = 0;
     Text element = {.cx = &report->cx};
     region_name_element(region, address, scalar_bytes, &element);
     made->argument = context_string(&report->cx, region->name, strlen(region->name));
