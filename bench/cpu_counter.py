@@ -124,7 +124,7 @@ def main() -> None:
 
     def numpy_allocating() -> npt.ArrayLike:
         np.add(c, 1, out=c)
-        return a + b * c
+        return np.asarray(a + b * c)
 
     def numpy_reusing() -> None:
         np.add(c, 1, out=c)

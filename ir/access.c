@@ -25,6 +25,7 @@ void index_split(Exprs *pool, Expr position, const Shape *shape, const int8_t *a
     while (outermost < count && extent_is_unit(shape->extents[axes[outermost]])) outermost++;
     Expr inner = expr_constant(pool, 1), quotient = position;
     for (int i = count - 1; i >= 0; i--) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.ArraySubscript): below the rank. */
         Expr extent = shape->extents[axes[i]];
         if (extent_is_unit(extent)) {
             index->at[axes[i]] = expr_constant(pool, 0);

@@ -13,7 +13,8 @@ static Expr intern(Exprs *pool, const void *key, size_t size, struct ExprNode no
 static Expr intern_atom(Exprs *pool, struct ExprNode node) {
     /* Five words, so that it is never the key of a sum. */
     uint64_t key[5] = {node.kind, (uintptr_t)node.a, (uintptr_t)node.b, node.index};
-    if (node.kind == EXPR_SYMBOL) /* a builder call that fails gives its sizes' indices back */
+    if (node.kind == EXPR_SYMBOL &&
+        node.name) /* a builder call that fails gives its sizes' indices back */
         key[4] = hash_bytes(node.name, strlen(node.name), (uint64_t)node.low);
     return intern(pool, key, sizeof key, node);
 }

@@ -103,7 +103,8 @@ static void print_sum(Text *text, Expr e, size_t limit) {
 }
 
 static void print(Text *text, Expr e, size_t limit) {
-    switch (text->length < limit ? e->kind : EXPR_TOO_LARGE) {
+    ExprKind kind = text->length < limit ? e->kind : EXPR_TOO_LARGE;
+    switch (kind) {
     case EXPR_SUM: print_sum(text, e, limit); break;
     case EXPR_SYMBOL:
     case EXPR_VARIABLE: text_add(text, e->name); break;

@@ -48,6 +48,7 @@ KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) {
     for (KirRegion *region = b->region; region; region = region->parent)
         if (table_find(&region->numbering, key, sizeof key, &at)) return region->insts.items[at];
 
+    REQUIRE(b->cx, b->region);
     KirRegion *home = b->floor ? b->floor : b->region;
     for (int i = 0; i < KIR_MAX_ARITY; i++)
         if (inst.args[i] && inst.args[i]->region->depth > home->depth) home = inst.args[i]->region;

@@ -9,6 +9,7 @@ typedef struct {
 static bool is_index(DType dtype) { return dtype == DTYPE_U32 || dtype == DTYPE_U64; }
 static bool is_power_of_two(int n) { return n > 0 && (n & (n - 1)) == 0; }
 
+/* NOLINTBEGIN(clang-analyzer-core.NullDereference): the operands are checked before the types. */
 static bool same_type(const KirInst *a, const KirInst *b) {
     return a->dtype == b->dtype && a->lanes == b->lanes;
 }
@@ -85,6 +86,7 @@ static bool is_typed(const KirInst *inst) {
     }
     return true;
 }
+/* NOLINTEND(clang-analyzer-core.NullDereference) */
 
 static void expect(const Verifier *v, bool holds, const KirInst *inst, const char *rule) {
     if (!holds)

@@ -137,8 +137,8 @@ static DType parse_dtype(Parser *parser) {
 static Argument parse_attribute(Parser *parser, const Arguments *earlier) {
     Span span = parser->token.span;
     const char *keyword = parse_name(parser, "an attribute");
-    for (uint32_t i = earlier->count; i-- > 0 && earlier->items[i].keyword;)
-        if (strcmp(earlier->items[i].keyword, keyword) == 0)
+    for (uint32_t i = earlier->count; i > 0 && earlier->items[i - 1].keyword; i--)
+        if (strcmp(earlier->items[i - 1].keyword, keyword) == 0)
             GRAPH_FAIL(parser->graph, span, "'%s=' is given twice", keyword);
     parser_expect(parser, '=');
     Argument argument = strcmp(keyword, "dtype") == 0

@@ -74,7 +74,8 @@ static const Step *leaf_step(Inliner *in, const Frame *frame) {
     if (home && home != in->store->buffer) return add_read(in, home, &frame->element, frame->user);
     if (node->op == OP_IOTA)
         return add_step(in, (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});
-    return op_kind(node->op) == KIND_SOURCE ? add_step(in, (Step){STEP_SOURCE, .node = node}) : NULL;
+    return op_kind(node->op) == KIND_SOURCE ? add_step(in, (Step){STEP_SOURCE, .node = node})
+                                            : NULL;
 }
 
 static Frame next_operand(Inliner *in, Frame *frame) {
@@ -95,7 +96,8 @@ static Frame next_operand(Inliner *in, Frame *frame) {
     return (Frame){.element = element, .user = node->span};
 }
 
-static const Step *choose(Inliner *in, const Frame *frame, const Step *inside, const Step *outside) {
+static const Step *choose(Inliner *in, const Frame *frame, const Step *inside,
+                          const Step *outside) {
     return add_step(in, (Step){STEP_CHOOSE, .node = frame->element.node, .args = {inside, outside},
                                .condition = frame->condition});
 }

@@ -24,7 +24,8 @@ static void add_route(Demand *demand, uint64_t route) {
 
 static void pass_on(const Node *node, Demand *demands) {
     const Demand *own = &demands[node->id];
-    int nesting = own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT || node->op == OP_PAD);
+    int nesting =
+        own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT || node->op == OP_PAD);
     for (uint32_t i = 0; i < node->operand_count; i++) {
         Demand *demand = &demands[node->operands[i]->id];
         if (nesting > demand->nesting) demand->nesting = nesting;

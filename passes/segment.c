@@ -47,10 +47,11 @@ typedef struct {
 static void add_store(Grouping *grouping, Store store) {
     Context *cx = grouping->plan->cx;
     const Shape *shape = &store.value->shape;
-    uintptr_t key[MAX_RANK + 1] = {shape->rank ? find_group(grouping->parents, store.value->id) : 0};
+    uintptr_t key[MAX_RANK + 1] = {shape->rank ? find_group(grouping->parents, store.value->id)
+                                               : 0};
     for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = (uintptr_t)shape->extents[axis];
     uint32_t number = grouping->parts.count;
-    if (!table_find(&grouping->numbers, key, sizeof key, &number)) {
+    if (!grouping->parts.items || !table_find(&grouping->numbers, key, sizeof key, &number)) {
         table_set(cx, &grouping->numbers, key, sizeof key, number);
         VEC_PUSH(cx, grouping->parts, new_part(grouping->plan, shape));
     }
@@ -95,7 +96,8 @@ static Member make_member(const Plan *plan, Part *part) {
     Member member = {.part = part, .accesses = part_accesses(plan, part)};
     member.uses = NEW_ARRAY(plan->cx, uint8_t, plan->buffers.count);
     for (uint32_t i = 0; i < member.accesses.count; i++)
-        member.uses[member.accesses.items[i]->buffer->id] |= i < part->stores.count ? WRITES : READS;
+        member.uses[member.accesses.items[i]->buffer->id] |=
+            i < part->stores.count ? WRITES : READS;
     return member;
 }
 

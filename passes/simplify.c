@@ -87,7 +87,8 @@ static const Node *spell_out_statistic(Graph *graph, const Node *node) {
     const Attributes *given = &node->attributes;
     Span span = node->span;
     if (node->op == OP_MEAN) return build_wide_mean(graph, x, given->axes, given->keepdim, span);
-    const Node *correction = build_constant(graph, DTYPE_F64, (Scalar){.f = given->correction}, span);
+    const Node *correction =
+        build_constant(graph, DTYPE_F64, (Scalar){.f = given->correction}, span);
     const Node *zero = build_constant(graph, DTYPE_F64, (Scalar){.f = 0}, span);
     const Node *count = build_wide_count(graph, x, given->axes, span);
     count = build_binary(graph, OP_SUB, count, correction, span);
@@ -134,7 +135,8 @@ static bool *find_live(Context *cx, const Graph *graph) {
     bool *live = NEW_ARRAY(cx, bool, graph->nodes.count);
     FOR_EACH (input, graph->inputs) live[input->node->id] = true;
     FOR_EACH (output, graph->outputs) live[output->value->id] = true;
-    FOR_EACH (update, graph->updates) live[update->value->id] = live[update->destination->id] = true;
+    FOR_EACH (update, graph->updates)
+        live[update->value->id] = live[update->destination->id] = true;
     for (uint32_t id = graph->nodes.count; id-- > 0;) {
         const Node *node = graph->nodes.items[id];
         for (uint32_t i = 0; live[id] && i < node->operand_count; i++)

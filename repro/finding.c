@@ -120,7 +120,7 @@ bool finding_recurs(Context *cx, const Finding *finding, const Graph *graph) {
     if (finding->kind == FINDING_HAZARD) return true;
     if (again.kind != FINDING_INTERNAL) again = judge_run(cx, graph, &finding->options, true);
     return again.kind == finding->kind &&
-           (!finding->detail || strcmp(again.detail, finding->detail) == 0);
+           (!again.detail || strcmp(again.detail, finding->detail) == 0);
 }
 
 const char *finding_string(Context *cx, const Finding *finding) {

@@ -102,7 +102,8 @@ class View:
         if 0 in self.shape:
             return np.zeros(self.shape, dtype)
         strides = [stride * dtype.itemsize for stride in self.strides]
-        view = np.ndarray(self.shape, dtype, storages[self.storage].data, self.byte_offset, strides)
+        data = storages[self.storage].data
+        view: Array = np.ndarray(self.shape, dtype, data, self.byte_offset, strides)
         return np.array(view.astype(np.uint32) << 16).view("f4") if self.dtype == "bf16" else view
 
 

@@ -27,26 +27,26 @@ static const Graph *shrink(Context *cx, const Graph *recorded, Options *options,
                   &(Reducer){keeps_finding, &finding, request->progress, request->user});
 }
 
-void repro_print(Text *text, const Graph *graph, const Options *given, const fw_call *call,
+void repro_print(Text *text, const Graph *graph, const Options *options, const fw_call *call,
                  const fw_repro_options *request) {
     Context *cx = text->cx;
     const char *format = request->format ? request->format : "fw";
     bool is_cuda = strcmp(format, "cu") == 0, is_python = strcmp(format, "py") == 0;
     if (!is_cuda && !is_python && strcmp(format, "fw") != 0)
         fail(cx, FW_ERR_INVALID, "unknown format '%s'; the formats are fw, cu and py", format);
-    if (is_python && given->plan.unguarded)
+    if (is_python && options->plan.unguarded)
         fail(cx, FW_ERR_INVALID,
              "a script runs the library, which never leaves a repair out; use the format cu or fw");
-    Options options = *given;
-    options.no_rescue = true;
+    Options own = *options;
+    own.no_rescue = true;
     const Graph *recorded = record_call(cx, graph, call);
-    if (request->flags & FW_REPRO_REDUCE) recorded = shrink(cx, recorded, &options, request);
+    if (request->flags & FW_REPRO_REDUCE) recorded = shrink(cx, recorded, &own, request);
     if (is_cuda)
-        repro_print_cuda(text, recorded, &options);
+        repro_print_cuda(text, recorded, &own);
     else if (is_python)
-        repro_print_python(text, recorded, &options);
+        repro_print_python(text, recorded, &own);
     else
-        record_print(text, recorded, &options, call);
+        record_print(text, recorded, &own, call);
 }
 
 typedef struct {

@@ -139,9 +139,11 @@ static void bind_sizes(Context *cx, Binding *binding) {
             continue;
         }
         int64_t extent = view->shape[rule->axis], multiple;
-        if (__builtin_sub_overflow(extent, expr_value(cx, rule->rest, binding->sizes), &multiple) ||
-            multiple == INT64_MIN || multiple % rule->scale != 0 ||
-            (*size = multiple / rule->scale) < 0 || *size > MAX_ELEMENTS)
+        bool whole = !__builtin_sub_overflow(extent, expr_value(cx, rule->rest, binding->sizes),
+                                             &multiple) &&
+                     multiple != INT64_MIN && multiple % rule->scale == 0;
+        *size = whole ? multiple / rule->scale : -1;
+        if (*size < 0 || *size > MAX_ELEMENTS)
             REFUSE(&subject, "has %" PRId64 " on axis %d, which is not %s for any size %s", extent,
                    rule->axis, expr_string(cx, subject.node->shape.extents[rule->axis]),
                    graph->sizes.items[rule->size].symbol->name);

@@ -16,6 +16,7 @@ static bool restride(const View *from, View *to) {
     int source = from->rank;
     int64_t left = 1, stride = 0; /* of the run of source axes being divided up */
     for (int axis = to->rank - 1; axis >= 0; axis--) {
+        if (to->shape[axis] <= 1) continue;
         while (left % to->shape[axis] != 0) {
             source--;
             if (from->shape[source] == 1) continue;

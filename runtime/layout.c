@@ -39,10 +39,10 @@ static StridePattern find_pattern(const View *view) {
     for (int i = view->rank - 1; i >= 0; i--) {
         int8_t axis = pattern.order[i];
         int64_t stride = view->strides[axis];
-        int8_t rule = stride == 0    ? STRIDE_ZERO
-                      : stride == 1  ? STRIDE_ONE
-                      : stride == -1 ? STRIDE_MINUS_ONE
-                                     : STRIDE_FREE;
+        int8_t rule = STRIDE_FREE;
+        if (stride == 0) rule = STRIDE_ZERO;
+        if (stride == 1) rule = STRIDE_ONE;
+        if (stride == -1) rule = STRIDE_MINUS_ONE;
         for (int j = view->rank - 1; j > i; j--) {
             int8_t inner = pattern.order[j];
             bool broadcast = pattern.strides[inner] == STRIDE_ZERO;

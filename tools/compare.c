@@ -41,16 +41,15 @@ static bool same_bits(const View *a, const View *b, const int64_t *index) {
 }
 
 static void forgive(const Tolerance *tolerance, const Sides *sides, const View *copy) {
-    FOR_EACH_ELEMENT (at, copy)
-        if (!same_bits(&sides->expected, copy, at.index) &&
-            is_tolerated(tolerance, sides, at.index))
-            memcpy(view_at(copy, at.index), view_at(&sides->expected, at.index),
-                   (size_t)dtype_bytes(copy->dtype));
+    FOR_EACH_ELEMENT(at, copy)
+    if (!same_bits(&sides->expected, copy, at.index) && is_tolerated(tolerance, sides, at.index))
+        memcpy(view_at(copy, at.index), view_at(&sides->expected, at.index),
+               (size_t)dtype_bytes(copy->dtype));
 }
 
 static void mark_differences(Context *cx, Mismatch *mismatch, const View *copy) {
     bool *differs = NULL;
-    FOR_EACH_ELEMENT (at, copy) {
+    FOR_EACH_ELEMENT(at, copy) {
         if (same_bits(&mismatch->expected, copy, at.index)) continue;
         if (!differs) differs = NEW_ARRAY(cx, bool, (size_t)view_elements(copy));
         differs[at.position] = true;
@@ -87,13 +86,15 @@ static ArenaPairs copy_what_differs(Context *cx, const Trial *expected, Trial *w
     ArenaPairs all = {0}, differing = {0};
     work->storages = context_copy(cx, work->storages, example->storages.count, sizeof(Arena));
     for (uint32_t i = 0; i < example->storages.count; i++)
-        VEC_PUSH(cx, all, (ArenaPair){&expected->storages[i], &work->storages[i],
-                                      example->storages.items[i].name});
+        VEC_PUSH(cx, all,
+                 (ArenaPair){&expected->storages[i], &work->storages[i],
+                             example->storages.items[i].name});
     if (expected->results && work->results) {
         work->results = context_copy(cx, work->results, graph->outputs.count, sizeof(Arena));
         for (uint32_t i = 0; i < graph->outputs.count; i++)
-            VEC_PUSH(cx, all, (ArenaPair){&expected->results[i], &work->results[i],
-                                          graph->outputs.items[i].name});
+            VEC_PUSH(cx, all,
+                     (ArenaPair){&expected->results[i], &work->results[i],
+                                 graph->outputs.items[i].name});
     }
     FOR_EACH (pair, all) {
         if (differing_bytes(pair->expected, pair->actual, pair->name).count == 0) continue;

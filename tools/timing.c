@@ -24,7 +24,7 @@ static size_t count_copies(const Trial *trial) {
         inputs += trial->example->storages.items[i].bytes;
     for (uint32_t i = 0; i < trial->graph->outputs.count; i++) results += trial->results[i].bytes;
     size_t each = inputs > results / 2 ? inputs : results / 2;
-    return ROTATED_BYTES / each < MAX_COPIES ? ROTATED_BYTES / each + 1 : MAX_COPIES;
+    return each > ROTATED_BYTES / MAX_COPIES ? ROTATED_BYTES / each + 1 : MAX_COPIES;
 }
 
 static fw_status run_pass(void *argument, void *stream, fw_error *error) {

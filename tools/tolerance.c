@@ -105,6 +105,7 @@ static const Node *number(Graph *g, DType dtype, double value) {
 
 /* `b` is NULL, of rank 0, or of the shape of `a`. */
 static const Node *apply(Graph *g, Op op, const Node *a, const Node *b) {
+    REQUIRE(g->cx, a);
     Node model = {.op = op, .shape = a->shape, .operand_count = b ? 2 : 1};
     return reapply(g, &model, a->dtype, (const Node *[]){a, b});
 }

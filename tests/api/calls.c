@@ -124,6 +124,7 @@ START_TEST(the_callers_allocator_gets_everything_back) {
         ck_assert(memory[7] == 15 && memory[5000] == 5000);
         fw_output_release(&output, &allocator, NULL);
     }
+    call.allocator = NULL;
     ck_assert_int_eq(budget.live, 0);
 }
 END_TEST

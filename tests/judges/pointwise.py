@@ -84,7 +84,9 @@ def cast(x, dtype):
     if not is_float(x.dtype) or is_float(dtype) or dtype == np.bool_:
         return rounded(x, dtype)
     info = np.iinfo(dtype)
-    return np.clip(np.nan_to_num(widened(x).astype(np.longdouble)), info.min, info.max).astype(dtype)
+    return np.clip(np.nan_to_num(widened(x).astype(np.longdouble)), info.min, info.max).astype(
+        dtype
+    )
 
 
 def logistic(numerator, x, computed):
@@ -161,15 +163,19 @@ def erfinv(x):
 
 
 FROM_NUMPY = {
-    1: {name: getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p".split()}
-    | {name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()}
-    | {f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()}
+    1: {
+        name: getattr(np, name)
+        for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]
+    }
+    | {name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]}
+    | {
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+    }
     | dict(rsqrt=lambda x: 1 / np.sqrt(x)),
     2: dict(pow=power, atan2=np.arctan2),
 }
-FROM_SCIPY = dict(
-    erf=special.erf, erfc=special.erfc, erfinv=erfinv, erfcinv=erfcinv, lgamma=lgamma
-)
+FROM_SCIPY = dict(erf=special.erf, erfc=special.erfc, erfinv=erfinv, erfcinv=erfcinv, lgamma=lgamma)
 
 
 def exact_ops(dtype):

@@ -160,6 +160,7 @@ static Item *random_squeeze(Draft *draft, Item *x) {
 
 /* `present` has the axes of `dims` that are x's. */
 static Item *broadcast(Draft *draft, Item *x, const Dims *dims, unsigned present) {
+    REQUIRE(draft->cx, dims->rank >= x->dims.rank && x->dims.rank >= 0);
     bool trailing = present == (1U << dims->rank) - (1U << (dims->rank - x->dims.rank));
     if (trailing && chance(&draft->dice, 50))
         return emit(draft, x->dtype, dims, "expand(%s, shape=%s)", use(x), dims_text(draft, dims));
@@ -170,6 +171,7 @@ static Item *broadcast(Draft *draft, Item *x, const Dims *dims, unsigned present
 static Item *random_broadcast(Draft *draft, Item *x) {
     Dims dims = x->dims;
     int axis = (int)roll(&draft->dice, 0, dims.rank);
+    REQUIRE(draft->cx, axis >= 0 && dims.rank >= 0);
     unsigned added = 0;
     if (axis < dims.rank && is_one(dims.at[axis])) {
         dims.at[axis] = random_extent(draft);

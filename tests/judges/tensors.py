@@ -12,14 +12,18 @@ def literal(x):
 def add_sources(batch, dtype, one):
     name = NAMES[np.dtype(dtype)]
     batch.exact(f"constant({literal(one)}, dtype={name})", one)
-    batch.exact(f"full(shape=[P, 2], fill_value={literal(one)}, dtype={name})", np.full((5, 2), one))
+    batch.exact(
+        f"full(shape=[P, 2], fill_value={literal(one)}, dtype={name})", np.full((5, 2), one)
+    )
     batch.exact("size(x, dim=-1)", np.int64(7))
     batch.exact("size((2 - R) // 3 + (2 - R) % 4 * max(P, R))", np.int64(-5 // 3 + -5 % 4 * 7))
     if dtype == np.bool_:
         return
     start, step = (-2.5, 0.1) if is_float(dtype) else (100, 3)
     ramp = np.arange(420).astype(widened(one).dtype) * step + start
-    batch.exact(f"iota(length=R * 60, start={start}, step={step}, dtype={name})", ramp.astype(dtype))
+    batch.exact(
+        f"iota(length=R * 60, start={start}, step={step}, dtype={name})", ramp.astype(dtype)
+    )
 
 
 def view_batch(dtype):
@@ -106,7 +110,9 @@ def float_reduction_batch(dtype):
     x, far, factors = map(precise, (x, far, factors))
 
     def near(call, true, scale=None):
-        batch.near(call, true, dtype, 32 * eps * (np.abs(true) if scale is None else scale) + 1e-300)
+        batch.near(
+            call, true, dtype, 32 * eps * (np.abs(true) if scale is None else scale) + 1e-300
+        )
 
     near("sum(x, dims=[1])", x.sum(1), np.abs(x).sum(1))
     near("mean(x, dims=[0], keepdim=true)", x.mean(0)[None], np.abs(x).mean(0)[None])

@@ -14,10 +14,15 @@ def report(path, *words, status=0):
 
 
 def test_reject_explains_the_counters_hazard():
-    message = fusewire("check", COUNTER, "--on-hazard", "reject", "--size", "N=100", status=1).stderr
+    message = fusewire(
+        "check", COUNTER, "--on-hazard", "reject", "--size", "N=100", status=1
+    ).stderr
     assert "counter_axpy.fw:5:3: error: the update of 'c' would race" in message
     assert "iteration [] of the loop that stores 'c' writes c[]" in message
-    assert "counter_axpy.fw:3:10: note: iteration [99] of the loop that stores 'out' reads c[]" in message
+    assert (
+        "counter_axpy.fw:3:10: note: iteration [99] of the loop that stores 'out' reads c[]"
+        in message
+    )
     assert "update c = step" in message and "step = add(c, 1.0)" in message
     assert "--on-hazard repair" in message
 
@@ -139,7 +144,9 @@ def test_any_editors_file_is_ordinary_input():
     odd = "\ufeff# Zähler, 计数器\r\n" + plain.replace("\n", "\r\n").replace("  ", "\t")
     graphs = {fusewire("emit", "-", "--stage", "graph", text=text).stdout for text in (plain, odd)}
     assert len(graphs) == 1
-    assert ":6:2: error" in fusewire("check", "-", "--on-hazard", "reject", text=odd, status=1).stderr
+    assert (
+        ":6:2: error" in fusewire("check", "-", "--on-hazard", "reject", text=odd, status=1).stderr
+    )
 
 
 def run_add(folder, status=0):
@@ -179,7 +186,9 @@ def test_a_bad_array_is_named_and_nothing_is_written(tmp_path, y, length, cause)
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("device", [pytest.param(name, marks=needs(name)) for name in ("cpu", "sim")])
+@pytest.mark.parametrize(
+    "device", [pytest.param(name, marks=needs(name)) for name in ("cpu", "sim")]
+)
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.fw")), ids=lambda path: path.stem)
 def test_the_examples_run(path, device):
     printed = fusewire("run", path, "--device", device, "--check", "--repeat", 2).stdout
@@ -189,7 +198,9 @@ def test_the_examples_run(path, device):
 @needs("sim")
 def test_race_finds_the_counters_race_only_without_its_repair():
     words = ["race", COUNTER, "--size", "N=4096"]
-    assert "nothing orders these accesses to c[]" in fusewire(*words, "--unguarded", status=1).stdout
+    assert (
+        "nothing orders these accesses to c[]" in fusewire(*words, "--unguarded", status=1).stdout
+    )
     assert fusewire(*words).stdout.count("no findings") == 3
 
 

@@ -15,7 +15,7 @@ loadable = pytest.mark.skipif(b"__asan_init" in COMMAND.read_bytes(), reason="sa
 
 
 def forty_ops(middle="abs"):
-    """The counter's hazard, deep among ops, results and safe updates that have nothing to do with it."""
+    """The counter's hazard, among ops, results and updates that have nothing to do with it."""
     lines = ["step = add(c, 1.0)", "v0 = mul(a, step)"]
     levels = ["add({}, b)", "tanh({})", "mul({}, row)", "flip({}, dims=[0])", "maximum({}, a)"]
     lines += [f"v{i + 1} = {levels[i % 5].format(f'v{i}')}" for i in range(33)]
@@ -26,7 +26,9 @@ def forty_ops(middle="abs"):
 
 
 def ops(text):
-    return re.findall(r"= (?!view|constant)(\w+)\(", fusewire("emit", "-", "--stage", "graph", text=text).stdout)
+    return re.findall(
+        r"= (?!view|constant)(\w+)\(", fusewire("emit", "-", "--stage", "graph", text=text).stdout
+    )
 
 
 def reduce(text, *words, **variables):
@@ -51,7 +53,9 @@ def test_forty_ops_shrink_to_their_hazard(words):
     small = reduce(forty_ops(), *words)
     assert time.monotonic() - began < 10
     assert len(ops(small)) <= 4
-    assert "would race" in fusewire("check", "-", "--on-hazard", "reject", text=small, status=1).stderr
+    assert (
+        "would race" in fusewire("check", "-", "--on-hazard", "reject", text=small, status=1).stderr
+    )
 
 
 @needs("sim")
@@ -71,7 +75,9 @@ def test_a_mismatch_shrinks():
     small = reduce(forty_ops(), "--device", "cpu", FUSEWIRE_LLVM_MODULE=FAULTY)
     assert len(ops(small)) <= 1
     words = ["run", "-", "--check", "--device", "cpu"]
-    assert "differs from" in fusewire(*words, text=small, status=1, FUSEWIRE_LLVM_MODULE=FAULTY).stdout
+    assert (
+        "differs from" in fusewire(*words, text=small, status=1, FUSEWIRE_LLVM_MODULE=FAULTY).stdout
+    )
 
 
 def test_an_internal_error_saves_a_reproducer_that_shrinks(tmp_path):
@@ -86,7 +92,9 @@ def test_an_internal_error_saves_a_reproducer_that_shrinks(tmp_path):
 
 
 def test_a_sound_fusion_has_nothing_to_reduce():
-    assert "nothing to reduce" in fusewire("repro", EXAMPLES / "sgd.fw", "--reduce", status=2).stderr
+    assert (
+        "nothing to reduce" in fusewire("repro", EXAMPLES / "sgd.fw", "--reduce", status=2).stderr
+    )
 
 
 def run_script(folder, script, *words, **variables):
@@ -96,11 +104,15 @@ def run_script(folder, script, *words, **variables):
 
 
 @loadable
-@pytest.mark.parametrize("device", [pytest.param(name, marks=needs(name)) for name in ("cpu", "sim")])
+@pytest.mark.parametrize(
+    "device", [pytest.param(name, marks=needs(name)) for name in ("cpu", "sim")]
+)
 def test_the_script_passes_where_the_library_is_right(tmp_path, device):
     script = fusewire("repro", "-", "--format", "py", text=AWKWARD).stdout
     done = run_script(tmp_path, script, "--device", device)
-    assert (done.returncode, done.stdout) == (0, f"matches the reference on {device}\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, f"matches the reference on {device}\n"), (
+        done.stderr
+    )
 
 
 @loadable
