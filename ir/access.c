@@ -65,8 +65,12 @@ static Index through_reshape(Exprs *pool, const Index *index, const Shape *from,
     int from_begin = 0, to_begin = 0, from_end, to_end;
     for (bool more = true; more; from_begin = from_end, to_begin = to_end) {
         more = find_matching_runs(pool, from, from_begin, &from_end, to, to_begin, &to_end);
-        index_split(pool, join_axes(pool, index, from, from_begin, from_end), to, axes + to_begin,
-                    to_end - to_begin, &result);
+        Expr position = join_axes(pool, index, from, from_begin, from_end);
+        int long_axes = 0;
+        for (int axis = to_begin; axis < to_end; axis++)
+            long_axes += !extent_is_unit(to->extents[axis]);
+        if (long_axes > 1) position = expr_hold(pool, position);
+        index_split(pool, position, to, axes + to_begin, to_end - to_begin, &result);
     }
     return result;
 }

@@ -138,7 +138,9 @@ static void broadcast_together(Graph *graph, Node *node, const Node *operand) {
         Expr a = back <= before.rank ? before.extents[before.rank - back] : NULL;
         Expr b = back <= other->rank ? other->extents[other->rank - back] : NULL;
         Expr extent = !a || (b && expr_is(a, 1)) ? b : a;
-        if (a && b && a != b && !expr_is(a, 1) && !expr_is(b, 1)) {
+        if (a && b && extent_is_unit(a) && extent_is_unit(b)) {
+            extent = expr_min(graph->exprs, a, b);
+        } else if (a && b && a != b && !expr_is(a, 1) && !expr_is(b, 1)) {
             if (!reason)
                 reason = context_format(graph->cx, "%s: the shapes %s and %s do not match",
                                         op_name(node->op), shape_string(graph->cx, &before),

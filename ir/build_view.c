@@ -1,7 +1,7 @@
 /* Builds the ops that only move elements. */
 #include "ir/build.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 Node *build_broadcast(Graph *graph, const Node *x, const Shape *shape, const int8_t *dims,
                       Span span) {
@@ -107,12 +107,19 @@ Node *build_slice(Graph *graph, const Node *x, int dim, Expr start, Expr stop, i
     if (step > 0 && !stop && start && start->high < 0 && start->low > -MAX_ELEMENTS)
         distance = expr_min(pool, extent, expr_scale(pool, start, -1));
     distance = expr_max(pool, distance, zero);
+    /* An empty slice may start far outside, and its offset must not overflow. */
+    if (start && (start->low == INT64_MIN || start->low > INT32_MAX || start->high < INT32_MIN))
+        first = step > 0 ? expr_min(pool, first, extent) : expr_max(pool, first, zero);
     Expr one = expr_constant(pool, 1);
     Node node = unary_node(OP_SLICE, &x, span);
     node.attributes =
         (Attributes){.dim = dim, .start = start, .stop = stop, .step = step, .first = first};
     Expr count = expr_ceil_div(pool, distance, step < 0 ? -step : step);
-    if (expr_proves_at_most(pool, count, one)) expr_note_at_most(count, 1);
+    Expr apart =
+        start && stop ? expr_scale(pool, expr_sub(pool, stop, start), step < 0 ? -1 : 1) : NULL;
+    if (expr_proves_at_most(pool, count, one) ||
+        (apart && apart->low >= 0 && apart->high <= llabs(step)))
+        expr_note_at_most(count, 1);
     node.shape.extents[dim] = count;
     return build_node(graph, &node);
 }

@@ -242,6 +242,8 @@ Expr expr_div(Exprs *pool, Expr a, Expr b) {
     if (is_too_large(a) || is_too_large(b)) return too_large(pool);
     if (b->high <= 0) return expr_constant(pool, 0);
     if (b->high == 1) return a;
+    if (expr_is_constant(a) && expr_is_constant(b))
+        return expr_constant(pool, floor_div(a->constant, b->constant));
     if (a->kind == EXPR_DIV && !is_too_large(expr_mul(pool, a->b, b)))
         return expr_div(pool, a->a, expr_mul(pool, a->b, b));
 
@@ -292,7 +294,16 @@ static Expr extreme(Exprs *pool, ExprKind kind, Expr a, Expr b) {
 Expr expr_min(Exprs *pool, Expr a, Expr b) { return extreme(pool, EXPR_MIN, a, b); }
 Expr expr_max(Exprs *pool, Expr a, Expr b) { return extreme(pool, EXPR_MAX, a, b); }
 
+Expr expr_hold(Exprs *pool, Expr a) {
+    for (uint32_t i = 0; a->kind == EXPR_SUM && a->term_count > 1 && i < a->term_count; i++)
+        for (Expr m = a->terms[i].factor; m; m = other_atoms(m))
+            if (first_atom(m)->varying && first_atom(m)->kind != EXPR_VARIABLE)
+                return intern_atom(pool, (struct ExprNode){EXPR_HELD, .a = a});
+    return a;
+}
+
 Expr expr_rebuild(Exprs *pool, ExprKind kind, Expr a, Expr b) {
+    if (kind == EXPR_HELD) return expr_hold(pool, a);
     if (kind == EXPR_TOO_LARGE) return too_large(pool);
     return kind == EXPR_DIV ? expr_div(pool, a, b) : extreme(pool, kind, a, b);
 }

@@ -22,6 +22,7 @@ typedef enum {
     EXPR_SYMBOL,   /* fixed for a call: a named size, a stride or an address */
     EXPR_VARIABLE, /* runs from 0 to a - 1 */
     EXPR_DIV,      /* a // b, rounded down */
+    EXPR_HELD,     /* a, kept in one piece */
     EXPR_MIN,
     EXPR_MAX,
     EXPR_TOO_LARGE /* an overflow, or too many terms. Whatever is built from it is too */
@@ -69,7 +70,10 @@ Expr expr_div(Exprs *pool, Expr a, Expr b);
 Expr expr_ceil_div(Exprs *pool, Expr a, int64_t b);
 Expr expr_min(Exprs *pool, Expr a, Expr b);
 Expr expr_max(Exprs *pool, Expr a, Expr b);
-/* An atom of kind DIV, MIN, MAX or TOO_LARGE, on other operands. */
+/* `a` as one atom, if it is a sum with quotients in it. Multiplying such sums out again and again
+ * would overflow their coefficients. */
+Expr expr_hold(Exprs *pool, Expr a);
+/* An atom of kind DIV, HELD, MIN, MAX or TOO_LARGE, on other operands. */
 Expr expr_rebuild(Exprs *pool, ExprKind kind, Expr a, Expr b);
 /* The q for which a is q * b as a polynomial, or NULL. */
 Expr expr_exact_div(Exprs *pool, Expr a, Expr b);

@@ -56,6 +56,7 @@ static Range work_out_range(Expr e) {
     case EXPR_SYMBOL: return range_of(e);
     case EXPR_VARIABLE: return (Range){0, e->a->high - (e->a->high != INT64_MAX)};
     case EXPR_DIV: return range_of_quotient(e->a, e->b);
+    case EXPR_HELD: return range_of(e->a);
     case EXPR_MIN: return (Range){lesser(e->a->low, e->b->low), lesser(e->a->high, e->b->high)};
     case EXPR_MAX: return (Range){greater(e->a->low, e->b->low), greater(e->a->high, e->b->high)};
     case EXPR_TOO_LARGE: break;
@@ -123,6 +124,7 @@ static bool prove(Prover *prover, Expr e) {
         return rises ? prove(prover, rest)
                      : prove_at(prover, coefficient, expr_offset(pool, atom->a, -1), rest);
     bool first = prove_at(prover, coefficient, atom->a, rest);
+    if (atom->kind == EXPR_HELD) return first;
     bool needs_both = (atom->kind == EXPR_MIN) == rises;
     return first == needs_both ? prove_at(prover, coefficient, atom->b, rest) : first;
 }

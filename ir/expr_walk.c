@@ -21,7 +21,7 @@ static Expr rebuild(Rewrite *rewrite, Expr e) {
     if (e->kind == EXPR_TOO_LARGE) return expr_rebuild(pool, e->kind, e, e);
     Expr a = expr_rewrite(rewrite, e->a);
     if (e->kind == EXPR_VARIABLE) return expr_variable(pool, e->index, e->name, a);
-    Expr b = expr_rewrite(rewrite, e->b);
+    Expr b = e->b ? expr_rewrite(rewrite, e->b) : NULL;
     return e->kind == EXPR_PRODUCT ? expr_mul(pool, a, b) : expr_rebuild(pool, e->kind, a, b);
 }
 
@@ -113,6 +113,7 @@ static void print(Text *text, Expr e, size_t limit) {
         text_add(text, " * ");
         print_factor(text, e->b, limit);
         break;
+    case EXPR_HELD: print_operand(text, e->a, limit); break;
     case EXPR_DIV:
         print_operand(text, e->a, limit);
         text_add(text, " // ");

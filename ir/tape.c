@@ -26,6 +26,7 @@ static uint32_t add_steps(Context *cx, Tape *tape, Expr e) {
         }
         return sum;
     }
+    if (e->kind == EXPR_HELD) return tape_add(cx, tape, e->a);
     if (!e->b) return push(cx, tape, (TapeStep){e->kind, e->index, 0, 0});
     uint32_t a = tape_add(cx, tape, e->a);
     uint32_t b = tape_add(cx, tape, e->b);
@@ -57,6 +58,7 @@ bool tape_run(const Tape *tape, const int64_t *symbols, const int64_t *variables
         case EXPR_DIV: value = slots[b] > 0 ? floor_div(slots[a], slots[b]) : 0; break;
         case EXPR_MIN: value = slots[a] < slots[b] ? slots[a] : slots[b]; break;
         case EXPR_MAX: value = slots[a] > slots[b] ? slots[a] : slots[b]; break;
+        case EXPR_HELD: /* takes no step of its own */
         case EXPR_TOO_LARGE: overflow = true; break;
         }
         slots[i] = value;

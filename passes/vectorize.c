@@ -37,12 +37,22 @@ static Expr within_period(const Vectorizer *v, Expr e, Expr period) {
                : NULL;
 }
 
+/* Brings the lane out of a held sum, and with it what is known of the rest's alignment. */
+static Expr hold_without_lane(const Vectorizer *v, Expr sum) {
+    Exprs *pool = v->plan->exprs;
+    Expr lanes = expr_constant(pool, v->lanes), lowest = within_period(v, sum, lanes);
+    if (!lowest || lowest == sum) return expr_hold(pool, sum);
+    Expr vectors = expr_hold(pool, expr_div(pool, lowest, lanes));
+    return expr_add(pool, expr_mul(pool, vectors, lanes), expr_sub(pool, sum, lowest));
+}
+
 static Expr replace_position(Rewrite *rewrite, Expr atom) {
     const Vectorizer *v = rewrite->user;
     Exprs *pool = rewrite->pool;
     if (!atom->varying) return atom;
     if (atom->kind == EXPR_VARIABLE)
         return expr_add(pool, expr_scale(pool, v->vector, v->lanes), v->lane);
+    if (atom->kind == EXPR_HELD) return hold_without_lane(v, expr_rewrite(rewrite, atom->a));
     if (atom->kind != EXPR_DIV) return NULL;
     Expr dividend = within_period(v, expr_rewrite(rewrite, atom->a), atom->b);
     return dividend ? expr_div(pool, dividend, atom->b) : NULL;

@@ -9,6 +9,7 @@
 
 enum {
     SIMULATED_ELEMENTS = 1 << 22, /* beyond this, the simulator runs only if it is asked for */
+    QUICK_ELEMENTS = 1 << 18,     /* beyond this, a hazard is taken without looking for worse */
     GPU_RUNS = 20                 /* a race need not strike every time */
 };
 
@@ -30,7 +31,9 @@ static void find_hazard(void *argument) {
             continue;
         finding->kind = FINDING_HAZARD;
         finding->detail = finding->hazard = target;
-        finding->proved = find_witness(plan, verdict).proved;
+        Witness witness = find_witness(plan, verdict);
+        finding->proved = witness.proved;
+        finding->races = witness.far;
     }
 }
 
@@ -84,10 +87,9 @@ static Finding judge_run(Context *cx, const Graph *graph, const Options *options
     return finding;
 }
 
-static bool is_small(Context *cx, const Graph *graph) {
-    SizeValues values =
-        sizes_evaluate(cx, size_rules_create(cx, graph), example_create(cx, graph)->sizes);
-    return largest_value(&values) <= SIMULATED_ELEMENTS;
+static int64_t largest_value_in(Context *cx, const Graph *graph) {
+    SizeValues values = example_sizes(cx, graph, NEW_ARRAY(cx, int64_t, graph->sizes.count));
+    return largest_value(&values);
 }
 
 Finding finding_search(Context *cx, const Graph *graph, const Options *options) {
@@ -100,8 +102,10 @@ Finding finding_search(Context *cx, const Graph *graph, const Options *options) 
     if (options->backend != FW_BACKEND_AUTO) {
         found = judge_run(cx, graph, &tried, true);
     } else {
+        int64_t elements = largest_value_in(cx, graph);
+        if (planned.kind == FINDING_HAZARD && elements > QUICK_ELEMENTS) return planned;
         tried.backend = FW_BACKEND_SIM; /* first, since it does not depend on luck */
-        if (is_small(cx, graph)) found = judge_run(cx, graph, &tried, false);
+        if (elements <= SIMULATED_ELEMENTS) found = judge_run(cx, graph, &tried, false);
         tried.backend = default_backend();
         if (found.kind == FINDING_NONE) found = judge_run(cx, graph, &tried, false);
     }
@@ -117,7 +121,7 @@ bool finding_recurs(Context *cx, const Finding *finding, const Graph *graph) {
     /* Planning is far quicker than compiling, so it goes first. */
     Finding again = judge_plan(cx, graph, &finding->options, finding->hazard);
     if (finding->hazard && (!again.hazard || (finding->proved && !again.proved))) return false;
-    if (finding->kind == FINDING_HAZARD) return true;
+    if (finding->kind == FINDING_HAZARD) return again.races || !finding->races;
     if (again.kind != FINDING_INTERNAL) again = judge_run(cx, graph, &finding->options, true);
     return again.kind == finding->kind &&
            (!again.detail || strcmp(again.detail, finding->detail) == 0);

@@ -19,6 +19,7 @@ typedef struct {
     const char *detail;
     const char *hazard; /* the target of a hazard that explains it, or NULL */
     bool proved;        /* that hazard has a witness */
+    bool races;         /* and is large enough for two threads to share it */
 } Finding;
 
 /* A fault in a run comes before a hazard, which a repair may have dealt with. */

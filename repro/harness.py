@@ -199,6 +199,8 @@ class Reproducer:
 
 
 def is_right(view: View, end: list[Array], right: list[Array]) -> bool:
+    if view.tolerance == np.inf:
+        return True
     actual, expected = view.values(end), view.values(right)
     same = (actual == expected) & (np.signbit(actual) == np.signbit(expected))
     same |= np.isnan(actual) & np.isnan(expected)

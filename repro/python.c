@@ -28,14 +28,18 @@ static double widest_error(const ReproData *data, uint32_t number) {
     return widest;
 }
 
-/* An input that shares a storage with an inexact update sees its rounding too. */
+/* An input that shares a storage with an inexact update sees its rounding too, and in another dtype
+ * that could be anything. */
 static double input_error(const ReproData *data, uint32_t input) {
     const Placement *inputs = data->start->example->inputs;
     double widest = 0;
     for (uint32_t i = 0; i < data->products.count; i++) {
         Product product = data->products.items[i];
-        if (product.updated && inputs[product.index].storage == inputs[input].storage)
-            widest = fmax(widest, widest_error(data, i));
+        if (!product.updated || inputs[product.index].storage != inputs[input].storage ||
+            product_is_exact(data, i))
+            continue;
+        if (inputs[product.index].view.dtype != inputs[input].view.dtype) return INFINITY;
+        widest = fmax(widest, widest_error(data, i));
     }
     return widest;
 }
@@ -47,7 +51,7 @@ static void print_view(Text *text, const char *name, const Placement *place, dou
     text_integers(text, place->view.strides, place->view.rank);
     text_printf(text, ", storage=%u, byte_offset=%zu", place->storage, place->byte_offset);
     if (tolerance > 0) {
-        text_add(text, ", tolerance=");
+        text_add(text, isinf(tolerance) ? ", tolerance=np." : ", tolerance=");
         text_double(text, tolerance, false);
     }
     text_add(text, "),\n");

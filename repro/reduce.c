@@ -34,14 +34,33 @@ static bool drop_update(Graph *graph, uint32_t at, int variant) {
     return true;
 }
 
-/* Its users take operand number `variant` instead. */
+enum { LOOKALIKES = 12 };
+
+/* An operand, or else one of the first earlier values of the same type, which can skip ops that
+ * undo each other. */
+static const Node *stand_in(const Graph *graph, const Node *node, int variant) {
+    if ((uint32_t)variant < node->operand_count) return node->operands[variant];
+    for (uint32_t id = 0; id < node->id && variant >= MAX_ARITY; id++) {
+        const Node *earlier = graph->nodes.items[id];
+        if (earlier->dtype == node->dtype && shapes_identical(&earlier->shape, &node->shape) &&
+            variant-- == MAX_ARITY)
+            return earlier;
+    }
+    return NULL;
+}
+
 static bool bypass_op(Graph *graph, uint32_t at, int variant) {
     const Node *node = graph->nodes.items[at];
-    if ((uint32_t)variant >= node->operand_count) return false;
-    const Node *operand = node->operands[variant];
+    const Node *operand = is_op(node) ? stand_in(graph, node, variant) : NULL;
+    if (!operand) return false;
     FOR_EACH (user, graph->nodes) {
-        for (uint32_t i = 0; i < (*user)->operand_count; i++)
-            if ((*user)->operands[i] == node) (*user)->operands[i] = operand;
+        for (uint32_t i = 0; i < (*user)->operand_count; i++) {
+            if ((*user)->operands[i] != node) continue;
+            /* The printer finds a view's attributes by its operand's axes. */
+            if (op_kind((*user)->op) == KIND_VIEW && operand->shape.rank != node->shape.rank)
+                return false;
+            (*user)->operands[i] = operand;
+        }
     }
     FOR_EACH (output, graph->outputs) {
         if (output->value == node) output->value = operand;
@@ -53,12 +72,33 @@ static bool bypass_op(Graph *graph, uint32_t at, int variant) {
     return true;
 }
 
+/* With `variant` 1, a view takes the place and the name of its input, so that a hazard stays on it.
+ */
 static bool make_input(Graph *graph, uint32_t at, int variant) {
-    (void)variant;
     Node *node = graph->nodes.items[at];
-    if (!is_op(node)) return false;
-    *node = (Node){node->id, OP_INPUT, node->dtype, node->shape, .name = node->name};
-    VEC_PUSH(graph->cx, graph->inputs, (Input){.node = node});
+    const Node *base = node;
+    while (op_kind(base->op) == KIND_VIEW) base = base->operands[0];
+    if (!is_op(node) || (variant == 1 && base->op != OP_INPUT)) return false;
+    *node = (Node){node->id, OP_INPUT, node->dtype, node->shape,
+                   .name = variant ? base->name : node->name};
+    if (variant == 1)
+        graph->inputs.items[base->attributes.input] = (Input){.node = node};
+    else
+        VEC_PUSH(graph->cx, graph->inputs, (Input){.node = node});
+    return true;
+}
+
+/* An update stores the operand of its last op, and its input takes that operand's type. */
+static bool retype_destination(Graph *graph, uint32_t at, int variant) {
+    (void)variant;
+    Update *update = &graph->updates.items[at];
+    if (update->destination->op != OP_INPUT || update->value->operand_count == 0) return false;
+    Node *input = graph->nodes.items[update->destination->id];
+    update->value = update->value->operands[0];
+    if (input->shape.rank > update->value->shape.rank) return false; /* see bypass_op */
+    input->dtype = update->value->dtype;
+    input->shape = update->value->shape;
+    graph->inputs.items[update->input].example = (ExampleInput){0};
     return true;
 }
 
@@ -126,8 +166,9 @@ static const Edit edits[] = {
     {"dropped an update", drop_update, UPDATES, 1},
     {"shrank a size", shrink_size, SIZES, 2 * SHRINKINGS},
     {"shrank an extent", shrink_extent, INPUTS, MAX_RANK *SHRINKINGS},
-    {"made an op an input", make_input, NODES, 1},
-    {"bypassed an op", bypass_op, NODES, MAX_ARITY},
+    {"made an op an input", make_input, NODES, 2},
+    {"bypassed an op", bypass_op, NODES, MAX_ARITY + LOOKALIKES},
+    {"retyped a destination", retype_destination, UPDATES, 1},
     {"dropped an input", drop_input, INPUTS, 1},
     {"made an input contiguous", make_contiguous, INPUTS, 1},
 };

@@ -14,6 +14,7 @@ static bool keeps_finding(Context *cx, const Graph *candidate, void *finding) {
 /* Also sets the device on which the finding shows. */
 static const Graph *shrink(Context *cx, const Graph *recorded, Options *options,
                            const fw_repro_options *request) {
+    if (request->progress) request->progress(request->user, "looking for a finding");
     Finding finding = finding_search(cx, recorded, options);
     if (finding.kind == FINDING_NONE)
         fail(cx, FW_ERR_INVALID,

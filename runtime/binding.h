@@ -24,6 +24,9 @@ typedef struct {
 
 /* Checks the tensors' types and shapes, and the sizes' constraints. */
 Binding bind_call(Context *cx, const SizeRules *rules, const fw_call *call, BindMode mode);
+/* Whether two updates write one byte, or one does twice; `found` then has it twice. */
+bool find_double_write(Context *cx, const Graph *graph, const View *inputs, const int64_t *sizes,
+                       const Update *found[2]);
 /* Fails with FW_ERR_ALIAS if two writes reach one byte, or one reaches read-only memory. */
 void require_writable(Context *cx, const Binding *binding);
 Layout layout_of_call(Context *cx, const Binding *binding);

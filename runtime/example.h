@@ -2,7 +2,7 @@
 #ifndef FW_RUNTIME_EXAMPLE_H
 #define FW_RUNTIME_EXAMPLE_H
 
-#include "runtime/view.h"
+#include "runtime/sizes.h"
 
 typedef struct {
     const char *name; /* the `call` block's, or that of the only input in it */
@@ -29,6 +29,8 @@ typedef struct {
 /* Sizes that the graph leaves open get defaults that meet its constraints. Fails with
  * FW_ERR_INVALID if the given ones break a constraint, or if no defaults are found. */
 Example *example_create(Context *cx, const Graph *graph);
+/* Only its sizes. */
+SizeValues example_sizes(Context *cx, const Graph *graph, int64_t *sizes);
 
 /* A call with the example's layout, given where each storage starts (a multiple of 256) and where
  * each output does. With `outputs` NULL, fw_run allocates them. */

@@ -4,6 +4,7 @@
 #include "runtime/overlap.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Following views */
 
@@ -103,7 +104,7 @@ static uint64_t *sorted_addresses(Context *cx, const Footprint *footprint) {
     return addresses;
 }
 
-static const View *memory_of(const Footprint *footprint) {
+const View *memory_of(const Footprint *footprint) {
     while (footprint->under) footprint = footprint->under;
     return &footprint->view;
 }
@@ -120,7 +121,18 @@ bool footprint_repeats(Context *cx, const Footprint *footprint) {
     return false;
 }
 
+static bool same_footprint(const Footprint *a, const Footprint *b) {
+    if (!a || !b) return a == b;
+    const View *x = &a->view, *y = &b->view;
+    size_t bytes = (size_t)x->rank * sizeof(int64_t);
+    return x->data == y->data && x->dtype == y->dtype && x->rank == y->rank &&
+           memcmp(x->shape, y->shape, bytes) == 0 && memcmp(x->strides, y->strides, bytes) == 0 &&
+           same_footprint(a->under, b->under);
+}
+
 bool footprints_meet(Context *cx, const Footprint *a, const Footprint *b) {
+    if (a->under && same_footprint(a->under, b->under) && !footprint_repeats(cx, a->under))
+        return footprints_meet(cx, &(Footprint){a->view, NULL}, &(Footprint){b->view, NULL});
     Sharing sharing = views_share(memory_of(a), memory_of(b));
     if (sharing == SHARED_NONE) return false;
     if (sharing == SHARED_SOME && !a->under && !b->under) return true;

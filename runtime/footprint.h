@@ -15,6 +15,9 @@ typedef struct Footprint {
 Footprint footprint_of(Context *cx, const Node *destination, const View *input,
                        const int64_t *sizes);
 
+/* The strided view at the bottom, which covers all of it. */
+const View *memory_of(const Footprint *footprint);
+
 /* Exact. Where no shortcut decides, they list the elements. */
 bool footprint_repeats(Context *cx, const Footprint *footprint);
 bool footprints_meet(Context *cx, const Footprint *a, const Footprint *b);

@@ -56,9 +56,7 @@ static StridePattern find_pattern(const View *view) {
 static OverlapKind find_overlap(const Binding *binding, uint32_t first, uint32_t second) {
     const Input *inputs = binding->graph->inputs.items;
     const View *a = &binding->views[first], *b = &binding->views[second];
-    if (inputs[first].by_value || inputs[second].by_value || !a->data || !b->data ||
-        views_share(a, b) == SHARED_NONE)
-        return OVERLAP_NONE;
+    if (views_share(a, b) == SHARED_NONE) return OVERLAP_NONE;
     bool identical = a->data == b->data && dtype_bytes(a->dtype) == dtype_bytes(b->dtype) &&
                      shapes_identical(&inputs[first].node->shape, &inputs[second].node->shape);
     for (int axis = 0; identical && axis < a->rank; axis++)
@@ -81,12 +79,16 @@ Layout layout_of_call(Context *cx, const Binding *binding) {
     }
     bool *updated = NEW_ARRAY(cx, bool, graph->inputs.count);
     FOR_EACH (update, graph->updates) updated[update->input] = true;
-    for (uint32_t first = 0; first < graph->inputs.count; first++) {
-        for (uint32_t second = 0; updated[first] && second < graph->inputs.count; second++) {
-            if (updated[second] && second <= first) continue;
-            OverlapKind kind = find_overlap(binding, first, second);
-            if (kind != OVERLAP_NONE) VEC_PUSH(cx, layout.overlaps, (Overlap){first, second, kind});
-        }
+    const View **tensors = context_alloc(cx, graph->inputs.count, sizeof(void *));
+    for (uint32_t i = 0; i < graph->inputs.count; i++)
+        if (!graph->inputs.items[i].by_value && binding->views[i].data)
+            tensors[i] = &binding->views[i];
+    Pairs pairs = nearby_views(cx, tensors, graph->inputs.count);
+    FOR_EACH (pair, pairs) {
+        if (!updated[pair->first] && !updated[pair->second]) continue;
+        OverlapKind kind = find_overlap(binding, pair->first, pair->second);
+        if (kind != OVERLAP_NONE)
+            VEC_PUSH(cx, layout.overlaps, (Overlap){pair->first, pair->second, kind});
     }
     return layout;
 }

@@ -51,7 +51,7 @@ static Sharing search(Equation *equation, int at, int64_t target) {
     return SHARED_NONE;
 }
 
-static Sharing solve(Equation *equation) {
+static Sharing search_all(Equation *equation) {
     for (int i = equation->count; i-- > 0;) {
         Summand *term = &equation->terms[i];
         term->reach = term[1].reach + term->stride * term->most;
@@ -59,6 +59,24 @@ static Sharing solve(Equation *equation) {
     }
     equation->steps_left = SEARCH_STEPS;
     return search(equation, 0, equation->target);
+}
+
+/* The largest strides only ever add up to a multiple of their common divisor. If no such multiple
+ * will do, as for columns of rows taken at different steps, the search need not try each row. */
+static Sharing solve(Equation *equation) {
+    Summand merged = {0};
+    for (int count = 1; count <= equation->count; count++) {
+        const Summand *term = &equation->terms[count - 1];
+        merged.reach += term->stride * term->most;
+        merged.stride = common_divisor(term->stride, merged.stride);
+        if (count == 1) continue;
+        Equation looser = {.target = equation->target};
+        add_term(&looser, merged.stride, 0, merged.reach / merged.stride);
+        for (int i = count; i < equation->count; i++)
+            add_term(&looser, equation->terms[i].stride, 0, equation->terms[i].most);
+        if (search_all(&looser) == SHARED_NONE) return SHARED_NONE;
+    }
+    return search_all(equation);
 }
 
 Sharing views_share(const View *a, const View *b) {
@@ -111,4 +129,41 @@ Sharing view_repeats(const View *view) {
         if (found == SHARED_UNKNOWN) answer = found;
     }
     return answer;
+}
+
+typedef struct {
+    uintptr_t low, high;
+    uint32_t view;
+} Reach;
+
+static int compare_reaches(const void *a, const void *b) {
+    uintptr_t x = ((const Reach *)a)->low, y = ((const Reach *)b)->low;
+    return (x > y) - (x < y);
+}
+
+static int compare_pairs(const void *a, const void *b) {
+    const Pair *x = a, *y = b;
+    if (x->first != y->first) return x->first < y->first ? -1 : 1;
+    return (x->second > y->second) - (x->second < y->second);
+}
+
+Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
+    Reach *reaches = NEW_ARRAY(cx, Reach, count);
+    uint32_t placed = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        int64_t low, high;
+        if (!views[i] || !view_reach(views[i], &low, &high) || low == high) continue;
+        uintptr_t data = (uintptr_t)views[i]->data + MAX_REACH; /* a made-up address may be 0 */
+        reaches[placed++] = (Reach){data + (uintptr_t)low, data + (uintptr_t)high, i};
+    }
+    qsort(reaches, placed, sizeof *reaches, compare_reaches);
+    Pairs pairs = {0};
+    for (uint32_t i = 0; i < placed; i++) {
+        for (uint32_t j = i + 1; j < placed && reaches[j].low < reaches[i].high; j++) {
+            uint32_t a = reaches[i].view, b = reaches[j].view;
+            VEC_PUSH(cx, pairs, (Pair){a < b ? a : b, a < b ? b : a});
+        }
+    }
+    if (pairs.count > 1) qsort(pairs.items, pairs.count, sizeof(Pair), compare_pairs);
+    return pairs;
 }

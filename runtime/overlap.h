@@ -11,6 +11,15 @@ typedef enum { SHARED_NONE, SHARED_SOME, SHARED_UNKNOWN } Sharing;
 Sharing views_share(const View *a, const View *b);
 Sharing view_repeats(const View *view);
 
+typedef struct {
+    uint32_t first, second; /* the lower position first */
+} Pair;
+
+typedef VEC(Pair) Pairs;
+
+/* In order, the pairs whose ranges of addresses meet: no others can share a byte. It skips NULL. */
+Pairs nearby_views(Context *cx, const View *const *views, uint32_t count);
+
 #define MAX_REACH ((int64_t)1 << 60)
 
 #endif

@@ -6,15 +6,6 @@
 
 #include <fenv.h>
 
-fw_status sim_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument) {
-    fenv_t environment;
-    fegetenv(&environment);
-    fesetenv(FE_DFL_ENV);
-    fw_status status = context_protect(cx, error, body, argument);
-    fesetenv(&environment);
-    return status;
-}
-
 static uint64_t round_to_half(PtxType type, double value, Rounding rounding) {
     if (isnan(value)) return 0x7FFF;
     uint64_t bits = type == PTX_F16 ? f16_from_double(value) : bf16_from_double(value);

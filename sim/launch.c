@@ -154,7 +154,7 @@ static void run_within_memory(void *argument) {
 }
 
 static fw_status run_and_report(Machine *m, fw_sim_report **report, fw_error *error) {
-    fw_status status = sim_protect(&m->memory->cx, error, run_within_memory, m);
+    fw_status status = context_protect(&m->memory->cx, error, run_within_memory, m);
     return status == FW_OK ? sim_make_report(m, report, error) : status;
 }
 

@@ -216,6 +216,7 @@ struct Instruction {
     Slot guard;                /* ROW_SINK if there is none */
     bool guard_negated;
     bool predicate_negated; /* of the one source that may be written !p */
+    bool informs;           /* some instruction of the kernel reads a result of this one */
     uint8_t variant;        /* which of its form's alternatives the mnemonic named */
     uint8_t result_count, source_count;
     uint8_t modifier[MOD_COUNT];
@@ -281,10 +282,6 @@ struct fw_sim_module {
     uint8_t *image;
     uint64_t image_bytes;
 };
-
-/* context_protect, in the default floating-point environment: the caller may have changed the
- * rounding mode, or may flush subnormals. */
-fw_status sim_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument);
 
 /* NULL, with a message that lists the module's kernels, if there is no such kernel. */
 const PtxKernel *sim_find_kernel(const fw_sim_module *module, const char *name, fw_error *error);

@@ -82,7 +82,8 @@ static void compare_with_weak(Machine *m, const MemoryAccess *access, ByteMask b
     }
 }
 
-/* A strong write is also ordered before whatever follows a strong read that has observed it. */
+/* A strong write is also ordered before whatever follows a strong read that has observed it. That
+ * counts only if the kernel looks at what it read: otherwise the order was luck. */
 static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, ByteMask bytes,
                                      StrongState *strong) {
     bool is_write = writes(access->in);
@@ -95,7 +96,7 @@ static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, Byt
         if (!common) continue;
         bool excused = writes(earlier) && !(common & ~observed) && !access->in->modifier[MOD_NC];
         if (!excused && (is_write || writes(earlier))) compare(m, access, record, bytes);
-        if (earlier->opcode != PTX_STORE && concurrent_lanes(access, record) != record->lanes)
+        if (earlier->informs && concurrent_lanes(access, record) != record->lanes)
             observed |= common;
         if (is_write && !has_later_twin(access)) record->bytes &= (ByteMask)~bytes;
     }
@@ -109,18 +110,25 @@ static bool are_morally_strong(const MemoryAccess *access, const Record *record,
              access->in->modifier[MOD_SCOPE] == SCOPE_DEVICE));
 }
 
-/* An atomic observes the writes before it, and so stands in for them. */
+/* An atomic observes the writes before it, and so stands in for them. One whose result is unused
+ * leaves the latest from its own block, and from another, for a later weak access to race with. */
 static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, ByteMask bytes,
                                        Record **link) {
+    bool replaces[2] = {access->in->informs, access->in->informs};
     for (int seen = 0; *link && seen < NEARBY; seen++, link = step(m, link)) {
         Record *record = *link;
         const Instruction *earlier = instruction_of(m, record);
         if (!(record->bytes & bytes) || !(writes(earlier) || writes(access->in))) continue;
-        if (!are_morally_strong(access, record, earlier))
+        if (!are_morally_strong(access, record, earlier)) {
             compare(m, access, record, bytes);
-        else if (access->in->opcode == PTX_ATOMIC && writes(earlier) &&
-                 earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE])
-            record->bytes &= (ByteMask)~bytes;
+        } else if (access->in->opcode == PTX_ATOMIC && writes(earlier) &&
+                   earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE]) {
+            bool own_block = record->block == access->warp->block->serial;
+            if (replaces[own_block] || !concurrent_lanes(access, record))
+                record->bytes &= (ByteMask)~bytes;
+            else
+                replaces[own_block] = true;
+        }
     }
 }
 

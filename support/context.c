@@ -1,5 +1,6 @@
 #include "support/context.h"
 
+#include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,7 +38,13 @@ fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), vo
     jmp_buf *outer_exit = cx->on_failure;
     cx->error = error ? error : &unwanted;
     cx->error->status = FW_OK;
+    fenv_t callers;
+    if (!outer_exit) {
+        fegetenv(&callers);
+        fesetenv(FE_DFL_ENV);
+    }
     fw_status status = run_body(cx, body, argument) ? FW_OK : cx->error->status;
+    if (!outer_exit) fesetenv(&callers);
     cx->error = outer_error;
     cx->on_failure = outer_exit;
     return status;

@@ -23,7 +23,8 @@ typedef struct {
 } Context;
 
 /* Runs body(argument), and returns FW_OK or the status that it failed with. Calls may nest.
- * `error` may be NULL. */
+ * `error` may be NULL. The body has the default floating-point environment, so that a host
+ * program's rounding mode or flushing to zero never reaches a literal or a plan. */
 fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), void *argument);
 void context_release(Context *cx);
 /* A context that allocates from `memory`, aligned to 16 bytes, until that runs out. */

@@ -2,9 +2,7 @@
  * is where shifts, flips, transposes and broadcasts collide. Small domains are tried in full. */
 #include "passes/alias/witness.h"
 
-#include <string.h>
-
-enum { MAX_SAMPLES = 4096, MAX_READS = 16 };
+enum { MAX_SAMPLES = 4096, MAX_READS = 16, MOST_LANES = 16 };
 
 typedef struct {
     const Plan *plan;
@@ -74,9 +72,15 @@ static bool take_sample(const Sampler *s, int64_t number, Touch *touch, uint64_t
     return true;
 }
 
-static bool same_iteration(const Touch *a, const Touch *b) {
-    return a->site.part == b->site.part &&
-           memcmp(a->iteration, b->iteration, sizeof a->iteration) == 0;
+/* Whether two iterations lie in one run of `group` iterations, in row-major order. */
+static bool in_one_group(const Sampler *s, const Touch *a, const Touch *b, int64_t group) {
+    if (a->site.part != b->site.part) return false;
+    int64_t x = 0, y = 0;
+    for (int axis = 0; axis < a->site.part->domain.rank; axis++) {
+        x = x * s->extents[axis] + a->iteration[axis];
+        y = y * s->extents[axis] + b->iteration[axis];
+    }
+    return x / group == y / group;
 }
 
 /* The last reads are tried first: they are the likeliest to come after the store. */
@@ -90,7 +94,8 @@ static bool find_collision(const Sampler *reads, const Sampler *writes, const Ta
             uint32_t write;
             if (table_find(written, &byte, sizeof byte, &write) &&
                 take_sample(writes, write, &witness->write, &unused) &&
-                !same_iteration(&witness->read, &witness->write))
+                !in_one_group(reads, &witness->read, &witness->write,
+                              witness->far ? MOST_LANES : 1))
                 return true;
         }
     }
@@ -108,9 +113,12 @@ Witness find_witness(const Plan *plan, const Verdict *verdict) {
         for (uint64_t byte = first; byte < first + bytes; byte++)
             table_set(plan->cx, &written, &byte, sizeof byte, write);
     }
-    for (uint32_t i = 0; i < verdict->racing.count && i < MAX_READS; i++) {
-        Sampler reads = start_sampler(plan, &verdict->racing.items[i]);
-        if (find_collision(&reads, &writes, &written, &witness)) return witness;
+    for (int far = 1; far >= 0; far--) {
+        witness.far = far;
+        for (uint32_t i = 0; i < verdict->racing.count && i < MAX_READS; i++) {
+            Sampler reads = start_sampler(plan, &verdict->racing.items[i]);
+            if (find_collision(&reads, &writes, &written, &witness)) return witness;
+        }
     }
     return (Witness){.read.site = verdict->racing.items[0], .write.site = verdict->write};
 }

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Touch read, write;
     bool proved; /* otherwise only the sites mean anything */
+    bool far; /* the two are too far apart to share a GPU thread's vector; such are tried first */
 } Witness;
 
 /* For the call that the plan was made for. The verdict has at least one racing read. */

@@ -25,6 +25,7 @@ static KirInst *lower_sum(Scope *scope, Expr e) {
 static KirInst *lower_varying(Scope *scope, Expr e) {
     Lowering *l = scope->lowering;
     if (e->kind == EXPR_VARIABLE) return scope->variables[e->index];
+    if (e->kind == EXPR_HELD) return lower_index(scope, e->a);
     if (e->kind == EXPR_DIV) return divide_index(l, lower_index(scope, e->a), e->b);
     /* Index maps are linear in their varying atoms. */
     REQUIRE(l->b.cx,

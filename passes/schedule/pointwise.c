@@ -4,20 +4,22 @@
 
 enum {
     CPU_BLOCK_ELEMENTS = 16 * 1024,
-    MAX_VECTOR_STEPS = 4096 /* steps times lanes: a GPU's code grows with both */
+    MAX_VECTOR_STEPS = 4096, /* steps times lanes: the time to compile grows with both */
+    GUARD_STEPS = 24         /* what a guarded read counts for, with its branch */
 };
 
 static int choose_lanes(const Plan *plan, Part *part) {
     int widest = 1;
+    int64_t steps = part->steps.count;
     Accesses accesses = part_accesses(plan, part);
     FOR_EACH (access, accesses) {
         int bytes = dtype_bytes((*access)->buffer->dtype);
         if (!(*access)->ignored && bytes > widest) widest = bytes;
+        if ((*access)->guard) steps += GUARD_STEPS;
     }
     int lanes = plan->target.vector_bytes / widest;
     int64_t most = part_positions(plan, part)->high;
-    while (lanes > 1 && (lanes > most || (int64_t)lanes * part->steps.count > MAX_VECTOR_STEPS))
-        lanes /= 2;
+    while (lanes > 1 && (lanes > most || lanes * steps > MAX_VECTOR_STEPS)) lanes /= 2;
     return lanes;
 }
 

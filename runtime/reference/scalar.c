@@ -137,7 +137,9 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_REMAINDER:
         return floating ? real(float_remainder(single, x, y))
                         : integer(truncated_remainder(i, j) + (truncation_rounds_up(i, j) ? j : 0));
-    case OP_POW: return floating ? real(WIDER(pow, x, y)) : wrapped(integer_power(i, j));
+    case OP_POW: /* glibc's powl gives inf for -inf to the power -2^63 */
+        return floating ? real(isinf(x) ? pow(x, y) : WIDER(pow, x, y))
+                        : wrapped(integer_power(i, j));
     case OP_GCD: return wrapped(common_divisor(magnitude(i), magnitude(j)));
     case OP_MAXIMUM: return floating ? real(float_maximum(x, y)) : integer(i > j ? i : j);
     case OP_MINIMUM: return floating ? real(-float_maximum(-x, -y)) : integer(i < j ? i : j);

@@ -106,6 +106,21 @@ typedef struct {
     size_t length;
 } Load;
 
+static void find_informative(Context *cx, PtxKernel *kernel) {
+    bool *is_read = NEW_ARRAY(cx, bool, kernel->row_count);
+    FOR_EACH (in, kernel->code) {
+        for (unsigned i = 0; i < in->source_count + 2U; i++) {
+            Slot slot = i < in->source_count    ? in->sources[i]
+                        : i == in->source_count ? in->base
+                                                : in->guard;
+            if (slot != ROW_SINK && slot < kernel->row_count) is_read[slot] = true;
+        }
+    }
+    FOR_EACH (in, kernel->code) {
+        for (unsigned i = 0; i < in->result_count; i++) in->informs |= is_read[in->results[i]];
+    }
+}
+
 static void load(void *argument) {
     const Load *request = argument;
     fw_sim_module *module = request->module;
@@ -129,7 +144,9 @@ static void load(void *argument) {
         PtxFunction *function = p->symbols.items[i]->function;
         if (!function || !function->is_kernel || !function->body) continue;
         VEC_PUSH(cx, module->kernels, (PtxKernel){0});
-        ptx_decode_kernel(p, function, &module->kernels.items[module->kernels.count - 1]);
+        PtxKernel *kernel = &module->kernels.items[module->kernels.count - 1];
+        ptx_decode_kernel(p, function, kernel);
+        find_informative(cx, kernel);
     }
 }
 
@@ -141,7 +158,7 @@ fw_status fw_sim_module_load(const char *ptx, size_t length, const char *source,
     if (length > 0 && ptx[length - 1] == '\0') length--; /* NVRTC's size counts the NUL */
     Load request = {calloc(1, sizeof(fw_sim_module)), ptx, source, length};
     if (!request.module) return OUT_OF_MEMORY(error);
-    fw_status status = sim_protect(&request.module->cx, error, load, &request);
+    fw_status status = context_protect(&request.module->cx, error, load, &request);
     if (status == FW_OK)
         *module = request.module;
     else

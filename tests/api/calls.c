@@ -3,6 +3,7 @@
 #include "runtime/program.h"
 #include "tests/main.h"
 
+#include <fenv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -158,6 +159,20 @@ START_TEST(reject_judges_each_calls_overlaps) {
 }
 END_TEST
 
+START_TEST(the_callers_rounding_mode_reaches_no_literal) {
+    static const char tenth[] =
+        "fusion f(x: f32[N], y: f32[N], s: f64) {\n z = mul(y, 0.1)\n return z\n}";
+    tear_down();
+    fesetround(FE_DOWNWARD);
+    OK(fw_graph_parse(tenth, strlen(tenth), NULL, &graph, &error));
+    OK(fw_compile(graph, NULL, &program, &error));
+    OK(fw_run(program, &call, &error));
+    ck_assert_int_eq(fegetround(), FE_DOWNWARD);
+    fesetround(FE_TONEAREST);
+    ck_assert_float_eq(*(float *)output.data, ROOM * 0.1F);
+}
+END_TEST
+
 START_TEST(shapes_and_verdicts_need_no_data) {
     inputs[0].data = inputs[1].data = inputs[2].data = NULL;
     call.outputs = NULL;
@@ -202,5 +217,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, reject_judges_each_calls_overlaps);
     tcase_add_test(tests, shapes_and_verdicts_need_no_data);
     tcase_add_test(tests, a_reproducer_records_the_call);
+    tcase_add_test(tests, the_callers_rounding_mode_reaches_no_literal);
     return suite;
 }

@@ -60,6 +60,10 @@ START_TEST(large_interleaved_views_are_decided_at_once) {
     View left = {memory, DTYPE_F32, 2, {1 << 30, 500}, {1000, 1}}, right = left;
     right.data += 500 * sizeof(float);
     ck_assert_int_eq(views_share(&left, &right), SHARED_NONE);
+    right.strides[0] = 3000; /* every third row */
+    ck_assert_int_eq(views_share(&left, &right), SHARED_NONE);
+    left.strides[0] = 2000;
+    ck_assert_int_eq(views_share(&left, &right), SHARED_NONE);
     right.data -= sizeof(float);
     ck_assert_int_eq(views_share(&left, &right), SHARED_SOME);
 }

@@ -140,6 +140,34 @@ static void check_tower(void *argument) {
 START_TEST(deep_graphs_stay_small) { protect(check_tower, _i); }
 END_TEST
 
+static const char *const awkward[] = {
+    /* Multiplied out, the index map's coefficients would overflow. */
+    "fusion f(x: i8[N, M]) {\na = reshape(permute(x, dims=[1, 0]), shape=[N, M])\n"
+    "b = reshape(permute(a, dims=[1, 0]), shape=[N, M])\nc = reshape(permute(b, dims=[1, 0]), "
+    "shape=[N, M])\n"
+    "d = reshape(permute(c, dims=[1, 0]), shape=[N, M])\ne = reshape(permute(d, dims=[1, 0]), "
+    "shape=[N, M])\n"
+    "return e\n}\ncall {\nsize N = 6\nsize M = 70001\n}",
+    "fusion f(x: i8[N, 70000], s: i64) {\ny = cat(x, slice(x, dim=0, start=s))\nreturn y\n}\n"
+    "call {\nsize N = 2\nscalar s = 9223372036854775807\n}",
+    "fusion f(x: f32[N], y: f32[M], p: i64) {\nz = add(slice(x, dim=0, start=p, stop=p + 1), "
+    "y)\nreturn z\n}",
+    "fusion f(x: f32[N], y: f32[M]) {\nz = add(slice(x, dim=0, stop=1), slice(y, dim=0, stop=1))\n"
+    "return z\n}\ncall {\nsize M = 0\n}",
+    /* Equal default sizes would make these collide. */
+    "fusion f(a: f32[N], b: f32[M]) {\nupdate slice(a, dim=0, stop=M) = b\nupdate slice(a, dim=0, "
+    "start=N - M) = b\n}",
+};
+
+static void check_awkward(void *argument) {
+    const char *text = awkward[*(int *)argument];
+    ck_assert_uint_eq(plan_of(text)->kernels.count, 1);
+    assert_right_on_cpu(text);
+}
+
+START_TEST(awkward_fusions_are_one_right_kernel) { protect(check_awkward, _i); }
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("plans");
     TCase *tests = add_case(suite, "plans");
@@ -147,5 +175,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, simplifying_keeps_every_bit, 0, COUNT_OF(simplifications));
     tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
     tcase_add_test(tests, a_large_result_streams_on_a_cpu);
+    tcase_add_loop_test(tests, awkward_fusions_are_one_right_kernel, 0, COUNT_OF(awkward));
     return suite;
 }

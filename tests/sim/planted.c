@@ -32,6 +32,8 @@ static const struct {
     {"release_without_barrier", 2, 64, "race", "x[9]"},
     {"lock_without_fence", 4, 32, "race", "x[4]"},
     {"gather_without_fence", 3, 32, "race", "x[3]"},
+    {"read_after_own_atomic", 1, 32, "race", "x[0]"},
+    {"reset_after_own_atomic", 3, 32, "race", "flag[0]"},
     {"noncoherent_load", 1, 32, "noncoherent-load", "x[7]"},
     {"read_past_end", 1, 256, "out-of-bounds", "x[256]"},
     {"write_before_start", 1, 64, "out-of-bounds", "y[-1]"},

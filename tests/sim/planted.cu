@@ -232,6 +232,19 @@ KERNEL(gather_without_fence) {
     y[0] = x[3]; // <-
 }
 
+KERNEL(read_after_own_atomic) {
+    atomicMax(x, T % 8); // <-
+    if (!PLANTED) __syncwarp();
+    if (T == 31) y[0] = x[0]; // <-
+}
+
+KERNEL(reset_after_own_atomic) {
+    if (T > 0) return;
+    int earlier = atomicAdd(flag, 1);         // <-
+    if ((PLANTED ? B : earlier) == 2) *flag = 0; // <-
+    if (B == 0) y[0] = 7;
+}
+
 KERNEL(noncoherent_load) {
     if (T == 0) y[0] = PLANTED ? __ldg(&x[7]) : x[7]; // <-
     __syncthreads();

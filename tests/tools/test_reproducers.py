@@ -33,7 +33,7 @@ def ops(text):
 
 def reduce(text, *words, **variables):
     done = fusewire("repro", "-", "--reduce", *words, text=text, **variables)
-    assert done.stderr.startswith("keeping ") and "\ntry " in done.stderr
+    assert "\nkeeping " in done.stderr and "\ntry " in done.stderr
     return done.stdout
 
 
@@ -65,10 +65,27 @@ def test_forty_ops_shrink_to_their_race():
     assert "accesses to c[]" in fusewire("race", "-", "--unguarded", text=small, status=1).stdout
 
 
+@needs("sim")
+@pytest.mark.parametrize(
+    "level",
+    [
+        "permute(neg(permute({}, dims=[1, 0])), dims=[1, 0])",
+        "slice(pad(mul(2.0, {}), pad_widths=[1, 1]), dim=1, start=1, stop=-1)",
+        "squeeze(abs(broadcast({}, is_broadcast_dim=[true, false, false])), dims=[0])",
+    ],
+)
+def test_ops_that_undo_each_other_go_together_and_the_race_stays(level):
+    lines = ["v0 = flip(x, dims=[1])"] + [f"v{i + 1} = {level.format(f'v{i}')}" for i in range(13)]
+    text = "fusion f(x: f32[N, M]) {\n" + "\n".join(lines) + "\nupdate x = v13\n}"
+    small = reduce(text, "--size", "N=8192", "--size", "M=8192")
+    assert (len(ops(text)), ops(small)) == (40, ["flip"])
+    assert "race in" in fusewire("race", "-", "--unguarded", text=small, status=1).stdout
+
+
 def test_fixed_extents_shrink_too():
     text = "fusion f(x: f32[300, 300]) {\n update x = exp(permute(x, dims=[1, 0]))\n}"
     small = reduce(text, "--on-hazard", "reject")
-    assert "x: f32[2, 2]" in small and ops(small) == ["permute"]
+    assert "x: f32[5, 5]" in small and ops(small) == ["permute"]
 
 
 def test_a_mismatch_shrinks():
@@ -113,6 +130,15 @@ def test_the_script_passes_where_the_library_is_right(tmp_path, device):
     assert (done.returncode, done.stdout) == (0, f"matches the reference on {device}\n"), (
         done.stderr
     )
+
+
+@loadable
+@needs("sim")
+def test_rounding_seen_through_another_dtype_is_no_mismatch(tmp_path):
+    text = "fusion f(x: f32[N], y: i32[N]) {\n update x = tanh(exp(x))\n}\n"
+    text += "call {\n tensor x = view(m)\n tensor y = view(m)\n}"
+    script = fusewire("repro", "-", "--format", "py", text=text).stdout
+    assert run_script(tmp_path, script, "--device", "sim").returncode == 0
 
 
 @loadable
