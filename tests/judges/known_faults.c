@@ -30,6 +30,10 @@ typedef struct {
 #define LIST(tensor, list) {.name = (tensor), .numbers = (list)}
 
 static const Fault faults[] = {
+    /* Added plainly, ten of them give 0.9999999999999999, and the error grows with their number. */
+    {"fusion long_sum(x: f64[N]) {\n"
+     "  near = sum(full(shape=[N, 2], fill_value=0.1, dtype=f64), dims=[0])\n  return near\n}",
+     .small = 10, .large = 300000, .right = {LIST("near", "1 1")}},
     {"fusion updated_and_broadcast(b: f32[5], x: f32[N, 5]) {\n"
      "  y = mul(x, b)\n  update b = add(abs(b), 1)\n  return y\n}",
      .small = 6, .large = 30001, .given = {LIST("b", "-2 -1 ..."), RAMP("x")},
