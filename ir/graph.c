@@ -33,6 +33,20 @@ bool graph_updates_input(const Graph *graph, uint32_t input) {
     return false;
 }
 
+bool *graph_live_nodes(Context *cx, const Graph *graph) {
+    bool *live = NEW_ARRAY(cx, bool, graph->nodes.count);
+    FOR_EACH (input, graph->inputs) live[input->node->id] = true;
+    FOR_EACH (output, graph->outputs) live[output->value->id] = true;
+    FOR_EACH (update, graph->updates)
+        live[update->value->id] = live[update->destination->id] = true;
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        for (uint32_t i = 0; live[id] && i < node->operand_count; i++)
+            live[node->operands[i]->id] = true;
+    }
+    return live;
+}
+
 void graph_set_example_size(Graph *graph, const char *name, int64_t value, Span span) {
     int position = graph_find_size(graph, name);
     if (position < 0) {

@@ -131,6 +131,8 @@ Node *graph_append(Graph *graph, const Node *node);
 /* The position of the named size, or -1. */
 int graph_find_size(const Graph *graph, const char *name);
 bool graph_updates_input(const Graph *graph, uint32_t input);
+/* By node: whether it is an input, or a result or an update needs it. */
+bool *graph_live_nodes(Context *cx, const Graph *graph);
 /* Sets a size of the example call. Fails, naming the sizes that exist, if there is no such size. */
 void graph_set_example_size(Graph *graph, const char *name, int64_t value, Span span);
 

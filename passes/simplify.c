@@ -131,20 +131,6 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
     return same ? same : find_or_append(copier, &node);
 }
 
-static bool *find_live(Context *cx, const Graph *graph) {
-    bool *live = NEW_ARRAY(cx, bool, graph->nodes.count);
-    FOR_EACH (input, graph->inputs) live[input->node->id] = true;
-    FOR_EACH (output, graph->outputs) live[output->value->id] = true;
-    FOR_EACH (update, graph->updates)
-        live[update->value->id] = live[update->destination->id] = true;
-    for (uint32_t id = graph->nodes.count; id-- > 0;) {
-        const Node *node = graph->nodes.items[id];
-        for (uint32_t i = 0; live[id] && i < node->operand_count; i++)
-            live[node->operands[i]->id] = true;
-    }
-    return live;
-}
-
 static Graph *copy_graph(Plan *plan, const Graph *from) {
     Context *cx = plan->cx;
     Graph *graph = graph_create(cx, from->name);
@@ -157,7 +143,7 @@ static Graph *copy_graph(Plan *plan, const Graph *from) {
     bool first = from->exprs != plan->exprs;
     if (first) learn_equalities(&copier, from);
 
-    const bool *live = find_live(cx, from);
+    const bool *live = graph_live_nodes(cx, from);
     FOR_EACH (node, from->nodes) {
         if (live[(*node)->id]) copies[(*node)->id] = copy_node(&copier, *node, first);
     }

@@ -182,16 +182,7 @@ static uint32_t list_length(const Graph *graph, List list) {
 /* From an edited copy to a candidate */
 
 static void drop_dead_nodes(Graph *graph) {
-    bool *live = NEW_ARRAY(graph->cx, bool, graph->nodes.count);
-    FOR_EACH (input, graph->inputs) live[input->node->id] = true;
-    FOR_EACH (output, graph->outputs) live[output->value->id] = true;
-    FOR_EACH (update, graph->updates)
-        live[update->value->id] = live[update->destination->id] = true;
-    for (uint32_t id = graph->nodes.count; id-- > 0;) {
-        const Node *node = graph->nodes.items[id];
-        for (uint32_t i = 0; live[id] && i < node->operand_count; i++)
-            live[node->operands[i]->id] = true;
-    }
+    const bool *live = graph_live_nodes(graph->cx, graph);
     uint32_t kept = 0;
     FOR_EACH (node, graph->nodes) {
         if (!live[(*node)->id]) continue;

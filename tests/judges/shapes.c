@@ -160,8 +160,9 @@ static Item *random_squeeze(Draft *draft, Item *x) {
 
 /* `present` has the axes of `dims` that are x's. */
 static Item *broadcast(Draft *draft, Item *x, const Dims *dims, unsigned present) {
-    REQUIRE(draft->cx, dims->rank >= x->dims.rank && x->dims.rank >= 0);
-    bool trailing = present == (1U << dims->rank) - (1U << (dims->rank - x->dims.rank));
+    bool trailing = true;
+    for (int axis = 0; axis < dims->rank; axis++)
+        trailing &= (present >> axis & 1) == (axis >= dims->rank - x->dims.rank);
     if (trailing && chance(&draft->dice, 50))
         return emit(draft, x->dtype, dims, "expand(%s, shape=%s)", use(x), dims_text(draft, dims));
     return emit(draft, x->dtype, dims, "broadcast_in_dim(%s, shape=%s, broadcast_dims=%s)", use(x),
