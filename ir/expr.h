@@ -117,7 +117,6 @@ typedef struct Rewrite {
     Table done;
 } Rewrite;
 Expr expr_rewrite(Rewrite *rewrite, Expr e);
-Expr expr_substitute(Exprs *pool, Expr e, Expr atom, Expr replacement);
 bool expr_mentions(Context *cx, Expr e, Expr atom);
 
 static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); } /* b > 0 */

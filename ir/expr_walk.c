@@ -33,18 +33,6 @@ Expr expr_rewrite(Rewrite *rewrite, Expr e) {
     return result;
 }
 
-static Expr replace_one(Rewrite *rewrite, Expr atom) {
-    const Expr *pair = rewrite->user;
-    if (atom == pair[0]) return pair[1];
-    return pair[0]->varying && !atom->varying ? atom : NULL;
-}
-
-Expr expr_substitute(Exprs *pool, Expr e, Expr atom, Expr replacement) {
-    Expr pair[] = {atom, replacement};
-    Rewrite rewrite = {.pool = pool, .replace = replace_one, .user = pair};
-    return expr_rewrite(&rewrite, e);
-}
-
 static bool search(Context *cx, Table *seen, Expr e, Expr atom) {
     uint32_t unused;
     if (e == atom) return true;

@@ -127,6 +127,18 @@ KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y) {
     return emit_across_lanes(b, (KirInst){KIR_MATH, x->dtype, .args = {x, y}, .math = function});
 }
 
+KirInst *kir_variable(KirBuilder *b, KirInst *first) {
+    return kir_emit(b, (KirInst){KIR_VARIABLE, first->dtype, .args = {first}});
+}
+
+KirInst *kir_get(KirBuilder *b, KirInst *cell) {
+    return kir_emit(b, (KirInst){KIR_GET, cell->dtype, .args = {cell}});
+}
+
+void kir_set(KirBuilder *b, KirInst *cell, KirInst *value) {
+    kir_emit(b, (KirInst){KIR_SET, cell->dtype, .args = {cell, value}});
+}
+
 /* A control instruction joins its region only when it ends, so that what moves out of its body
  * comes before it. */
 static KirInst *open_control(KirBuilder *b, KirInst inst) {

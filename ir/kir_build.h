@@ -39,6 +39,10 @@ KirInst *kir_bitcast(KirBuilder *b, KirInst *x, DType dtype);
 /* `y` is NULL for a function of one operand. */
 KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y);
 
+KirInst *kir_variable(KirBuilder *b, KirInst *first);
+KirInst *kir_get(KirBuilder *b, KirInst *cell);
+void kir_set(KirBuilder *b, KirInst *cell, KirInst *value);
+
 /* Each of these opens a region, which kir_end closes. */
 KirInst *kir_if(KirBuilder *b, KirInst *condition);
 KirInst *kir_loop(KirBuilder *b, KirInst *begin, KirInst *end, int64_t step);

@@ -62,17 +62,13 @@ static const char *bytes_or_none(Context *cx, bool given, const char *word) {
 }
 
 static void print_settings(Text *text, const Options *options) {
-    static const char *const devices[] = {[FW_BACKEND_CUDA] = "cuda",
-                                          [FW_BACKEND_CPU] = "cpu",
-                                          [FW_BACKEND_REFERENCE] = "reference",
-                                          [FW_BACKEND_SIM] = "sim"};
     Context *cx = text->cx;
     char folder[PATH_MAX] = ".";
     bool is_program;
     find_own_folder(folder, &is_program);
     text_printf(
         text, "    device=\"%s\",\n    library=\"",
-        devices[options->backend == FW_BACKEND_AUTO ? default_backend() : options->backend]);
+        backend_name(options->backend == FW_BACKEND_AUTO ? default_backend() : options->backend));
     /* As os.fsdecode would give it, so that any path stays text. */
     for (const unsigned char *c = (const unsigned char *)folder; *c; c++) {
         bool plain = *c >= ' ' && *c <= '~' && *c != '"' && *c != '\\';

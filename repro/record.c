@@ -89,27 +89,21 @@ Graph *record_call(Context *cx, const Graph *graph, const fw_call *call) {
     return graph_snapshot(cx, copy);
 }
 
-const char *record_flags(Context *cx, const Options *options) {
-    Text flags = {.cx = cx};
-    if (options->plan.on_hazard == FW_ON_HAZARD_REJECT) text_add(&flags, " --on-hazard reject");
+static void print_command(Text *text, const Options *options) {
+    bool unguarded = options->plan.unguarded;
+    text_add(text, unguarded ? "fusewire race FILE --unguarded" : "fusewire run FILE --check");
+    if (!unguarded && options->backend != FW_BACKEND_AUTO)
+        text_printf(text, " --device %s", backend_name(options->backend));
+    if (options->plan.on_hazard == FW_ON_HAZARD_REJECT) text_add(text, " --on-hazard reject");
     if (options->plan.forced != REPAIR_NONE)
-        text_printf(&flags, " --repair %s", repair_name(options->plan.forced));
-    if (options->arch[0]) text_printf(&flags, " --arch %s", options->arch);
-    return text_string(&flags);
+        text_printf(text, " --repair %s", repair_name(options->plan.forced));
+    if (options->arch[0]) text_printf(text, " --arch %s", options->arch);
 }
 
 void record_print(Text *text, const Graph *recorded, const Options *options, const fw_call *call) {
-    static const char *const devices[] = {[FW_BACKEND_AUTO] = "",
-                                          [FW_BACKEND_CUDA] = " --device cuda",
-                                          [FW_BACKEND_CPU] = " --device cpu",
-                                          [FW_BACKEND_REFERENCE] = " --device reference",
-                                          [FW_BACKEND_SIM] = " --device sim"};
-    const char *flags = record_flags(text->cx, options);
-    text_add(text, "# A reproducer from Fusewire " FW_VERSION ". Run it with:\n");
-    if (options->plan.unguarded)
-        text_printf(text, "#   fusewire race FILE --unguarded%s\n", flags);
-    else
-        text_printf(text, "#   fusewire run FILE --check%s%s\n", devices[options->backend], flags);
+    text_add(text, "# A reproducer from Fusewire " FW_VERSION ". Run it with:\n#   ");
+    print_command(text, options);
+    text_add(text, "\n");
     if (call)
         text_add(text, "# The tensors' elements are random here, and the results are row-major.\n");
     graph_print(text, recorded);

@@ -9,8 +9,6 @@
  * It reads no tensor's elements, and unwinds if the inputs do not fit the graph. */
 Graph *record_call(Context *cx, const Graph *graph, const fw_call *call);
 
-/* The flags that give these options on the command line, each after a space. */
-const char *record_flags(Context *cx, const Options *options);
 /* The graph and its `call` block, under comments that say how to run it, and what the block leaves
  * out of `call`, which may be NULL. */
 void record_print(Text *text, const Graph *recorded, const Options *options, const fw_call *call);

@@ -1,7 +1,5 @@
 #include "runtime/binding.h"
 
-#include "runtime/overlap.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -86,7 +84,7 @@ static void require_shape(const Subject *subject, const View *view, const SizeVa
 
 static void require_reachable(const Subject *subject, const View *view) {
     int64_t low, high;
-    if (!view_reach(view, &low, &high) || low <= -MAX_REACH / 2 || high >= MAX_REACH / 2)
+    if (!view_reach(view, &low, &high))
         REFUSE(subject, "has the strides %s, which reach beyond any memory",
                integers_string(subject->cx, view->strides, view->rank));
 }

@@ -1,7 +1,5 @@
 #include "runtime/example.h"
 
-#include "runtime/overlap.h"
-
 #include <string.h>
 
 static uint32_t find_storage(Context *cx, Example *example, Table *named, const Input *input) {
@@ -20,7 +18,7 @@ static void place(Context *cx, const Graph *graph, const Input *input, Placement
     for (int axis = 0; given->strides && axis < view->rank; axis++)
         view->strides[axis] = given->strides[axis];
     int64_t low, high, offset = 0;
-    if (!view_reach(view, &low, &high) || low <= -MAX_REACH / 2 || high >= MAX_REACH / 2 ||
+    if (!view_reach(view, &low, &high) ||
         __builtin_mul_overflow(given->offset, dtype_bytes(view->dtype), &offset) ||
         offset >= MAX_REACH)
         fail_at(cx, FW_ERR_INVALID, &graph->source, given->span,

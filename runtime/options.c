@@ -9,6 +9,10 @@
 
 void fw_text_free(char *text) { free(text); }
 
+const char *const backend_names[] = {
+    [FW_BACKEND_AUTO] = "auto",           [FW_BACKEND_CUDA] = "cuda", [FW_BACKEND_CPU] = "cpu",
+    [FW_BACKEND_REFERENCE] = "reference", [FW_BACKEND_SIM] = "sim",   NULL};
+
 fw_backend default_backend(void) { return cuda_is_usable() ? FW_BACKEND_CUDA : FW_BACKEND_CPU; }
 
 static fw_status read_repair(const char *name, Repair *repair, fw_error *error) {

@@ -20,6 +20,4 @@ typedef VEC(Pair) Pairs;
 /* In order, the pairs whose ranges of addresses meet: no others can share a byte. It skips NULL. */
 Pairs nearby_views(Context *cx, const View *const *views, uint32_t count);
 
-#define MAX_REACH ((int64_t)1 << 60)
-
 #endif

@@ -23,6 +23,10 @@ fw_status report_create(const Graph *graph, const Options *options, const fw_cal
 fw_status listing_create(const Graph *graph, const Options *options, const fw_call *call,
                          const char *stage, char **text, fw_error *error);
 
+/* As --device spells them. The list ends with NULL. */
+extern const char *const backend_names[];
+static inline const char *backend_name(fw_backend backend) { return backend_names[backend]; }
+
 /* What `auto` means where no tensor decides: CUDA if it is usable, and otherwise the CPU. */
 fw_backend default_backend(void);
 

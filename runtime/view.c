@@ -26,7 +26,7 @@ bool view_reach(const View *view, int64_t *low, int64_t *high) {
             __builtin_add_overflow(*side, distance, side))
             return false;
     }
-    return true;
+    return *low > -MAX_REACH / 2 && *high < MAX_REACH / 2;
 }
 
 bool next_index(int rank, const int64_t *shape, int64_t *index) {

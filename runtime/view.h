@@ -12,10 +12,12 @@ typedef struct {
     int64_t strides[MAX_RANK]; /* in elements */
 } View;
 
+#define MAX_REACH ((int64_t)1 << 60) /* bytes; sums of a few reaches cannot overflow */
+
 int64_t view_elements(const View *view);
 void view_make_row_major(View *view);
 /* The bytes that a view reaches lie from data + *low up to, but not including, data + *high. Both
- * are 0 for an empty view. Returns false on overflow. */
+ * are 0 for an empty view. Returns false if either is half of MAX_REACH or more away. */
 bool view_reach(const View *view, int64_t *low, int64_t *high);
 /* Steps `index` through a shape in row-major order. Returns false after the last one. */
 bool next_index(int rank, const int64_t *shape, int64_t *index);

@@ -86,5 +86,7 @@ static void check_outputs(Context *cx, const Binding *binding) {
 
 void require_writable(Context *cx, const Binding *binding) {
     check_updates(cx, binding);
-    check_outputs(cx, binding);
+    bool supplied = false;
+    for (uint32_t i = 0; i < binding->graph->outputs.count; i++) supplied |= binding->supplied[i];
+    if (supplied) check_outputs(cx, binding);
 }

@@ -74,19 +74,6 @@ void text_integers(Text *text, const int64_t *values, int count) {
     text_add(text, "]");
 }
 
-void text_json_string(Text *text, const char *string) {
-    text_add(text, "\"");
-    for (const char *c = string; *c; c++) {
-        if (*c == '"' || *c == '\\')
-            text_printf(text, "\\%c", *c);
-        else if ((unsigned char)*c < ' ')
-            text_printf(text, "\\u%04x", (unsigned)*c);
-        else
-            text_append(text, c, 1);
-    }
-    text_add(text, "\"");
-}
-
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
 
 char *text_export(const Text *text) {

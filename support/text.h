@@ -20,7 +20,6 @@ void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_double(Text *text, double value, bool single);
 /* Like [1, 2, 3]. */
 void text_integers(Text *text, const int64_t *values, int count);
-void text_json_string(Text *text, const char *string);
 const char *text_string(const Text *text);
 /* A copy that outlives the context; free it with free(). */
 char *text_export(const Text *text);

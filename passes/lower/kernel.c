@@ -158,27 +158,22 @@ static void lower_semaphore(Lowering *l, const Kernel *kernel, Expr blocks) {
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = counter,
                       .args = {size_value(l, blocks, DTYPE_U32)}};
     bool alone = kernel->threads == 1 || defers_only_scalars(l, kernel);
-    KirInst *last = NULL, *leader = NULL;
-    if (!alone)
-        last =
-            kir_emit(b, (KirInst){KIR_VARIABLE, DTYPE_BOOL, .args = {kir_int(b, DTYPE_BOOL, 0)}});
+    KirInst *last = alone ? NULL : kir_variable(b, kir_int(b, DTYPE_BOOL, 0)), *leader = NULL;
     if (kernel->threads > 1) {
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
         leader = kir_if(b, kir_with(b, KIR_EQ, thread_index(l), 0));
     }
     KirInst *is_last = kir_emit(b, arrive);
     if (!alone) {
-        kir_emit(b, (KirInst){KIR_SET, DTYPE_BOOL, .args = {last, is_last}});
+        kir_set(b, last, is_last);
         kir_end(b, leader);
-        is_last = kir_emit(b, (KirInst){KIR_GET, DTYPE_BOOL, .args = {last}});
-        is_last = kir_emit(b, (KirInst){KIR_BARRIER_ANY, DTYPE_BOOL, .args = {is_last}});
+        is_last = kir_emit(b, (KirInst){KIR_BARRIER_ANY, DTYPE_BOOL, .args = {kir_get(b, last)}});
     }
     KirInst *branch = kir_if(b, is_last);
     branch->about = "every block's reads are done";
     lower_deferred(l, kernel, alone ? 1 : kernel->threads);
     kir_end(b, branch);
     if (alone && leader) kir_end(b, leader);
-    if (b->floor) b->floor = b->region;
 }
 
 static KirKernel *lower_kernel(Plan *plan, const Kernel *kernel, uint32_t number) {

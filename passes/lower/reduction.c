@@ -60,18 +60,6 @@ static KirInst *fold_in_block(Lowering *l, const Node *node, KirInst *share) {
     return fold_in_warp(b, node, kir_emit(b, access), warps);
 }
 
-static KirInst *variable(KirBuilder *b, KirInst *first) {
-    return kir_emit(b, (KirInst){KIR_VARIABLE, first->dtype, .args = {first}});
-}
-
-static KirInst *get(KirBuilder *b, KirInst *cell) {
-    return kir_emit(b, (KirInst){KIR_GET, cell->dtype, .args = {cell}});
-}
-
-static void set(KirBuilder *b, KirInst *cell, KirInst *value) {
-    kir_emit(b, (KirInst){KIR_SET, cell->dtype, .args = {cell, value}});
-}
-
 /* Exactly what rounding took from x + y (Knuth's two-sum), or NaN if the sum is not finite. */
 static KirInst *rounding_error(KirBuilder *b, KirInst *x, KirInst *y, KirInst *sum) {
     KirInst *from_y = kir_binary(b, KIR_SUB, sum, x), *from_x = kir_binary(b, KIR_SUB, sum, from_y);
@@ -83,23 +71,24 @@ static KirInst *rounding_error(KirBuilder *b, KirInst *x, KirInst *y, KirInst *s
 static KirInst *fold_share(Lowering *l, const Part *part, KirInst *position, KirInst *member) {
     KirBuilder *b = &l->b;
     const Node *node = part->reduction;
-    KirInst *total = variable(b, neutral(b, node));
+    KirInst *total = kir_variable(b, neutral(b, node));
     KirInst *lost =
-        node->op == OP_SUM && node->dtype == DTYPE_F64 ? variable(b, neutral(b, node)) : NULL;
+        node->op == OP_SUM && node->dtype == DTYPE_F64 ? kir_variable(b, neutral(b, node)) : NULL;
     Expr count = shape_count(l->plan->exprs, &part->domain, folded_axes(part));
     KirInst *loop = kir_loop(b, member, index_size(l, count), part->schedule.team);
     Scope scope = {l, part, {[VARIABLE_POSITION] = position, [VARIABLE_FOLDED] = loop}, .lanes = 1};
     KirInst *element =
         lower_cast(b, lower_steps(&scope)[part->stores.items[0].step->id], total->dtype);
-    KirInst *before = get(b, total), *after = fold(b, node, before, element);
-    set(b, total, after);
+    KirInst *before = kir_get(b, total), *after = fold(b, node, before, element);
+    kir_set(b, total, after);
     if (lost)
-        set(b, lost,
-            kir_binary(b, KIR_ADD, get(b, lost), rounding_error(b, before, element, after)));
+        kir_set(
+            b, lost,
+            kir_binary(b, KIR_ADD, kir_get(b, lost), rounding_error(b, before, element, after)));
     kir_end(b, loop);
-    total = get(b, total);
+    total = kir_get(b, total);
     if (!lost) return total;
-    lost = get(b, lost);
+    lost = kir_get(b, lost);
     return kir_select(b, kir_binary(b, KIR_EQ, lost, lost), kir_binary(b, KIR_ADD, total, lost),
                       total);
 }

@@ -5,12 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *const backend_names[] = {
-    [FW_BACKEND_AUTO] = "auto",           [FW_BACKEND_CUDA] = "cuda", [FW_BACKEND_CPU] = "cpu",
-    [FW_BACKEND_REFERENCE] = "reference", [FW_BACKEND_SIM] = "sim",   NULL};
-
-const char *backend_name(fw_backend backend) { return backend_names[backend]; }
-
 Graph *command_graph(Context *cx, const Invocation *invocation) {
     Text source = file_read(cx, invocation->path);
     Graph *graph = graph_parse(cx, source.bytes, source.length, file_label(invocation->path));

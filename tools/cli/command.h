@@ -21,8 +21,6 @@ fw_sim_options command_sim_options(Context *cx, const Invocation *invocation, co
 void with_program(Context *cx, const Graph *graph, const Options *options,
                   void (*body)(fw_program *program, void *user), void *user);
 
-/* As --device spells it. */
-const char *backend_name(fw_backend backend);
 /* Like "softmax (M = 4, N = 8)". */
 const char *trial_title(Context *cx, const Trial *trial);
 /* Prints the text, and a newline unless it is empty or ends with one. */
