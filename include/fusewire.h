@@ -53,6 +53,10 @@ typedef struct {
 /* Frees text that the library returned. Accepts NULL. */
 FW_API void fw_text_free(char *text);
 
+/* Says which "LLVM", "CBLAS", "NVRTC", "cuBLASLt", "cache" or "driver" the library uses, loading
+ * it if need be. Fails with FW_ERR_UNAVAILABLE, and says what to do, if the machine lacks it. */
+FW_API fw_status fw_describe(const char *part, char **text, fw_error *error);
+
 /* Tensors. These structs have the layouts of DLDevice, DLDataType and DLTensor. */
 
 enum { FW_DEVICE_CPU = 1, FW_DEVICE_CUDA = 2 };
@@ -77,6 +81,15 @@ typedef struct {
     int64_t *strides; /* in elements, of any sign; NULL means row-major */
     uint64_t byte_offset;
 } fw_tensor;
+
+/* Calls `found` on each pair of tensors, first < second, that share a byte, or of which that could
+ * not be ruled out. It reads no data, and takes any dtype. */
+FW_API fw_status fw_find_overlaps(const fw_tensor *tensors, size_t count,
+                                  void (*found)(void *user, size_t first, size_t second),
+                                  void *user, fw_error *error);
+
+/* Waits for a stream of a GPU. For the CPU it does nothing. */
+FW_API fw_status fw_synchronize(fw_device device, void *stream, fw_error *error);
 
 /* Graphs. Types, op names and attributes are spelled as in the text form (docs/language.md). */
 
@@ -126,6 +139,10 @@ FW_API size_t fw_graph_output_count(const fw_graph *graph);
 FW_API const char *fw_graph_input_name(const fw_graph *graph, size_t index);
 FW_API const char *fw_graph_output_name(const fw_graph *graph, size_t index);
 
+enum { FW_INPUT_BY_VALUE = 1, FW_INPUT_UPDATED = 2 };
+/* How an input is used, as FW_INPUT_* flags. `dtype` may be NULL. Gives 0 out of range. */
+FW_API uint32_t fw_graph_input_role(const fw_graph *graph, size_t index, fw_dtype *dtype);
+
 /* Programs */
 
 typedef struct fw_program fw_program;
@@ -168,6 +185,12 @@ typedef struct {
     size_t output_count;
     void *stream;                  /* a CUstream; NULL is the default stream */
     const fw_allocator *allocator; /* NULL takes the device's own */
+    /* For frameworks, whose tensors own their memory. If set, it makes each result that `outputs`
+     * does not supply, and `outputs` may be NULL. It sets *data to fresh memory for `type`, whose
+     * strides are dense, aligned to 16 bytes. That memory stays the caller's, whatever happens. */
+    fw_status (*make_result)(void *user, size_t index, const fw_tensor *type, void **data);
+    void *user;
+    fw_device device; /* where the call must run; zeros leave that to the tensors */
 } fw_call;
 
 /* `options` may be NULL. The program does not refer to the graph afterwards. Under
@@ -188,6 +211,7 @@ typedef struct {
     fw_dtype dtype;
     int32_t ndim;
     int64_t shape[FW_MAX_RANK];
+    int64_t strides[FW_MAX_RANK]; /* that fw_run would give it */
 } fw_output_type;
 
 /* For callers that supply output buffers: fills one entry of `types` for each result. It reads

@@ -162,6 +162,30 @@ static const Node *apply_iota(Call *call) {
     return build_cast(graph, x, dtype, call->span);
 }
 
+static Draw draw_of(Call *call, const char *a, const char *b) {
+    Draw draw = {.dtype = dtype_or(call, DTYPE_F32)};
+    if (!dtype_is(draw.dtype, CLASS_FLOAT))
+        GRAPH_FAIL(call->graph, call->span, "%s gives floats, not %s", call->name,
+                   dtype_name(draw.dtype));
+    DType wide = draw.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    draw.a = rank_zero_as(call, operand(call, a), wide);
+    draw.b = rank_zero_as(call, operand(call, b), wide);
+    draw.seed = rank_zero_as(call, operand(call, "rng_seed"), DTYPE_I64);
+    draw.offset = rank_zero_as(call, operand(call, "rng_offset"), DTYPE_I64);
+    draw.shape = shape_attribute(call, required(call, "shape"), 0);
+    return draw;
+}
+
+static const Node *apply_uniform(Call *call) {
+    Draw draw = draw_of(call, "minval", "maxval");
+    return build_uniform(call->graph, &draw, call->span);
+}
+
+static const Node *apply_normal(Call *call) {
+    Draw draw = draw_of(call, "mean", "std");
+    return build_normal(call->graph, &draw, call->span);
+}
+
 /* Pointwise ops */
 
 static const Node *apply_cast(Call *call) {
@@ -181,6 +205,14 @@ static const Node *apply_pointwise(Call *call) {
         operands[i] =
             argument_value(call->graph, arguments[i], i < first_typed ? DTYPE_BOOL : dtype);
     return build_pointwise(call->graph, call->op, operands, call->span);
+}
+
+static const Node *apply_stride_order(Call *call) {
+    const Node *x = tensor(call);
+    Node node = unary_node(OP_SET, &x, call->span);
+    node.attributes.ordered = true;
+    one_for_each_axis(call, "stride_order", x, x->shape.rank, node.attributes.dims);
+    return build_node(call->graph, &node);
 }
 
 static const Node *apply_truediv(Call *call) {
@@ -392,6 +424,27 @@ static const Node *apply_welford(Call *call) {
     return mean;
 }
 
+/* Matrix products */
+
+static const Node *optional_bias(Call *call) {
+    const Argument *bias = optional_operand(call, "bias");
+    return bias ? argument_alone(call->graph, bias) : NULL;
+}
+
+static const Node *apply_matmul(Call *call) {
+    const Node *a = tensor(call), *b = tensor(call);
+    return build_matmul(call->graph, a, b, optional_bias(call), call->span);
+}
+
+static const Node *apply_linear(Call *call) {
+    const Node *x = tensor(call), *weight = tensor(call);
+    if (weight->shape.rank > 2)
+        GRAPH_FAIL(call->graph, call->span, "linear needs a weight of rank 1 or 2");
+    if (weight->shape.rank == 2)
+        weight = build_permute(call->graph, weight, (const int8_t[MAX_RANK]){1, 0}, call->span);
+    return build_matmul(call->graph, x, weight, optional_bias(call), call->span);
+}
+
 typedef struct {
     const char *name;
     const Node *(*apply)(Call *);
@@ -404,7 +457,10 @@ static const Spelling spellings[] = {
     {"size", apply_size, OP_SIZE},
     {"full", apply_full, OP_BROADCAST},
     {"iota", apply_iota, OP_IOTA},
+    {"uniform", apply_uniform, OP_PHILOX},
+    {"normal", apply_normal, OP_PHILOX},
     {"cast", apply_cast, OP_CAST},
+    {"stride_order", apply_stride_order, OP_SET},
     {"truediv", apply_truediv, OP_DIV},
     {"mod", apply_pointwise, OP_FMOD},
     {"clamp", apply_clamp, OP_MINIMUM},
@@ -422,6 +478,8 @@ static const Spelling spellings[] = {
     {"pad", apply_pad, OP_PAD},
     {"var_mean", apply_var_mean, OP_VAR},
     {"welford", apply_welford, OP_MEAN},
+    {"matmul", apply_matmul, OP_MATMUL},
+    {"linear", apply_linear, OP_MATMUL},
 };
 
 static Spelling find_spelling(Graph *graph, const char *name, Span span) {

@@ -104,14 +104,15 @@ const Node *build_cast(Graph *graph, const Node *x, DType dtype, Span span) {
     return build_node(graph, &node);
 }
 
-static void require_accepted(Graph *graph, Op op, DType dtype, Span span) {
+void require_accepted(Graph *graph, Op op, DType dtype, Span span) {
     int accepts = op_info(op)->accepts;
     if (dtype_is(dtype, accepts)) return;
-    const char *wanted = accepts == CLASS_NUMBER  ? "numbers"
-                         : accepts == CLASS_FLOAT ? "floats"
-                         : accepts == CLASS_INT   ? "integers"
-                         : accepts == CLASS_BITS  ? "integers or bool"
-                                                  : "f32 or f64";
+    const char *wanted = accepts == CLASS_NUMBER   ? "numbers"
+                         : accepts == CLASS_FLOAT  ? "floats"
+                         : accepts == CLASS_INT    ? "integers"
+                         : accepts == CLASS_SIGNED ? "signed integers"
+                         : accepts == CLASS_BITS   ? "integers or bool"
+                                                   : "f32 or f64";
     GRAPH_FAIL(graph, span, "%s takes %s, not %s; cast the operand first", op_name(op), wanted,
                dtype_name(dtype));
 }
@@ -128,9 +129,8 @@ Expr broadcast_extent(Graph *graph, Expr from, Expr to, const char *reason, Span
     return expr_is_constant(from) ? from : to;
 }
 
-static void broadcast_together(Graph *graph, Node *node, const Node *operand) {
+void broadcast_together(Graph *graph, Node *node, const Shape *other) {
     Shape *shape = &node->shape, before = *shape;
-    const Shape *other = &operand->shape;
     if (shapes_identical(shape, other)) return;
     const char *reason = NULL;
     shape->rank = before.rank > other->rank ? before.rank : other->rank;
@@ -167,7 +167,7 @@ Node *build_pointwise(Graph *graph, Op op, const Node *const *operands, Span spa
                  .operand_count = count,
                  .operands = (const Node **)operands,
                  .span = span};
-    for (uint32_t i = 0; i < count; i++) broadcast_together(graph, &node, operands[i]);
+    for (uint32_t i = 0; i < count; i++) broadcast_together(graph, &node, &operands[i]->shape);
     return build_node(graph, &node);
 }
 

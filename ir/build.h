@@ -11,6 +11,9 @@ void require_equal(Graph *graph, Expr left, Expr right, const char *reason, Span
 void require_at_least(Graph *graph, Expr left, Expr right, const char *reason, Span span);
 void require_extents(Graph *graph, const Shape *shape, Span span);
 void require_same_dtype(Graph *graph, Op op, const Node *a, const Node *b, Span span);
+void require_accepted(Graph *graph, Op op, DType dtype, Span span);
+/* Widens the shape of `node` to take in `other`, as NumPy would. */
+void broadcast_together(Graph *graph, Node *node, const Shape *other);
 /* Requires that `from` is `to` or stretches to it, and gives the extent of the result. */
 Expr broadcast_extent(Graph *graph, Expr from, Expr to, const char *reason, Span span);
 
@@ -60,6 +63,20 @@ const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, boo
 const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim, Span span);
 /* How many elements a reduction folds into each result, in f64. */
 const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
+
+/* With NumPy's rules for vectors and batches. `bias` may be NULL. */
+const Node *build_matmul(Graph *graph, const Node *a, const Node *b, const Node *bias, Span span);
+
+/* All of these nodes are of rank 0. */
+typedef struct {
+    Shape shape;
+    DType dtype;
+    const Node *a, *b;         /* the bounds, or the mean and the deviation; f32 or f64 */
+    const Node *seed, *offset; /* i64 */
+} Draw;
+
+const Node *build_uniform(Graph *graph, const Draw *draw, Span span);
+const Node *build_normal(Graph *graph, const Draw *draw, Span span);
 
 void build_update(Graph *graph, const Node *destination, const Node *value, Span span);
 /* Works out how a call fixes each named size, once all the inputs are known. */

@@ -26,6 +26,13 @@ int graph_find_size(const Graph *graph, const char *name) {
     return -1;
 }
 
+bool graph_has_op(const Graph *graph, Op op) {
+    FOR_EACH (node, graph->nodes) {
+        if ((*node)->op == op) return true;
+    }
+    return false;
+}
+
 bool graph_updates_input(const Graph *graph, uint32_t input) {
     FOR_EACH (update, graph->updates) {
         if (update->input == input) return true;

@@ -33,15 +33,16 @@ typedef struct {
     int dim;           /* SLICE, CAT, PAD */
     Axes axes;         /* FLIP, SQUEEZE and reductions: axes of the operand */
     uint32_t input;    /* INPUT: its position */
-    uint32_t keepdim;  /* reductions */
+    uint16_t keepdim;  /* reductions */
+    uint16_t ordered;  /* SET: as a result, it is laid out as `dims` says */
     /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
-     * of the operand's, increasing. */
+     * of the operand's, increasing. SET: each axis's place in memory, 0 being innermost. */
     int8_t dims[MAX_RANK];
 } Attributes;
 
 /* Pointwise operands broadcast as in NumPy, and all have one type, but for WHERE's condition.
  * IOTA is 0, 1, 2... and SIZE is of rank 0; both are i64. PAD's second operand, of rank 0, is the
- * fill. */
+ * fill. MATMUL's operands are [batch..., M, K], [batch..., K, N] and, if it has one, a bias [N]. */
 typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
@@ -130,6 +131,7 @@ Graph *graph_create(Context *cx, const char *name);
 Node *graph_append(Graph *graph, const Node *node);
 /* The position of the named size, or -1. */
 int graph_find_size(const Graph *graph, const char *name);
+bool graph_has_op(const Graph *graph, Op op);
 bool graph_updates_input(const Graph *graph, uint32_t input);
 /* By node: whether it is an input, or a result or an update needs it. */
 bool *graph_live_nodes(Context *cx, const Graph *graph);

@@ -10,7 +10,8 @@ typedef enum {
     KIND_POINTWISE, /* gives its operands' type */
     KIND_PREDICATE, /* pointwise, and gives bool */
     KIND_VIEW,      /* only moves elements */
-    KIND_REDUCTION
+    KIND_REDUCTION,
+    KIND_PRODUCT /* of matrices */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
@@ -86,6 +87,7 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(LEFT_SHIFT, "bitwise_left_shift", 2, KIND_POINTWISE, CLASS_INT)     \
     X(RIGHT_SHIFT, "bitwise_right_shift", 2, KIND_POINTWISE, CLASS_INT)   \
     X(LOGICAL_SHIFT, "logical_right_shift", 2, KIND_POINTWISE, CLASS_INT) \
+    X(PHILOX, "philox", 4, KIND_POINTWISE, CLASS_SIGNED)                  \
     X(EQ, "eq", 2, KIND_PREDICATE, CLASS_ANY)                             \
     X(NE, "ne", 2, KIND_PREDICATE, CLASS_ANY)                             \
     X(LT, "lt", 2, KIND_PREDICATE, CLASS_ANY)                             \
@@ -115,11 +117,12 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(MAX, "max", 1, KIND_REDUCTION, CLASS_ANY)                           \
     X(MIN, "min", 1, KIND_REDUCTION, CLASS_ANY)                           \
     X(MEAN, "mean", 1, KIND_REDUCTION, CLASS_FLOAT)                       \
-    X(VAR, "var", 1, KIND_REDUCTION, CLASS_FLOAT)
+    X(VAR, "var", 1, KIND_REDUCTION, CLASS_FLOAT)                         \
+    X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)
 
 #define AS_OP(id, ...) OP_##id,
 typedef enum { OPS(AS_OP) } Op;
-enum { OP_COUNT = OP_VAR + 1 };
+enum { OP_COUNT = OP_MATMUL + 1 };
 
 typedef struct {
     const char *name;

@@ -125,6 +125,7 @@ static void print_attributes(const Printer *p, const Node *node) {
     if (op == OP_BROADCAST || op == OP_PERMUTE)
         print_dims(text, op == OP_PERMUTE ? "dims" : "broadcast_dims", attributes->dims,
                    node->operands[0]->shape.rank);
+    if (attributes->ordered) print_dims(text, "stride_order", attributes->dims, node->shape.rank);
     if (op == OP_SLICE || op == OP_CAT) text_printf(text, ", dim=%d", attributes->dim);
     print_size(text, ", start=", attributes->start);
     print_size(text, ", stop=", attributes->stop);
@@ -140,7 +141,8 @@ static void print_attributes(const Printer *p, const Node *node) {
 }
 
 static void print_node(const Printer *p, const Node *node) {
-    text_printf(p->text, "  %s = %s(", p->names[node->id], op_name(node->op));
+    text_printf(p->text, "  %s = %s(", p->names[node->id],
+                node->attributes.ordered ? "stride_order" : op_name(node->op));
     for (uint32_t i = 0; i < (node->op == OP_PAD ? 1 : node->operand_count); i++) {
         text_add(p->text, i ? ", " : "");
         print_value(p, node->operands[i]);

@@ -9,6 +9,7 @@ typedef struct {
     bool gpu;
     char arch[15];       /* on a GPU, like "sm_90a" */
     int multiprocessors; /* on a GPU */
+    int has_library;     /* for matrix products: cuBLASLt, or a CBLAS */
     int vector_bytes;    /* the widest access: 16 on a GPU */
 } Target;
 

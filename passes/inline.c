@@ -145,6 +145,24 @@ static const Step *inline_element(Inliner *in, const Element *wanted) {
     }
 }
 
+/* One term of a matrix product. */
+static const Step *inline_term(Inliner *in, const Index *iteration) {
+    Part *part = in->part;
+    const Node *node = part->reduction;
+    int rows = node->shape.rank - 2;
+    Expr n = iteration->at[rows + 1], k = iteration->at[rows + 2];
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        Element element = {node->operands[i], NULL, *iteration};
+        if (i == MATRIX_A) element.index.at[rows + 1] = k;
+        if (i == MATRIX_B) element.index.at[rows] = k;
+        if (i == MATRIX_BIAS) element.index.at[0] = n;
+        part->factors[i] = part->staged[i] ? add_read(in, part->staged[i], &element, node->span)
+                                           : inline_element(in, &element);
+    }
+    return add_step(in, (Step){STEP_COMPUTE, .node = node,
+                               .args = {part->factors[MATRIX_A], part->factors[MATRIX_B]}});
+}
+
 static Index index_of_result(Exprs *pool, const Node *reduction, const Index *index, int rank) {
     Index result = {0};
     for (int axis = 0, kept = 0; axis < rank; axis++) {
@@ -162,14 +180,15 @@ void inline_part(const Plan *plan, Part *part) {
     FOR_EACH (store, part->stores) {
         in.store = store;
         Element element = {store->value, NULL, iteration};
-        store->step = store->source ? add_read(&in, store->source, &element, store->span)
-                                    : inline_element(&in, &element);
+        store->step = part_is_product(part) ? inline_term(&in, &iteration)
+                      : store->source       ? add_read(&in, store->source, &element, store->span)
+                                            : inline_element(&in, &element);
         const Buffer *buffer = store->buffer;
         Index index = iteration;
         if (store->destination) {
             buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
             index = index_of_destination(plan->exprs, store->destination, &iteration);
-        } else if (part->reduction) {
+        } else if (part->reduction && !part_is_product(part)) {
             index = index_of_result(plan->exprs, part->reduction, &iteration, part->domain.rank);
         }
         store->access = make_access(plan, buffer, &index, NULL, store->span);

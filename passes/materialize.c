@@ -1,7 +1,8 @@
 /* Chooses the values that are computed once, by a kernel of their own, and read from memory. All
  * others are recomputed where they are used. The choice depends on no size, stride or policy.
  *
- * A reduction needs the kernel boundary: its result may be read by any block. The other cuts only
+ * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
+ * product's operands are kept since it reads each element many times. The other cuts only
  * keep code and index maps from growing without limit. */
 #include "passes/passes.h"
 
@@ -50,6 +51,26 @@ static bool *find_cheap(const Plan *plan) {
     return cheap;
 }
 
+static bool folds(const Node *node) {
+    return op_kind(node->op) == KIND_REDUCTION || op_kind(node->op) == KIND_PRODUCT;
+}
+
+/* Whether a library can usually follow this view of a dense tensor by its strides. */
+static bool keeps_matrices(const Node *view) {
+    for (int axis = 0; view->op == OP_PERMUTE && axis < view->shape.rank - 2; axis++)
+        if (view->attributes.dims[axis] != axis) return false;
+    return view->op == OP_PERMUTE || view->op == OP_BROADCAST || view->op == OP_RESHAPE ||
+           view->op == OP_SQUEEZE;
+}
+
+static void keep_factor(const Node *factor, bool *kept) {
+    const Node *base = factor;
+    while (op_kind(base->op) == KIND_VIEW && base->operand_count == 1) base = base->operands[0];
+    if (op_kind(base->op) == KIND_SOURCE || folds(base) || base->op == OP_SEGMENT_SET) return;
+    while (keeps_matrices(factor)) factor = factor->operands[0];
+    kept[factor->id] = true;
+}
+
 static bool *choose_kept(const Plan *plan) {
     const Graph *graph = plan->graph;
     Demand *demands = NEW_ARRAY(plan->cx, Demand, graph->nodes.count);
@@ -61,9 +82,11 @@ static bool *choose_kept(const Plan *plan) {
         const Node *node = graph->nodes.items[id];
         Demand *demand = &demands[id];
         if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
-        kept[id] = op_kind(node->op) == KIND_REDUCTION || node->op == OP_SEGMENT_SET ||
-                   (demand->route_count > MAX_ROUTES && !cheap[id]) ||
-                   demand->nesting >= MAX_NESTING;
+        for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
+            keep_factor(node->operands[i], kept);
+        kept[id] |= folds(node) || node->op == OP_SEGMENT_SET ||
+                    (demand->route_count > MAX_ROUTES && !cheap[id]) ||
+                    demand->nesting >= MAX_NESTING;
         if (kept[id]) *demand = (Demand){.route_count = 1};
         pass_on(node, demands);
     }
@@ -86,10 +109,12 @@ void materialize(Plan *plan) {
         const Node *node = *entry;
         if (!kept[node->id]) continue;
         const Buffer *home = plan->homes[node->id] = make_home(plan, node);
-        bool reduces = op_kind(node->op) == KIND_REDUCTION;
-        const Node *value = reduces ? node->operands[0] : node;
+        const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
         Part *part = new_part(plan, &value->shape);
-        part->reduction = reduces ? node : NULL;
+        part->reduction = folds(node) ? node : NULL;
+        if (part_is_product(part))
+            part->domain.extents[part->domain.rank++] =
+                node->operands[0]->shape.extents[node->shape.rank - 1];
         VEC_PUSH(plan->cx, part->stores,
                  (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
         inline_part(plan, part);

@@ -10,6 +10,8 @@ void simplify(Plan *plan);
 void bind_arguments(Plan *plan);
 /* Chooses the values that are kept in memory, and gives each a kernel. */
 void materialize(Plan *plan);
+/* Has the target's library do the matrix products that it can. */
+void use_library(Plan *plan);
 /* Groups the results and updates into parts, and those into kernels. */
 void segment(Plan *plan);
 /* Gives each update its verdict. */
@@ -49,8 +51,13 @@ enum {
     VARIABLE_COUNT
 };
 
+static inline bool part_is_product(const Part *part) {
+    return part->reduction && part->reduction->op == OP_MATMUL;
+}
+
 /* The axes that a part folds, and how many positions are left. */
 static inline Axes folded_axes(const Part *part) {
+    if (part_is_product(part)) return (Axes)1 << (part->domain.rank - 1);
     return part->reduction ? part->reduction->attributes.axes : 0;
 }
 static inline Expr part_positions(const Plan *plan, const Part *part) {

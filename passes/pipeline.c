@@ -2,8 +2,8 @@
 #include "passes/passes.h"
 
 static void (*const passes[])(Plan *) = {
-    simplify,       bind_arguments,    materialize, segment,   check_aliases,
-    repair_hazards, detect_broadcasts, schedule,    vectorize, lower,
+    simplify,       bind_arguments,    materialize, use_library, segment, check_aliases,
+    repair_hazards, detect_broadcasts, schedule,    vectorize,   lower,
 };
 
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,

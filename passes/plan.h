@@ -98,11 +98,16 @@ typedef struct {
     Expr blocks;
 } Schedule;
 
+enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
+
 /* A loop over one domain. Each iteration runs exactly once, in one thread, and does all its reads
  * before any of its stores. */
 typedef struct {
     Shape domain;
     const Node *reduction; /* if set, the only store's value is folded over its axes */
+    /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
+    const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
+    const Step *factors[MATRIX_RESULT];  /* inline: its element */
     VEC(Store) stores;
     VEC(Step *) steps; /* inline: operands come first */
     Schedule schedule;
@@ -121,9 +126,27 @@ typedef enum {
 enum { PHASE_COUNT = PHASE_LANDED + 1 };
 
 typedef struct {
+    const Buffer *buffer; /* NULL for a bias that there is not */
+    Expr offset, batch_stride, leading;
+    bool transposed;
+} Matrix;
+
+/* runtime/gemm.h, before a call fixes the sizes and addresses. */
+typedef struct {
+    DType dtype;
+    Expr batch, rows, columns, depth;
+    Matrix matrices[MATRIX_COUNT];
+    const Buffer *scratch; /* NULL on a CPU */
+} LibraryCall;
+
+typedef struct {
     Parts phases[PHASE_COUNT];
     int threads;
+    const LibraryCall *library; /* if set, this runs in place of its one part */
+    const KirKernel *code;      /* lower, for the others */
 } Kernel;
+
+typedef VEC(Kernel *) Kernels;
 
 /* Where in a plan an access happens. */
 typedef struct {
@@ -150,10 +173,10 @@ typedef struct {
     Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
     VEC(Buffer *) buffers;
     const Buffer **homes; /* by node: where it is read from, or NULL if it is recomputed */
-    VEC(Kernel *) kernels;
+    Kernels kernels;
     Verdict *verdicts; /* one for each update */
     DType index_type;  /* u32 or u64 */
-    KirModule module;  /* one kernel for each of `kernels` */
+    KirModule module;  /* the kernels' code */
 } Plan;
 
 /* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */

@@ -67,14 +67,15 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
         const Kernel *kernel = plan->kernels.items[i];
         text_printf(text, "kernel %u%s", i,
                     kernel_has_semaphore(kernel) ? ", with a semaphore" : "");
-        if (scheduled)
+        if (kernel->library) text_add(text, plan->target.gpu ? ", by cuBLASLt" : ", by CBLAS");
+        if (scheduled && kernel->code)
             text_printf(text, ": %" PRId64 " x %d threads, %d-bit indices",
-                        plan_value(plan, plan->module.kernels.items[i]->blocks), kernel->threads,
+                        plan_value(plan, kernel->code->blocks), kernel->threads,
                         8 * dtype_bytes(plan->index_type));
         text_add(text, "\n");
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (part, kernel->phases[phase])
-                print_part(text, plan, *part, (Phase)phase, scheduled);
+                print_part(text, plan, *part, (Phase)phase, scheduled && kernel->code);
         }
     }
 }

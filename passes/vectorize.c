@@ -110,7 +110,7 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
     Accesses accesses = part_accesses(plan, part);
     FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
     int lanes = part->schedule.lanes;
-    if (lanes == 1) return;
+    if (lanes <= 1) return;
 
     Exprs *pool = plan->exprs;
     Vectorizer *v = NEW(plan->cx, Vectorizer);

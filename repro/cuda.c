@@ -164,7 +164,7 @@ static void print_product(const Writer *w, uint32_t number) {
 void repro_print_cuda(Text *text, const Graph *recorded, const Options *options) {
     Context *cx = text->cx;
     Options on_gpu = *options;
-    on_gpu.backend = FW_BACKEND_CUDA;
+    on_gpu.backend = FW_BACKEND_SIM; /* whose plans call no library */
     const Plan *plan = plan_for_call(cx, recorded, &on_gpu, NULL);
     plan_require_accepted(plan);
     Writer w = {.text = text, .plan = plan, .data = repro_data(cx, recorded)};

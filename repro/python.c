@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 extern const char python_harness[];
 
@@ -66,6 +67,7 @@ static void print_settings(Text *text, const Options *options) {
     char folder[PATH_MAX] = ".";
     bool is_program;
     find_own_folder(folder, &is_program);
+    bool is_beside = access(context_format(cx, "%s/libfusewire.so", folder), F_OK) == 0;
     text_printf(
         text, "    device=\"%s\",\n    library=\"",
         backend_name(options->backend == FW_BACKEND_AUTO ? default_backend() : options->backend));
@@ -75,7 +77,8 @@ static void print_settings(Text *text, const Options *options) {
         text_printf(text, plain ? "%c" : *c < 0x80 ? "\\x%02x" : "\\udc%02x", *c);
     }
     text_printf(
-        text, "/libfusewire.so\",\n    reject=%s,\n    repair=%s,\n    arch=%s,\n",
+        text, "%s/libfusewire.so\",\n    reject=%s,\n    repair=%s,\n    arch=%s,\n",
+        is_beside ? "" : "/../lib",
         options->plan.on_hazard == FW_ON_HAZARD_REJECT ? "True" : "False",
         bytes_or_none(cx, options->plan.forced != REPAIR_NONE, repair_name(options->plan.forced)),
         bytes_or_none(cx, options->arch[0], options->arch));

@@ -5,7 +5,13 @@
 
 #include "ir/kir.h"
 #include "ir/target.h"
+#include "runtime/gemm.h"
 #include "runtime/view.h"
+
+/* One line, for people. */
+typedef struct {
+    char text[1024];
+} Description;
 
 /* Where one call's work goes. */
 typedef struct {
@@ -24,6 +30,7 @@ typedef struct {
     /* One word for each parameter, with narrower values in its low bytes. The back end fills in a
      * PARAM_COUNTER. */
     uint64_t *params;
+    const Gemm *gemm; /* if set, the rest is not; no back end's `launch` sees such a one */
 } Launch;
 
 typedef enum { MEMORY_INPUT, MEMORY_OUTPUT, MEMORY_TEMPORARY } MemoryRole;
@@ -59,7 +66,15 @@ typedef struct {
     /* Ordered on the queue's stream, and aligned to 256 bytes. `bytes` is not 0. */
     fw_status (*allocate)(Queue *queue, size_t bytes, void **memory, fw_error *error);
     void (*release)(Queue *queue, void *memory);
+    /* The library for matrix products. Both are NULL where there can be none. The first loads it,
+     * and takes a NULL description. */
+    fw_status (*describe_library)(Description *description, fw_error *error);
+    fw_status (*multiply)(Queue *queue, const Gemm *gemm, fw_error *error);
 } Backend;
+
+static inline bool backend_has_library(const Backend *backend) {
+    return backend->describe_library && backend->describe_library(NULL, NULL) == FW_OK;
+}
 
 /* Each exists in every build. One that was left out, or that the machine cannot run, fails in
  * `open` and `compile` with FW_ERR_UNAVAILABLE and says what is missing. */

@@ -101,8 +101,9 @@ static void note_device(const Subject *subject, fw_device device, Binding *bindi
     if (device.device_type == FW_DEVICE_CPU) device.device_id = 0;
     if (binding->has_device && (device.device_type != binding->device.device_type ||
                                 device.device_id != binding->device.device_id))
-        REFUSE(subject, "is on %s, but the tensors before it are on %s",
-               device_string(subject->cx, device), device_string(subject->cx, binding->device));
+        REFUSE(subject, "is on %s, but %s on %s", device_string(subject->cx, device),
+               binding->call->device.device_type ? "the call is" : "the tensors before it are",
+               device_string(subject->cx, binding->device));
     binding->has_device = true;
     binding->device = device;
 }
@@ -151,7 +152,7 @@ static void bind_sizes(Context *cx, Binding *binding) {
 static void read_outputs(Context *cx, Binding *binding, const SizeValues *values, BindMode mode) {
     const Graph *graph = binding->graph;
     const fw_call *call = binding->call;
-    bool given = mode == BIND_RUN || (mode == BIND_PLAN && call->outputs);
+    bool given = mode != BIND_INPUTS && (call->outputs || (mode == BIND_RUN && !call->make_result));
     if (given &&
         (call->output_count != graph->outputs.count || (!call->outputs && call->output_count > 0)))
         fail(cx, FW_ERR_INVALID, "%s has %u result%s, but the call has room for %zu", graph->name,
@@ -162,7 +163,9 @@ static void read_outputs(Context *cx, Binding *binding, const SizeValues *values
         View *view = &binding->views[graph->inputs.count + i];
         binding->supplied[i] = given && (call->outputs[i].data || call->outputs[i].shape);
         if (!binding->supplied[i]) {
+            const Attributes *attributes = &output->value->attributes;
             *view = view_of_node(values, output->value);
+            if (attributes->ordered) view_make_dense(view, attributes->dims);
             continue;
         }
         Subject subject = {cx, graph, "output", output->name, output->value, output->span};
@@ -179,6 +182,11 @@ Binding bind_call(Context *cx, const SizeRules *rules, const fw_call *call, Bind
     binding.sizes = NEW_ARRAY(cx, int64_t, graph->sizes.count);
     binding.views = NEW_ARRAY(cx, View, (size_t)graph->inputs.count + graph->outputs.count);
     binding.supplied = NEW_ARRAY(cx, bool, graph->outputs.count);
+    binding.device = call->device;
+    binding.has_device = call->device.device_type != 0;
+    if ((uint32_t)call->device.device_type > FW_DEVICE_CUDA)
+        fail(cx, FW_ERR_INVALID, "the call's device must be the CPU (1) or CUDA (2)");
+    if (call->device.device_type == FW_DEVICE_CPU) binding.device.device_id = 0;
     read_inputs(cx, &binding, mode);
     bind_sizes(cx, &binding);
     SizeValues values = sizes_evaluate(cx, rules, binding.sizes);

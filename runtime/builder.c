@@ -282,3 +282,11 @@ const char *fw_graph_input_name(const fw_graph *graph, size_t index) {
 const char *fw_graph_output_name(const fw_graph *graph, size_t index) {
     return index < fw_graph_output_count(graph) ? graph->graph->outputs.items[index].name : NULL;
 }
+
+uint32_t fw_graph_input_role(const fw_graph *graph, size_t index, fw_dtype *dtype) {
+    if (index >= fw_graph_input_count(graph)) return 0;
+    const Input *input = &graph->graph->inputs.items[index];
+    if (dtype) *dtype = dtype_to_dlpack(input->node->dtype);
+    if (input->by_value) return FW_INPUT_BY_VALUE;
+    return graph_updates_input(graph->graph, (uint32_t)index) ? FW_INPUT_UPDATED : 0;
+}

@@ -5,6 +5,16 @@
 enum { TEMPORARY_ALIGNMENT = 256 };
 
 typedef struct {
+    uint32_t offset, batch_stride, leading;
+} MatrixSlots;
+
+typedef struct {
+    uint32_t batch, rows, columns, depth;
+    MatrixSlots matrices[MATRIX_COUNT];
+} GemmSlots;
+
+typedef struct {
+    const GemmSlots *gemm; /* or else the rest */
     uint32_t blocks, work;
     uint32_t *params; /* by position; for those that follow from a size */
 } KernelSlots;
@@ -16,20 +26,41 @@ struct Launcher {
     uint32_t (*extents)[MAX_RANK]; /* by buffer; for temporaries */
 };
 
+static const GemmSlots *add_gemm(Context *cx, Tape *tape, const LibraryCall *call) {
+    GemmSlots *slots = NEW(cx, GemmSlots);
+    slots->batch = tape_add(cx, tape, call->batch);
+    slots->rows = tape_add(cx, tape, call->rows);
+    slots->columns = tape_add(cx, tape, call->columns);
+    slots->depth = tape_add(cx, tape, call->depth);
+    for (int i = 0; i < MATRIX_COUNT; i++) {
+        const Matrix *matrix = &call->matrices[i];
+        if (!matrix->buffer) continue;
+        slots->matrices[i].offset = tape_add(cx, tape, matrix->offset);
+        slots->matrices[i].batch_stride = tape_add(cx, tape, matrix->batch_stride);
+        slots->matrices[i].leading = tape_add(cx, tape, matrix->leading);
+    }
+    return slots;
+}
+
+static void add_code(Context *cx, Tape *tape, const KirKernel *kernel, KernelSlots *slots) {
+    slots->blocks = tape_add(cx, tape, kernel->blocks);
+    slots->work = tape_add(cx, tape, kernel->work);
+    slots->params = NEW_ARRAY(cx, uint32_t, kernel->params.count);
+    FOR_EACH (param, kernel->params) {
+        if ((*param)->size) slots->params[(*param)->position] = tape_add(cx, tape, (*param)->size);
+    }
+}
+
 Launcher *launcher_create(Context *cx, const Plan *plan) {
     Launcher *launcher = NEW(cx, Launcher);
     Tape *tape = &launcher->tape;
     launcher->plan = plan;
-    KernelSlots *slots = launcher->kernels = NEW_ARRAY(cx, KernelSlots, plan->module.kernels.count);
-    FOR_EACH (entry, plan->module.kernels) {
-        const KirKernel *kernel = *entry;
-        slots->blocks = tape_add(cx, tape, kernel->blocks);
-        slots->work = tape_add(cx, tape, kernel->work);
-        slots->params = NEW_ARRAY(cx, uint32_t, kernel->params.count);
-        FOR_EACH (param, kernel->params) {
-            if ((*param)->size)
-                slots->params[(*param)->position] = tape_add(cx, tape, (*param)->size);
-        }
+    KernelSlots *slots = launcher->kernels = NEW_ARRAY(cx, KernelSlots, plan->kernels.count);
+    FOR_EACH (kernel, plan->kernels) {
+        if ((*kernel)->library)
+            slots->gemm = add_gemm(cx, tape, (*kernel)->library);
+        else
+            add_code(cx, tape, (*kernel)->code, slots);
         slots++;
     }
     launcher->extents = context_alloc(cx, plan->buffers.count, sizeof *launcher->extents);
@@ -75,14 +106,18 @@ static uint64_t division_parameter(ParamKind kind, int64_t divisor) {
     return kind == PARAM_SHIFT ? (uint64_t)shift : ((((uint64_t)1 << shift) - d) << 32) / d + 1;
 }
 
+static uintptr_t buffer_address(const Sizing *sizing, uint32_t id, const View *arguments,
+                                const char *workspace) {
+    if (sizing->launcher->plan->buffers.items[id]->kind == BUFFER_TEMPORARY)
+        return (uintptr_t)workspace + sizing->offsets[id];
+    return (uintptr_t)arguments[id].data;
+}
+
 static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uint32_t slot,
                                 const View *arguments, const char *workspace) {
     uint64_t word = 0;
     switch (param->kind) {
-    case PARAM_BUFFER:
-        if (sizing->launcher->plan->buffers.items[param->index]->kind == BUFFER_TEMPORARY)
-            return (uintptr_t)workspace + sizing->offsets[param->index];
-        return (uintptr_t)arguments[param->index].data;
+    case PARAM_BUFFER: return buffer_address(sizing, param->index, arguments, workspace);
     case PARAM_SCALAR:
         memcpy(&word, arguments[param->index].data, (size_t)dtype_bytes(param->dtype));
         break;
@@ -95,12 +130,58 @@ static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uin
     return word;
 }
 
+/* Matrices that follow one another and share their `b` are one tall matrix, which is faster. */
+static void fold_batch(Gemm *g) {
+    if (g->b.batch_stride != 0 || g->a.transposed || g->batch * g->rows > INT32_MAX ||
+        g->a.batch_stride != g->rows * g->a.leading || g->c.batch_stride != g->rows * g->c.leading)
+        return;
+    g->rows *= g->batch;
+    g->batch = 1;
+}
+
+static Gemm bind_gemm(const Sizing *sizing, const LibraryCall *call, const GemmSlots *slots,
+                      const View *arguments, const char *workspace) {
+    const int64_t *values = sizing->values;
+    GemmMatrix matrices[MATRIX_COUNT] = {0};
+    for (int i = 0; i < MATRIX_COUNT; i++) {
+        const Matrix *matrix = &call->matrices[i];
+        const MatrixSlots *at = &slots->matrices[i];
+        if (!matrix->buffer) continue;
+        char *data = (char *)buffer_address(sizing, matrix->buffer->id, arguments, workspace);
+        matrices[i] =
+            (GemmMatrix){data + values[at->offset] * dtype_bytes(call->dtype),
+                         values[at->batch_stride], values[at->leading], matrix->transposed};
+    }
+    Gemm gemm = {call->dtype,
+                 values[slots->batch],
+                 values[slots->rows],
+                 values[slots->columns],
+                 values[slots->depth],
+                 matrices[MATRIX_A],
+                 matrices[MATRIX_B],
+                 matrices[MATRIX_RESULT],
+                 .bias = matrices[MATRIX_BIAS].data};
+    if (call->scratch) {
+        gemm.scratch = (char *)buffer_address(sizing, call->scratch->id, arguments, workspace);
+        gemm.scratch_bytes = (size_t)call->scratch->shape.extents[0]->constant;
+    }
+    fold_batch(&gemm);
+    return gemm;
+}
+
 Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, char *workspace) {
-    const KirModule *module = &sizing->launcher->plan->module;
-    Batch batch = {.launches = NEW_ARRAY(cx, Launch, module->kernels.count)};
-    for (uint32_t i = 0; i < module->kernels.count; i++) {
-        const KirKernel *kernel = module->kernels.items[i];
+    const Kernels *kernels = &sizing->launcher->plan->kernels;
+    Batch batch = {.launches = NEW_ARRAY(cx, Launch, kernels->count)};
+    for (uint32_t i = 0, generated = 0; i < kernels->count; i++) {
+        const KirKernel *kernel = kernels->items[i]->code;
         const KernelSlots *slots = &sizing->launcher->kernels[i];
+        if (slots->gemm) {
+            Gemm gemm =
+                bind_gemm(sizing, kernels->items[i]->library, slots->gemm, arguments, workspace);
+            batch.launches[batch.launch_count++].gemm = context_copy(cx, &gemm, 1, sizeof gemm);
+            continue;
+        }
+        uint32_t position = generated++;
         int64_t blocks = sizing->values[slots->blocks];
         if (blocks == 0) continue;
         if (blocks > INT32_MAX)
@@ -110,7 +191,8 @@ Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, ch
             params[p] = parameter_value(sizing, kernel->params.items[p], slots->params[p],
                                         arguments, workspace);
         batch.launches[batch.launch_count++] =
-            (Launch){kernel, i, (uint64_t)blocks, (uint64_t)sizing->values[slots->work], params};
+            (Launch){kernel, position, (uint64_t)blocks, (uint64_t)sizing->values[slots->work],
+                     params, NULL};
     }
     return batch;
 }

@@ -27,6 +27,10 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
     else
         fail_unless_ok(cx, cuda_target_for_arch(options->arch[0] ? options->arch : default_arch,
                                                 &target, cx->error));
+    /* A GPU's library is taken for granted, as the GPU is. */
+    target.has_library =
+        graph_has_op(graph, OP_MATMUL) &&
+        (target.gpu ? options->backend != FW_BACKEND_SIM : backend_has_library(&cpu_backend));
     Layout layout = layout_of_call(cx, &binding);
     return plan_create(cx, graph, &target, &layout, &options->plan);
 }
@@ -76,7 +80,8 @@ static void list(void *argument) {
     }
     if (stage == PTX && job->options.backend != FW_BACKEND_SIM)
         take_arch_of_gpu(&job->options, cx->error);
-    if (stage == CUDA || stage == PTX) job->options.backend = FW_BACKEND_CUDA;
+    if ((stage == CUDA || stage == PTX) && job->options.backend != FW_BACKEND_SIM)
+        job->options.backend = FW_BACKEND_CUDA;
     if (stage == LLVM) job->options.backend = FW_BACKEND_CPU;
     const Plan *plan = plan_for_call(cx, graph, &job->options, job->call);
     plan_require_accepted(plan);

@@ -108,6 +108,7 @@ static void copy_graph(void *argument) {
     Creation *job = argument;
     Context *cx = &job->program->cx;
     job->program->rules = size_rules_create(cx, graph_snapshot(cx, job->graph));
+    job->program->multiplies = graph_has_op(job->program->rules->graph, OP_MATMUL);
 }
 
 static void judge_plain_call(void *argument) {

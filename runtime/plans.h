@@ -25,6 +25,7 @@ struct fw_program {
     Context cx;
     const SizeRules *rules;
     Options options;
+    bool multiplies;      /* matrices, and so may need a library */
     pthread_mutex_t lock; /* for adding a plan */
     _Atomic(Prepared *) prepared;
 };

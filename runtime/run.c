@@ -68,12 +68,28 @@ static void allocate(Run *run, size_t bytes, void **memory) {
         fail(cx, FW_ERR_INVALID, "the caller's allocator must align its blocks to 16 bytes");
 }
 
+static void ask_for_result(Run *run, uint32_t number, View *view) {
+    const char *name = run->binding.graph->outputs.items[number].name;
+    fw_tensor result = {NULL,        run->queue.device, view->rank, dtype_to_dlpack(view->dtype),
+                        view->shape, view->strides,     0};
+    if (run->call.make_result(run->call.user, number, &result, &result.data) != FW_OK)
+        fail(&run->cx, FW_ERR_NO_MEMORY, "the caller has no memory for the result '%s'", name);
+    if (view_elements(view) == 0) return;
+    if (!result.data || (uintptr_t)result.data % 16 != 0)
+        fail(&run->cx, FW_ERR_INVALID, "the memory for '%s' must be aligned to 16 bytes", name);
+    view->data = result.data;
+}
+
 static void allocate_results(Run *run) {
     const Graph *graph = run->binding.graph;
-    run->results = NEW_ARRAY(&run->cx, fw_tensor, graph->outputs.count);
+    if (!run->call.make_result) run->results = NEW_ARRAY(&run->cx, fw_tensor, graph->outputs.count);
     for (uint32_t i = 0; i < graph->outputs.count; i++) {
         if (run->binding.supplied[i]) continue;
         View *view = &run->binding.views[graph->inputs.count + i];
+        if (run->call.make_result) {
+            ask_for_result(run, i, view);
+            continue;
+        }
         size_t bytes = (size_t)view->rank * sizeof(int64_t);
         int64_t *shape = malloc(2 * bytes + 1);
         if (!shape) fail(&run->cx, FW_ERR_NO_MEMORY, "out of host memory");
@@ -103,6 +119,21 @@ void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *s
 
 /* Running */
 
+/* Every update comes after the last library call, so a failure on the way changes no input. */
+static fw_status submit(Run *run, void *code, const Batch *batch) {
+    const Launch *end = batch->launches + batch->launch_count;
+    for (Batch rest = *batch; rest.launches < end; rest.launches += rest.launch_count) {
+        const Gemm *gemm = rest.launches->gemm;
+        rest.launch_count = 1;
+        while (!gemm && rest.launches + rest.launch_count < end &&
+               !rest.launches[rest.launch_count].gemm)
+            rest.launch_count++;
+        TRY(gemm ? run->backend->multiply(&run->queue, gemm, run->cx.error)
+                 : run->backend->launch(code, &run->queue, &rest, run->cx.error));
+    }
+    return FW_OK;
+}
+
 static void launch(Run *run) {
     Context *cx = &run->cx;
     const Options *options = &run->program->options;
@@ -111,6 +142,7 @@ static void launch(Run *run) {
     fail_unless_ok(cx, run->backend->open(&run->queue, &target, cx->error));
     run->opened = true;
     if (target.gpu && options->arch[0]) memcpy(target.arch, options->arch, sizeof target.arch);
+    target.has_library = run->program->multiplies && backend_has_library(run->backend);
 
     Layout layout = layout_of_call(cx, &run->binding);
     const Prepared *prepared = program_prepare(cx, run->program, run->backend, &target, &layout);
@@ -121,7 +153,7 @@ static void launch(Run *run) {
     if (batch.launch_count == 0) return;
     if (run->backend == &sim_backend)
         launcher_describe(cx, &sizing, run->binding.views, run->workspace, &batch);
-    fail_unless_ok(cx, run->backend->launch(prepared->code, &run->queue, &batch, cx->error));
+    fail_unless_ok(cx, submit(run, prepared->code, &batch));
 }
 
 static void perform(void *argument) {
@@ -178,6 +210,7 @@ static void infer(void *argument) {
         const View *view = &binding.views[graph->inputs.count + i];
         job->types[i] = (fw_output_type){.dtype = dtype_to_dlpack(view->dtype), .ndim = view->rank};
         memcpy(job->types[i].shape, view->shape, sizeof view->shape);
+        memcpy(job->types[i].strides, view->strides, sizeof view->strides);
     }
 }
 

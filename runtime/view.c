@@ -14,6 +14,14 @@ void view_make_row_major(View *view) {
     }
 }
 
+void view_make_dense(View *view, const int8_t *places) {
+    for (int axis = 0; axis < view->rank; axis++) {
+        view->strides[axis] = 1;
+        for (int inner = 0; inner < view->rank; inner++)
+            if (places[inner] < places[axis]) view->strides[axis] *= view->shape[inner];
+    }
+}
+
 bool view_reach(const View *view, int64_t *low, int64_t *high) {
     *low = *high = 0;
     if (view_elements(view) == 0) return true;

@@ -16,6 +16,8 @@ typedef struct {
 
 int64_t view_elements(const View *view);
 void view_make_row_major(View *view);
+/* `places` ranks the axes in memory, 0 being innermost. */
+void view_make_dense(View *view, const int8_t *places);
 /* The bytes that a view reaches lie from data + *low up to, but not including, data + *high. Both
  * are 0 for an empty view. Returns false if either is half of MAX_REACH or more away. */
 bool view_reach(const View *view, int64_t *low, int64_t *high);

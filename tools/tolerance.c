@@ -252,18 +252,39 @@ static Interval through_variance(Graph *g, const Node *node, Interval x, const N
     return (Interval){low, apply(g, OP_MUL, range.high, range.high)};
 }
 
-static Interval through_accumulation(Graph *g, const Node *node, Interval operand) {
-    Expr terms = shape_count(g->exprs, &node->operands[0]->shape, node->attributes.axes);
+static const Node *drift_of(Graph *g, Expr terms, const Node *node) {
     const Node *count =
         graph_append(g, &(Node){.op = OP_SIZE, .dtype = DTYPE_I64, .attributes.size = terms});
     const Node *root = apply(g, OP_SQRT, cast(g, count, DTYPE_F64), NULL);
-    const Node *drift =
-        apply_number(g, OP_MUL, apply_number(g, OP_ADD, root, 2), epsilon(node->dtype));
+    return apply_number(g, OP_MUL, apply_number(g, OP_ADD, root, 2), epsilon(node->dtype));
+}
+
+static Interval through_accumulation(Graph *g, const Node *node, Interval operand) {
+    Expr terms = shape_count(g->exprs, &node->operands[0]->shape, node->attributes.axes);
+    const Node *drift = drift_of(g, terms, node);
     Interval x = cast_interval(g, operand, DTYPE_F64);
     Interval range = node->op == OP_VAR    ? through_variance(g, node, x, drift)
                      : node->op == OP_PROD ? through_product(g, node, x, drift)
                                            : through_sum(g, node, x, drift);
     return cast_interval(g, range, node->dtype);
+}
+
+/* A library sums in f32, and tensor cores truncate as they go. */
+static Interval through_matmul(Graph *g, const Node *node, const Interval *operands) {
+    const Node *values[MAX_ARITY], *least[MAX_ARITY], *most[MAX_ARITY];
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        Interval x = cast_interval(g, operands[i], DTYPE_F64);
+        values[i] = x.high;
+        least[i] = most[i] = apply(g, OP_ABS, x.high, NULL);
+        if (!is_exact(x)) most[i] = apply(g, OP_ADD, least[i], apply(g, OP_SUB, x.high, x.low));
+    }
+    const Node *product = reapply(g, node, DTYPE_F64, values);
+    const Node *magnitude = reapply(g, node, DTYPE_F64, most);
+    const Node *moved = apply(g, OP_SUB, magnitude, reapply(g, node, DTYPE_F64, least));
+    const Node *drift = drift_of(g, node->operands[0]->shape.extents[node->shape.rank - 1], node);
+    const Node *slack = apply(g, OP_MUL, magnitude, apply_number(g, OP_MUL, drift, 2));
+    slack = apply_number(g, OP_ADD, apply(g, OP_ADD, slack, moved), smallest_normal(node->dtype));
+    return cast_interval(g, widen(g, (Interval){product, product}, slack), node->dtype);
 }
 
 static Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
@@ -274,6 +295,8 @@ static Interval through_node(Graph *g, const Node *node, const Interval *by_node
         exact &= is_exact(operands[i]);
     }
     if (accumulates_floats(node)) return through_accumulation(g, node, operands[0]);
+    if (node->op == OP_MATMUL && dtype_is(node->dtype, CLASS_FLOAT))
+        return through_matmul(g, node, operands);
     if (exact) return (Interval){node, node};
     if (op_is_pointwise(node->op)) return through_pointwise(g, node, operands);
     return through_rising(g, node, node->dtype, operands);

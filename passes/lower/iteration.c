@@ -137,6 +137,7 @@ static KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *value
     case STEP_CHOOSE: return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
     case STEP_COMPUTE: break;
     }
+    if (step->node->op == OP_MATMUL) return lower_term(b, step->node, args[0], args[1]);
     return lower_op(b, step->node, args);
 }
 

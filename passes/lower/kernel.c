@@ -203,7 +203,9 @@ static KirKernel *lower_kernel(Plan *plan, const Kernel *kernel, uint32_t number
 
 void lower(Plan *plan) {
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
+        if (plan->kernels.items[i]->library) continue;
         KirKernel *kernel = lower_kernel(plan, plan->kernels.items[i], i);
+        plan->kernels.items[i]->code = kernel;
         if (kernel->params.count > MAX_PARAMS)
             GRAPH_FAIL(
                 plan->graph, ((Span){0, 0}),

@@ -47,6 +47,8 @@ KirInst *lower_constant(KirBuilder *b, DType dtype, Scalar value);
 
 /* reduction.c; `block` counts from the part's first. */
 void lower_reduction(Lowering *l, const Part *part, KirInst *block);
+/* One term of a matrix product, in the type that it is summed in. */
+KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
 static inline DType stored_dtype(DType dtype) { return dtype == DTYPE_BOOL ? DTYPE_U8 : dtype; }
 static inline KirInst *index_size(Lowering *l, Expr size) {

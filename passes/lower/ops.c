@@ -181,6 +181,29 @@ static KirInst *classify(KirBuilder *b, Op op, KirInst *x) {
     return kir_binary(b, op == OP_ISFINITE ? KIR_LT : KIR_EQ, x, infinity);
 }
 
+/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
+static KirInst *philox(KirBuilder *b, KirInst *const *operands) {
+    KirInst *halves[6], **key = halves, **c = halves + 2;
+    for (int i = 0; i < 6; i++) {
+        KirInst *whole = kir_convert(b, operands[i / 2], DTYPE_I64);
+        halves[i] = kir_convert(b, i % 2 ? kir_with(b, KIR_SHR, whole, 32) : whole, DTYPE_U32);
+    }
+    for (int round = 0; round < 10; round++) {
+        const int64_t first = 0xD2511F53, second = 0xCD9E8D57;
+        KirInst *from_first = kir_binary(b, KIR_XOR, kir_with(b, KIR_MULHI, c[0], first), c[3]);
+        KirInst *from_second = kir_binary(b, KIR_XOR, kir_with(b, KIR_MULHI, c[2], second), c[1]);
+        c[1] = kir_with(b, KIR_MUL, c[2], second);
+        c[3] = kir_with(b, KIR_MUL, c[0], first);
+        c[0] = kir_binary(b, KIR_XOR, from_second, key[0]);
+        c[2] = kir_binary(b, KIR_XOR, from_first, key[1]);
+        key[0] = kir_with(b, KIR_ADD, key[0], 0x9E3779B9);
+        key[1] = kir_with(b, KIR_ADD, key[1], 0xBB67AE85);
+    }
+    KirInst *which = kir_with(b, KIR_AND, kir_convert(b, operands[3], DTYPE_U32), 3), *word = c[0];
+    for (int i = 1; i < 4; i++) word = kir_select(b, kir_with(b, KIR_EQ, which, i), c[i], word);
+    return kir_convert(b, word, operands[0]->dtype);
+}
+
 static KirInst *compute(KirBuilder *b, Op op, KirInst *const *operands) {
     KirInst *x = operands[0], *y = operands[1], *z = operands[2];
     switch (op) {
@@ -220,6 +243,7 @@ static KirInst *compute(KirBuilder *b, Op op, KirInst *const *operands) {
     case OP_LEFT_SHIFT:
     case OP_RIGHT_SHIFT:
     case OP_LOGICAL_SHIFT: return shift(b, op, x, y);
+    case OP_PHILOX: return philox(b, operands);
     case OP_EQ: return kir_binary(b, KIR_EQ, x, y);
     case OP_NE: return kir_binary(b, KIR_NE, x, y);
     case OP_LT: return kir_binary(b, KIR_LT, x, y);

@@ -5,12 +5,18 @@
 #include <math.h>
 
 static bool is_extreme(const Node *node) { return node->op == OP_MAX || node->op == OP_MIN; }
+static bool is_sum(const Node *node) { return node->op == OP_SUM || node->op == OP_MATMUL; }
 
 /* Sums of floats are kept in f64, since one thread may add millions of them in a row. */
 static DType accumulator_dtype(const Node *node) {
     if (!dtype_is(node->dtype, CLASS_FLOAT))
         return node->dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
     return is_extreme(node) && node->dtype != DTYPE_F64 ? DTYPE_F32 : DTYPE_F64;
+}
+
+KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y) {
+    x = lower_cast(b, x, accumulator_dtype(product));
+    return kir_binary(b, KIR_MUL, x, lower_cast(b, y, x->dtype));
 }
 
 static KirInst *neutral(KirBuilder *b, const Node *node) {
@@ -24,7 +30,7 @@ static KirInst *neutral(KirBuilder *b, const Node *node) {
 static KirInst *fold(KirBuilder *b, const Node *node, KirInst *x, KirInst *y) {
     Op op = node->op;
     return kir_binary(b,
-                      op == OP_SUM    ? KIR_ADD
+                      is_sum(node)    ? KIR_ADD
                       : op == OP_PROD ? KIR_MUL
                       : op == OP_MAX  ? KIR_MAX
                                       : KIR_MIN,
@@ -73,7 +79,7 @@ static KirInst *fold_share(Lowering *l, const Part *part, KirInst *position, Kir
     const Node *node = part->reduction;
     KirInst *total = kir_variable(b, neutral(b, node));
     KirInst *lost =
-        node->op == OP_SUM && node->dtype == DTYPE_F64 ? kir_variable(b, neutral(b, node)) : NULL;
+        is_sum(node) && node->dtype == DTYPE_F64 ? kir_variable(b, neutral(b, node)) : NULL;
     Expr count = shape_count(l->plan->exprs, &part->domain, folded_axes(part));
     KirInst *loop = kir_loop(b, member, index_size(l, count), part->schedule.team);
     Scope scope = {l, part, {[VARIABLE_POSITION] = position, [VARIABLE_FOLDED] = loop}, .lanes = 1};
@@ -109,7 +115,11 @@ void lower_reduction(Lowering *l, const Part *part, KirInst *block) {
     total =
         team > WARP_THREADS ? fold_in_block(l, node, total) : fold_in_warp(b, node, total, team);
     KirInst *leader = team > 1 ? kir_if(b, kir_with(b, KIR_EQ, member, 0)) : NULL;
-    Scope scope = {l, part, {[VARIABLE_POSITION] = position}, .lanes = 1};
+    Scope scope = {
+        l, part, {[VARIABLE_POSITION] = position, [VARIABLE_FOLDED] = member}, .lanes = 1};
+    const Step *bias = part->factors[MATRIX_BIAS]; /* the other steps go unused, and are dropped */
+    if (bias)
+        total = fold(b, node, total, lower_cast(b, lower_steps(&scope)[bias->id], total->dtype));
     lower_store(&scope, &part->stores.items[0].access, lower_cast(b, total, node->dtype));
     if (leader) kir_end(b, leader);
     if (in_range) kir_end(b, in_range);

@@ -5,7 +5,8 @@
 enum {
     CPU_BLOCK_ELEMENTS = 16 * 1024,
     MAX_VECTOR_STEPS = 4096, /* steps times lanes: the time to compile grows with both */
-    GUARD_STEPS = 24         /* what a guarded read counts for, with its branch */
+    PHILOX_STEPS = 100,
+    GUARD_STEPS = 24 /* what a guarded read counts for, with its branch */
 };
 
 static int choose_lanes(const Plan *plan, Part *part) {
@@ -16,6 +17,9 @@ static int choose_lanes(const Plan *plan, Part *part) {
         int bytes = dtype_bytes((*access)->buffer->dtype);
         if (!(*access)->ignored && bytes > widest) widest = bytes;
         if ((*access)->guard) steps += GUARD_STEPS;
+    }
+    FOR_EACH (step, part->steps) {
+        if ((*step)->kind == STEP_COMPUTE && (*step)->node->op == OP_PHILOX) steps += PHILOX_STEPS;
     }
     int lanes = plan->target.vector_bytes / widest;
     int64_t most = part_positions(plan, part)->high;

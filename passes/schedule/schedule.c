@@ -62,6 +62,7 @@ static void flatten_loops(const Plan *plan, Part *part) {
 }
 
 static void schedule_part(Plan *plan, Part *part, Site site) {
+    if (plan->kernels.items[site.kernel]->library) return;
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
     order_loops(plan, part);

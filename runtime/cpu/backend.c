@@ -116,4 +116,6 @@ const Backend cpu_backend = {
     .launch = launch_batch,
     .allocate = host_allocate,
     .release = host_release,
+    .describe_library = cblas_describe,
+    .multiply = cblas_multiply,
 };

@@ -48,6 +48,7 @@ fw_status cuda_time(Queue *queue, CudaWork *work, void *user, double *seconds, f
 }
 
 fw_status cuda_describe_driver(Description *description, fw_error *error) { return absent(error); }
+fw_status cublas_describe(Description *description, fw_error *error) { return absent(error); }
 fw_status cuda_describe_nvrtc(Description *description, fw_error *error) { return absent(error); }
 
 fw_status cuda_describe_gpu(int device_id, Description *description, fw_error *error) {

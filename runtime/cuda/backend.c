@@ -3,6 +3,7 @@
  * The cubin is loaded as a CUlibrary, which belongs to no context. So a program can be destroyed
  * after a context that it ran in. */
 #include "runtime/cuda/compile.h"
+#include "runtime/cuda/device.h"
 #include "runtime/cuda/parameters.h"
 #include "runtime/cuda/queue.h"
 
@@ -153,4 +154,6 @@ const Backend cuda_backend = {.name = "cuda",
                               .destroy = cuda_destroy,
                               .launch = cuda_launch,
                               .allocate = cuda_allocate,
-                              .release = cuda_release};
+                              .release = cuda_release,
+                              .describe_library = cublas_describe,
+                              .multiply = cublas_multiply};

@@ -25,15 +25,12 @@ typedef fw_status CudaWork(void *user, void *stream, fw_error *error);
  * up, and then 15 times, of which it gives the median. */
 fw_status cuda_time(Queue *queue, CudaWork *work, void *user, double *seconds, fw_error *error);
 
-/* One line each, for people. */
-typedef struct {
-    char text[1024];
-} Description;
-
 fw_status cuda_describe_driver(Description *description, fw_error *error); /* its CUDA version */
 /* Name, architecture and memory. Fails with FW_ERR_INVALID for a `device_id` past the last GPU. */
 fw_status cuda_describe_gpu(int device_id, Description *description, fw_error *error);
 fw_status cuda_describe_nvrtc(Description *description, fw_error *error); /* version and path */
+/* Its path. `description` may be NULL. */
+fw_status cublas_describe(Description *description, fw_error *error);
 /* The disk cache's folder. Fails, with the reason, if the cache cannot be used. */
 fw_status cuda_describe_cache(Description *description, fw_error *error);
 

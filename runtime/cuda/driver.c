@@ -2,7 +2,7 @@
 #include "runtime/cuda/driver.h"
 
 #include "runtime/cuda/device.h"
-#include "runtime/cuda/symbols.h"
+#include "runtime/symbols.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -2,42 +2,16 @@
 #include "runtime/cuda/nvrtc_loader.h"
 
 #include "runtime/cuda/device.h"
-#include "runtime/cuda/symbols.h"
+#include "runtime/symbols.h"
 
 #include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { OPEN_MODE = RTLD_NOW | RTLD_LOCAL };
-
 Nvrtc nvrtc;
 static fw_error load_error;
-
-static fw_status find_library(void **library, fw_error *error) {
-    const char *chosen = secure_getenv("FUSEWIRE_NVRTC");
-    if (chosen && chosen[0]) {
-        *library = dlopen(chosen, OPEN_MODE);
-        if (*library) return FW_OK;
-        return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot load FUSEWIRE_NVRTC: %s", dlerror());
-    }
-    static const char *const candidates[] = {
-        "libnvrtc.so.13",
-        "libnvrtc.so.12",
-#ifdef FUSEWIRE_NVRTC_LIBRARY
-        FUSEWIRE_NVRTC_LIBRARY,
-#endif
-    };
-    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        *library = dlopen(candidates[i], OPEN_MODE);
-        if (*library) return FW_OK;
-    }
-    return FAILURE(error, FW_ERR_UNAVAILABLE,
-                   "NVRTC was not found: put libnvrtc.so.13 or libnvrtc.so.12 on the loader's "
-                   "path, or set FUSEWIRE_NVRTC to its file");
-}
 
 /* NVRTC opens its builtins by name alone, which misses a wheel's folder unless they are loaded
  * already. If they are nowhere, the first compilation says so. */
@@ -47,17 +21,20 @@ static void preload_builtins(void) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - nvrtc.path),
              nvrtc.path, nvrtc.major, nvrtc.minor);
-    dlopen(path, OPEN_MODE);
+    dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
 static fw_status open_nvrtc(fw_error *error) {
+    static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12",
+#ifdef FUSEWIRE_NVRTC_LIBRARY
+                                        FUSEWIRE_NVRTC_LIBRARY,
+#endif
+                                        NULL};
     void *library;
-    TRY(find_library(&library, error));
-    struct link_map *map;
-    if (dlinfo(library, RTLD_DI_LINKMAP, &map) != 0)
-        return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot locate NVRTC: %s", dlerror());
-    static char real_path[PATH_MAX];
-    nvrtc.path = realpath(map->l_name, real_path) ? real_path : map->l_name;
+    TRY(open_library("FUSEWIRE_NVRTC", names,
+                     "NVRTC was not found: put libnvrtc.so.13 or libnvrtc.so.12 on the loader's "
+                     "path, or set FUSEWIRE_NVRTC to its file",
+                     &library, &nvrtc.path, error));
 #define AS_NVRTC_SYMBOL(name) {#name, &nvrtc.name},
     const Symbol symbols[] = {NVRTC_FUNCTIONS(AS_NVRTC_SYMBOL)};
     const char *missing = bind_symbols(library, symbols, COUNT_OF(symbols));

@@ -1,4 +1,4 @@
-/* Opening a queue on a GPU, and its memory: these are four of cuda_backend's functions. */
+/* Opening a queue on a GPU, and its memory: these are among cuda_backend's functions. */
 #ifndef FW_RUNTIME_CUDA_QUEUE_H
 #define FW_RUNTIME_CUDA_QUEUE_H
 
@@ -13,6 +13,7 @@ typedef struct ContextState {
     unsigned long long id;
     Gpu *gpu;
     Counters counters;
+    _Atomic(void *) cublas; /* its handle, once a call has needed one */
     struct ContextState *next;
 } ContextState;
 
@@ -20,5 +21,6 @@ fw_status cuda_open(Queue *queue, Target *target, fw_error *error);
 void cuda_close(Queue *queue);
 fw_status cuda_allocate(Queue *queue, size_t bytes, void **memory, fw_error *error);
 void cuda_release(Queue *queue, void *memory);
+fw_status cublas_multiply(Queue *queue, const Gemm *gemm, fw_error *error);
 
 #endif

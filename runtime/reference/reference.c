@@ -77,6 +77,7 @@ static void compute(const Evaluation *run, const Node *node) {
     case KIND_PREDICATE: reference_pointwise(node, run->values); break;
     case KIND_VIEW: reference_view(node, run->values); break;
     case KIND_REDUCTION: reference_reduce(node, run->values); break;
+    case KIND_PRODUCT: reference_multiply(node, run->values); break;
     }
 }
 

@@ -112,6 +112,19 @@ static double logistic_divisor(bool single, double x) {
     return narrow(single, 1 + narrow(single, WIDER(exp, -x)));
 }
 
+static uint32_t philox_word(uint64_t key, uint64_t low, uint64_t high, uint64_t which) {
+    uint32_t words[] = {(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high,
+                        (uint32_t)(high >> 32)};
+    for (uint32_t round = 0; round < 10; round++) {
+        uint64_t p = (uint64_t)words[0] * 0xD2511F53u, q = (uint64_t)words[2] * 0xCD9E8D57u;
+        words[0] = (uint32_t)(q >> 32) ^ words[1] ^ ((uint32_t)key + round * 0x9E3779B9u);
+        words[2] = (uint32_t)(p >> 32) ^ words[3] ^ ((uint32_t)(key >> 32) + round * 0xBB67AE85u);
+        words[1] = (uint32_t)q;
+        words[3] = (uint32_t)p;
+    }
+    return words[which % 4];
+}
+
 /* Ops */
 
 static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) {
@@ -196,6 +209,7 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_LEFT_SHIFT: return wrapped(b < width ? a << b : 0);
     case OP_RIGHT_SHIFT: return integer(arithmetic_shift(i, b < width ? j : 63));
     case OP_LOGICAL_SHIFT: return wrapped(b < width ? (a & UINT64_MAX >> (64 - width)) >> b : 0);
+    case OP_PHILOX: return wrapped(philox_word(a, b, c, (uint64_t)operands[3].i));
     case OP_EQ: return integer(floating ? x == y : i == j);
     case OP_NE: return integer(floating ? x != y : i != j);
     case OP_LT: return integer(floating ? x < y : i < j);
@@ -230,7 +244,8 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_MAX:
     case OP_MIN:
     case OP_MEAN:
-    case OP_VAR: break;
+    case OP_VAR:
+    case OP_MATMUL: break;
     }
     return integer(0);
 }

@@ -103,6 +103,16 @@ static void view_shape(Context *cx, const Node *node, const int64_t *sizes, cons
     }
 }
 
+static void product_shape(Context *cx, const Node *node, const Value *values, View *result) {
+    View a = *operand_view(node, values, 0);
+    const View *b = operand_view(node, values, 1);
+    int last = a.rank - 1;
+    memcpy(result->shape, a.shape, sizeof a.shape);
+    result->shape[last] = b->shape[last];
+    a.shape[last - 1] = a.shape[last];
+    require_same_beside(cx, last, &a, b);
+}
+
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values) {
     View declared = {.dtype = node->dtype, .rank = node->shape.rank};
     for (int axis = 0; axis < declared.rank; axis++) {
@@ -120,6 +130,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
         drop_axes(operand_view(node, values, 0), node->attributes.axes, node->attributes.keepdim,
                   &value->view);
         break;
+    case KIND_PRODUCT: product_shape(cx, node, values, &value->view); break;
     }
     if (value->view.rank != declared.rank ||
         memcmp(value->view.shape, declared.shape, sizeof(int64_t) * declared.rank) != 0) {
@@ -287,5 +298,36 @@ void reference_reduce(const Node *node, const Value *values) {
         if (!empty) group.data = view_at(&starts, index);
         scalar_store(node->dtype, reduce_group(node, &group), result);
         result += dtype_bytes(node->dtype);
+    }
+}
+
+/* Matrix products */
+
+void reference_multiply(const Node *node, const Value *values) {
+    const View *result = &values[node->id].view;
+    const View *a = operand_view(node, values, 0), *b = operand_view(node, values, 1);
+    DType dtype = node->dtype;
+    int last = result->rank - 1;
+    bool floating = dtype_is(dtype, CLASS_FLOAT);
+    FOR_EACH_INDEX(index, result) {
+        int64_t in_a[MAX_RANK], in_b[MAX_RANK];
+        memcpy(in_a, index, sizeof in_a);
+        memcpy(in_b, index, sizeof in_b);
+        Scalar bias = {0};
+        if (node->operand_count > 2)
+            bias = scalar_load(dtype, view_at(operand_view(node, values, 2), &index[last]));
+        long double total = floating ? bias.f : 0;
+        uint64_t wrapping = (uint64_t)bias.i;
+        for (int64_t k = 0; k < a->shape[last]; k++) {
+            in_a[last] = in_b[last - 1] = k;
+            Scalar x = scalar_load(dtype, view_at(a, in_a)),
+                   y = scalar_load(dtype, view_at(b, in_b));
+            if (floating)
+                total += (long double)x.f * y.f;
+            else
+                wrapping += (uint64_t)x.i * (uint64_t)y.i;
+        }
+        Scalar sum = floating ? (Scalar){.f = (double)total} : (Scalar){.i = (int64_t)wrapping};
+        scalar_store(dtype, sum, view_at(result, index));
     }
 }

@@ -18,6 +18,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
 void reference_pointwise(const Node *node, const Value *values);
 void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
+void reference_multiply(const Node *node, const Value *values);
 
 /* Between views of one shape and dtype. */
 void reference_copy(const View *to, const View *from);

@@ -186,6 +186,39 @@ static void add_reduction(Draft *draft) {
     if (keepdim && chance(&draft->dice, 70)) mixed(draft, x, convert(draft, result, x->dtype));
 }
 
+static Item *exact_factor(Draft *draft, Item *x) {
+    return dtype_is(x->dtype, CLASS_FLOAT) ? quantized(draft, x) : x;
+}
+
+/* Sums of products of small integers are exact in any order. */
+static void add_matmul(Draft *draft) {
+    Dice *dice = &draft->dice;
+    Item *a = random_value(draft);
+    int last = a->dims.rank - 1;
+    if (last < 1 || a->dtype == DTYPE_BOOL) return;
+    Dims other = a->dims, result = a->dims;
+    other.at[last - 1] = a->dims.at[last];
+    other.at[last] = result.at[last] =
+        chance(dice, 50) ? a->dims.at[last - 1] : extent_constant(draft, roll(dice, 1, 9));
+    Dims terms = {2, {dims_elements(draft, &a->dims), result.at[last]}};
+    if (!dims_fit(draft, &terms) || !dims_fit(draft, &other) || !dims_fit(draft, &result)) return;
+    if (chance(dice, 40)) other = (Dims){2, {other.at[last - 1], other.at[last]}};
+    Item *b = declarable(&other) && chance(dice, 50)
+                  ? add_input(draft, a->dtype, &other)
+                  : convert(draft, fitted(draft, random_value(draft), &other, false), a->dtype);
+    Dims line = {1, {result.at[last]}};
+    const char *bias =
+        chance(dice, 40) ? use(exact_factor(draft, fitted(draft, b, &line, false))) : NULL;
+    a = exact_factor(draft, a);
+    b = exact_factor(draft, b);
+    Item *product = emit(draft, a->dtype, &result, "matmul(%s, %s%s%s)", use(a), use(b),
+                         bias ? ", " : "", bias ? bias : "");
+    changed(draft, product); /* the sign of a sum of zeros is the library's to choose */
+    for (uint32_t i = 0; i < draft->pool.count; i++)
+        if (draft->pool.items[i] == product)
+            draft->pool.items[i] = draft->pool.items[--draft->pool.count];
+}
+
 /* Nothing uses its result, so nothing amplifies its error. */
 static void add_near_result(Draft *draft) {
     Dice *dice = &draft->dice;
@@ -318,9 +351,9 @@ static void update_slices(Draft *draft) {
 
 static void add_statements(Draft *draft) {
     typedef void Maker(Draft *);
-    static Maker *const ops[] = {add_pointwise, add_pointwise, add_pointwise,  add_pointwise,
-                                 add_view,      add_view,      add_view,       add_view,
-                                 add_reduction, add_cast,      add_near_result};
+    static Maker *const ops[] = {add_pointwise, add_pointwise, add_pointwise,   add_pointwise,
+                                 add_view,      add_view,      add_view,        add_view,
+                                 add_reduction, add_cast,      add_near_result, add_matmul};
     static Maker *const updates[] = {update_in_place,      update_in_place, update_from_anything,
                                      update_from_own_view, update_counter,  update_counter,
                                      update_swap,          update_slices,   update_slices,

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from batch import DTYPES, is_float
 from pointwise import approximate_batch, exact_batch, literal_batch
+from products import matmul_batch, random_batch
 from tensors import reduction_batch, view_batch
 
 GROUPS = dict(
@@ -18,12 +19,15 @@ GROUPS = dict(
     literals=literal_batch,
     views=view_batch,
     reductions=reduction_batch,
+    matmul=matmul_batch,
+    random=random_batch,
 )
 BATCHES = [
     f"{group}-{name}"
     for group in GROUPS
     for name, dtype in DTYPES.items()
-    if group != "approximate" or is_float(dtype)
+    if (group not in ("approximate", "random") or is_float(dtype))
+    and (group, name) != ("matmul", "bool")
 ]
 
 

@@ -31,7 +31,8 @@ static int64_t bytes_read(Context *cx, const Trial *trial) {
         for (uint32_t i = 0; needed[id] > 0 && i < node->operand_count; i++) {
             int64_t all = node_elements(cx, trial, node->operands[i]);
             int64_t *count = &needed[node->operands[i]->id];
-            *count = op_kind(node->op) == KIND_REDUCTION ? all : smaller(all, *count + needed[id]);
+            bool folds = op_kind(node->op) == KIND_REDUCTION || node->op == OP_MATMUL;
+            *count = folds ? all : smaller(all, *count + needed[id]);
         }
     }
     for (uint32_t i = 0; i < graph->inputs.count; i++) {

@@ -1,5 +1,4 @@
 /* `fusewire doctor`: lists what is installed, and runs a fusion with a hazard on each device. */
-#include "runtime/cpu/cpu.h"
 #include "runtime/cuda/device.h"
 #include "tools/cli/command.h"
 #include "tools/compare.h"
@@ -18,23 +17,15 @@ static void print_row(const char *name, const char *state, const char *detail) {
     printf("  %-10s %s%s%s\n", name, state, *state && *detail ? ": " : "", detail);
 }
 
-static fw_status describe_llvm(Description *description, fw_error *error) {
-    return cpu_describe(description->text, sizeof description->text, error);
-}
-
 static void print_parts(Context *cx) {
-    static const struct {
-        const char *name;
-        fw_status (*describe)(Description *description, fw_error *error);
-    } parts[] = {{"LLVM", describe_llvm},
-                 {"NVRTC", cuda_describe_nvrtc},
-                 {"cache", cuda_describe_cache},
-                 {"driver", cuda_describe_driver}};
+    static const char *const parts[] = {"LLVM", "CBLAS", "NVRTC", "cuBLASLt", "cache", "driver"};
     Description description;
     fw_error error;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        bool found = parts[i].describe(&description, &error) == FW_OK;
-        print_row(parts[i].name, found ? "" : "missing", found ? description.text : error.message);
+        char *text;
+        bool found = fw_describe(parts[i], &text, &error) == FW_OK;
+        print_row(parts[i], found ? "" : "missing", found ? text : error.message);
+        fw_text_free(text);
     }
     for (int gpu = 0; cuda_describe_gpu(gpu, &description, &error) == FW_OK; gpu++)
         print_row(context_format(cx, "GPU %d", gpu), "", description.text);

@@ -1,0 +1,72 @@
+/* Matrix products through whichever CBLAS the machine has, which loads at first use. */
+#include "runtime/cpu/cpu.h"
+#include "runtime/symbols.h"
+#include "support/context.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
+
+static struct {
+    void (*sgemm)(int, int, int, int, int, int, float, const void *, int, const void *, int, float,
+                  void *, int);
+    void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int,
+                  double, void *, int);
+    const char *path;
+    fw_error error;
+} cblas;
+
+static fw_status open_cblas(fw_error *error) {
+    /* Each of these takes 32-bit integers. */
+    static const char *const names[] = {"libopenblas.so.0", "libscipy_openblas.so",
+                                        "libmkl_rt.so.2",   "libblis.so.4",
+                                        "libcblas.so.3",    NULL};
+    void *library;
+    TRY(open_library("FUSEWIRE_CBLAS", names,
+                     "no CBLAS was found: install OpenBLAS (apt install libopenblas0, or pip "
+                     "install scipy-openblas32), or set FUSEWIRE_CBLAS to a library's file",
+                     &library, &cblas.path, error));
+    const Symbol plain[] = {{"cblas_sgemm", &cblas.sgemm}, {"cblas_dgemm", &cblas.dgemm}};
+    const Symbol prefixed[] = {{"scipy_cblas_sgemm", &cblas.sgemm},
+                               {"scipy_cblas_dgemm", &cblas.dgemm}};
+    const char *missing = bind_symbols(library, plain, COUNT_OF(plain));
+    if (missing && bind_symbols(library, prefixed, COUNT_OF(prefixed)))
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", cblas.path, missing);
+    return FW_OK;
+}
+
+static void load_once(void) { cblas.error.status = open_cblas(&cblas.error); }
+
+fw_status cblas_describe(Description *description, fw_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    if (cblas.error.status != FW_OK)
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", cblas.error.message);
+    if (description) snprintf(description->text, sizeof description->text, "%s", cblas.path);
+    return FW_OK;
+}
+
+fw_status cblas_multiply(Queue *queue, const Gemm *g, fw_error *error) {
+    (void)queue, (void)error;
+    int64_t bytes = dtype_bytes(g->dtype);
+    int a_form = g->a.transposed ? TRANSPOSED : AS_IT_IS;
+    int b_form = g->b.transposed ? TRANSPOSED : AS_IT_IS;
+    for (int64_t i = 0; i < g->batch; i++) {
+        const char *a = g->a.data + i * g->a.batch_stride * bytes;
+        const char *b = g->b.data + i * g->b.batch_stride * bytes;
+        char *c = g->c.data + i * g->c.batch_stride * bytes;
+        for (int64_t row = 0; g->bias && row < g->rows; row++)
+            memcpy(c + row * g->c.leading * bytes, g->bias, (size_t)(g->columns * bytes));
+        if (g->dtype == DTYPE_F32)
+            cblas.sgemm(ROW_MAJOR, a_form, b_form, (int)g->rows, (int)g->columns, (int)g->depth, 1,
+                        a, (int)g->a.leading, b, (int)g->b.leading, g->bias ? 1 : 0, c,
+                        (int)g->c.leading);
+        else
+            cblas.dgemm(ROW_MAJOR, a_form, b_form, (int)g->rows, (int)g->columns, (int)g->depth, 1,
+                        a, (int)g->a.leading, b, (int)g->b.leading, g->bias ? 1 : 0, c,
+                        (int)g->c.leading);
+    }
+    return FW_OK;
+}

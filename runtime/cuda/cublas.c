@@ -1,0 +1,166 @@
+/* Matrix products through cuBLASLt, which loads at first use. It is column-major, so it is asked
+ * for the transpose of the result: b' a'. */
+#include "runtime/cuda/cublas_abi.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/queue.h"
+#include "runtime/symbols.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+/* The choice of a kernel depends on no more alignment than a signature does. */
+enum { MOST_ALIGNMENT = 16, SCRATCH_ALIGNMENT = 256, MAX_BATCH = 65535 };
+
+static struct {
+#define AS_LT_FIELD(name, ...) int (*(name))(__VA_ARGS__);
+    LT_FUNCTIONS(AS_LT_FIELD)
+    const char *path;
+    fw_error error;
+} lt;
+
+static fw_status open_cublas(fw_error *error) {
+    static const char *const names[] = {"libcublasLt.so.13", "libcublasLt.so.12", NULL};
+    void *library;
+    TRY(open_library("FUSEWIRE_CUBLASLT", names,
+                     "cuBLASLt was not found: put libcublasLt.so.13 or libcublasLt.so.12 on the "
+                     "loader's path, or set FUSEWIRE_CUBLASLT to its file",
+                     &library, &lt.path, error));
+#define AS_LT_SYMBOL(name, ...) {#name, &lt.name},
+    const Symbol symbols[] = {LT_FUNCTIONS(AS_LT_SYMBOL)};
+    const char *missing = bind_symbols(library, symbols, COUNT_OF(symbols));
+    return missing ? FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", lt.path, missing) : FW_OK;
+}
+
+static void load_once(void) { lt.error.status = open_cublas(&lt.error); }
+
+fw_status cublas_describe(Description *description, fw_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    if (lt.error.status != FW_OK) return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", lt.error.message);
+    if (description) snprintf(description->text, sizeof description->text, "%s", lt.path);
+    return FW_OK;
+}
+
+static fw_status lt_status(int code, const char *function, fw_error *error) {
+    if (code == 0) return FW_OK;
+    return FAILURE(error, code == LT_NO_MEMORY ? FW_ERR_NO_MEMORY : FW_ERR_DEVICE,
+                   "%s failed with status %d", function, code);
+}
+
+#define LT(function, ...) TRY(lt_status(lt.function(__VA_ARGS__), #function, error))
+#define LT_SET(kind, object, attribute, Type, value) \
+    LT(cublasLt##kind##SetAttribute, object, attribute, (const void *)&(Type){value}, sizeof(Type))
+
+static fw_status find_handle(ContextState *context, void **handle, fw_error *error) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if ((*handle = atomic_load(&context->cublas))) return FW_OK;
+    pthread_mutex_lock(&lock);
+    *handle = atomic_load(&context->cublas);
+    int code = *handle ? 0 : lt.cublasLtCreate(handle);
+    if (code == 0) atomic_store(&context->cublas, *handle);
+    pthread_mutex_unlock(&lock);
+    return lt_status(code, "cublasLtCreate", error);
+}
+
+typedef struct {
+    void *product, *a, *b, *c, *preference;
+} Descriptors;
+
+static int type_code(DType dtype) {
+    return dtype == DTYPE_F64   ? LT_F64
+           : dtype == DTYPE_F32 ? LT_F32
+           : dtype == DTYPE_F16 ? LT_F16
+                                : LT_BF16;
+}
+
+static fw_status describe_matrix(const Gemm *g, const GemmMatrix *matrix, int64_t rows,
+                                 int64_t columns, void **layout, fw_error *error) {
+    LT(cublasLtMatrixLayoutCreate, layout, type_code(g->dtype),
+       (uint64_t)(matrix->transposed ? rows : columns),
+       (uint64_t)(matrix->transposed ? columns : rows), matrix->leading);
+    if (g->batch == 1) return FW_OK;
+    LT_SET(MatrixLayout, *layout, LT_BATCH, int32_t, (int32_t)g->batch);
+    LT_SET(MatrixLayout, *layout, LT_BATCH_STRIDE, int64_t, matrix->batch_stride);
+    return FW_OK;
+}
+
+static uint32_t alignment_of(const Gemm *g, const GemmMatrix *matrix, const void *also) {
+    uint64_t steps = (uint64_t)(matrix->leading | (g->batch > 1 ? matrix->batch_stride : 0));
+    uint64_t bits = (uintptr_t)matrix->data | (uintptr_t)also | MOST_ALIGNMENT |
+                    steps * (uint64_t)dtype_bytes(g->dtype);
+    return (uint32_t)(bits & -bits);
+}
+
+static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
+    bool wide = g->dtype == DTYPE_F64;
+    LT(cublasLtMatmulDescCreate, &d->product, wide ? LT_COMPUTE_F64 : LT_COMPUTE_F32,
+       wide ? LT_F64 : LT_F32);
+    if (g->b.transposed) LT_SET(MatmulDesc, d->product, LT_FIRST_FORM, int32_t, LT_TRANSPOSED);
+    if (g->a.transposed) LT_SET(MatmulDesc, d->product, LT_SECOND_FORM, int32_t, LT_TRANSPOSED);
+    if (g->bias) LT_SET(MatmulDesc, d->product, LT_EPILOGUE, uint32_t, LT_ADD_BIAS);
+    if (g->bias) LT_SET(MatmulDesc, d->product, LT_BIAS, const void *, g->bias);
+    TRY(describe_matrix(g, &g->a, g->rows, g->depth, &d->a, error));
+    TRY(describe_matrix(g, &g->b, g->depth, g->columns, &d->b, error));
+    TRY(describe_matrix(g, &g->c, g->rows, g->columns, &d->c, error));
+
+    LT(cublasLtMatmulPreferenceCreate, &d->preference);
+    void *wishes = d->preference;
+    LT_SET(MatmulPreference, wishes, LT_SCRATCH_BYTES, uint64_t,
+           g->scratch_bytes - SCRATCH_ALIGNMENT);
+    /* The other ways to add up a split product round it to the result's type on the way. */
+    LT_SET(MatmulPreference, wishes, LT_REDUCTIONS, uint32_t, LT_WIDE_REDUCTION);
+    LT_SET(MatmulPreference, wishes, LT_A_ALIGNMENT, uint32_t, alignment_of(g, &g->b, NULL));
+    LT_SET(MatmulPreference, wishes, LT_B_ALIGNMENT, uint32_t, alignment_of(g, &g->a, NULL));
+    LT_SET(MatmulPreference, wishes, LT_C_ALIGNMENT, uint32_t, alignment_of(g, &g->c, g->bias));
+    LT_SET(MatmulPreference, wishes, LT_D_ALIGNMENT, uint32_t, alignment_of(g, &g->c, g->bias));
+    return FW_OK;
+}
+
+static fw_status multiply(Queue *queue, const Gemm *g, Descriptors *d, fw_error *error) {
+    void *handle;
+    TRY(find_handle(queue->state, &handle, error));
+    TRY(describe_all(g, d, error));
+    LtChoice choice;
+    int found = 0;
+    LT(cublasLtMatmulAlgoGetHeuristic, handle, d->product, d->b, d->a, d->c, d->c, d->preference, 1,
+       &choice, &found);
+    if (found == 0)
+        return FAILURE(error, FW_ERR_DEVICE,
+                       "cuBLASLt has no kernel for %s[%" PRId64 ", %" PRId64 "] times [%" PRId64
+                       ", %" PRId64 "]",
+                       dtype_name(g->dtype), g->rows, g->depth, g->depth, g->columns);
+    static const double wide_one = 1, zero = 0;
+    static const float one = 1;
+    LT(cublasLtMatmul, handle, d->product, g->dtype == DTYPE_F64 ? (const void *)&wide_one : &one,
+       g->b.data, d->b, g->a.data, d->a, &zero, g->c.data, d->c, g->c.data, d->c, choice.algorithm,
+       g->scratch + -(uintptr_t)g->scratch % SCRATCH_ALIGNMENT,
+       g->scratch_bytes - SCRATCH_ALIGNMENT, queue->stream);
+    return FW_OK;
+}
+
+static void destroy_all(const Descriptors *d) {
+    if (d->product) lt.cublasLtMatmulDescDestroy(d->product);
+    if (d->a) lt.cublasLtMatrixLayoutDestroy(d->a);
+    if (d->b) lt.cublasLtMatrixLayoutDestroy(d->b);
+    if (d->c) lt.cublasLtMatrixLayoutDestroy(d->c);
+    if (d->preference) lt.cublasLtMatmulPreferenceDestroy(d->preference);
+}
+
+/* A batch is one axis of a grid, so a long one goes in pieces. */
+fw_status cublas_multiply(Queue *queue, const Gemm *gemm, fw_error *error) {
+    fw_status status = FW_OK;
+    CUstreamCaptureMode mode = capture_relax(); /* the library loads its kernels as they are used */
+    for (int64_t done = 0; done < gemm->batch && status == FW_OK; done += MAX_BATCH) {
+        Gemm piece = *gemm;
+        piece.batch = gemm->batch - done < MAX_BATCH ? gemm->batch - done : MAX_BATCH;
+        GemmMatrix *matrices[] = {&piece.a, &piece.b, &piece.c};
+        for (size_t i = 0; i < COUNT_OF(matrices); i++)
+            matrices[i]->data += done * matrices[i]->batch_stride * dtype_bytes(gemm->dtype);
+        Descriptors descriptors = {0};
+        status = multiply(queue, &piece, &descriptors, error);
+        destroy_all(&descriptors);
+    }
+    capture_restore(mode);
+    return status;
+}
