@@ -4,6 +4,7 @@ project(fusewire VERSION 0.1.0 LANGUAGES C)
 option(FUSEWIRE_WERROR "Treat warnings as errors" OFF)
 option(FUSEWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(FUSEWIRE_TESTS "Build the tests, where Check is installed" ON)
+set(FUSEWIRE_PYTHON "" CACHE FILEPATH "The Python to build the package for, and to test with")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -53,10 +54,10 @@ add_library(fusewire SHARED runtime/version.c)
 target_link_libraries(fusewire PRIVATE -Wl,--whole-archive fw_repro fw_runtime fw_sim
                                        -Wl,--no-whole-archive)
 target_link_options(fusewire PRIVATE -Wl,-z,nodelete) # its CPU threads outlive a dlclose
-set_target_properties(fusewire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-install(TARGETS fusewire LIBRARY DESTINATION lib)
-install(FILES include/fusewire.h include/fusewire_sim.h DESTINATION include)
+target_include_directories(fusewire INTERFACE $<INSTALL_INTERFACE:include>)
+include(cmake/Install.cmake)
 add_subdirectory(examples)
+add_subdirectory(python)
 
 if(FUSEWIRE_TESTS)
   enable_testing()

@@ -1,2 +1,6 @@
 add_executable(bench_counter counter.c)
 target_link_libraries(bench_counter PRIVATE fw_tools)
+if(FUSEWIRE_CUDA_FOUND)
+  add_executable(bench_launch launch.c)
+  target_link_libraries(bench_launch PRIVATE fw_runtime)
+endif()

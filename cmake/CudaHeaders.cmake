@@ -2,6 +2,9 @@
 # NVRTC load at first use. Sets FUSEWIRE_CUDA_FOUND, FUSEWIRE_CUDA_INCLUDE_DIR and, where NVRTC
 # lies beside the headers, FUSEWIRE_NVRTC_LIBRARY.
 file(GLOB wheel_roots ${PROJECT_SOURCE_DIR}/.deps/venv/lib/python*/site-packages/nvidia/cu13)
+if(SKBUILD) # whose prefixes include the build's site-packages
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nvidia/cu13 OUTPUT_VARIABLE wheel_roots)
+endif()
 find_program(FUSEWIRE_NVCC nvcc)
 set(nvcc_root "")
 if(FUSEWIRE_NVCC)
@@ -22,8 +25,10 @@ if(EXISTS ${FUSEWIRE_CUDA_INCLUDE_DIR}/cuda.h)
 endif()
 
 if(FUSEWIRE_CUDA_FOUND)
-  find_library(FUSEWIRE_NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12
-               HINTS ${FUSEWIRE_CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
+  if(NOT SKBUILD) # a wheel must not look in the temporary folders of its build
+    find_library(FUSEWIRE_NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12
+                 HINTS ${FUSEWIRE_CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
+  endif()
   message(STATUS "CUDA headers: ${FUSEWIRE_CUDA_INCLUDE_DIR}")
 else()
   unset(FUSEWIRE_CUDA_INCLUDE_DIR CACHE)

@@ -25,8 +25,6 @@ function(fusewire_test name)
     ENVIRONMENT FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
-set(FUSEWIRE_PYTHON "" CACHE FILEPATH "A Python with pytest, NumPy, SciPy and ml_dtypes")
-
 # fusewire_pytest(NAME ARGS ... [LABELS ...]) runs pytest in the calling folder, on the command.
 function(fusewire_pytest name)
   cmake_parse_arguments(TEST "" "" "ARGS;LABELS" ${ARGN})
@@ -39,7 +37,7 @@ function(fusewire_pytest name)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77
     LABELS "${TEST_LABELS}"
-    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE_COMMAND=$<TARGET_FILE:fusewire_cli>")
+    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE_COMMAND=$<TARGET_FILE:fusewire_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endfunction()
 
 add_subdirectory(support)
@@ -51,3 +49,4 @@ add_subdirectory(cuda)
 add_subdirectory(cpu)
 add_subdirectory(judges)
 add_subdirectory(tools)
+add_subdirectory(python)

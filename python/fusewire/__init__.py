@@ -1,0 +1,35 @@
+"""Compiles tensor graphs into fused kernels whose in-place updates never race."""
+
+from fusewire import _native
+from fusewire.errors import (
+    AliasError,
+    Error,
+    FindingError,
+    InvalidError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+)
+from fusewire.fusion import Fusion, parse
+from fusewire.nvfuser import DataType, FusionDefinition
+from fusewire.simulator import Finding, Simulation, Site, simulate
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "AliasError",
+    "DataType",
+    "Error",
+    "Finding",
+    "FindingError",
+    "Fusion",
+    "FusionDefinition",
+    "InvalidError",
+    "OutOfMemoryError",
+    "Simulation",
+    "Site",
+    "UnavailableError",
+    "UnsupportedError",
+    "parse",
+    "simulate",
+]

@@ -1,0 +1,94 @@
+"""Ops that are traced as simpler ones. Each gives only ops that the back end compiles."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from fusewire.dynamo.nodes import aten
+
+PYTORCHS_OWN = """
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _safe_softmax _softmax
+    _softmax_backward_data _weight_norm_interface addr aminmax baddbmm batch_norm_backward
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
+    copysign count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad elu elu_backward eye
+    fmax fmin gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward
+    leaky_relu leaky_relu_backward linalg_vector_norm log_sigmoid_backward log_sigmoid_forward
+    logaddexp logit logit_backward logsumexp masked_fill mish mish_backward mse_loss
+    mse_loss_backward nan_to_num nansum native_batch_norm native_batch_norm_backward
+    native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
+    native_layer_norm_backward pixel_shuffle pixel_unshuffle rad2deg select_backward
+    sigmoid_backward silu_backward slice_backward smooth_l1_loss smooth_l1_loss_backward softplus
+    softplus_backward softshrink stack tanh_backward threshold threshold_backward xlogy
+"""
+RANDOM = "native_dropout"
+FOREACH = """
+    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc exp
+    expm1 floor frac lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round
+    rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc
+"""
+
+
+def pytorchs_own(names: str) -> dict[Any, Callable[..., Any]]:
+    return dict(get_decompositions([getattr(aten, n) for n in names.split() if hasattr(aten, n)]))
+
+
+def for_each(name: str, *arguments: Any, **options: Any) -> Any:
+    count = next(len(argument) for argument in arguments if isinstance(argument, list | tuple))
+    rows = [[a[i] if isinstance(a, list | tuple) else a for a in arguments] for i in range(count)]
+    if name in ("addcmul", "addcdiv") and len(arguments) > 3:
+        if isinstance(arguments[3], Tensor):
+            return NotImplemented
+        return [getattr(torch, name)(*row[:3], value=row[3]) for row in rows]
+    if name == "copy":
+        return [aten.copy(*row[:2]) for row in rows]
+    op = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+    return [op(*row, **options) for row in rows]
+
+
+def norms(tensors: list[Tensor], ord: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
+    return [torch.linalg.vector_norm(tensor, ord, dtype=dtype) for tensor in tensors]
+
+
+def split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
+    starts = [sum(sizes[:i]) for i in range(len(sizes))]
+    return [aten.slice(x, dim, at, at + size) for at, size in zip(starts, sizes, strict=True)]
+
+
+def split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
+    count = max(int((x.shape[dim] + size - 1) // size), 1) if size != 0 else 1
+    return [
+        aten.slice(x, dim, i * size, (i + 1) * size if i < count - 1 else None)
+        for i in range(count)
+    ]
+
+
+def unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [x.select(dim, i) for i in range(x.shape[dim])]
+
+
+def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim=keepdim)
+
+
+@cache
+def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
+    table = pytorchs_own(PYTORCHS_OWN if fallback_random else f"{PYTORCHS_OWN} {RANDOM}")
+    for name in FOREACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        overloads = (getattr(packet, overload) for overload in packet.overloads())
+        table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
+    return table | {
+        aten._foreach_norm.Scalar: norms,
+        aten.split.Tensor: split,
+        aten.split_with_sizes.default: split_with_sizes,
+        aten.unbind.int: unbind,
+        aten.var_mean.correction: var_mean,
+    }

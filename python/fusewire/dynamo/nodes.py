@@ -1,0 +1,80 @@
+"""What the back end asks of an FX node."""
+
+import operator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.lift_fresh.default)
+
+
+def example(argument: Any) -> Any:
+    """The fake tensor or the symbolic number that a node gives. Anything else stays as it is."""
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def hint(number: Any) -> Any:
+    """Its value at tracing, which adds no guard. None if that is not known."""
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
+
+
+def is_tensor(argument: Any) -> bool:
+    return isinstance(argument, Node) and isinstance(example(argument), torch.Tensor)
+
+
+def is_view(node: Node) -> bool:
+    target = node.target
+    return isinstance(target, OpOverload) and (target.is_view or target in UNDECLARED_VIEWS)
+
+
+def is_update(node: Node) -> bool:
+    return node.target is aten.copy_.default
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it may write memory that exists already."""
+    if isinstance(node.target, OpOverload):
+        return bool(node.target._schema.is_mutable)
+    return (
+        node.op == "call_function" and node.target is not operator.getitem and not is_number(node)
+    )
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(example(node), (*SYMBOLIC, int, float))
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Whether it only picks from a tuple, or works on sizes and numbers."""
+    target = node.target
+    is_pure = not isinstance(target, OpOverload) or target.name().startswith("aten::sym_")
+    return target is operator.getitem or (
+        node.op == "call_function" and is_number(node) and is_pure
+    )
+
+
+class Memories:
+    """The nodes whose memory a node's result may share."""
+
+    def __init__(self) -> None:
+        self.known: dict[Node, frozenset[Node]] = {}
+
+    def of(self, node: Node) -> frozenset[Node]:
+        if node not in self.known:
+            self.known[node] = frozenset([node]).union(*map(self.of, self.sources(node)))
+        return self.known[node]
+
+    @staticmethod
+    def sources(node: Node) -> list[Node]:
+        target = node.target
+        if is_number(node):
+            return []
+        if is_view(node) or is_update(node) or target is operator.getitem:
+            return node.all_input_nodes[:1]
+        is_known = isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
+        return [] if is_known and not has_effects(node) else node.all_input_nodes

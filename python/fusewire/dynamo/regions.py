@@ -1,0 +1,202 @@
+"""Cuts a graph into regions, each of which becomes one fusion, and the ops that PyTorch runs.
+
+Nodes join an open region, one for each device, which closes when something outside it needs one
+of its values. A matrix product is a region of its own, so that PyTorch's allocator frees each
+activation after its last use, and layers that are alike share their programs.
+"""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import torch
+from torch.fx import Graph, Node
+
+from fusewire.dynamo import lower_data, lower_math
+from fusewire.dynamo.lowering import Lowering, find_symbols
+from fusewire.dynamo.nodes import (
+    Memories,
+    aten,
+    example,
+    has_effects,
+    is_bookkeeping,
+    is_tensor,
+    is_update,
+    is_view,
+)
+from fusewire.errors import InvalidError, UnsupportedError
+from fusewire.programs import lack_of
+
+__all__ = ["Cutter", "Region", "lower_data"]  # which registers its ops
+
+MOST_NODES = 1024  # in a region; the time to plan one grows faster than its size
+NEEDED_PARTS = {"cpu": "LLVM", "cuda": "NVRTC"}
+STRIDED = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+
+
+@dataclass(eq=False)
+class Region:
+    device: torch.device
+    members: dict[Node, None] = field(default_factory=dict)  # in order
+    reads: set[Node] = field(default_factory=set)  # memories
+    writes: set[Node] = field(default_factory=set)
+
+
+def shows_storage(node: Node) -> bool:
+    """Whether an op sees where the node's elements lie, and they lie as no fresh tensor's do."""
+
+    def is_seen(tensor: Node) -> bool:
+        return any(
+            getattr(user.target, "overloadpacket", None) in STRIDED
+            or (is_view(user) and is_seen(user))
+            for user in tensor.users
+        )
+
+    if is_view(node) or is_update(node) or not is_seen(node):
+        return False
+    given = example(node)
+    return str(
+        given.storage_offset()
+    ) != "0" or not torch._prims_common.is_non_overlapping_and_dense_or_false(given)
+
+
+class Cutter:
+    def __init__(self, graph: Graph, fallback_random: bool) -> None:
+        self.graph = graph
+        self.symbols = find_symbols(graph)
+        self.memories = Memories()
+        self.refusals: dict[Node, str] = {}
+        self.operands: dict[Node, list[Node]] = {}  # that a compiled node really reads
+        self.copied: set[Node] = set()  # into each region that uses them
+        for node in graph.nodes:
+            if node.op == "call_function" and not is_bookkeeping(node):
+                try:
+                    self.try_lowering(node, fallback_random)
+                except InvalidError as error:
+                    self.refusals[node] = str(error).splitlines()[0]
+
+    def try_lowering(self, node: Node, fallback_random: bool) -> None:
+        device = getattr(example(node), "device", torch.device("cpu"))
+        trial = Lowering(self.symbols, device, self.copied if is_update(node) else ())
+        trial.lower(node)
+        if device.type not in NEEDED_PARTS:
+            raise UnsupportedError(f"Fusewire does not run on {device.type}")
+        if lack := lack_of(NEEDED_PARTS[device.type]):
+            raise UnsupportedError(lack)
+        is_random = None in trial.inputs
+        if is_random and fallback_random:
+            raise UnsupportedError("fallback_random is set")
+        if shows_storage(node):
+            raise UnsupportedError("as_strided depends on where its elements lie")
+        self.operands[node] = [x for x in node.all_input_nodes if x in trial.values]
+        if is_view(node) or not (self.operands[node] or is_random):
+            self.copied.add(node)
+
+    def refuse(self, region: Region, reason: str) -> None:
+        for node in region.members:
+            self.refusals[node] = reason
+            self.copied.discard(node)
+            del self.operands[node]
+
+    def is_lazy(self, node: Node) -> bool:
+        """Whether it runs only once something needs it, since it computes no elements."""
+        if is_view(node):
+            return node in self.copied
+        return is_bookkeeping(node) and node.target is not operator.getitem
+
+    def behind(self, nodes: Iterable[Node], fused_on: torch.device | None) -> set[Node]:
+        """The nodes that must have run, for PyTorch or for a fusion on that device to use these."""
+        found, seen, stack = set(), set(), [(node, fused_on) for node in nodes]
+        while stack:
+            node, device = entry = stack.pop()
+            if entry in seen:
+                continue
+            seen.add(entry)
+            if node in self.copied and example(node).device == device:
+                stack += [(operand, device) for operand in self.operands[node]]
+            elif self.is_lazy(node):
+                stack += [(operand, None) for operand in node.all_input_nodes]
+            else:
+                found.add(node)
+        return found
+
+    def cut(self) -> list[Region | Node]:
+        """In the order in which they run. Lazy nodes are left out."""
+        self.steps: list[Region | Node] = []
+        self.open: dict[torch.device, Region] = {}
+        for node in self.graph.nodes:
+            if node.op in ("placeholder", "get_attr") or self.is_lazy(node):
+                continue
+            if node in self.operands:
+                self.fuse(node)
+            else:
+                self.make_way(node, node.all_input_nodes, None)
+                self.steps.append(node)
+        return self.steps
+
+    def make_way(self, node: Node, operands: list[Node], joined: Region | None) -> set[Node]:
+        """Closes the regions that must run before the node. Gives the memories that it reads."""
+        device = example(node).device if node in self.operands else None
+        needed = self.behind(operands, device)
+        outside = self.behind([x for x in operands if not is_tensor(x)], None) if joined else needed
+        reads = set().union(*map(self.memories.of, needed))
+        writes = self.memories.of(node) if is_update(node) else frozenset()
+        closes_all = node.op == "output" or (device is None and has_effects(node))
+        for region in list(self.open.values()):
+            is_other = region is not joined
+            if (
+                closes_all
+                or not region.writes.isdisjoint(reads)
+                or not region.members.keys().isdisjoint(needed if is_other else outside)
+                or (is_other and not region.reads.isdisjoint(writes))
+                or (
+                    not is_other
+                    and is_update(node)
+                    and not region.members.keys().isdisjoint(writes)
+                )
+            ):
+                self.steps += split(self.open.pop(region.device), self)
+        return reads
+
+    def fuse(self, node: Node) -> None:
+        device = example(node).device
+        is_alone = node.target in lower_math.PRODUCTS
+        reads = self.make_way(
+            node, self.operands[node], None if is_alone else self.open.get(device)
+        )
+        region = Region(device) if is_alone else self.open.setdefault(device, Region(device))
+        region.members[node] = None
+        region.reads |= reads
+        if is_update(node):
+            region.writes |= self.memories.of(node)
+        if is_alone:
+            self.steps.append(region)
+
+
+def split(region: Region, cutter: Cutter) -> list[Region]:
+    """Keeps together the members that share a value or an updated tensor, as far as they fit."""
+    if len(region.members) <= MOST_NODES:
+        return [region]
+    leaders: dict[Node, Node] = {}
+
+    def leader(node: Node) -> Node:
+        while (above := leaders.setdefault(node, node)) is not node:
+            leaders[node], node = leaders[above], above
+        return node
+
+    for node in region.members:
+        for operand in cutter.behind(cutter.operands[node], region.device):
+            for memory in cutter.memories.of(operand):
+                if memory in region.members or memory in region.writes:
+                    leaders[leader(memory)] = leader(node)
+    groups: dict[Node, list[Node]] = {}
+    for node in region.members:
+        groups.setdefault(leader(node), []).append(node)
+    pieces = [Region(region.device)]
+    for group in groups.values():
+        for begin in range(0, len(group), MOST_NODES):
+            run = group[begin : begin + MOST_NODES]
+            if len(pieces[-1].members) + len(run) > MOST_NODES:
+                pieces.append(Region(region.device))
+            pieces[-1].members |= dict.fromkeys(run)
+    return pieces

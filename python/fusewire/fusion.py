@@ -1,0 +1,243 @@
+"""A fusion that is ready to run, however it was defined."""
+
+import json
+import operator
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fusewire import _native, scripts, validation
+from fusewire.errors import InvalidError, UnavailableError
+from fusewire.kinds import BY_TYPE, HOST, Kind, current_gpu, default_kind
+from fusewire.programs import Options, lack_of, program_for
+
+Inputs = Sequence[Any]
+Policy = Literal["repair", "reject"]
+REPRO_REDUCE = 2  # FW_REPRO_REDUCE
+
+
+def flatten(inputs: Inputs) -> list[Any]:
+    if not isinstance(inputs, list | tuple):
+        raise InvalidError(f"the inputs must be a list or a tuple, and not {type(inputs)}")
+    return [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
+
+
+def read_device(device: Any) -> tuple[str, int | None]:
+    """The back end, and the GPU's number or HOST, if the device names one."""
+    if device is None:
+        return "auto", None
+    if hasattr(device, "__index__") and device >= 0:
+        return "auto", operator.index(device)
+    name = str(device)
+    if name in ("sim", "reference"):
+        return name, HOST
+    if name in ("cpu", "cpu:0"):
+        return "auto", HOST
+    if name == "cuda":
+        return "auto", max(current_gpu(), 0)
+    if re.fullmatch(r"cuda:[0-9]{1,4}", name):
+        return "auto", int(name[5:])
+    raise InvalidError(
+        f"unknown device {device!r}; the devices are cpu, cuda, cuda:N, sim and reference"
+    )
+
+
+class Fusion:
+    """Every read sees the inputs as they were at entry, and every update lands at exit."""
+
+    def __init__(
+        self, on_hazard: Policy = "repair", repair: str | None = None, arch: str | None = None
+    ) -> None:
+        if on_hazard not in ("repair", "reject"):
+            raise InvalidError(f"on_hazard is 'repair' or 'reject', and not {on_hazard!r}")
+        self._options = Options(on_hazard == "reject", repair=repair, arch=arch)
+        self._graph: _native.Graph | None = None
+        self._identity: object = None
+        self._roles: list[tuple[str, bool, bool]] = []
+        self._programs: dict[str, _native.Program] = {}
+        self._seed_position: int | None = None
+        self._returned_inputs: list[tuple[int, int]] = []  # a result's position, and an input's
+        self._plain: _native.Program | None = None  # if a call needs nothing else
+        self._saved_inputs: list[str] | None = None
+
+    def _adopt(self, graph: _native.Graph, identity: object) -> None:
+        self._graph, self._identity, self._roles = graph, identity, graph.inputs()
+        has_arrays = not all(by_value for _, by_value, _ in self._roles)
+        if has_arrays and self._seed_position is None and not self._returned_inputs:
+            self._plain = self._program("auto")
+
+    def _finished_graph(self) -> _native.Graph:
+        if self._graph is None:
+            raise InvalidError("the fusion's definition is not finished")
+        return self._graph
+
+    def _program(self, backend: str) -> _native.Program:
+        if backend not in self._programs:
+            graph, options = self._finished_graph(), self._options._replace(backend=backend)
+            self._programs[backend] = program_for(graph, self._identity, options)
+        return self._programs[backend]
+
+    def _place(self, inputs: list[Any], gpu: int | None) -> tuple[Kind, int]:
+        """That of the first array."""
+        roles = [role for at, role in enumerate(self._roles) if at != self._seed_position]
+        if len(inputs) != len(roles):
+            names = ", ".join(f"'{name}'" for name, _, _ in roles)
+            raise InvalidError(f"the fusion takes the inputs [{names}], but has {len(inputs)}")
+        for given, (name, by_value, _) in zip(inputs, roles, strict=True):
+            kind = None if by_value else BY_TYPE[type(given)]
+            try:
+                if kind:
+                    return kind, _native.describe_array(given)[3]
+            except Exception as error:
+                raise InvalidError(f"input '{name}' is not a usable array: {error}") from error
+        gpu = current_gpu() if gpu is None else gpu
+        return default_kind(gpu), gpu
+
+    def _complete(
+        self, inputs: Inputs, gpu: int | None, draws: bool
+    ) -> tuple[list[Any], Kind, int]:
+        """Adds the seed, if there is one."""
+        self._finished_graph()
+        flat = flatten(inputs)
+        kind, found = self._place(flat, gpu)
+        if self._seed_position is not None:
+            seed = (
+                kind.seed(found) if draws else kind.makers[found]((2,), (1,), kind.dtype("int32"))
+            )
+            flat.insert(self._seed_position, seed)
+        return flat, kind, found if gpu is None else gpu
+
+    def _run(self, backend: str, inputs: list[Any], kind: Kind, gpu: int) -> list[Any]:
+        if backend == "auto" and gpu == HOST and (lack := lack_of("LLVM")):
+            warnings.warn(f"{lack}. The slow reference evaluator runs instead", stacklevel=3)
+            backend = "reference"
+        results = self._program(backend).run(inputs, gpu, kind)
+        for position, source in self._returned_inputs:
+            results.insert(position, inputs[source])
+        return results
+
+    def execute(
+        self,
+        inputs: Inputs,
+        *,
+        device: Any = None,
+        save_repro_inputs: bool = False,
+        print_repro: bool = False,
+        profile: bool = False,
+        capture_debug_output: bool = False,
+        override_user_schedule: bool = False,
+        _enable_options: Sequence[str] = (),
+        _disable_options: Sequence[str] = (),
+    ) -> list[Any]:
+        """Runs the fusion, and returns its results as arrays of the first array's kind.
+
+        `device` says where to run if no input is an array. "sim" runs the CUDA kernels over host
+        arrays in the simulator, and "reference" runs plain loops. The last five keywords are
+        nvFuser's, and have no effect.
+        """
+        if save_repro_inputs:
+            self._saved_inputs = scripts.inputs_like(flatten(inputs))
+        if print_repro:
+            print(self.repro_script_for(inputs))
+        backend, gpu = ("auto", None) if device is None else read_device(device)
+        if self._plain and backend == "auto":
+            try:
+                return self._plain.run(inputs, gpu, None)
+            except UnavailableError:
+                pass  # for the host there is another way
+        return self._run(backend, *self._complete(inputs, gpu, draws=True))
+
+    def _look(
+        self,
+        inputs: Inputs | None,
+        question: Literal["check", "emit", "repro"],
+        detail: str = "",
+        flags: int = 0,
+    ) -> str:
+        program = self._program("auto")
+        if inputs is not None and self._seed_position is not None:
+            inputs = self._complete(inputs, None, draws=False)[0]
+        return program.look(inputs, question, detail, flags)
+
+    def explain(self, inputs: Inputs | None = None) -> dict[str, Any]:
+        """What `fusewire check --json` prints, for these arguments. It reads none of their data."""
+        report: dict[str, Any] = json.loads(self._look(inputs, "check"))
+        return report
+
+    def emit(self, stage: str = "graph", inputs: Inputs | None = None) -> str:
+        """What `fusewire emit --stage` prints."""
+        return self._look(inputs, "emit", stage)
+
+    def repro(self, inputs: Inputs | None = None, format: str = "fw", reduce: bool = False) -> str:
+        """What `fusewire repro` prints: one file that repeats the call, overlaps included."""
+        return self._look(inputs, "repro", format, REPRO_REDUCE * reduce)
+
+    def validate(
+        self,
+        inputs: Inputs,
+        reference_outputs: Inputs | None = None,
+        *,
+        device: Any = None,
+        **options: Any,
+    ) -> list[Any]:
+        """Executes the fusion, and raises FindingError unless its results are near the reference.
+
+        With none given, the reference evaluator makes one, which covers the updates too.
+        """
+        del options  # those of `execute`, which change no result
+        backend, gpu = read_device(device)
+        flat, kind, gpu = self._complete(inputs, gpu, draws=True)
+        if reference_outputs is not None:
+            results = self._run(backend, flat, kind, gpu)
+            validation.compare_results(results, list(reference_outputs))
+            return results
+        copies = [validation.host_copy(given) for given in flat]
+        results = self._run(backend, flat, kind, gpu)
+        expected = self._run("reference", copies, default_kind(HOST), HOST)
+        validation.compare_results(results, expected)
+        for given, copy, (name, _, updated) in zip(flat, copies, self._roles, strict=True):
+            if updated:
+                validation.compare(f"input '{name}'", given, copy)
+        return results
+
+    def _keywords(self) -> list[str]:
+        """The options that are not the defaults, as Python."""
+        rejects, _, repair, arch, _ = self._options
+        given = {"on_hazard": "reject" if rejects else None, "repair": repair, "arch": arch}
+        return [f"{key}={value!r}" for key, value in given.items() if value]
+
+    def __repr__(self) -> str:
+        if self._graph is None:
+            return super().__repr__()
+        lines = "".join(f"    {line!r}\n" for line in self._graph.text().splitlines(keepends=True))
+        return f"fusewire.parse({', '.join([f'({chr(10)}{lines})', *self._keywords()])})"
+
+    def _definition_script(self) -> str:
+        return f"import fusewire\n\nfd = {self!r}\n"
+
+    def repro_script_for(self, inputs: Inputs | None = None) -> str:
+        """A script that defines the fusion, and runs it on random inputs laid out like these."""
+        made = None if inputs is None else scripts.inputs_like(flatten(inputs))
+        return scripts.script(self._definition_script(), made)
+
+    def last_repro_script(self) -> str:
+        if self._saved_inputs is None:
+            raise InvalidError("last_repro_script needs an earlier save_repro_inputs=True")
+        return scripts.script(self._definition_script(), self._saved_inputs)
+
+
+def parse(
+    text: str | bytes,
+    on_hazard: Policy = "repair",
+    *,
+    path: str = "<text>",
+    repair: str | None = None,
+    arch: str | None = None,
+) -> Fusion:
+    """Reads the text of a `.fw` file. `path` labels messages, and `repair` forces one."""
+    if not isinstance(text, str | bytes):
+        raise InvalidError(f"parse takes the text of a fusion, and not {type(text)}")
+    fusion = Fusion(on_hazard, repair, arch)
+    fusion._adopt(_native.Graph(str(path), text), (path, text))
+    return fusion

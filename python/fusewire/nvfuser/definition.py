@@ -1,0 +1,267 @@
+"""`FusionDefinition`."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace, TracebackType
+from typing import Any, TypeVar
+
+from fusewire import _native
+from fusewire.builder import Builder, Number, Value
+from fusewire.dtypes import FLOATS
+from fusewire.errors import InvalidError
+from fusewire.fusion import Fusion, Inputs, Policy
+from fusewire.kinds import BY_TYPE, HOST, Torch, layout_of
+from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
+from fusewire.nvfuser.layouts import compute_tensor_descriptor
+from fusewire.nvfuser.ops import Ops
+from fusewire.nvfuser.recording import Recorder, Transcript, plain_number, recorded
+from fusewire.nvfuser.values import Index, Scalar, Tensor, Vector
+
+Self = TypeVar("Self", bound="FusionDefinition")
+Contiguity = bool | Sequence[bool | None] | None
+
+
+class FusionDefinition(Fusion, Recorder):
+    """Records a fusion in nvFuser's API, inside `with FusionDefinition() as fd:`.
+
+    A subclass may supply `definition` instead. `max_length` and the other arguments of the old
+    spelling have no effect.
+    """
+
+    _prefix = "fd."
+
+    def __init__(
+        self,
+        id: int | None = None,
+        max_length: int = 9999,
+        use_multidevice_executor: bool = False,
+        backend_type: object = None,
+        *,
+        on_hazard: Policy = "repair",
+        repair: str | None = None,
+        arch: str | None = None,
+    ) -> None:
+        super().__init__(on_hazard, repair, arch)
+        self._id = id
+        self._fd = self
+        self._builder = Builder("fusion")
+        self._transcript = Transcript()
+        self._is_started = False
+        self._outputs: list[tuple[Tensor, Value]] = []  # each, and it with its stride order
+        self._updates: dict[int, tuple[Tensor, Tensor]] = {}  # by input: the last value, and it
+        self._on_host: dict[int, str] = {}  # by input: its declaration as a scalar
+        self.ops = Ops(self)
+
+    def __enter__(self: Self) -> Self:
+        if self._is_started:
+            raise InvalidError("a FusionDefinition records once; make a new one")
+        self._is_started = self._transcript.is_open = True
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._transcript.is_open = False
+        if kind is not None:
+            return
+        graph = self._builder.graph
+        stored = {id(value): position for position, (value, _) in self._updates.items()}
+        for value, destination in self._updates.values():
+            graph.update(destination.value.id, self._as(value, destination.value.dtype).id)
+        for position, (tensor, value) in enumerate(self._outputs):
+            if id(tensor) in stored:
+                self._returned_inputs.append((position, stored[id(tensor)]))
+            else:
+                graph.output(value.id)
+        self._seed_position = self._builder.seed_position
+        # A host tensor is passed by value, which a GPU can use, unless it is updated.
+        text = graph.text()
+        for position in self._on_host.keys() - self._updates.keys():
+            text = text.replace(self._on_host[position] + "[]", self._on_host[position], 1)
+        self._adopt(_native.Graph("<fusion>", text), text)
+
+    def definition(self) -> None:
+        raise InvalidError("nothing is defined: use `with FusionDefinition() as fd:`")
+
+    def _finished_graph(self) -> _native.Graph:
+        if not self._is_started and type(self).definition is not FusionDefinition.definition:
+            with self:
+                self.definition()
+        return super()._finished_graph()
+
+    # Inputs
+
+    def _next_name(self, letter: str, later: int = 0) -> str:
+        return f"{letter}{self._transcript.names + later}"
+
+    def define_tensor(self, *arguments: Any, **keywords: Any) -> Tensor:
+        """`(shape, contiguity=False, dtype=Float, is_cpu=False, stride_order=[])`, or
+        `(sizes, strides, dtype=Float, static_sizes=False, is_cpu=False)`.
+
+        The fusion serves any strides, so those that are declared need not hold.
+        """
+        second = arguments[1] if len(arguments) > 1 else None
+        has_strides = isinstance(second, Sequence) and any(type(item) is int for item in second)
+        if has_strides or "strides" in keywords or "static_sizes" in keywords:
+            return self._define_strided(*arguments, **keywords)
+        if "sizes" in keywords:
+            keywords["shape"] = keywords.pop("sizes")
+        return self._define_tensor(*arguments, **keywords)
+
+    def _define_strided(
+        self,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        dtype: DataType = DataType.Float,
+        static_sizes: bool = False,
+        is_cpu: bool = False,
+    ) -> Tensor:
+        contiguity, order = compute_tensor_descriptor(sizes, strides)
+        shape = [size if static_sizes or size == 1 else -1 for size in self._ints(sizes)]
+        return self._define_tensor(
+            shape=shape, contiguity=contiguity, dtype=dtype, is_cpu=is_cpu, stride_order=order
+        )
+
+    def _add_tensor(
+        self,
+        shape: Sequence[int],
+        contiguity: Contiguity = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] = (),
+    ) -> Tensor:
+        sizes, name = self._ints(shape), self._next_name("T")
+        if any(size < -1 for size in sizes):
+            raise InvalidError(f"a size is -1 or more, and the shape is {sizes}")
+        if isinstance(contiguity, Sequence) and len(contiguity) not in (0, len(sizes)):
+            raise InvalidError(f"contiguity needs one entry for each of the {len(sizes)} axes")
+        order = sorted(self._axis(place, len(sizes)) for place in self._list(stride_order))
+        if order and order != list(range(len(sizes))):
+            raise InvalidError(f"stride_order must rank each of the {len(sizes)} axes once")
+        if is_cpu and sizes:
+            raise InvalidError("is_cpu is only for a tensor of rank 0")
+        extents = [f"{name}_{axis}" if size == -1 else size for axis, size in enumerate(sizes)]
+        position = self._b.input_count
+        value = self._b.input(name, dtype_name(dtype), extents)
+        if is_cpu:
+            self._on_host[position] = f"{name}: {value.dtype}"
+        return Tensor(self, value, position)
+
+    _add_tensor.__name__ = "define_tensor"
+    _define_tensor = recorded(_add_tensor)
+
+    def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Tensor:
+        """An input like this array, of any library."""
+        dtype, shape, strides, gpu = layout_of(tensor)
+        is_cpu = gpu == HOST and not shape and isinstance(BY_TYPE[type(tensor)], Torch)
+        return self._define_strided(shape, strides, BY_NAME[dtype], static_sizes, is_cpu)
+
+    def _add_scalar(self, dtype: str, later: int = 0) -> Scalar:
+        name = self._next_name("S", later)
+        if dtype in FLOATS or dtype == "bool":
+            return Scalar(self, self._b.input(name, dtype, None))
+        # Only an i64 can serve as a size.
+        return Scalar(self, self._b.cast(self._b.input(name, "i64", None), dtype), size=name)
+
+    @recorded
+    def define_scalar(
+        self, value: Number | DataType | None = None, dtype: DataType | None = None
+    ) -> Scalar:
+        """With no value, an input."""
+        if isinstance(value, DataType):
+            value, dtype = None, value
+        if value is None:
+            return self._add_scalar(dtype_name(dtype, "f64"))
+        name = dtype_name(dtype, self._dtype(value))
+        node, number = self._as(value, name), plain_number(value)
+        if name in FLOATS or name == "bool":
+            return Scalar(self, node, float(number) if name in FLOATS else bool(number))
+        return Scalar(self, node, int(number), int(number), is_extent=number >= 0)
+
+    @recorded
+    def define_constant(self, value: Number, dtype: DataType | None = None) -> Scalar:
+        return self.define_scalar(value, dtype)
+
+    @recorded
+    def define_vector(
+        self,
+        size: int | Sequence[Index] | None = None,
+        dtype: DataType = DataType.Int,
+        *,
+        values: Sequence[Index] | None = None,
+    ) -> Vector:
+        """So many Int inputs, or these values."""
+        given = size if values is None else values
+        if not isinstance(given, Sequence):
+            return Vector(self._add_scalar("i64", later) for later in range(self._int(given)))
+        return Vector(
+            Scalar(self, self._own(item), item.constant, self._size(item), item.is_extent)
+            if isinstance(item, Scalar)
+            else self.define_scalar(self._int(item))
+            for item in given
+        )
+
+    # Outputs
+
+    def _update(self, value: Tensor, destination: Tensor) -> None:
+        old, new = self._tensor(destination), self._tensor(value)
+        if destination.position is None:
+            raise InvalidError(f"{destination!r} is not an input, so it cannot be updated")
+        pairs = zip(old.shape, new.shape, strict=False)
+        if old.rank != new.rank or any(type(a) is type(b) is int and a != b for a, b in pairs):
+            raise InvalidError(f"{value!r} does not have the shape of {destination!r}")
+        self._updates[destination.position] = value, destination
+
+    @recorded
+    def add_output(
+        self,
+        output: Tensor,
+        alias_input: Tensor | Sequence[int] | None = None,
+        stride_order: Sequence[int] | None = None,
+    ) -> None:
+        """Returns a tensor, or stores it into `alias_input` when the call ends."""
+        if isinstance(alias_input, Tensor):
+            return self._update(output, alias_input)
+        order = alias_input if stride_order is None else stride_order
+        ordered = output if order is None else self.ops.stride_order(output, order)
+        self._outputs.append((output, self._tensor(ordered)))
+
+    # Looking at it
+
+    def id(self) -> int | None:
+        return self._id
+
+    def _function_name(self) -> str:
+        return "nvfuser_fusion" + ("" if self._id is None else f"_id{self._id}")
+
+    def __repr__(self) -> str:
+        body = "".join(f"    {line}\n" for line in self._transcript.lines or ["pass"])
+        return f"def {self._function_name()}(fd : FusionDefinition) -> None :\n{body}"
+
+    def _definition_script(self) -> str:
+        self._finished_graph()
+        return (
+            f"from fusewire import DataType, FusionDefinition\n\n{self!r}\n"
+            f"with FusionDefinition({', '.join(self._keywords())}) as fd:\n"
+            f"    {self._function_name()}(fd)\n"
+        )
+
+    def fusion_ir(self) -> str:
+        return self.emit("graph")
+
+    def cuda_code_for(self, inputs: Inputs, **options: object) -> str:
+        return self.emit("cuda", inputs)
+
+    def last_cuda_code(self, **options: object) -> str:
+        """For contiguous arguments of a default size: a call leaves no record of its own."""
+        return self.emit("cuda")
+
+    @property
+    def fec(self) -> SimpleNamespace:
+        return SimpleNamespace(get_cuda_kernel=self.cuda_code_for)
+
+    @property
+    def fusion(self) -> SimpleNamespace:
+        return SimpleNamespace(print_math=self.fusion_ir)

@@ -1,0 +1,175 @@
+"""Keeps a definition's calls as Python, and turns their arguments into the builder's."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from fusewire.builder import Builder, Size, Value
+from fusewire.errors import InvalidError
+from fusewire.nvfuser.datatypes import (
+    DataType,
+    dtype_name,
+    promote,
+    python_scalar_to_nvfuser_dtype,
+)
+from fusewire.nvfuser.values import Index, Operand, Recorded, Scalar, Tensor
+from fusewire.scripts import number_text
+
+if TYPE_CHECKING:
+    from fusewire.nvfuser.definition import FusionDefinition
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+RETIRED = {  # keywords that older scripts carry; None has no successor
+    "axes": "dims",
+    "axis": "dim",
+    "keep_dim": "keepdim",
+    "output_shape": "shape",
+    "symbolic_sizes": "shape",
+    "contiguous": "contiguity",
+    "original_shape": None,
+}
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names = 0
+        self.is_open = False
+        self.is_busy = False  # in a recorded call, whose own calls are not recorded
+
+    def spell(self, given: Any) -> str:
+        if isinstance(given, Recorded):
+            return given.name
+        if isinstance(given, list | tuple | range):
+            return f"[{', '.join(map(self.spell, given))}]"
+        return repr(given) if isinstance(given, DataType) else number_text(given)
+
+    def bind(self, result: Any) -> str:
+        if isinstance(result, Recorded):
+            result.name = f"{result.letter}{self.names}"
+            self.names += 1
+            return result.name
+        return f"[{', '.join(map(self.bind, result))}]"
+
+    def add(self, function: str, arguments: Sequence[Any], keywords: Any, result: Any) -> None:
+        words = [
+            *map(self.spell, arguments),
+            *(f"{k}={self.spell(v)}" for k, v in keywords.items()),
+        ]
+        targets = "" if result is None else f"{self.bind(result)} = "
+        self.lines.append(f"{targets}{function}({', '.join(words)})")
+
+
+def recorded(method: Method) -> Method:
+    """Records a call that succeeds, and names the op in the error of one that does not."""
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def record(self: "Recorder", *arguments: Any, **keywords: Any) -> Any:
+        transcript, name = self._fd._transcript, method.__name__
+        if transcript.is_busy:
+            return method(self, *arguments, **keywords)
+        if not transcript.is_open:
+            raise InvalidError(f"{name} must be called inside `with FusionDefinition() as fd:`")
+        renamed = ((RETIRED.get(key, key), value) for key, value in keywords.items())
+        keywords = {key: value for key, value in renamed if key}
+        transcript.is_busy = True
+        try:
+            signature.bind(self, *arguments, **keywords)
+            result = method(self, *arguments, **keywords)
+        except (TypeError, OverflowError) as error:
+            kind = type(error) if isinstance(error, InvalidError) else InvalidError
+            raise kind(f"{name}: {error}") from None
+        finally:
+            transcript.is_busy = False
+        transcript.add(self._prefix + name, arguments, keywords, result)
+        return result
+
+    return cast(Method, record)
+
+
+def plain_number(given: Any) -> Any:
+    """A NumPy scalar as Python's."""
+    is_numpy = type(given).__module__ == "numpy" and not hasattr(given, "__len__")
+    return given.item() if is_numpy else given
+
+
+class Recorder:
+    """What a definition and its ops share."""
+
+    _prefix = "fd.ops."
+    _fd: "FusionDefinition"
+
+    @property
+    def _b(self) -> Builder:
+        return self._fd._builder
+
+    def _own(self, given: Recorded) -> Value:
+        if given.fd is not self._fd:
+            raise InvalidError(f"{given!r} belongs to another definition")
+        return given.value
+
+    def _tensor(self, given: Any) -> Value:
+        if not isinstance(given, Tensor):
+            raise InvalidError(f"expected a tensor, and not {given!r}")
+        return self._own(given)
+
+    def _wrap(self, value: Value) -> Tensor:
+        return Tensor(self._fd, value)
+
+    def _dtype(self, given: Operand) -> str:
+        if isinstance(given, Recorded):
+            return given.value.dtype
+        return dtype_name(python_scalar_to_nvfuser_dtype(plain_number(given)))
+
+    def _as(self, given: Operand, dtype: str) -> Value:
+        if isinstance(given, Recorded):
+            value = self._own(given)
+            is_exact = isinstance(given, Scalar) and value.dtype in ("f64", "i64", "bool")
+            if isinstance(given, Scalar) and is_exact and given.constant is not None:
+                return self._b.constant(given.constant, dtype)
+            return self._b.cast(value, dtype)
+        self._dtype(given)
+        return self._b.constant(plain_number(given), dtype)
+
+    def _promoted(self, operands: Iterable[Operand]) -> str:
+        return promote(
+            (1 + (x.ndim > 0) if isinstance(x, Tensor) else 0, self._dtype(x)) for x in operands
+        )
+
+    def _size(self, given: Index) -> Size:
+        if not isinstance(given, Scalar):
+            return self._int(given)
+        self._own(given)
+        if given.size is None:
+            raise InvalidError(f"{given!r} cannot be a size: use integer arithmetic on Int scalars")
+        return given.size
+
+    def _int(self, given: Any) -> int:
+        known = given.size if isinstance(given, Scalar) else given
+        if not hasattr(known, "__index__"):
+            raise InvalidError(f"expected a constant integer, and not {given!r}")
+        return operator.index(known)
+
+    def _list(self, given: Any) -> list[Any]:
+        if not isinstance(given, list | tuple | range):
+            raise InvalidError(f"expected a list, and not {given!r}")
+        return list(given)
+
+    def _sizes(self, given: Sequence[Index]) -> list[Size]:
+        return [self._size(item) for item in self._list(given)]
+
+    def _ints(self, given: Sequence[int]) -> list[int]:
+        return [self._int(item) for item in self._list(given)]
+
+    def _axis(self, given: int, rank: int) -> int:
+        if not -rank <= self._int(given) < rank:
+            raise InvalidError(f"axis {self._int(given)} is out of range for rank {rank}")
+        return self._int(given) % rank
+
+    def _extent(self, size: Size) -> Scalar:
+        constant = size if isinstance(size, int) else None
+        return Scalar(self._fd, self._b.op("size", size), constant, size, is_extent=True)

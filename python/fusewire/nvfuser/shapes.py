@@ -1,0 +1,131 @@
+"""The ops of `fd.ops` that only move elements, and those that ask about shapes."""
+
+from collections.abc import Sequence
+
+from fusewire.builder import Size, size_formula, size_product
+from fusewire.errors import InvalidError
+from fusewire.nvfuser.datatypes import category
+from fusewire.nvfuser.recording import Recorder, recorded
+from fusewire.nvfuser.values import Index, Operand, Scalar, Tensor, Vector
+
+
+class Shapes(Recorder):
+    @recorded
+    def shape(self, arg: Tensor) -> Vector:
+        return Vector(map(self._extent, self._tensor(arg).shape))
+
+    @recorded
+    def tensor_sizes(self, arg: Tensor) -> Vector:
+        return self.shape(arg)
+
+    @recorded
+    def size(self, arg: Tensor, dim: int) -> Scalar:
+        return self._extent(self._tensor(arg).shape[self._axis(dim, arg.ndim)])
+
+    @recorded
+    def at(self, arg: Sequence[Scalar], index: int) -> Scalar:
+        item = self._list(arg)[self._axis(index, len(arg))]
+        return Scalar(self._fd, self._as(item, "i64"), None, self._size(item), item.is_extent)
+
+    @recorded
+    def broadcast_in_dim(
+        self, arg: Tensor, shape: Sequence[Index], broadcast_dims: Sequence[int]
+    ) -> Tensor:
+        x, sizes = self._tensor(arg), self._sizes(shape)
+        dims = [self._axis(dim, len(sizes)) for dim in self._list(broadcast_dims)]
+        kept = dict(zip(dims, x.shape, strict=False))
+        sizes = [kept.get(axis, 1) if size == -1 else size for axis, size in enumerate(sizes)]
+        return self._wrap(self._b.op("broadcast_in_dim", x, shape=sizes, broadcast_dims=dims))
+
+    @recorded
+    def broadcast(self, arg: Tensor, is_broadcast_dim: Sequence[bool]) -> Tensor:
+        flags = [bool(flag) for flag in self._list(is_broadcast_dim)]
+        return self._wrap(self._b.op("broadcast", self._tensor(arg), is_broadcast_dim=flags))
+
+    @recorded
+    def expand(self, arg: Tensor, shape: Sequence[Index]) -> Tensor:
+        return self._wrap(self._b.op("expand", self._tensor(arg), shape=self._sizes(shape)))
+
+    @recorded
+    def permute(self, arg: Tensor, dims: Sequence[int]) -> Tensor:
+        return self._wrap(self._b.op("permute", self._tensor(arg), dims=self._ints(dims)))
+
+    @recorded
+    def stride_order(self, arg: Tensor, stride_order: Sequence[int]) -> Tensor:
+        x, order = self._tensor(arg), self._ints(stride_order)
+        return self._wrap(self._b.op("stride_order", x, stride_order=order) if order else x)
+
+    @recorded
+    def reshape(self, arg: Tensor, new_shape: Sequence[Index], *newer: Sequence[Index]) -> Tensor:
+        """An old script passes the original shape first."""
+        x, given = self._tensor(arg), self._list((new_shape, *newer)[-1])
+        sizes = self._sizes(given)
+        if -1 not in sizes:
+            # A scalar that comes with the call may be the -1.
+            known = size_product(size_formula("max({0}, -{0})", size) for size in sizes)
+            for axis, item in enumerate(given):
+                if isinstance(item, Scalar) and item.constant is None and not item.is_extent:
+                    formula = "{0} + min(max(-{0}, 0), 1) * ({1} // max({2}, 1) + 1)"
+                    sizes[axis] = size_formula(formula, sizes[axis], size_product(x.shape), known)
+        return self._wrap(self._b.op("reshape", x, shape=sizes))
+
+    @recorded
+    def squeeze(self, arg: Tensor, dims: Sequence[int], squeeze_expanded: bool = False) -> Tensor:
+        x, expanded = self._tensor(arg), bool(squeeze_expanded)
+        return self._wrap(
+            self._b.op("squeeze", x, dims=self._ints(dims), squeeze_expanded=expanded)
+        )
+
+    @recorded
+    def slice(
+        self,
+        arg: Tensor,
+        start_indices: Sequence[Index],
+        end_indices: Sequence[Index],
+        strides: Sequence[Index] | None = None,
+        manual_normalization: bool = False,
+    ) -> Tensor:
+        x, starts, ends = self._tensor(arg), self._sizes(start_indices), self._sizes(end_indices)
+        steps = [1] * x.rank if strides is None else self._sizes(strides)
+        if not len(starts) == len(ends) == len(steps) == x.rank:
+            raise InvalidError(f"the indices and strides need one entry for each of {x.rank} axes")
+        for dim, (start, end, step) in enumerate(
+            zip(start_indices, end_indices, steps, strict=True)
+        ):
+            if isinstance(step, int) and step != 1:
+                raise InvalidError(f"all strides must be 1, and not {step}")
+            if isinstance(start, int) and (start < 0 or (isinstance(end, int) and end < start)):
+                raise InvalidError(f"axis {dim} needs 0 <= start <= end, but has {start} and {end}")
+            if isinstance(step, str):  # so that each call checks it
+                self._b.op("squeeze", self._b.op("iota", length=step), dims=[0])
+            x = self._b.op("slice", x, dim=dim, start=starts[dim], stop=ends[dim])
+        return self._wrap(x)
+
+    @recorded
+    def select(self, arg: Tensor, index: Index, dim: int) -> Tensor:
+        x = self._tensor(arg)
+        return self._wrap(self._b.select(x, self._axis(dim, x.rank), self._size(index)))
+
+    @recorded
+    def cat(self, tensors: Sequence[Tensor], dim: int = 0, manual_padding: bool = False) -> Tensor:
+        """With `manual_padding` the pieces already have the result's shape, and zeros elsewhere."""
+        pieces = [self._tensor(piece) for piece in self._list(tensors)]
+        if not manual_padding or not pieces:
+            return self._wrap(self._b.op("cat", *pieces, dim=self._int(dim)))
+        total = pieces[0]
+        for piece in pieces[1:]:
+            total = self._b.op("add", total, piece)
+        return self._wrap(total)
+
+    @recorded
+    def pad(self, arg: Tensor, pad_widths: Sequence[Index], value: Operand | None = None) -> Tensor:
+        x = self._tensor(arg)
+        if value is not None and category(self._dtype(value)) > category(x.dtype):
+            raise InvalidError(f"a value of {self._dtype(value)} cannot fill a tensor of {x.dtype}")
+        fill = self._as(0 if value is None else value, x.dtype)
+        return self._wrap(self._b.op("pad", x, fill, pad_widths=self._sizes(pad_widths)))
+
+    @recorded
+    def triu(self, arg: Tensor, diagonal: Index = 0) -> Tensor:
+        offset: Size = self._size(diagonal)
+        return self._wrap(self._b.op("triu", self._tensor(arg), diagonal=offset))

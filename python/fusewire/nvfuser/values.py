@@ -1,0 +1,93 @@
+"""What a definition's calls take and give."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from fusewire.builder import Number, Size, Value
+from fusewire.nvfuser.datatypes import BY_NAME, DataType
+
+if TYPE_CHECKING:
+    from fusewire.nvfuser.definition import FusionDefinition
+
+
+def operator_for(op: str, reflected: bool = False) -> Callable[..., Any]:
+    def apply(self: "Recorded", *other: Any) -> Any:
+        operands = (*other, self) if reflected else (self, *other)
+        return getattr(self.fd.ops, op)(*operands)
+
+    return apply
+
+
+class Recorded:
+    letter = ""
+
+    def __init__(self, fd: "FusionDefinition", value: Value) -> None:
+        self.fd, self.value = fd, value
+        self.name = ""  # in the printed definition, once a recorded call has returned it
+
+    def __repr__(self) -> str:
+        shape = list(self.value.shape) if self.letter == "T" else ""
+        return f"{type(self).__name__}({self.name}: {self.value.dtype}{shape})"
+
+    def dtype(self) -> DataType:
+        return BY_NAME[self.value.dtype]
+
+    __hash__ = object.__hash__
+    __neg__, __abs__, __invert__ = map(operator_for, ("neg", "abs", "bitwise_not"))
+    __eq__, __ne__, __lt__, __le__ = map(operator_for, ("eq", "ne", "lt", "le"))
+    __gt__, __ge__ = map(operator_for, ("gt", "ge"))
+    __add__, __radd__ = operator_for("add"), operator_for("add", True)
+    __sub__, __rsub__ = operator_for("sub"), operator_for("sub", True)
+    __mul__, __rmul__ = operator_for("mul"), operator_for("mul", True)
+    __truediv__, __rtruediv__ = operator_for("div"), operator_for("div", True)
+    __mod__, __rmod__ = operator_for("mod"), operator_for("mod", True)
+    __pow__, __rpow__ = operator_for("pow"), operator_for("pow", True)
+    __and__, __or__, __xor__ = map(operator_for, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __lshift__, __rshift__ = map(operator_for, ("bitwise_left_shift", "bitwise_right_shift"))
+
+
+class Scalar(Recorded):
+    letter = "S"
+
+    def __init__(
+        self,
+        fd: "FusionDefinition",
+        value: Value,
+        constant: Number | None = None,
+        size: Size | None = None,
+        is_extent: bool = False,
+    ) -> None:
+        super().__init__(fd, value)
+        self.constant = constant
+        self.size = size  # if it can serve as one
+        self.is_extent = is_extent  # and so is never negative
+
+
+class Vector(list[Scalar]):
+    """A list of scalars."""
+
+    @property
+    def size(self) -> int:
+        return len(self)
+
+
+class Tensor(Recorded):
+    letter = "T"
+
+    def __init__(self, fd: "FusionDefinition", value: Value, position: int | None = None) -> None:
+        super().__init__(fd, value)
+        self.position = position  # among the inputs, if it is one
+
+    @property
+    def ndim(self) -> int:
+        return self.value.rank
+
+    def shape(self) -> Vector:
+        return self.fd.ops.shape(self)
+
+    def size(self, dim: int) -> Scalar:
+        return self.fd.ops.size(self, dim)
+
+
+Operand = Tensor | Scalar | Number
+Index = Scalar | int

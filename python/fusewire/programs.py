@@ -1,0 +1,42 @@
+"""Programs, which fusions with the same text and options share."""
+
+from functools import cache
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from fusewire import _native
+from fusewire.errors import UnavailableError
+
+BACKENDS = {"auto": 0, "reference": 3, "sim": 4}  # fw_backend
+
+
+class Options(NamedTuple):
+    rejects: bool = False
+    backend: str = "auto"
+    repair: str | None = None
+    arch: str | None = None
+    touches: bool = True  # tells the arrays' library about updates
+
+
+class Program(_native.Program):
+    """One that has run on a GPU lives on, since that may still be running it."""
+
+
+_programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueDictionary()
+
+
+def program_for(graph: _native.Graph, identity: object, options: Options) -> _native.Program:
+    """`identity` stands for the graph and its source, which messages quote."""
+    rejects, backend, repair, arch, touches = options
+    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches)
+    return _programs.setdefault((identity, options), fresh)
+
+
+@cache
+def lack_of(part: str) -> str | None:
+    """What is wrong, if the machine lacks one of fw_describe's parts."""
+    try:
+        _native.describe_part(part)
+    except UnavailableError as error:
+        return str(error)
+    return None

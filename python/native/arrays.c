@@ -1,0 +1,262 @@
+/* Arrays and numbers as tensors, through DLPack. A capsule is borrowed, never consumed, so its own
+ * destructor releases the producer's tensor. */
+#include "python/native/native.h"
+
+#include "support/half.h"
+
+enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13 };
+
+/* The layouts of DLManagedTensorVersioned and DLPackExchangeAPI. */
+typedef struct {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+    fw_tensor tensor;
+} Versioned;
+
+typedef struct Exchange {
+    uint32_t major, minor;
+    void *earlier, *allocate, *export_managed, *import_managed;
+    int (*borrow)(void *array, fw_tensor *tensor); /* may be NULL */
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
+} Exchange;
+
+/* Places */
+
+bool place_start(Place *place, PyObject *kind) {
+    place->kind = Py_NewRef(kind);
+    PyObject *capsule = PyObject_GetAttr(kind, names.exchange);
+    if (!capsule) return false;
+    const Exchange *table =
+        capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    Py_DECREF(capsule);
+    if (table && table->major == 1 && table->borrow) place->exchange = table;
+    return !PyErr_Occurred() && (place->is_lazy = PyObject_GetAttr(kind, names.is_lazy));
+}
+
+/* The kind's attribute called on the arguments, of which the last may be NULL. Takes them over. */
+static PyObject *call_kind(PyObject *kind, PyObject *name, PyObject *first, PyObject *second) {
+    PyObject *result =
+        PyErr_Occurred() ? NULL : PyObject_CallMethodObjArgs(kind, name, first, second, NULL);
+    Py_XDECREF(first);
+    Py_XDECREF(second);
+    return result;
+}
+
+bool place_at(Place *place, fw_device device) {
+    place->device = device;
+    if (device.device_type != FW_DEVICE_CUDA) return true;
+    if (place->exchange)
+        return place->exchange->current_stream(FW_DEVICE_CUDA, device.device_id, &place->stream) ==
+               0;
+    PyObject *stream =
+        call_kind(place->kind, names.stream, PyLong_FromLong(device.device_id), NULL);
+    if (stream) place->stream = PyLong_AsVoidPtr(stream);
+    Py_XDECREF(stream);
+    return !PyErr_Occurred();
+}
+
+void place_end(Place *place) {
+    Py_CLEAR(place->kind);
+    Py_CLEAR(place->is_lazy);
+}
+
+/* Importing */
+
+static fw_device plain_device(fw_device device) {
+    if (device.device_type == DEVICE_PINNED) return (fw_device){FW_DEVICE_CPU, 0};
+    if (device.device_type == DEVICE_MANAGED) device.device_type = FW_DEVICE_CUDA;
+    return device;
+}
+
+static bool locate(Place *place, PyObject *array) {
+    fw_device device;
+    PyObject *pair = PyObject_CallMethod(array, "__dlpack_device__", NULL);
+    bool found = pair && PyArg_ParseTuple(pair, "ii", &device.device_type, &device.device_id);
+    Py_XDECREF(pair);
+    return found && place_at(place, plain_device(device));
+}
+
+static bool read_capsule(PyObject *capsule, fw_tensor *tensor, uint64_t *flags) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        *tensor = *(const fw_tensor *)PyCapsule_GetPointer(capsule, "dltensor");
+        return true;
+    }
+    const Versioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!managed) return false;
+    if (managed->major != 1) return refuse("it speaks DLPack %u, not 1", managed->major);
+    *tensor = managed->tensor;
+    *flags = managed->flags;
+    return true;
+}
+
+static bool export_array(Place *place, PyObject *kind, PyObject *array, fw_tensor *tensor,
+                         uint64_t *flags, Hold *hold) {
+    if (!place->device.device_type && !locate(place, array)) return false;
+    PyObject *capsule, *pair = hold->capsule = call_kind(kind, names.export, Py_NewRef(array),
+                                                         PyLong_FromVoidPtr(place->stream));
+    int is_bfloat;
+    if (!pair || !PyArg_ParseTuple(pair, "Op", &capsule, &is_bfloat) ||
+        !read_capsule(capsule, tensor, flags))
+        return false;
+    if (is_bfloat) tensor->dtype.code = FW_TYPE_BFLOAT;
+    tensor->device = plain_device(tensor->device);
+    PyObject *read_only = PyObject_GetAttr(kind, names.read_only);
+    if (read_only == Py_True) *flags |= FW_FLAG_READ_ONLY;
+    Py_XDECREF(read_only);
+    return read_only;
+}
+
+static bool borrow_array(Place *place, PyObject *array, fw_tensor *tensor) {
+    if (place->exchange->borrow(array, tensor) != 0) return false;
+    tensor->device = plain_device(tensor->device);
+    return place->device.device_type || place_at(place, tensor->device);
+}
+
+/* With `for_values`, an array whose memory does not hold its values is refused. */
+static bool view_array(Place *place, PyObject *array, bool for_values, fw_tensor *tensor,
+                       uint64_t *flags, Hold *hold) {
+    PyObject *kind = kind_of(array);
+    bool done = kind && (kind != Py_None || refuse("%R has no __dlpack__", Py_TYPE(array))) &&
+                (place->kind || place_start(place, kind));
+    bool borrows = done && kind == place->kind && place->exchange;
+    if (borrows && for_values && place->is_lazy != Py_None) {
+        PyObject *is_lazy = PyObject_CallFunctionObjArgs(place->is_lazy, array, NULL);
+        done = is_lazy == Py_False || (is_lazy && refuse("it has a pending negation"));
+        Py_XDECREF(is_lazy);
+    }
+    done = done && (borrows ? borrow_array(place, array, tensor)
+                            : export_array(place, kind, array, tensor, flags, hold));
+    Py_XDECREF(kind);
+    return done;
+}
+
+bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags, Hold *hold) {
+    return view_array(place, array, true, tensor, flags, hold);
+}
+
+static bool import_integer(PyObject *number, fw_dtype dtype, Hold *hold) {
+    /* NumPy's bool is a number, but no integer. */
+    bool is_flag = dtype.code == FW_TYPE_BOOL && !PyLong_Check(number) && !PyFloat_Check(number) &&
+                   PyNumber_Check(number);
+    long long value = is_flag ? PyObject_IsTrue(number) : PyLong_AsLongLong(number);
+    if (value == -1 && PyErr_Occurred()) return false;
+    int bits = dtype.code == FW_TYPE_BOOL ? 1 : dtype.bits;
+    long long beyond = dtype.code == FW_TYPE_INT ? value >> (bits - 1) : value >> bits;
+    if (beyond != 0 && (beyond != -1 || dtype.code != FW_TYPE_INT))
+        return refuse("%R is out of its range", number);
+    if (dtype.bits == 8) hold->number.i8 = (int8_t)value;
+    if (dtype.bits == 16) hold->number.i16 = (int16_t)value;
+    if (dtype.bits == 32) hold->number.i32 = (int32_t)value;
+    if (dtype.bits == 64) hold->number.i64 = value;
+    return true;
+}
+
+bool import_number(PyObject *number, fw_dtype dtype, fw_tensor *tensor, Hold *hold) {
+    *tensor = (fw_tensor){&hold->number, {FW_DEVICE_CPU, 0}, .dtype = dtype};
+    if (dtype.code != FW_TYPE_FLOAT && dtype.code != FW_TYPE_BFLOAT)
+        return import_integer(number, dtype, hold);
+    double value = PyFloat_AsDouble(number);
+    if (dtype.bits == 64) hold->number.f64 = value;
+    if (dtype.bits == 32) hold->number.f32 = (float)value;
+    if (dtype.bits == 16)
+        hold->number.half =
+            dtype.code == FW_TYPE_FLOAT ? f16_from_double(value) : bf16_from_double(value);
+    return !PyErr_Occurred();
+}
+
+/* Making */
+
+static PyObject *integers(const int64_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *value = PyLong_FromLongLong(values[i]);
+        if (!value || PyTuple_SetItem(tuple, i, value) != 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *look_up(PyObject *kind, PyObject *table_name, long number) {
+    PyObject *table = PyObject_GetAttr(kind, table_name), *key = PyLong_FromLong(number);
+    PyObject *entry = table && key ? PyObject_GetItem(table, key) : NULL;
+    Py_XDECREF(table);
+    Py_XDECREF(key);
+    return entry;
+}
+
+/* Small, so that Python need not allocate them. */
+static long dtype_key(fw_dtype dtype) { return dtype.code * 32 + dtype.bits / 8; }
+static long device_key(fw_device device) {
+    return device.device_type == FW_DEVICE_CUDA ? device.device_id : -1;
+}
+
+PyObject *make_array(Place *place, const fw_tensor *type, void **data) {
+    PyObject *maker = look_up(place->kind, names.makers, device_key(type->device));
+    PyObject *dtype = maker ? look_up(place->kind, names.dtypes, dtype_key(type->dtype)) : NULL;
+    PyObject *shape = dtype ? integers(type->shape, type->ndim) : NULL;
+    PyObject *strides = shape ? integers(type->strides, type->ndim) : NULL;
+    PyObject *array =
+        strides ? PyObject_CallFunctionObjArgs(maker, shape, strides, dtype, NULL) : NULL;
+    Py_XDECREF(maker);
+    Py_XDECREF(dtype);
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    fw_tensor made = {0};
+    Hold hold = {0};
+    if (array && !view_array(place, array, false, &made, &(uint64_t){0}, &hold)) Py_CLEAR(array);
+    if (array && (dtype_key(made.dtype) != dtype_key(type->dtype) ||
+                  device_key(made.device) != device_key(type->device))) {
+        refuse("%R made an array of another dtype or device than a result needs", place->kind);
+        Py_CLEAR(array);
+    }
+    *data = (void *)((uintptr_t)made.data + made.byte_offset);
+    Py_XDECREF(hold.capsule);
+    return array;
+}
+
+/* Functions of the module */
+
+PyObject *describe_array(PyObject *module, PyObject *array) {
+    (void)module;
+    Place place = {0};
+    Hold hold = {0};
+    fw_tensor t = {0};
+    PyObject *result = NULL;
+    if (view_array(&place, array, false, &t, &(uint64_t){0}, &hold))
+        result = Py_BuildValue("lNNl", dtype_key(t.dtype), integers(t.shape, t.ndim),
+                               t.strides ? integers(t.strides, t.ndim) : Py_NewRef(Py_None),
+                               device_key(t.device));
+    Py_XDECREF(hold.capsule);
+    place_end(&place);
+    return result;
+}
+
+static void note_overlap(void *pairs, size_t first, size_t second) {
+    if (PyErr_Occurred()) return;
+    PyObject *pair = Py_BuildValue("nn", (Py_ssize_t)first, (Py_ssize_t)second);
+    if (pair) PyList_Append(pairs, pair);
+    Py_XDECREF(pair);
+}
+
+PyObject *find_overlaps(PyObject *module, PyObject *arrays) {
+    (void)module;
+    Py_ssize_t count = PyTuple_Size(arrays);
+    if (count < 0) return NULL;
+    fw_tensor *tensors = PyMem_Calloc((size_t)count, sizeof *tensors);
+    Hold *holds = PyMem_Calloc((size_t)count, sizeof *holds);
+    PyObject *pairs = tensors && holds ? PyList_New(0) : PyErr_NoMemory();
+    Place place = {0};
+    bool viewed = pairs;
+    for (Py_ssize_t i = 0; viewed && i < count; i++)
+        viewed = view_array(&place, PyTuple_GetItem(arrays, i), false, &tensors[i], &(uint64_t){0},
+                            &holds[i]);
+    fw_error error;
+    if (viewed && fw_find_overlaps(tensors, (size_t)count, note_overlap, pairs, &error) != FW_OK)
+        raise_error(&error);
+    for (Py_ssize_t i = 0; holds && i < count; i++) Py_XDECREF(holds[i].capsule);
+    place_end(&place);
+    PyMem_Free(tensors);
+    PyMem_Free(holds);
+    if (PyErr_Occurred()) Py_CLEAR(pairs);
+    return pairs;
+}

@@ -1,0 +1,309 @@
+/* The type Program: a graph with its options, which compiles on its first run. */
+#include "python/native/native.h"
+
+enum { USUAL_INPUTS = 16 }; /* so many need no malloc */
+
+typedef struct {
+    fw_dtype dtype;
+    uint32_t role;
+} Parameter;
+
+typedef struct {
+    PyObject_HEAD PyObject
+        *arguments; /* of the constructor, which keep the graph and the options' text alive */
+    const fw_graph *graph;
+    fw_options options;
+    fw_program *program;
+    Parameter *parameters;
+    Py_ssize_t input_count, output_count, updated_count;
+    int touches;  /* tells the arrays' framework about updates */
+    bool is_kept; /* for good, since a GPU may still be running it, or replay it from a graph */
+} Program;
+
+static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    Graph *graph;
+    int rejects, backend, touches;
+    const char *repair, *arch;
+    if (!PyArg_ParseTuple(arguments, "O!pizzp", graph_type, &graph, &rejects, &backend, &repair,
+                          &arch, &touches))
+        return NULL;
+    Program *self = (Program *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->arguments = Py_NewRef(arguments);
+    self->graph = graph->graph;
+    self->options =
+        (fw_options){sizeof(fw_options), (fw_on_hazard)rejects, (fw_backend)backend, repair, arch};
+    self->touches = touches;
+    self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
+    self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);
+    if (!(self->parameters = PyMem_Calloc((size_t)self->input_count, sizeof(Parameter)))) {
+        Py_DECREF(self);
+        return PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < self->input_count; i++) {
+        Parameter *parameter = &self->parameters[i];
+        parameter->role = fw_graph_input_role(self->graph, (size_t)i, &parameter->dtype);
+        self->updated_count += (parameter->role & FW_INPUT_UPDATED) != 0;
+    }
+    return (PyObject *)self;
+}
+
+static void program_dealloc(PyObject *object) {
+    Program *self = (Program *)object;
+    PyTypeObject *type = Py_TYPE(object);
+    fw_program_destroy(self->program);
+    PyMem_Free(self->parameters);
+    Py_XDECREF(self->arguments);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF(type);
+}
+
+/* A call's arguments */
+
+typedef struct {
+    const Program *program;
+    PyObject *inputs; /* a tuple */
+    Place place;
+    Py_ssize_t held;
+    fw_call call;
+    Hold *holds;
+    void *heap;
+    PyThreadState *thread;
+    PyObject *results, *workspace;
+} Call;
+
+typedef struct {
+    fw_tensor tensors[USUAL_INPUTS];
+    uint64_t flags[USUAL_INPUTS];
+    Hold holds[USUAL_INPUTS];
+} Room;
+
+static bool is_list(PyObject *object) { return PyList_Check(object) || PyTuple_Check(object); }
+
+/* As a tuple, with the items of any list in it spliced in. */
+static PyObject *flatten(PyObject *inputs) {
+    if (!is_list(inputs)) {
+        refuse("the inputs must be a list or a tuple, and not %R", Py_TYPE(inputs));
+        return NULL;
+    }
+    PyObject *items = PySequence_Tuple(inputs);
+    Py_ssize_t count = items ? PyTuple_Size(items) : 0, at = 0;
+    while (at < count && !is_list(PyTuple_GetItem(items, at))) at++;
+    if (at == count) return items;
+    PyObject *flat = PySequence_List(items);
+    for (at = count - 1; flat && at >= 0; at--) {
+        PyObject *item = PyTuple_GetItem(items, at);
+        if (is_list(item) && PyList_SetSlice(flat, at, at + 1, item) != 0) Py_CLEAR(flat);
+    }
+    Py_DECREF(items);
+    items = flat ? PyList_AsTuple(flat) : NULL;
+    Py_XDECREF(flat);
+    return items;
+}
+
+static bool require_count(const Program *program, Py_ssize_t given) {
+    Py_ssize_t count = program->input_count;
+    if (given == count) return true;
+    if (count == 0) return refuse("the fusion takes no inputs, but the call has %zd", given);
+    return refuse("the fusion takes %zd input%s, but the call has %zd: '%s' is %s", count,
+                  count == 1 ? "" : "s", given,
+                  fw_graph_input_name(program->graph, (size_t)(given < count ? given : count - 1)),
+                  given < count ? "missing" : "the last");
+}
+
+static bool import_scalar(PyObject *input, fw_dtype dtype, fw_tensor *tensor, Hold *hold) {
+    PyObject *kind = kind_of(input);
+    Place own = {0};
+    bool done = kind && (kind == Py_None ? import_number(input, dtype, tensor, hold)
+                                         : import_array(&own, input, tensor, &(uint64_t){0}, hold));
+    place_end(&own);
+    Py_XDECREF(kind);
+    return done;
+}
+
+static bool bind_inputs(Call *c, PyObject *inputs, Room *room) {
+    const Program *program = c->program;
+    size_t count = (size_t)program->input_count;
+    if (!(c->inputs = flatten(inputs)) || !require_count(program, PyTuple_Size(c->inputs)))
+        return false;
+    fw_tensor *tensors = room->tensors;
+    uint64_t *flags = room->flags;
+    c->holds = room->holds;
+    if (count > USUAL_INPUTS) {
+        if (!(tensors = c->heap = PyMem_Calloc(count, sizeof(Room) / USUAL_INPUTS)))
+            return PyErr_NoMemory();
+        flags = (uint64_t *)(tensors + count);
+        c->holds = (Hold *)(flags + count);
+    }
+    c->call = (fw_call){sizeof(fw_call), tensors, count, flags, .user = c};
+    for (size_t i = 0; i < count; i++) {
+        PyObject *input = PyTuple_GetItem(c->inputs, (Py_ssize_t)i);
+        const Parameter *parameter = &program->parameters[i];
+        bool by_value = parameter->role & FW_INPUT_BY_VALUE;
+        Hold *hold = &c->holds[c->held++];
+        *hold = (Hold){0};
+        flags[i] = 0;
+        if (by_value ? !import_scalar(input, parameter->dtype, &tensors[i], hold)
+                     : !import_array(&c->place, input, &tensors[i], &flags[i], hold))
+            return refuse("input '%s' is not a usable %s", fw_graph_input_name(program->graph, i),
+                          by_value ? "scalar" : "array");
+    }
+    return true;
+}
+
+/* `gpu` is None, -1 for the CPU, or a GPU's number. `kind` serves if no input is an array. */
+static bool bind_device(Call *c, PyObject *gpu, PyObject *kind) {
+    if (gpu != Py_None) {
+        long number = PyLong_AsLong(gpu);
+        if (PyErr_Occurred()) return false;
+        c->call.device = (fw_device){number < 0 ? FW_DEVICE_CPU : FW_DEVICE_CUDA, (int32_t)number};
+    }
+    if (!c->place.kind && kind != Py_None &&
+        (!place_start(&c->place, kind) || !place_at(&c->place, c->call.device)))
+        return false;
+    c->call.stream = c->place.stream;
+    return true;
+}
+
+static void end_call(Call *c) {
+    for (Py_ssize_t i = 0; i < c->held; i++) Py_XDECREF(c->holds[i].capsule);
+    PyMem_Free(c->heap);
+    place_end(&c->place);
+    Py_XDECREF(c->inputs);
+    Py_XDECREF(c->results);
+    Py_XDECREF(c->workspace);
+}
+
+/* Running. The library runs without the interpreter's lock, and its callbacks take that back. */
+
+static fw_status make_result(void *user, size_t index, const fw_tensor *type, void **data) {
+    Call *c = user;
+    PyEval_RestoreThread(c->thread);
+    PyObject *array = make_array(&c->place, type, data);
+    if (array) PyList_SetItem(c->results, (Py_ssize_t)index, array);
+    c->thread = PyEval_SaveThread();
+    return array ? FW_OK : FW_ERR_NO_MEMORY;
+}
+
+static void *make_workspace(void *user, size_t bytes, fw_device device, void *stream) {
+    (void)stream;
+    Call *c = user;
+    int64_t length = (int64_t)bytes, stride = 1;
+    fw_tensor type = {NULL, device, 1, {FW_TYPE_UINT, 8, 1}, &length, &stride, 0};
+    void *data = NULL;
+    PyEval_RestoreThread(c->thread);
+    c->workspace = make_array(&c->place, &type, &data);
+    c->thread = PyEval_SaveThread();
+    return c->workspace ? data : NULL;
+}
+
+/* end_call does it. */
+static void release_workspace(void *user, void *memory, fw_device device, void *stream) {
+    (void)user, (void)memory, (void)device, (void)stream;
+}
+
+static bool call_hook(PyObject *kind, PyObject *name, PyObject *(*argument)(Call *), Call *c) {
+    PyObject *hook = PyObject_GetAttr(kind, name), *result = NULL;
+    PyObject *given = hook && hook != Py_None ? argument(c) : NULL;
+    if (given) result = PyObject_CallFunctionObjArgs(hook, given, NULL);
+    Py_XDECREF(hook);
+    Py_XDECREF(given);
+    Py_XDECREF(result);
+    return !PyErr_Occurred();
+}
+
+static PyObject *results_of(Call *c) { return Py_NewRef(c->results); }
+
+static PyObject *updated_inputs(Call *c) {
+    PyObject *updated = PyList_New(0);
+    for (Py_ssize_t i = 0; updated && i < c->program->input_count; i++) {
+        if (!(c->program->parameters[i].role & FW_INPUT_UPDATED) || c->holds[i].capsule) continue;
+        if (PyList_Append(updated, PyTuple_GetItem(c->inputs, i)) != 0) Py_CLEAR(updated);
+    }
+    return updated;
+}
+
+static bool run_call(Program *self, Call *c) {
+    fw_error error;
+    if (!c->place.kind) return refuse("a fusion with no arrays for inputs needs a device");
+    if (!self->program && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
+        return raise_error(&error);
+    if (!(c->results = PyList_New(self->output_count))) return false;
+    for (Py_ssize_t i = 0; i < self->output_count; i++)
+        PyList_SetItem(c->results, i, Py_NewRef(Py_None));
+    if (c->place.device.device_type == FW_DEVICE_CUDA && !self->is_kept) {
+        self->is_kept = true;
+        Py_INCREF(self);
+    }
+    const fw_allocator allocator = {make_workspace, release_workspace, c};
+    fw_call call = c->call;
+    call.allocator = &allocator;
+    call.make_result = make_result;
+    c->thread = PyEval_SaveThread();
+    fw_status status = fw_run(self->program, &call, &error);
+    PyEval_RestoreThread(c->thread);
+    if (status != FW_OK) return raise_error(&error);
+    return (!self->touches || self->updated_count == 0 ||
+            call_hook(c->place.kind, names.touch, updated_inputs, c)) &&
+           call_hook(c->place.kind, names.finish, results_of, c);
+}
+
+static PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 1 && count != 3)
+        return PyErr_Format(PyExc_TypeError, "run takes 1 or 3 arguments");
+    Room room;
+    Call c = {.program = (Program *)self};
+    bool ran =
+        bind_inputs(&c, arguments[0], &room) &&
+        bind_device(&c, count > 1 ? arguments[1] : Py_None, count > 1 ? arguments[2] : Py_None) &&
+        run_call((Program *)self, &c);
+    PyObject *results = ran ? Py_NewRef(c.results) : NULL;
+    end_call(&c);
+    return results;
+}
+
+/* Looking */
+
+static PyObject *look_at(const Program *self, const fw_call *call, const char *question,
+                         const char *detail, uint32_t flags) {
+    char *text = NULL;
+    fw_report *report = NULL;
+    fw_error error;
+    fw_repro_options repro = {sizeof repro, detail, .flags = flags};
+    PyThreadState *thread = PyEval_SaveThread();
+    if (strcmp(question, "check") == 0)
+        fw_check(self->graph, &self->options, call, &report, &error);
+    else if (strcmp(question, "emit") == 0)
+        fw_emit(self->graph, &self->options, call, detail, flags, &text, &error);
+    else
+        fw_repro(self->graph, &self->options, call, &repro, &text, &error);
+    PyEval_RestoreThread(thread);
+    PyObject *answer = report ? PyUnicode_FromString(report->json) : take_text(text, &error);
+    fw_report_destroy(report);
+    return answer;
+}
+
+static PyObject *program_look(PyObject *self, PyObject *arguments) {
+    PyObject *inputs, *answer = NULL;
+    const char *question, *detail = "";
+    uint32_t flags = 0;
+    if (!PyArg_ParseTuple(arguments, "Os|sI", &inputs, &question, &detail, &flags)) return NULL;
+    Room room;
+    Call c = {.program = (Program *)self};
+    if (inputs == Py_None || bind_inputs(&c, inputs, &room))
+        answer = look_at(c.program, inputs == Py_None ? NULL : &c.call, question, detail, flags);
+    end_call(&c);
+    return answer;
+}
+
+static PyMethodDef methods[] = {
+    {"run", (PyCFunction)(void (*)(void))program_run, METH_FASTCALL, NULL},
+    {"look", program_look, METH_VARARGS, NULL},
+    {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, program_new}, {Py_tp_dealloc, program_dealloc}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec program_spec = {"fusewire._native.Program", sizeof(Program), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

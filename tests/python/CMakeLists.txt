@@ -1,0 +1,18 @@
+set(without_torch test_calls.py test_definition.py test_simulate.py)
+set(with_torch test_libraries.py test_ops.py test_dynamo_ops.py test_dynamo_updates.py)
+
+fusewire_pytest(python ARGS ${without_torch})
+if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)
+  # Python was not built with the sanitizers, and frees little at its exit.
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so OUTPUT_VARIABLE asan
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set_property(TEST python APPEND PROPERTY ENVIRONMENT
+               LD_PRELOAD=${asan} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
+  return()
+endif()
+
+fusewire_pytest(torch ARGS ${with_torch})
+fusewire_pytest(training ARGS test_training.py)
+fusewire_pytest(torch_cuda LABELS gpu ARGS --device cuda ${with_torch} test_streams.py)
+fusewire_pytest(training_cuda LABELS gpu ARGS --device cuda test_training.py)
+fusewire_pytest(packages ARGS test_packages.py)

@@ -1,0 +1,29 @@
+import sys
+
+import pytest
+
+from fusewire.programs import lack_of
+
+EXIT_SKIPPED = 77  # for CTest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="cpu or cuda")
+
+
+def pytest_sessionstart(session):
+    if lack := lack_of("LLVM" if session.config.getoption("--device") == "cpu" else "driver"):
+        pytest.exit(f"skipped: {lack}", EXIT_SKIPPED)
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(autouse=True)
+def fresh_torch():
+    if "fusewire.dynamo" in sys.modules:
+        sys.modules["torch"].manual_seed(0)
+        sys.modules["torch"].compiler.reset()
+        sys.modules["fusewire.dynamo"].reset_report()

@@ -1,0 +1,200 @@
+"""Input mutations under torch.compile."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiling import agrees, compiled, fallbacks
+
+import fusewire.dynamo
+from fusewire.dynamo import assembly, regions
+
+
+@pytest.fixture
+def fusions(monkeypatch):
+    """The text of each fusion that is built."""
+    texts, real = [], assembly.program_for
+
+    def spy(graph, text, options):
+        texts.extend([] if "call {" in text else [text])
+        return real(graph, text, options)
+
+    monkeypatch.setattr(assembly, "program_for", spy)
+    return texts
+
+
+def counter(a, b):
+    b[0, 0] += 1
+    return a * b[0, 0]
+
+
+def swap(a, b):
+    old = a.clone()
+    a.copy_(b)
+    b.copy_(old)
+
+
+def symmetrize(a, b):
+    a.copy_((a + a.T) * 0.5)
+    b.add_(a.flip(0))
+
+
+def smooth(a, b):
+    a[1:-1] = (a[:-2] + a[1:-1] + a[2:]) / 3
+
+
+def nested(a, b):
+    a[2:5, 1::2] += b[:3, 1::2]
+    a[-1, :3] = 7
+    return a.sum(0)
+
+
+def through_views(a, b):
+    a.view(-1)[3:9].mul_(2)
+    b.T[1].zero_()
+
+
+def old_value_used_later(a, b):
+    old = a[0].clone()
+    a[0] = b[1]
+    a[:2] *= old.sort().values
+    return a.cumsum(0) + old, a
+
+
+def around_a_fallback(a, b):
+    before = a * 2
+    a.add_(b.cumsum(1))
+    b[1] = a.sort().values[0]
+    return before + b, b[1]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        counter,
+        swap,
+        symmetrize,
+        smooth,
+        nested,
+        through_views,
+        old_value_used_later,
+        around_a_fallback,
+    ],
+)
+def test_mutations_land_as_in_eager(device, function, dynamic):
+    fused = compiled(function, dynamic=dynamic)
+    for side in [8, 600][not dynamic :]:
+        agrees(
+            function,
+            lambda n=side: [torch.randint(9, (n, n), device=device).float() for _ in "ab"],
+            fused,
+        )
+    assert fallbacks() <= {"aten.sort.default", "aten.cumsum.default"}
+
+
+def test_a_counter_is_one_fusion(device, fusions):
+    def function(a, b, c):
+        c += 1
+        return a + b * c
+
+    agrees(function, lambda: [torch.randn(s, device=device) for s in (1 << 20, 1 << 20, ())])
+    (text,) = fusions
+    assert fusewire.parse(text).explain()["updates"][0]["repair"] == "semaphore"
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_appending_to_a_cache_touches_one_row(device, fusions, dynamic):
+    def function(cache, row, at):
+        cache[:, at : at + 1] = row * 2
+        return F.scaled_dot_product_attention(row[None], cache[None], cache[None])
+
+    fused = compiled(function, dynamic=dynamic)
+    for at in 3, 5:
+        agrees(
+            function,
+            lambda at=at: [torch.randn(2, n, 8, device=device) for n in (64, 1)] + [at],
+            fused,
+        )
+    for text in fusions:
+        assert "return" not in text and "update" in text and "pad(" not in text
+        assert fusewire.parse(text).explain()["workspace_bytes"] == 0
+
+
+def test_an_update_in_place_of_a_slice_is_stored_once(device, fusions):
+    def function(x):
+        x[1:-1] += 1
+
+    agrees(function, lambda: [torch.zeros(9, device=device)])
+    assert "".join(fusions).count("update") == 1
+
+
+def statements(a, b):
+    a += 1
+    b *= a
+    return a - b
+
+
+def windows(first, second, device):
+    memory = torch.arange(20.0, device=device)
+    return [memory[first], memory[second]]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_overlap_that_tracing_did_not_see_runs_eagerly(device, dynamic):
+    def function(a, b):
+        a += 1
+        return a - b
+
+    fused = compiled(function, dynamic=dynamic)
+    agrees(function, lambda: [torch.ones(6, device=device) for _ in "ab"], fused)
+    agrees(function, lambda: windows(slice(0, 6), slice(6, 12), device), fused)
+    assert not fusewire.dynamo.report().eager_calls
+    results, _ = agrees(function, lambda: windows(slice(3, 9), slice(0, 6), device), fused)
+    assert results.tolist() == [4, 4, 4, 3, 3, 3]
+    assert fusewire.dynamo.report().eager_calls.total() == 1
+
+
+def test_an_overlap_that_changes_after_tracing(device):
+    def function(a, b):
+        a += 1
+        b *= 2
+        return a - b
+
+    fused = compiled(function, dynamic=False)
+    agrees(function, lambda: windows(slice(2, 8), slice(0, 6), device), fused)
+    assert not fusewire.dynamo.report().eager_calls
+    for a, b in (1, 0), (3, 1), (0, 2), (0, 10), (4, 4):
+        agrees(function, lambda a=a, b=b: windows(slice(a, a + 6), slice(b, b + 6), device), fused)
+
+
+def test_memory_shared_between_storages_and_interleaved_views(device):
+    def twins():
+        x = torch.arange(6.0, device=device)
+        return [x, torch.from_dlpack(x)]
+
+    agrees(statements, twins)
+    torch.compiler.reset()
+    agrees(statements, lambda: windows(slice(0, 12, 2), slice(1, 12, 2), device))
+
+
+def test_an_eager_call_still_has_gradients(device):
+    def function(weight, a, b):
+        a += 1
+        return (weight * b.clone()).sum()
+
+    fused, weight = compiled(function), torch.ones(6, device=device, requires_grad=True)
+    fused(weight, torch.ones(6, device=device), torch.ones(6, device=device))
+    fused(weight, *windows(slice(3, 9), slice(0, 6), device)).backward()
+    assert weight.grad.tolist() == [0, 1, 2, 4, 5, 6]
+
+
+def test_a_long_region_is_split_between_its_updates(device, monkeypatch):
+    def function(*tensors):
+        torch._foreach_mul_(tensors[1:], 2)
+        torch._foreach_add_(tensors[1:], tensors[0].sum())
+        for _ in range(6):
+            tensors[0].mul_(1.5).add_(tensors[1])
+
+    monkeypatch.setattr(regions, "MOST_NODES", 7)
+    agrees(function, lambda: [torch.randn(5, device=device) for _ in range(6)])
+    assert fusewire.dynamo.report().fusions > 3 and not fallbacks()
