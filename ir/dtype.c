@@ -19,8 +19,8 @@ fw_dtype dtype_to_dlpack(DType dtype) {
 bool dtype_from_dlpack(fw_dtype dlpack, DType *dtype) {
     for (int i = 0; i < TENSOR_DTYPE_COUNT; i++) {
         *dtype = (DType)i;
-        fw_dtype own = dtype_to_dlpack(*dtype);
-        if (memcmp(&own, &dlpack, sizeof own) == 0) return true;
+        if (dlpack.code == dtype_info(*dtype)->code && dlpack.bits == 8 * dtype_bytes(*dtype))
+            return dlpack.lanes == 1;
     }
     return false;
 }

@@ -42,7 +42,8 @@ static const char *integers_string(Context *cx, const int64_t *values, int count
     return text_string(&text);
 }
 
-static View read_tensor(const Subject *subject, const fw_tensor *tensor, bool needs_data) {
+static void read_tensor(const Subject *subject, const fw_tensor *tensor, bool needs_data,
+                        View *view) {
     const Node *node = subject->node;
     DType dtype;
     if (!dtype_from_dlpack(tensor->dtype, &dtype))
@@ -54,25 +55,27 @@ static View read_tensor(const Subject *subject, const fw_tensor *tensor, bool ne
     if (tensor->ndim != node->shape.rank)
         REFUSE(subject, "must have rank %d, but has rank %d", node->shape.rank, tensor->ndim);
     if (tensor->ndim > 0 && !tensor->shape) REFUSE(subject, "has a NULL %s", "shape");
-    View view = view_of_tensor(tensor);
-    for (int axis = 0; axis < view.rank; axis++)
-        if (view.shape[axis] < 0 || view.shape[axis] > MAX_ELEMENTS)
+    view_of_tensor(tensor, view);
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] < 0 || view->shape[axis] > MAX_ELEMENTS)
             REFUSE(subject, "has the shape %s; an extent is from 0 to 2^48",
-                   integers_string(subject->cx, view.shape, view.rank));
+                   integers_string(subject->cx, view->shape, view->rank));
     bool empty = false;
-    for (int axis = 0; axis < view.rank; axis++) empty |= view.shape[axis] == 0;
+    for (int axis = 0; axis < view->rank; axis++) empty |= view->shape[axis] == 0;
     if (!tensor->data && needs_data && !empty) REFUSE(subject, "has NULL %s", "data");
-    if (!tensor->data || empty) view.data = NULL;
-    if ((uintptr_t)view.data % dtype_bytes(dtype) != 0)
+    if (!tensor->data || empty) view->data = NULL;
+    if ((uintptr_t)view->data & (dtype_bytes(dtype) - 1))
         REFUSE(subject, "is not aligned to its %d-byte elements", dtype_bytes(dtype));
-    return view;
 }
 
 static void require_shape(const Subject *subject, const View *view, const SizeValues *values,
                           const int64_t *sizes) {
     Context *cx = subject->cx;
+    int axis = 0;
+    while (axis < view->rank && view->shape[axis] == node_extent(values, subject->node, axis))
+        axis++;
+    if (axis == view->rank) return;
     View wanted = view_of_node(values, subject->node);
-    if (memcmp(view->shape, wanted.shape, (size_t)view->rank * sizeof(int64_t)) == 0) return;
     const char *declared = shape_string(cx, &subject->node->shape);
     const char *actual = integers_string(cx, view->shape, view->rank);
     const char *expected = integers_string(cx, wanted.shape, wanted.rank);
@@ -118,7 +121,7 @@ static void read_inputs(Context *cx, Binding *binding, BindMode mode) {
     for (uint32_t i = 0; i < graph->inputs.count; i++) {
         const fw_tensor *tensor = &call->inputs[i];
         Subject subject = input_subject(cx, graph, i);
-        binding->views[i] = read_tensor(&subject, tensor, mode == BIND_RUN);
+        read_tensor(&subject, tensor, mode == BIND_RUN, &binding->views[i]);
         if (!graph->inputs.items[i].by_value)
             note_device(&subject, tensor->device, binding);
         else if (tensor->device.device_type != FW_DEVICE_CPU)
@@ -169,7 +172,7 @@ static void read_outputs(Context *cx, Binding *binding, const SizeValues *values
             continue;
         }
         Subject subject = {cx, graph, "output", output->name, output->value, output->span};
-        *view = read_tensor(&subject, &call->outputs[i], mode == BIND_RUN);
+        read_tensor(&subject, &call->outputs[i], mode == BIND_RUN, view);
         note_device(&subject, call->outputs[i].device, binding);
         require_shape(&subject, view, values, binding->sizes);
         require_reachable(&subject, view);

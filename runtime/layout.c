@@ -4,53 +4,45 @@
 #include "runtime/overlap.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The stride of an axis with one element means nothing, so it takes the value that a contiguous
  * tensor would have. A batch of 1 then shares the plan of any other. */
-static View normalised(const View *given) {
-    View view = *given;
-    if (view_elements(&view) == 0) {
-        view_make_row_major(&view);
-        return view;
+static void normalise_strides(const View *view, int64_t *strides) {
+    bool is_empty = view_elements(view) == 0;
+    uint64_t dense = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        strides[axis] = is_empty || view->shape[axis] == 1 ? (int64_t)dense : view->strides[axis];
+        dense = (uint64_t)strides[axis] * (uint64_t)view->shape[axis];
     }
-    for (int axis = view.rank - 1; axis >= 0; axis--)
-        if (view.shape[axis] == 1)
-            view.strides[axis] =
-                axis + 1 < view.rank ? view.strides[axis + 1] * view.shape[axis + 1] : 1;
-    return view;
 }
 
 /* Whether `axis` goes outside an earlier axis. Broadcast axes keep their places. */
-static bool goes_outside(const View *view, int axis, int earlier) {
-    int64_t own = llabs(view->strides[axis]), other = llabs(view->strides[earlier]);
-    return other != 0 && own > other;
+static bool goes_outside(const int64_t *strides, int axis, int earlier) {
+    return strides[earlier] != 0 && llabs(strides[axis]) > llabs(strides[earlier]);
 }
 
-static StridePattern find_pattern(const View *view) {
-    StridePattern pattern = {0};
+static void find_pattern(const View *view, const int64_t *strides, StridePattern *pattern) {
     for (int axis = 0; axis < view->rank; axis++) {
         int at = axis;
         for (int i = axis - 1; i >= 0; i--)
-            if (goes_outside(view, axis, pattern.order[i])) at = i;
-        memmove(&pattern.order[at + 1], &pattern.order[at], (size_t)(axis - at));
-        pattern.order[at] = (int8_t)axis;
+            if (goes_outside(strides, axis, pattern->order[i])) at = i;
+        for (int i = axis; i > at; i--) pattern->order[i] = pattern->order[i - 1];
+        pattern->order[at] = (int8_t)axis;
     }
     for (int i = view->rank - 1; i >= 0; i--) {
-        int8_t axis = pattern.order[i];
-        int64_t stride = view->strides[axis];
+        int8_t axis = pattern->order[i];
+        int64_t stride = strides[axis];
         int8_t rule = STRIDE_FREE;
         if (stride == 0) rule = STRIDE_ZERO;
         if (stride == 1) rule = STRIDE_ONE;
         if (stride == -1) rule = STRIDE_MINUS_ONE;
         for (int j = view->rank - 1; j > i; j--) {
-            int8_t inner = pattern.order[j];
-            bool broadcast = pattern.strides[inner] == STRIDE_ZERO;
-            if (!broadcast && view->strides[inner] * view->shape[inner] == stride) rule = inner;
+            int8_t inner = pattern->order[j];
+            bool broadcast = pattern->strides[inner] == STRIDE_ZERO;
+            if (!broadcast && strides[inner] * view->shape[inner] == stride) rule = inner;
         }
-        pattern.strides[axis] = rule;
+        pattern->strides[axis] = rule;
     }
-    return pattern;
 }
 
 static OverlapKind find_overlap(const Binding *binding, uint32_t first, uint32_t second) {
@@ -72,11 +64,13 @@ Layout layout_of_call(Context *cx, const Binding *binding) {
     int64_t *symbol = layout.symbols;
     for (uint32_t i = 0; i < graph->sizes.count; i++) *symbol++ = binding->sizes[i];
     for (uint32_t i = 0; i < arguments; i++) {
-        View view = normalised(&binding->views[i]);
-        layout.patterns[i] = find_pattern(&view);
-        *symbol++ = (int64_t)((uintptr_t)view.data / dtype_bytes(view.dtype));
-        for (int axis = 0; axis < view.rank; axis++) *symbol++ = view.strides[axis];
+        const View *view = &binding->views[i];
+        *symbol++ = (int64_t)((uintptr_t)view->data >> __builtin_ctz(dtype_bytes(view->dtype)));
+        normalise_strides(view, symbol);
+        find_pattern(view, symbol, &layout.patterns[i]);
+        symbol += view->rank;
     }
+    if (graph->updates.count == 0) return layout;
     bool *updated = NEW_ARRAY(cx, bool, graph->inputs.count);
     FOR_EACH (update, graph->updates) updated[update->input] = true;
     const View **tensors = context_alloc(cx, graph->inputs.count, sizeof(void *));

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { SEARCH_STEPS = 4096 };
+enum { SEARCH_STEPS = 4096, FEW_VIEWS = 32 };
 
 typedef struct {
     int64_t stride, most;
@@ -141,6 +141,17 @@ static int compare_reaches(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+/* On a few items, qsort's overhead would be much of a call's time. */
+static void sort_reaches(Reach *reaches, uint32_t count) {
+    if (count > FEW_VIEWS) qsort(reaches, count, sizeof *reaches, compare_reaches);
+    for (uint32_t i = 1; count <= FEW_VIEWS && i < count; i++) {
+        Reach moved = reaches[i];
+        uint32_t at = i;
+        for (; at > 0 && reaches[at - 1].low > moved.low; at--) reaches[at] = reaches[at - 1];
+        reaches[at] = moved;
+    }
+}
+
 static int compare_pairs(const void *a, const void *b) {
     const Pair *x = a, *y = b;
     if (x->first != y->first) return x->first < y->first ? -1 : 1;
@@ -148,6 +159,7 @@ static int compare_pairs(const void *a, const void *b) {
 }
 
 Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
+    if (count < 2) return (Pairs){0};
     Reach *reaches = NEW_ARRAY(cx, Reach, count);
     uint32_t placed = 0;
     for (uint32_t i = 0; i < count; i++) {
@@ -156,7 +168,7 @@ Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
         uintptr_t data = (uintptr_t)views[i]->data + MAX_REACH; /* a made-up address may be 0 */
         reaches[placed++] = (Reach){data + (uintptr_t)low, data + (uintptr_t)high, i};
     }
-    qsort(reaches, placed, sizeof *reaches, compare_reaches);
+    sort_reaches(reaches, placed);
     Pairs pairs = {0};
     for (uint32_t i = 0; i < placed; i++) {
         for (uint32_t j = i + 1; j < placed && reaches[j].low < reaches[i].high; j++) {
@@ -186,7 +198,7 @@ static View view_of_any(Context *cx, const fw_tensor *given, uint32_t number) {
                  (tensor.shape || tensor.ndim == 0);
     View view = {0};
     tensor.dtype = (fw_dtype){FW_TYPE_INT, (uint8_t)(8 * unit), 1};
-    if (valid) view = view_of_tensor(&tensor);
+    if (valid) view_of_tensor(&tensor, &view);
     for (int axis = 0; axis < view.rank; axis++)
         valid &= view.shape[axis] >= 0 &&
                  !__builtin_mul_overflow(view.strides[axis], bytes / unit, &view.strides[axis]);

@@ -91,10 +91,8 @@ void sizes_require_valid(Context *cx, const SizeValues *values, const int64_t *s
 }
 
 View view_of_node(const SizeValues *values, const Node *node) {
-    const ShapeSlots *shape = &values->rules->shapes.items[values->rules->shape_of[node->id]];
     View view = {.dtype = node->dtype, .rank = node->shape.rank};
-    for (int axis = 0; axis < view.rank; axis++)
-        view.shape[axis] = values->slots[shape->slots[axis]];
+    for (int axis = 0; axis < view.rank; axis++) view.shape[axis] = node_extent(values, node, axis);
     view_make_row_major(&view);
     return view;
 }

@@ -36,6 +36,10 @@ bool constraint_holds(const SizeValues *values, uint32_t constraint);
 int64_t largest_value(const SizeValues *values);
 /* Fails with FW_ERR_INVALID, pointing at the op, unless all is well. */
 void sizes_require_valid(Context *cx, const SizeValues *values, const int64_t *sizes);
+static inline int64_t node_extent(const SizeValues *values, const Node *node, int axis) {
+    const SizeRules *rules = values->rules;
+    return values->slots[rules->shapes.items[rules->shape_of[node->id]].slots[axis]];
+}
 /* Row-major, with NULL data. */
 View view_of_node(const SizeValues *values, const Node *node);
 

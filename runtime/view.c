@@ -51,14 +51,13 @@ char *view_at(const View *view, const int64_t *index) {
     return view->data + offset * dtype_bytes(view->dtype);
 }
 
-View view_of_tensor(const fw_tensor *tensor) {
-    View view = {.data = (char *)((uintptr_t)tensor->data + tensor->byte_offset),
-                 .rank = tensor->ndim};
-    dtype_from_dlpack(tensor->dtype, &view.dtype);
-    for (int axis = 0; axis < view.rank; axis++) {
-        view.shape[axis] = tensor->shape[axis];
-        if (tensor->strides) view.strides[axis] = tensor->strides[axis];
+void view_of_tensor(const fw_tensor *tensor, View *view) {
+    view->data = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    view->rank = tensor->ndim;
+    dtype_from_dlpack(tensor->dtype, &view->dtype);
+    for (int axis = 0; axis < view->rank; axis++) {
+        view->shape[axis] = tensor->shape[axis];
+        if (tensor->strides) view->strides[axis] = tensor->strides[axis];
     }
-    if (!tensor->strides) view_make_row_major(&view);
-    return view;
+    if (!tensor->strides) view_make_row_major(view);
 }

@@ -25,6 +25,6 @@ bool view_reach(const View *view, int64_t *low, int64_t *high);
 bool next_index(int rank, const int64_t *shape, int64_t *index);
 char *view_at(const View *view, const int64_t *index);
 /* For a tensor that is known to be valid. */
-View view_of_tensor(const fw_tensor *tensor);
+void view_of_tensor(const fw_tensor *tensor, View *view);
 
 #endif

@@ -64,7 +64,9 @@ static void check_outputs(Context *cx, const Binding *binding) {
     const View **placed = context_alloc(cx, arguments, sizeof(void *));
     for (uint32_t i = 0; i < arguments; i++) {
         if (views[i].data) placed[i] = &views[i];
-        if (i < inputs || !footprint_repeats(cx, &(Footprint){views[i], NULL})) continue;
+        if (i < inputs || view_repeats(&views[i]) == SHARED_NONE ||
+            !footprint_repeats(cx, &(Footprint){views[i], NULL}))
+            continue;
         const Output *output = &graph->outputs.items[i - inputs];
         fail_at(cx, FW_ERR_ALIAS, &graph->source, output->span,
                 "the buffer for '%s' overlaps itself", output->name);

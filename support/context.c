@@ -1,6 +1,7 @@
 #include "support/context.h"
 
-#include <fenv.h>
+#include "support/floats.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,12 +40,9 @@ fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), vo
     cx->error = error ? error : &unwanted;
     cx->error->status = FW_OK;
     fenv_t callers;
-    if (!outer_exit) {
-        fegetenv(&callers);
-        fesetenv(FE_DFL_ENV);
-    }
+    bool switched = !outer_exit && use_default_floats(&callers);
     fw_status status = run_body(cx, body, argument) ? FW_OK : cx->error->status;
-    if (!outer_exit) fesetenv(&callers);
+    if (switched) fesetenv(&callers);
     cx->error = outer_error;
     cx->on_failure = outer_exit;
     return status;

@@ -99,6 +99,12 @@ static bool export_array(Place *place, PyObject *kind, PyObject *array, fw_tenso
     if (!pair || !PyArg_ParseTuple(pair, "Op", &capsule, &is_bfloat) ||
         !read_capsule(capsule, tensor, flags))
         return false;
+    /* CuPy divides a negative stride by the element's size as if it were unsigned. */
+    int64_t size = tensor->dtype.bits / 8;
+    for (int axis = 0; size > 1 && tensor->strides && axis < tensor->ndim; axis++) {
+        int64_t bytes = (int64_t)((uint64_t)tensor->strides[axis] * (uint64_t)size);
+        if (bytes < 0 && tensor->strides[axis] > 0) tensor->strides[axis] = bytes / size;
+    }
     if (is_bfloat) tensor->dtype.code = FW_TYPE_BFLOAT;
     tensor->device = plain_device(tensor->device);
     PyObject *read_only = PyObject_GetAttr(kind, names.read_only);
@@ -178,7 +184,7 @@ static PyObject *integers(const int64_t *values, int count) {
 
 static PyObject *look_up(PyObject *kind, PyObject *table_name, long number) {
     PyObject *table = PyObject_GetAttr(kind, table_name), *key = PyLong_FromLong(number);
-    PyObject *entry = table && key ? PyObject_GetItem(table, key) : NULL;
+    PyObject *entry = table && key ? lazy_entry(table, key) : NULL;
     Py_XDECREF(table);
     Py_XDECREF(key);
     return entry;

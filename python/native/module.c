@@ -61,9 +61,14 @@ static PyObject *attribute_of(const char *module_name, const char *name) {
     return attribute;
 }
 
+PyObject *lazy_entry(PyObject *table, PyObject *key) {
+    PyObject *known = PyDict_GetItemWithError(table, key); /* much quicker than a subclass's [] */
+    return known ? Py_NewRef(known) : PyErr_Occurred() ? NULL : PyObject_GetItem(table, key);
+}
+
 PyObject *kind_of(PyObject *array) {
     if (!kinds_by_type) kinds_by_type = attribute_of("fusewire.kinds", "BY_TYPE");
-    return kinds_by_type ? PyObject_GetItem(kinds_by_type, (PyObject *)Py_TYPE(array)) : NULL;
+    return kinds_by_type ? lazy_entry(kinds_by_type, (PyObject *)Py_TYPE(array)) : NULL;
 }
 
 static PyObject *describe_part(PyObject *module, PyObject *arguments) {

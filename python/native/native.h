@@ -31,6 +31,8 @@ PyObject *raise_error(const fw_error *error);
 bool refuse(const char *format, ...);
 /* Frees the text, or raises the error if there is none. */
 PyObject *take_text(char *text, const fw_error *error);
+/* An entry of a dict that fills itself. */
+PyObject *lazy_entry(PyObject *table, PyObject *key);
 /* The Kind of an array, as fusewire.kinds defines them, or None for any other object. */
 PyObject *kind_of(PyObject *array);
 

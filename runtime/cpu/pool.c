@@ -1,6 +1,7 @@
 #include "runtime/cpu/pool.h"
 
-#include <fenv.h>
+#include "support/floats.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -123,8 +124,7 @@ static void withdraw(void) {
 
 void pool_run(BlockRunner runner, const uint64_t *params, uint64_t blocks, int threads) {
     fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    bool switched = use_default_floats(&callers);
     Job job = {runner, params, blocks, blocks < (uint64_t)threads ? (int)blocks : threads, 0};
     if (job.threads > 1 && offer(&job)) {
         claim_and_run(&job);
@@ -132,7 +132,7 @@ void pool_run(BlockRunner runner, const uint64_t *params, uint64_t blocks, int t
     } else {
         runner(params, 0, blocks);
     }
-    fesetenv(&callers);
+    if (switched) fesetenv(&callers);
 }
 
 static void forget_workers(void) { pool = (Pool)EMPTY_POOL; }

@@ -51,11 +51,11 @@ def test_a_captured_call_outlives_its_definition_and_draws_afresh():
 def test_100000_calls_leave_the_allocator_as_it_was():
     fd, given = fusewire.parse(COUNTER, repair="split"), arguments(1000)
     fd.execute(given)
-    before = torch.cuda.memory_allocated(), torch.cuda.mem_get_info()[0]
+    before = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     for _ in range(100_000):
         fd.execute(given)
     assert given[2] == 100_001
-    assert (torch.cuda.memory_allocated(), torch.cuda.mem_get_info()[0]) == before
+    assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == before
 
 
 def test_an_argument_on_the_wrong_device_is_named():

@@ -125,6 +125,9 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
         assembler.node(step)
         if step in cutter.refusals and not is_view(step):
             report.fallbacks[str(step.target), cutter.refusals[step]] += 1
+    for node in cutter.host_scalars & assembler.new.keys():
+        if not is_view(node):
+            report.fallbacks[str(node.target), "it is one number on the host"] += 1
     forward = GraphModule(module, assembler.graph).forward
 
     def run(inputs: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from torch.fx import Node
 from fusewire.builder import Size, Value, size_formula
 from fusewire.dtypes import FLOATS
 from fusewire.dynamo.lowering import Lowering, lowers
-from fusewire.dynamo.nodes import aten, example, is_tensor, prims
+from fusewire.dynamo.nodes import aten, example, prims
 from fusewire.errors import UnsupportedError
 
 # Sources. Their results' types say all that most of their arguments do.
@@ -240,8 +240,6 @@ def select_scatter(at: Lowering, x: Node, src: Node, dim: int, index: Any) -> Va
 
 
 def stored(at: Lowering, source: Any) -> Value:
-    if is_tensor(source) and example(source).device != at.device:
-        raise UnsupportedError("it moves data between devices")
     return at.operand(source, at.dtype) if at.dtype in FLOATS else at.rounded(source, at.dtype)
 
 

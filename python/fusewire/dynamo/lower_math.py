@@ -128,8 +128,8 @@ def where(at: Lowering, condition: Node, a: Any, b: Any) -> Value:
 @lowers(aten, "_to_copy")
 @lowers(prims, "convert_element_type")
 def cast(at: Lowering, x: Node, dtype: Any = None, **options: Any) -> Value:
-    if options.get("pin_memory") or example(x).device != at.device:
-        raise UnsupportedError("it moves data between devices")
+    if options.get("pin_memory"):
+        raise UnsupportedError("it pins memory")
     # A decomposition casts only to compute in f32, which is how halves are held anyway.
     origin = getattr(at.node.meta.get("original_aten"), "overloadpacket", aten._to_copy)
     is_users = origin in (aten._to_copy, aten.to, prims.convert_element_type)

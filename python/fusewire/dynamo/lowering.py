@@ -4,7 +4,7 @@ A value of a half dtype may be held in f32. It is rounded where it is stored, ca
 multiplied as a matrix.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import sympy
@@ -80,9 +80,12 @@ def stride_order(tensor: torch.Tensor) -> list[int]:
 
 class Lowering:
     def __init__(
-        self, symbols: dict[sympy.Expr, Extent], device: torch.device, copied: Container[Node]
+        self,
+        symbols: dict[sympy.Expr, Extent],
+        device: torch.device,
+        copied: Mapping[Node, Container[str]],
     ) -> None:
-        """The `copied` nodes are worked out again here, and all others that are needed are inputs."""
+        """A node is worked out again on the types of device in `copied`, and is otherwise an input."""
         self.b = Builder("fusion")
         self.symbols, self.device, self.copied = symbols, device, copied
         self.inputs: list[Node | Extent | None] = []  # None is the seed
@@ -171,7 +174,7 @@ class Lowering:
     def value(self, node: Node) -> Value:
         """In its own dtype, or in f32 for a half."""
         if node not in self.values:
-            is_here = node in self.copied and example(node).device == self.device
+            is_here = self.device.type in self.copied.get(node, ())
             self.values[node] = self.lower(node) if is_here else self._add_input(node)
         return self.values[node]
 

@@ -6,7 +6,7 @@ activation after its last use, and layers that are alike share their programs.
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 import torch
@@ -67,7 +67,8 @@ class Cutter:
         self.memories = Memories()
         self.refusals: dict[Node, str] = {}
         self.operands: dict[Node, list[Node]] = {}  # that a compiled node really reads
-        self.copied: set[Node] = set()  # into each region that uses them
+        self.copied: dict[Node, Container[str]] = {}  # into each region on such devices
+        self.host_scalars: set[Node] = set()  # made from numbers and constants alone
         for node in graph.nodes:
             if node.op == "call_function" and not is_bookkeeping(node):
                 try:
@@ -77,30 +78,41 @@ class Cutter:
 
     def try_lowering(self, node: Node, fallback_random: bool) -> None:
         device = getattr(example(node), "device", torch.device("cpu"))
-        trial = Lowering(self.symbols, device, self.copied if is_update(node) else ())
+        trial = Lowering(self.symbols, device, self.copied if is_update(node) else {})
         trial.lower(node)
-        if device.type not in NEEDED_PARTS:
-            raise UnsupportedError(f"Fusewire does not run on {device.type}")
-        if lack := lack_of(NEEDED_PARTS[device.type]):
-            raise UnsupportedError(lack)
+        operands = [x for x in node.all_input_nodes if x in trial.values]
         is_random = None in trial.inputs
         if is_random and fallback_random:
             raise UnsupportedError("fallback_random is set")
+        if device.type not in NEEDED_PARTS:
+            raise UnsupportedError(f"Fusewire does not run on {device.type}")
         if shows_storage(node):
             raise UnsupportedError("as_strided depends on where its elements lie")
-        self.operands[node] = [x for x in node.all_input_nodes if x in trial.values]
-        if is_view(node) or not (self.operands[node] or is_random):
-            self.copied.add(node)
+        if not is_random and not is_update(node) and self.is_host_scalar(node, operands):
+            self.host_scalars.add(node)
+            self.copied[node] = NEEDED_PARTS
+        elif lack := lack_of(NEEDED_PARTS[device.type]):
+            raise UnsupportedError(lack)
+        elif is_view(node) or not (operands or is_random):
+            self.copied[node] = [device.type]
+        self.operands[node] = operands
+
+    def is_host_scalar(self, node: Node, operands: list[Node]) -> bool:
+        """PyTorch wraps numbers in such tensors, which a GPU's kernel can work out for itself."""
+        tensors = [x for x in (node, *operands) if is_tensor(x)]
+        return all(example(x).ndim == 0 and example(x).is_cpu for x in tensors) and all(
+            x in self.host_scalars or x.op == "get_attr" for x in tensors[1:]
+        )
 
     def refuse(self, region: Region, reason: str) -> None:
         for node in region.members:
             self.refusals[node] = reason
-            self.copied.discard(node)
+            self.copied.pop(node, None)
             del self.operands[node]
 
     def is_lazy(self, node: Node) -> bool:
-        """Whether it runs only once something needs it, since it computes no elements."""
-        if is_view(node):
+        """Whether it runs only once something needs it, since it computes next to nothing."""
+        if is_view(node) or node in self.host_scalars:
             return node in self.copied
         return is_bookkeeping(node) and node.target is not operator.getitem
 
@@ -112,7 +124,7 @@ class Cutter:
             if entry in seen:
                 continue
             seen.add(entry)
-            if node in self.copied and example(node).device == device:
+            if device and device.type in self.copied.get(node, ()):
                 stack += [(operand, device) for operand in self.operands[node]]
             elif self.is_lazy(node):
                 stack += [(operand, None) for operand in node.all_input_nodes]
