@@ -88,7 +88,7 @@ def require_close(label: str, actual: list[Tensor], expected: list[Tensor]) -> N
         share = 3e-2 if theirs.element_size() == 2 else 1e-4
         slack = share * float(theirs.float().abs().mean())
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, share, slack):
-            sys.exit(f"{label}: tensor {number} differs from eager's")
+            sys.exit(f"{label}: tensor {number} is\n{ours}\nand eager's is\n{theirs}")
 
 
 def measure(workload: Workload, contenders: list[str], rate: float) -> Row:

@@ -9,7 +9,8 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(fusewire_python MODULE
-  native/arrays.c native/graph.c native/module.c native/program.c native/simulate.c)
+  native/arrays.c native/graph.c native/kinds.c native/module.c native/program.c
+  native/simulate.c)
 target_include_directories(fusewire_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_link_libraries(fusewire_python PRIVATE fusewire fw_support)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewire)

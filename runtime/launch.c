@@ -98,6 +98,20 @@ Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbo
     return sizing;
 }
 
+size_t sizing_bytes(const Sizing *sizing) {
+    const Launcher *launcher = sizing->launcher;
+    return launcher->tape.steps.count * sizeof(int64_t) +
+           launcher->plan->buffers.count * sizeof(size_t);
+}
+
+Sizing sizing_copy(const Sizing *sizing, void *memory) {
+    size_t values = sizing->launcher->tape.steps.count * sizeof(int64_t);
+    Sizing copy = *sizing;
+    copy.values = memcpy(memory, sizing->values, values);
+    copy.offsets = memcpy((char *)memory + values, sizing->offsets, sizing_bytes(sizing) - values);
+    return copy;
+}
+
 /* For n below 2^31, n / d is (mulhi(n, multiplier) + n) >> shift (Granlund and Montgomery). */
 static uint64_t division_parameter(ParamKind kind, int64_t divisor) {
     const int64_t most = (int64_t)1 << 31;

@@ -19,6 +19,9 @@ typedef struct {
 } Sizing;
 
 Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbols);
+/* A copy whose arrays lie in `memory`, which has that many bytes and is aligned to 8. */
+size_t sizing_bytes(const Sizing *sizing);
+Sizing sizing_copy(const Sizing *sizing, void *memory);
 /* `arguments` holds the inputs, then the outputs. Kernels with no blocks are left out. */
 Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, char *workspace);
 /* Adds the batch's `memories`, which are in the order of the plan's buffers, less scratch. */

@@ -158,6 +158,7 @@ void fw_program_destroy(fw_program *program) {
         next = prepared->next;
         destroy_prepared(prepared);
     }
+    free(atomic_load(&program->recent));
     pthread_mutex_destroy(&program->lock);
     context_release(&program->cx);
     free(program);

@@ -5,6 +5,7 @@
 #include "runtime/binding.h"
 #include "runtime/launch.h"
 #include "runtime/program.h"
+#include "runtime/recent.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -28,6 +29,7 @@ struct fw_program {
     bool multiplies;      /* matrices, and so may need a library */
     pthread_mutex_t lock; /* for adding a plan */
     _Atomic(Prepared *) prepared;
+    _Atomic(Recent *) recent; /* a call takes it while it runs */
 };
 
 /* Finds the plan for a layout, or makes and compiles it. */

@@ -12,6 +12,7 @@ typedef struct {
     Context cx;
     fw_program *program;
     fw_call call;
+    Recent *recent;
     Binding binding;
     const Backend *backend; /* NULL for the reference */
     Queue queue;
@@ -134,26 +135,37 @@ static fw_status submit(Run *run, void *code, const Batch *batch) {
     return FW_OK;
 }
 
-static void launch(Run *run) {
-    Context *cx = &run->cx;
-    const Options *options = &run->program->options;
+static Target open_queue(Run *run) {
+    const char *arch = run->program->options.arch;
     Target target;
     memset(&target, 0, sizeof target);
-    fail_unless_ok(cx, run->backend->open(&run->queue, &target, cx->error));
+    fail_unless_ok(&run->cx, run->backend->open(&run->queue, &target, run->cx.error));
     run->opened = true;
-    if (target.gpu && options->arch[0]) memcpy(target.arch, options->arch, sizeof target.arch);
+    if (target.gpu && arch[0]) memcpy(target.arch, arch, sizeof target.arch);
     target.has_library = run->program->multiplies && backend_has_library(run->backend);
+    return target;
+}
 
+static void launch(Run *run, const Decision *decision) {
+    Context *cx = &run->cx;
+    const Sizing *sizing = &decision->sizing;
+    allocate_results(run);
+    allocate(run, sizing->workspace_bytes, &run->workspace);
+    Batch batch = launcher_bind(cx, sizing, run->binding.views, run->workspace);
+    if (run->backend == &sim_backend)
+        launcher_describe(cx, sizing, run->binding.views, run->workspace, &batch);
+    fail_unless_ok(cx, submit(run, decision->code, &batch));
+}
+
+static void decide_and_launch(Run *run) {
+    Context *cx = &run->cx;
+    Target target = open_queue(run);
     Layout layout = layout_of_call(cx, &run->binding);
     const Prepared *prepared = program_prepare(cx, run->program, run->backend, &target, &layout);
-    Sizing sizing = launcher_size(cx, prepared->launcher, layout.symbols);
-    allocate_results(run);
-    allocate(run, sizing.workspace_bytes, &run->workspace);
-    Batch batch = launcher_bind(cx, &sizing, run->binding.views, run->workspace);
-    if (batch.launch_count == 0) return;
-    if (run->backend == &sim_backend)
-        launcher_describe(cx, &sizing, run->binding.views, run->workspace, &batch);
-    fail_unless_ok(cx, submit(run, prepared->code, &batch));
+    Decision decision = {run->binding, run->backend, run->queue.device, prepared->code,
+                         launcher_size(cx, prepared->launcher, layout.symbols)};
+    recent_keep(&run->recent, &decision);
+    launch(run, &decision);
 }
 
 static void perform(void *argument) {
@@ -162,11 +174,20 @@ static void perform(void *argument) {
     const fw_allocator *allocator = run->call.allocator;
     if (allocator && (!allocator->allocate || !allocator->release))
         fail(&run->cx, FW_ERR_INVALID, "an allocator needs both of its functions");
+    const Decision *known = recent_recall(run->recent, &run->call);
+    if (known) {
+        run->binding = known->binding;
+        run->backend = known->backend;
+        run->queue = (Queue){known->device, .stream = run->call.stream};
+        open_queue(run); /* whose target follows from the device */
+        launch(run, known);
+        return;
+    }
     run->binding = bind_call(&run->cx, run->program->rules, &run->call, BIND_RUN);
     choose_backend(run);
     require_writable(&run->cx, binding);
     if (run->backend) {
-        launch(run);
+        decide_and_launch(run);
         return;
     }
     allocate_results(run);
@@ -179,7 +200,9 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     _Alignas(16) char memory[STACK_BYTES];
     Run run = {.cx = context_on(memory, sizeof memory), .program = program};
     TRY(call_read(call, &run.call, error));
+    run.recent = atomic_exchange(&program->recent, NULL);
     fw_status status = context_protect(&run.cx, error, perform, &run);
+    free(atomic_exchange(&program->recent, run.recent));
 
     release(run.backend, &run.queue, run.call.allocator, run.workspace);
     for (size_t i = 0; run.results && i < run.call.output_count; i++) {

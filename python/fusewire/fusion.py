@@ -14,6 +14,13 @@ from fusewire.programs import Options, lack_of, program_for
 
 Inputs = Sequence[Any]
 Policy = Literal["repair", "reject"]
+IDLE_OPTIONS = {
+    "profile",
+    "capture_debug_output",
+    "override_user_schedule",
+    "_enable_options",
+    "_disable_options",
+}
 REPRO_REDUCE = 2  # FW_REPRO_REDUCE
 
 
@@ -117,29 +124,15 @@ class Fusion:
             results.insert(position, inputs[source])
         return results
 
-    def execute(
-        self,
-        inputs: Inputs,
-        *,
-        device: Any = None,
-        save_repro_inputs: bool = False,
-        print_repro: bool = False,
-        profile: bool = False,
-        capture_debug_output: bool = False,
-        override_user_schedule: bool = False,
-        _enable_options: Sequence[str] = (),
-        _disable_options: Sequence[str] = (),
-    ) -> list[Any]:
+    def execute(self, inputs: Inputs, *, device: Any = None, **options: Any) -> list[Any]:
         """Runs the fusion, and returns its results as arrays of the first array's kind.
 
         `device` says where to run if no input is an array. "sim" runs the CUDA kernels over host
-        arrays in the simulator, and "reference" runs plain loops. The last five keywords are
-        nvFuser's, and have no effect.
+        arrays in the simulator, and "reference" runs plain loops. The options are nvFuser's:
+        `save_repro_inputs`, `print_repro`, and some that have no effect.
         """
-        if save_repro_inputs:
-            self._saved_inputs = scripts.inputs_like(flatten(inputs))
-        if print_repro:
-            print(self.repro_script_for(inputs))
+        if options:
+            self._apply_options(inputs, **options)
         backend, gpu = ("auto", None) if device is None else read_device(device)
         if self._plain and backend == "auto":
             try:
@@ -147,6 +140,20 @@ class Fusion:
             except UnavailableError:
                 pass  # for the host there is another way
         return self._run(backend, *self._complete(inputs, gpu, draws=True))
+
+    def _apply_options(
+        self,
+        inputs: Inputs,
+        save_repro_inputs: bool = False,
+        print_repro: bool = False,
+        **rest: Any,
+    ) -> None:
+        if unknown := rest.keys() - IDLE_OPTIONS:
+            raise InvalidError(f"there is no option '{min(unknown)}'")
+        if save_repro_inputs:
+            self._saved_inputs = scripts.inputs_like(flatten(inputs))
+        if print_repro:
+            print(self.repro_script_for(inputs))
 
     def _look(
         self,
@@ -185,7 +192,7 @@ class Fusion:
 
         With none given, the reference evaluator makes one, which covers the updates too.
         """
-        del options  # those of `execute`, which change no result
+        self._apply_options(inputs, **options)
         backend, gpu = read_device(device)
         flat, kind, gpu = self._complete(inputs, gpu, draws=True)
         if reference_outputs is not None:

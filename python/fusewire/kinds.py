@@ -1,7 +1,7 @@
 """What each array library needs beyond DLPack: its allocator, its stream and its generator.
 
-A library is imported only once one of its arrays has been seen. python/native/arrays.c reads a
-Kind's attributes on every call.
+A library is imported only once one of its arrays has been seen. python/native/kinds.c reads a
+Kind's attributes once.
 """
 
 import importlib

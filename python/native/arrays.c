@@ -6,7 +6,7 @@
 
 enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13 };
 
-/* The layouts of DLManagedTensorVersioned and DLPackExchangeAPI. */
+/* The layout of DLManagedTensorVersioned. */
 typedef struct {
     uint32_t major, minor;
     void *context, *deleter;
@@ -14,51 +14,17 @@ typedef struct {
     fw_tensor tensor;
 } Versioned;
 
-typedef struct Exchange {
-    uint32_t major, minor;
-    void *earlier, *allocate, *export_managed, *import_managed;
-    int (*borrow)(void *array, fw_tensor *tensor); /* may be NULL */
-    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
-} Exchange;
-
-/* Places */
-
-bool place_start(Place *place, PyObject *kind) {
-    place->kind = Py_NewRef(kind);
-    PyObject *capsule = PyObject_GetAttr(kind, names.exchange);
-    if (!capsule) return false;
-    const Exchange *table =
-        capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    Py_DECREF(capsule);
-    if (table && table->major == 1 && table->borrow) place->exchange = table;
-    return !PyErr_Occurred() && (place->is_lazy = PyObject_GetAttr(kind, names.is_lazy));
-}
-
-/* The kind's attribute called on the arguments, of which the last may be NULL. Takes them over. */
-static PyObject *call_kind(PyObject *kind, PyObject *name, PyObject *first, PyObject *second) {
-    PyObject *result =
-        PyErr_Occurred() ? NULL : PyObject_CallMethodObjArgs(kind, name, first, second, NULL);
-    Py_XDECREF(first);
-    Py_XDECREF(second);
-    return result;
-}
-
 bool place_at(Place *place, fw_device device) {
+    const Kind *kind = place->kind;
     place->device = device;
     if (device.device_type != FW_DEVICE_CUDA) return true;
-    if (place->exchange)
-        return place->exchange->current_stream(FW_DEVICE_CUDA, device.device_id, &place->stream) ==
+    if (kind->exchange)
+        return kind->exchange->current_stream(FW_DEVICE_CUDA, device.device_id, &place->stream) ==
                0;
-    PyObject *stream =
-        call_kind(place->kind, names.stream, PyLong_FromLong(device.device_id), NULL);
+    PyObject *stream = PyObject_CallFunction(kind->stream, "i", device.device_id);
     if (stream) place->stream = PyLong_AsVoidPtr(stream);
     Py_XDECREF(stream);
     return !PyErr_Occurred();
-}
-
-void place_end(Place *place) {
-    Py_CLEAR(place->kind);
-    Py_CLEAR(place->is_lazy);
 }
 
 /* Importing */
@@ -90,11 +56,11 @@ static bool read_capsule(PyObject *capsule, fw_tensor *tensor, uint64_t *flags) 
     return true;
 }
 
-static bool export_array(Place *place, PyObject *kind, PyObject *array, fw_tensor *tensor,
+static bool export_array(Place *place, const Kind *kind, PyObject *array, fw_tensor *tensor,
                          uint64_t *flags, Hold *hold) {
     if (!place->device.device_type && !locate(place, array)) return false;
-    PyObject *capsule, *pair = hold->capsule = call_kind(kind, names.export, Py_NewRef(array),
-                                                         PyLong_FromVoidPtr(place->stream));
+    PyObject *capsule, *pair = hold->capsule = PyObject_CallFunction(
+                           kind->export, "OK", array, (unsigned long long)(uintptr_t)place->stream);
     int is_bfloat;
     if (!pair || !PyArg_ParseTuple(pair, "Op", &capsule, &is_bfloat) ||
         !read_capsule(capsule, tensor, flags))
@@ -107,14 +73,12 @@ static bool export_array(Place *place, PyObject *kind, PyObject *array, fw_tenso
     }
     if (is_bfloat) tensor->dtype.code = FW_TYPE_BFLOAT;
     tensor->device = plain_device(tensor->device);
-    PyObject *read_only = PyObject_GetAttr(kind, names.read_only);
-    if (read_only == Py_True) *flags |= FW_FLAG_READ_ONLY;
-    Py_XDECREF(read_only);
-    return read_only;
+    if (kind->read_only) *flags |= FW_FLAG_READ_ONLY;
+    return true;
 }
 
 static bool borrow_array(Place *place, PyObject *array, fw_tensor *tensor) {
-    if (place->exchange->borrow(array, tensor) != 0) return false;
+    if (place->kind->exchange->borrow(array, tensor) != 0) return false;
     tensor->device = plain_device(tensor->device);
     return place->device.device_type || place_at(place, tensor->device);
 }
@@ -122,19 +86,19 @@ static bool borrow_array(Place *place, PyObject *array, fw_tensor *tensor) {
 /* With `for_values`, an array whose memory does not hold its values is refused. */
 static bool view_array(Place *place, PyObject *array, bool for_values, fw_tensor *tensor,
                        uint64_t *flags, Hold *hold) {
-    PyObject *kind = kind_of(array);
-    bool done = kind && (kind != Py_None || refuse("%R has no __dlpack__", Py_TYPE(array))) &&
-                (place->kind || place_start(place, kind));
-    bool borrows = done && kind == place->kind && place->exchange;
-    if (borrows && for_values && place->is_lazy != Py_None) {
-        PyObject *is_lazy = PyObject_CallFunctionObjArgs(place->is_lazy, array, NULL);
-        done = is_lazy == Py_False || (is_lazy && refuse("it has a pending negation"));
+    const Kind *kind;
+    if (!find_kind(array, &kind)) return false;
+    if (!kind) return refuse("%R has no __dlpack__", Py_TYPE(array));
+    if (!place->kind) place->kind = kind;
+    if (kind != place->kind || !kind->exchange)
+        return export_array(place, kind, array, tensor, flags, hold);
+    if (for_values && kind->is_lazy) {
+        PyObject *is_lazy = PyObject_CallFunctionObjArgs(kind->is_lazy, array, NULL);
+        bool is_plain = is_lazy == Py_False || (is_lazy && refuse("it has a pending negation"));
         Py_XDECREF(is_lazy);
+        if (!is_plain) return false;
     }
-    done = done && (borrows ? borrow_array(place, array, tensor)
-                            : export_array(place, kind, array, tensor, flags, hold));
-    Py_XDECREF(kind);
-    return done;
+    return borrow_array(place, array, tensor);
 }
 
 bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags, Hold *hold) {
@@ -182,14 +146,6 @@ static PyObject *integers(const int64_t *values, int count) {
     return tuple;
 }
 
-static PyObject *look_up(PyObject *kind, PyObject *table_name, long number) {
-    PyObject *table = PyObject_GetAttr(kind, table_name), *key = PyLong_FromLong(number);
-    PyObject *entry = table && key ? lazy_entry(table, key) : NULL;
-    Py_XDECREF(table);
-    Py_XDECREF(key);
-    return entry;
-}
-
 /* Small, so that Python need not allocate them. */
 static long dtype_key(fw_dtype dtype) { return dtype.code * 32 + dtype.bits / 8; }
 static long device_key(fw_device device) {
@@ -197,8 +153,8 @@ static long device_key(fw_device device) {
 }
 
 PyObject *make_array(Place *place, const fw_tensor *type, void **data) {
-    PyObject *maker = look_up(place->kind, names.makers, device_key(type->device));
-    PyObject *dtype = maker ? look_up(place->kind, names.dtypes, dtype_key(type->dtype)) : NULL;
+    PyObject *maker = table_entry(place->kind->makers, device_key(type->device));
+    PyObject *dtype = maker ? table_entry(place->kind->dtypes, dtype_key(type->dtype)) : NULL;
     PyObject *shape = dtype ? integers(type->shape, type->ndim) : NULL;
     PyObject *strides = shape ? integers(type->strides, type->ndim) : NULL;
     PyObject *array =
@@ -212,7 +168,8 @@ PyObject *make_array(Place *place, const fw_tensor *type, void **data) {
     if (array && !view_array(place, array, false, &made, &(uint64_t){0}, &hold)) Py_CLEAR(array);
     if (array && (dtype_key(made.dtype) != dtype_key(type->dtype) ||
                   device_key(made.device) != device_key(type->device))) {
-        refuse("%R made an array of another dtype or device than a result needs", place->kind);
+        refuse("%R made an array of another dtype or device than a result needs",
+               place->kind->object);
         Py_CLEAR(array);
     }
     *data = (void *)((uintptr_t)made.data + made.byte_offset);
@@ -233,7 +190,6 @@ PyObject *describe_array(PyObject *module, PyObject *array) {
                                t.strides ? integers(t.strides, t.ndim) : Py_NewRef(Py_None),
                                device_key(t.device));
     Py_XDECREF(hold.capsule);
-    place_end(&place);
     return result;
 }
 
@@ -260,7 +216,6 @@ PyObject *find_overlaps(PyObject *module, PyObject *arrays) {
     if (viewed && fw_find_overlaps(tensors, (size_t)count, note_overlap, pairs, &error) != FW_OK)
         raise_error(&error);
     for (Py_ssize_t i = 0; holds && i < count; i++) Py_XDECREF(holds[i].capsule);
-    place_end(&place);
     PyMem_Free(tensors);
     PyMem_Free(holds);
     if (PyErr_Occurred()) Py_CLEAR(pairs);

@@ -1,9 +1,8 @@
 /* The module, and its errors. */
 #include "python/native/native.h"
 
-Names names;
 PyTypeObject *graph_type;
-static PyObject *errors_by_status, *kinds_by_type;
+static PyObject *errors_by_status;
 
 static void raise_status(fw_status status, PyObject *message) {
     PyObject *type = PySequence_GetItem(errors_by_status, status);
@@ -54,21 +53,11 @@ PyObject *take_text(char *text, const fw_error *error) {
     return string;
 }
 
-static PyObject *attribute_of(const char *module_name, const char *name) {
+PyObject *module_attribute(const char *module_name, const char *name) {
     PyObject *module = PyImport_ImportModule(module_name);
     PyObject *attribute = module ? PyObject_GetAttrString(module, name) : NULL;
     Py_XDECREF(module);
     return attribute;
-}
-
-PyObject *lazy_entry(PyObject *table, PyObject *key) {
-    PyObject *known = PyDict_GetItemWithError(table, key); /* much quicker than a subclass's [] */
-    return known ? Py_NewRef(known) : PyErr_Occurred() ? NULL : PyObject_GetItem(table, key);
-}
-
-PyObject *kind_of(PyObject *array) {
-    if (!kinds_by_type) kinds_by_type = attribute_of("fusewire.kinds", "BY_TYPE");
-    return kinds_by_type ? lazy_entry(kinds_by_type, (PyObject *)Py_TYPE(array)) : NULL;
 }
 
 static PyObject *describe_part(PyObject *module, PyObject *arguments) {
@@ -100,10 +89,7 @@ static PyMethodDef functions[] = {{"describe_array", describe_array, METH_O, NUL
                                   {0}};
 
 static bool fill_module(PyObject *module) {
-#define AS_INTERNING(name) \
-    if (!(names.name = PyUnicode_InternFromString(#name))) return false;
-    NAMES(AS_INTERNING)
-    if (!(errors_by_status = attribute_of("fusewire.errors", "BY_STATUS"))) return false;
+    if (!(errors_by_status = module_attribute("fusewire.errors", "BY_STATUS"))) return false;
     if (!(graph_type = (PyTypeObject *)PyType_FromSpec(&graph_spec))) return false;
     PyObject *program_type = PyType_FromSpec(&program_spec);
     bool filled = program_type && PyModule_AddType(module, graph_type) == 0 &&

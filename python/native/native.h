@@ -15,15 +15,6 @@
 
 /* module.c */
 
-#define NAMES(X) \
-    X(dtypes) X(exchange) X(export) X(finish) X(is_lazy) X(makers) X(read_only) X(stream) X(touch)
-
-typedef struct {
-#define AS_NAME_FIELD(name) PyObject *(name);
-    NAMES(AS_NAME_FIELD)
-} Names;
-
-extern Names names; /* interned */
 extern PyTypeObject *graph_type;
 
 PyObject *raise_error(const fw_error *error);
@@ -31,18 +22,37 @@ PyObject *raise_error(const fw_error *error);
 bool refuse(const char *format, ...);
 /* Frees the text, or raises the error if there is none. */
 PyObject *take_text(char *text, const fw_error *error);
-/* An entry of a dict that fills itself. */
-PyObject *lazy_entry(PyObject *table, PyObject *key);
-/* The Kind of an array, as fusewire.kinds defines them, or None for any other object. */
-PyObject *kind_of(PyObject *array);
+PyObject *module_attribute(const char *module_name, const char *name);
+
+/* kinds.c */
+
+/* The layout of DLPackExchangeAPI. */
+typedef struct {
+    uint32_t major, minor;
+    void *earlier, *allocate, *export_managed, *import_managed;
+    int (*borrow)(void *array, fw_tensor *tensor); /* may be NULL */
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
+} Exchange;
+
+/* The attributes of a fusewire.kinds.Kind, with NULL for None. Both last for good. */
+typedef struct Kind {
+    PyObject *object, *export, *stream, *makers, *dtypes, *is_lazy, *touch, *finish;
+    const Exchange *exchange;
+    bool read_only;
+    const struct Kind *next;
+} Kind;
+
+const Kind *kind_from(PyObject *object);
+/* Sets *kind to NULL for an object that is no array. */
+bool find_kind(PyObject *array, const Kind **kind);
+/* An entry of one of a kind's tables, which fill themselves. */
+PyObject *table_entry(PyObject *table, long key);
 
 /* arrays.c */
 
 /* Where a call's arrays live. */
 typedef struct {
-    PyObject *kind; /* of the first array; owned */
-    const struct Exchange *exchange;
-    PyObject *is_lazy;
+    const Kind *kind; /* of the first array */
     fw_device device;
     void *stream;
 } Place;
@@ -61,9 +71,7 @@ typedef struct {
     } number;
 } Hold;
 
-bool place_start(Place *place, PyObject *kind);
 bool place_at(Place *place, fw_device device);
-void place_end(Place *place);
 /* Views an array, ready for the place's stream. The first array starts the place. */
 bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags, Hold *hold);
 bool import_number(PyObject *number, fw_dtype dtype, fw_tensor *tensor, Hold *hold);

@@ -113,13 +113,10 @@ static bool require_count(const Program *program, Py_ssize_t given) {
 }
 
 static bool import_scalar(PyObject *input, fw_dtype dtype, fw_tensor *tensor, Hold *hold) {
-    PyObject *kind = kind_of(input);
-    Place own = {0};
-    bool done = kind && (kind == Py_None ? import_number(input, dtype, tensor, hold)
-                                         : import_array(&own, input, tensor, &(uint64_t){0}, hold));
-    place_end(&own);
-    Py_XDECREF(kind);
-    return done;
+    const Kind *kind;
+    if (!find_kind(input, &kind)) return false;
+    return kind ? import_array(&(Place){0}, input, tensor, &(uint64_t){0}, hold)
+                : import_number(input, dtype, tensor, hold);
 }
 
 static bool bind_inputs(Call *c, PyObject *inputs, Room *room) {
@@ -160,7 +157,7 @@ static bool bind_device(Call *c, PyObject *gpu, PyObject *kind) {
         c->call.device = (fw_device){number < 0 ? FW_DEVICE_CPU : FW_DEVICE_CUDA, (int32_t)number};
     }
     if (!c->place.kind && kind != Py_None &&
-        (!place_start(&c->place, kind) || !place_at(&c->place, c->call.device)))
+        (!(c->place.kind = kind_from(kind)) || !place_at(&c->place, c->call.device)))
         return false;
     c->call.stream = c->place.stream;
     return true;
@@ -169,7 +166,6 @@ static bool bind_device(Call *c, PyObject *gpu, PyObject *kind) {
 static void end_call(Call *c) {
     for (Py_ssize_t i = 0; i < c->held; i++) Py_XDECREF(c->holds[i].capsule);
     PyMem_Free(c->heap);
-    place_end(&c->place);
     Py_XDECREF(c->inputs);
     Py_XDECREF(c->results);
     Py_XDECREF(c->workspace);
@@ -203,17 +199,13 @@ static void release_workspace(void *user, void *memory, fw_device device, void *
     (void)user, (void)memory, (void)device, (void)stream;
 }
 
-static bool call_hook(PyObject *kind, PyObject *name, PyObject *(*argument)(Call *), Call *c) {
-    PyObject *hook = PyObject_GetAttr(kind, name), *result = NULL;
-    PyObject *given = hook && hook != Py_None ? argument(c) : NULL;
-    if (given) result = PyObject_CallFunctionObjArgs(hook, given, NULL);
-    Py_XDECREF(hook);
-    Py_XDECREF(given);
+/* Takes the argument over. */
+static bool call_hook(PyObject *hook, PyObject *argument) {
+    PyObject *result = argument ? PyObject_CallFunctionObjArgs(hook, argument, NULL) : NULL;
+    Py_XDECREF(argument);
     Py_XDECREF(result);
-    return !PyErr_Occurred();
+    return result;
 }
-
-static PyObject *results_of(Call *c) { return Py_NewRef(c->results); }
 
 static PyObject *updated_inputs(Call *c) {
     PyObject *updated = PyList_New(0);
@@ -244,9 +236,10 @@ static bool run_call(Program *self, Call *c) {
     fw_status status = fw_run(self->program, &call, &error);
     PyEval_RestoreThread(c->thread);
     if (status != FW_OK) return raise_error(&error);
-    return (!self->touches || self->updated_count == 0 ||
-            call_hook(c->place.kind, names.touch, updated_inputs, c)) &&
-           call_hook(c->place.kind, names.finish, results_of, c);
+    const Kind *kind = c->place.kind;
+    bool touches = kind->touch && self->touches && self->updated_count > 0;
+    return (!touches || call_hook(kind->touch, updated_inputs(c))) &&
+           (!kind->finish || call_hook(kind->finish, Py_NewRef(c->results)));
 }
 
 static PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {

@@ -16,9 +16,7 @@ static bool add_array(Simulation *s, size_t i, PyObject *array) {
     Place place = {0};
     fw_tensor tensor;
     uint64_t flags = 0;
-    bool imported = import_array(&place, array, &tensor, &flags, &s->holds[i]);
-    place_end(&place);
-    if (!imported) return false;
+    if (!import_array(&place, array, &tensor, &flags, &s->holds[i])) return false;
     if (tensor.device.device_type != FW_DEVICE_CPU) return refuse("it is not in host memory");
     char name[32];
     snprintf(name, sizeof name, "arg%zu", i);

@@ -53,17 +53,31 @@ static void tear_down(void) {
     fw_graph_destroy(graph);
 }
 
+static bool is_warm; /* each refusal follows a good call, which it differs from in one thing */
+
+static void reset_call(void) {
+    set_call(8);
+    if (!is_warm) return;
+    OK(fw_run(program, &call, &error));
+    set_call(8);
+}
+
 static void assert_refused(fw_status status, const char *words) {
     ck_assert_int_eq(fw_run(program, &call, &error), status);
     ASSERT_CONTAINS(error.message, words);
     for (int i = 0; i < 3 * ROOM; i++)
         if (memory[i] != (float)i) ck_abort_msg("a refused call changed element %d", i);
-    set_call(8);
+    reset_call();
 }
 
 #define REFUSED(change, status, words) ((change), assert_refused(FW_ERR_##status, words))
 
 START_TEST(a_bad_call_is_refused_and_changes_nothing) {
+    is_warm = _i;
+    reset_call();
+    REFUSED(call.device.device_type = FW_DEVICE_CUDA, INVALID, "but the call is on GPU 0");
+    REFUSED(call.output_count = 2, INVALID, "has 1 result");
+    REFUSED(call.inputs = NULL, INVALID, "takes 3 inputs");
     REFUSED(call.struct_size = 0, INVALID, "struct_size");
     REFUSED(call.input_count = 2, INVALID, "takes 3 inputs");
     REFUSED(call.outputs = NULL, INVALID, "has 1 result");
@@ -87,6 +101,8 @@ START_TEST(a_bad_call_is_refused_and_changes_nothing) {
     static const uint64_t read_only[3] = {FW_FLAG_READ_ONLY}, copied[3] = {FW_FLAG_IS_COPIED};
     REFUSED(call.input_flags = read_only, ALIAS, "read-only");
     REFUSED(call.input_flags = copied, ALIAS, "a copy");
+    REFUSED(output.data = memory + ROOM + 4, ALIAS, "overlaps input 'y'");
+    is_warm = false;
 }
 END_TEST
 
@@ -130,6 +146,46 @@ START_TEST(the_callers_allocator_gets_everything_back) {
 }
 END_TEST
 
+static fw_status place_result(void *user, size_t index, const fw_tensor *type, void **data) {
+    ck_assert(index == 0 && type->ndim == 2 && type->strides[0] == 1 && type->strides[1] == 2);
+    *data = user;
+    return user ? FW_OK : FW_ERR_NO_MEMORY;
+}
+
+START_TEST(a_framework_makes_results_in_the_order_asked_for) {
+    static const char columns[] =
+        "fusion f(x: f32[N], y: f32[N], s: f64) {\n update x = y\n"
+        " z = stride_order(reshape(x, shape=[2, -1]), stride_order=[0, 1])\n"
+        " return z\n}";
+    tear_down();
+    OK(fw_graph_parse(columns, strlen(columns), NULL, &graph, &error));
+    OK(fw_compile(graph, NULL, &program, &error));
+    ck_assert(fw_graph_input_role(graph, 0, NULL) == FW_INPUT_UPDATED &&
+              fw_graph_input_role(graph, 2, NULL) == FW_INPUT_BY_VALUE);
+    fw_output_type type;
+    OK(fw_infer_outputs(program, &call, &type, &error));
+    ck_assert(type.strides[0] == 1 && type.strides[1] == 2);
+    float *result = output.data;
+    void *const places[] = {NULL, result + 1, result};
+    const fw_status statuses[] = {FW_ERR_NO_MEMORY, FW_ERR_INVALID, FW_OK};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        ck_assert(memory[1] == 1);
+        call = (fw_call){sizeof call, inputs, 3, .make_result = place_result, places[i]};
+        ck_assert_int_eq(fw_run(program, &call, &error), statuses[i]);
+    }
+    ck_assert(result[1] == 4 && result[2] == 1 && memory[1] == ROOM + 1);
+}
+END_TEST
+
+START_TEST(the_machines_parts_are_described) {
+    char *words;
+    OK(fw_describe("LLVM", &words, &error));
+    ASSERT_CONTAINS(words, "19");
+    fw_text_free(words);
+    ck_assert(fw_describe("abacus", &words, NULL) == FW_ERR_INVALID && !words);
+}
+END_TEST
+
 START_TEST(a_new_size_compiles_nothing) {
     static const int64_t lengths[] = {8, 1, 0, 4095, 77};
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
@@ -151,6 +207,7 @@ START_TEST(reject_judges_each_calls_overlaps) {
                   &program, &error));
     OK(fw_run(program, &call, &error));
     set_call(8);
+    REFUSED(inputs[1].data = memory + 4, HAZARD, "reads y[3]");
     REFUSED(inputs[1].data = memory + 2, HAZARD, "reads y[5] here, which shares memory with 'x'");
     REFUSED(inputs[1].data = memory + 3, HAZARD, "reads y[4]");
     inputs[1].data = memory;
@@ -211,7 +268,9 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("calls");
     TCase *tests = add_case(suite, "calls");
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, a_bad_call_is_refused_and_changes_nothing);
+    tcase_add_loop_test(tests, a_bad_call_is_refused_and_changes_nothing, 0, 2);
+    tcase_add_test(tests, a_framework_makes_results_in_the_order_asked_for);
+    tcase_add_test(tests, the_machines_parts_are_described);
     tcase_add_loop_test(tests, the_callers_allocator_gets_everything_back, 0, 3);
     tcase_add_test(tests, a_new_size_compiles_nothing);
     tcase_add_test(tests, reject_judges_each_calls_overlaps);

@@ -125,6 +125,32 @@ def test_scalars_are_converted_or_refused(dtype, kind, good, bad):
         fd.execute([np.zeros(2, kind), bad])
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_calls_that_differ_in_one_thing_from_the_last(device):
+    fd = fusewire.parse(
+        "fusion f(x: f32[N], y: f32[N], k: i64, s: f32) {\n update y = mul(x, s)\n"
+        " z = slice(x, dim=0, stop=k)\n return z\n}"
+    )
+    size = 8192
+    call = dict(x=0, y=3 * size, step=1, k=8, s=2)
+    for change in (
+        {},
+        dict(s=3),
+        dict(k=9),
+        dict(x=4),
+        dict(x=5),
+        dict(step=2),
+        dict(y=8),
+        dict(step=1),
+    ):
+        call |= change
+        memory = np.arange(5 * size, dtype=f32)
+        x, y = memory[call["x"] :: call["step"]][:size], memory[call["y"] :][:size]
+        old = x.copy()
+        (z,) = fd.execute([x, y, call["k"], call["s"]], device=device)
+        assert (y == old * call["s"]).all() and z.tolist() == old[: call["k"]].tolist()
+
+
 class Legacy:
     """A producer from before DLPack 1.0, of no known library."""
 

@@ -1,0 +1,26 @@
+/* What the checks and the planning of a program's last call came to. A call that differs from it
+ * only in where its tensors lie, and in scalars that are not sizes, can skip them. Only small calls
+ * whose written tensors lie apart from all others are kept. */
+#ifndef FW_RUNTIME_RECENT_H
+#define FW_RUNTIME_RECENT_H
+
+#include "runtime/binding.h"
+#include "runtime/launch.h"
+
+typedef struct Recent Recent; /* one block from malloc, which belongs to one thread at a time */
+
+typedef struct {
+    Binding binding;
+    const Backend *backend;
+    fw_device device;
+    void *code;
+    Sizing sizing;
+} Decision;
+
+/* Replaces `*recent`, which may be NULL, and may become so. */
+void recent_keep(Recent **recent, const Decision *decision);
+/* If the call is alike, gives the decision with its binding turned to the call's tensors. It lasts
+ * as long as `recent`, which may be NULL. */
+const Decision *recent_recall(Recent *recent, const fw_call *call);
+
+#endif
