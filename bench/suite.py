@@ -70,7 +70,7 @@ def seconds_per_call(function: Callable[..., Any], copies: Sequence[Sequence[Ten
 def bandwidth(on_gpu: bool) -> float:
     """Of `a.add_(b)`, in bytes a second: on a GPU, over tensors of 1 GiB."""
     a, b = (torch.ones(1 << (28 if on_gpu else 24)) for _ in range(2))
-    return 3 * a.nbytes / seconds_per_call(Tensor.add_, [(a, b)] * 4)
+    return 3 * int(a.nbytes) / seconds_per_call(Tensor.add_, [(a, b)] * 4)
 
 
 def outcome(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -83,10 +83,13 @@ def outcome(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tens
 
 
 def require_close(label: str, actual: list[Tensor], expected: list[Tensor]) -> None:
-    """Eager rounds a half after each op, and a fused chain does not."""
+    """Eager rounds a half after each op, and a fused chain does not. A long sum may cancel."""
+    terms = max(tensor.numel() for tensor in expected)
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         share = 3e-2 if theirs.element_size() == 2 else 1e-4
-        slack = share * float(theirs.float().abs().mean())
+        slack = (
+            share * float(theirs.float().abs().mean()) + 1e-5 * (terms / theirs.numel() - 1) ** 0.5
+        )
         if ours.shape != theirs.shape or not torch.allclose(ours, theirs, share, slack):
             sys.exit(f"{label}: tensor {number} is\n{ours}\nand eager's is\n{theirs}")
 

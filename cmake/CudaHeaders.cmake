@@ -11,8 +11,8 @@ if(FUSEWIRE_NVCC)
   file(REAL_PATH ${FUSEWIRE_NVCC} nvcc_path)
   get_filename_component(nvcc_root ${nvcc_path}/../.. ABSOLUTE)
 endif()
-set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} ${wheel_roots} ${nvcc_root}
-               /usr/local/cuda)
+set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} ${nvcc_root} /usr/local/cuda
+               ${wheel_roots})
 
 find_path(FUSEWIRE_CUDA_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 set(FUSEWIRE_CUDA_FOUND OFF)

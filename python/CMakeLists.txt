@@ -9,10 +9,11 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(fusewire_python MODULE
-  native/arrays.c native/graph.c native/kinds.c native/module.c native/program.c
-  native/simulate.c)
+  native/arrays.c native/executor.c native/graph.c native/kinds.c native/module.c
+  native/program.c native/simulate.c)
 target_include_directories(fusewire_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_link_libraries(fusewire_python PRIVATE fusewire fw_support)
+target_compile_options(fusewire_python PRIVATE -fno-plt)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewire)
 set_target_properties(fusewire_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package}

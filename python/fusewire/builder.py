@@ -73,7 +73,11 @@ class Builder:
         values = tuple(operand.id for operand in operands if isinstance(operand, Value))
         words = [spell(operand) for operand in operands[len(values) :]]
         words += [f"{key}={spell(value)}" for key, value in attributes.items() if value is not None]
-        return [self._value(made) for made in self.graph.op(op, values, ", ".join(words), count)]
+        try:
+            made = self.graph.op(op, values, ", ".join(words), count)
+        except InvalidError as error:  # whose place is in a text that the user never saw
+            raise InvalidError(str(error).partition("\n")[0].split("error: ", 1)[-1]) from None
+        return [self._value(number) for number in made]
 
     def op(self, op: str, *operands: Value | Size, **attributes: Any) -> Value:
         return self.several(1, op, *operands, **attributes)[0]

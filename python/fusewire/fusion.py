@@ -1,17 +1,20 @@
 """A fusion that is ready to run, however it was defined."""
 
+import contextlib
 import json
 import operator
 import re
 import warnings
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Literal, TypeVar
 
 from fusewire import _native, scripts, validation
 from fusewire.errors import InvalidError, UnavailableError
-from fusewire.kinds import BY_TYPE, HOST, Kind, current_gpu, default_kind
+from fusewire.kinds import BY_TYPE, HOST, Kind, NumPy, current_gpu, default_kind, kind_in
 from fusewire.programs import Options, lack_of, program_for
 
+T = TypeVar("T")
 Inputs = Sequence[Any]
 Policy = Literal["repair", "reject"]
 IDLE_OPTIONS = {
@@ -34,7 +37,7 @@ def read_device(device: Any) -> tuple[str, int | None]:
     """The back end, and the GPU's number or HOST, if the device names one."""
     if device is None:
         return "auto", None
-    if hasattr(device, "__index__") and device >= 0:
+    if hasattr(device, "__index__") and 0 <= device < 10_000:
         return "auto", operator.index(device)
     name = str(device)
     if name in ("sim", "reference"):
@@ -50,7 +53,7 @@ def read_device(device: Any) -> tuple[str, int | None]:
     )
 
 
-class Fusion:
+class Fusion(_native.Executor):
     """Every read sees the inputs as they were at entry, and every update lands at exit."""
 
     def __init__(
@@ -65,7 +68,7 @@ class Fusion:
         self._programs: dict[str, _native.Program] = {}
         self._seed_position: int | None = None
         self._returned_inputs: list[tuple[int, int]] = []  # a result's position, and an input's
-        self._plain: _native.Program | None = None  # if a call needs nothing else
+        self._plain = None  # if a call needs nothing else
         self._saved_inputs: list[str] | None = None
 
     def _adopt(self, graph: _native.Graph, identity: object) -> None:
@@ -89,15 +92,24 @@ class Fusion:
         """That of the first array."""
         roles = [role for at, role in enumerate(self._roles) if at != self._seed_position]
         if len(inputs) != len(roles):
-            names = ", ".join(f"'{name}'" for name, _, _ in roles)
-            raise InvalidError(f"the fusion takes the inputs [{names}], but has {len(inputs)}")
+            names = [f"'{name}'" for name, _, _ in roles]
+            lack = (
+                f"{names[len(inputs)]} is missing"
+                if len(inputs) < len(roles)
+                else f"they are [{', '.join(names)}]"
+            )
+            count = f"{len(roles)} input{'s' * (len(roles) != 1)}"
+            raise InvalidError(f"the fusion takes {count}, but the call has {len(inputs)}: {lack}")
         for given, (name, by_value, _) in zip(inputs, roles, strict=True):
             kind = None if by_value else BY_TYPE[type(given)]
             try:
                 if kind:
                     return kind, _native.describe_array(given)[3]
             except Exception as error:
-                raise InvalidError(f"input '{name}' is not a usable array: {error}") from error
+                reason = str(error).partition("\n")[0]
+                raise InvalidError(f"input '{name}' is not a usable array: {reason}") from error
+        if gpu is None and any(isinstance(BY_TYPE[type(given)], NumPy) for given in inputs):
+            return kind_in("numpy"), HOST
         gpu = current_gpu() if gpu is None else gpu
         return default_kind(gpu), gpu
 
@@ -115,30 +127,40 @@ class Fusion:
             flat.insert(self._seed_position, seed)
         return flat, kind, found if gpu is None else gpu
 
+    def _specialised(self, inputs: list[Any]) -> "Fusion | None":
+        """Another form of this fusion, for arguments that it refuses."""
+        return None
+
+    def _serve(self, inputs: list[Any], call: Callable[["Fusion"], T]) -> T:
+        try:
+            return call(self)
+        except InvalidError:
+            with contextlib.suppress(InvalidError):
+                if other := self._specialised(inputs):
+                    return call(other)
+            raise
+
     def _run(self, backend: str, inputs: list[Any], kind: Kind, gpu: int) -> list[Any]:
         if backend == "auto" and gpu == HOST and (lack := lack_of("LLVM")):
             warnings.warn(f"{lack}. The slow reference evaluator runs instead", stacklevel=3)
             backend = "reference"
-        results = self._program(backend).run(inputs, gpu, kind)
+        results = self._serve(
+            inputs, lambda fusion: fusion._program(backend).run(inputs, gpu, kind)
+        )
         for position, source in self._returned_inputs:
             results.insert(position, inputs[source])
         return results
 
-    def execute(self, inputs: Inputs, *, device: Any = None, **options: Any) -> list[Any]:
-        """Runs the fusion, and returns its results as arrays of the first array's kind.
-
-        `device` says where to run if no input is an array. "sim" runs the CUDA kernels over host
-        arrays in the simulator, and "reference" runs plain loops. The options are nvFuser's:
-        `save_repro_inputs`, `print_repro`, and some that have no effect.
-        """
+    def _execute(self, inputs: Inputs, *, device: Any = None, **options: Any) -> list[Any]:
+        """`execute`, for all but the plainest calls."""
         if options:
             self._apply_options(inputs, **options)
         backend, gpu = ("auto", None) if device is None else read_device(device)
         if self._plain and backend == "auto":
             try:
                 return self._plain.run(inputs, gpu, None)
-            except UnavailableError:
-                pass  # for the host there is another way
+            except (InvalidError, UnavailableError):
+                pass  # there may be another way
         return self._run(backend, *self._complete(inputs, gpu, draws=True))
 
     def _apply_options(
@@ -162,10 +184,10 @@ class Fusion:
         detail: str = "",
         flags: int = 0,
     ) -> str:
-        program = self._program("auto")
-        if inputs is not None and self._seed_position is not None:
-            inputs = self._complete(inputs, None, draws=False)[0]
-        return program.look(inputs, question, detail, flags)
+        if inputs is None:
+            return self._program("auto").look(None, question, detail, flags)
+        flat = self._complete(inputs, None, draws=False)[0]
+        return self._serve(flat, lambda f: f._program("auto").look(flat, question, detail, flags))
 
     def explain(self, inputs: Inputs | None = None) -> dict[str, Any]:
         """What `fusewire check --json` prints, for these arguments. It reads none of their data."""
@@ -203,9 +225,11 @@ class Fusion:
         results = self._run(backend, flat, kind, gpu)
         expected = self._run("reference", copies, default_kind(HOST), HOST)
         validation.compare_results(results, expected)
-        for given, copy, (name, _, updated) in zip(flat, copies, self._roles, strict=True):
-            if updated:
-                validation.compare(f"input '{name}'", given, copy)
+        updated = [at for at, (_, _, is_updated) in enumerate(self._roles) if is_updated]
+        # The copies are separate, so one misses what another update stored in the same memory.
+        shared = {*chain(*_native.find_overlaps(tuple(flat[at] for at in updated)))}
+        for at in (at for number, at in enumerate(updated) if number not in shared):
+            validation.compare(f"input '{self._roles[at][0]}'", flat[at], copies[at])
         return results
 
     def _keywords(self) -> list[str]:

@@ -58,6 +58,7 @@ class Kind:
 
     exchange: object = None  # DLPack's C exchange API
     is_lazy: Callable[[Any], bool] | None = None  # whether memory does not hold the values
+    is_freed: Callable[[Any], bool] | None = None
     read_only = False
     touch: Callable[[list[Any]], None] | None = None  # is told of the updated arrays
     finish: Callable[[list[Any]], None] | None = None  # may change the results
@@ -132,6 +133,7 @@ class Torch(Kind):
         self.torch = torch = importlib.import_module("torch")
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         self.is_lazy = torch.Tensor.is_neg
+        self.is_freed = lambda tensor: bool(tensor.untyped_storage().data_ptr() == 0)
         # Autograd must learn that a tensor which it saved has changed.
         self.touch = torch._C._increment_version
 
@@ -163,8 +165,6 @@ class Torch(Kind):
         return int(self.torch.cuda.current_stream(gpu).cuda_stream)
 
     def export(self, array: Any, stream: int) -> tuple[object, bool]:
-        if array.is_neg():
-            raise InvalidError("it has a pending negation")
         return super().export(array.detach(), stream)
 
     def host_copy(self, array: Any) -> Any:

@@ -9,7 +9,8 @@ from fusewire.errors import FindingError, InvalidError
 from fusewire.kinds import BY_TYPE, layout_of
 from fusewire.programs import Options, program_for
 
-# Of the element, and of the mean magnitude, which allows for cancellation.
+# Of the element, and of the usual magnitude, which allows for cancellation. That is the mean of
+# those up to the mean, so that a few huge elements hide nothing.
 TOLERANCES = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 5e-5, "f64": 1e-9}
 
 
@@ -28,7 +29,10 @@ def comparison(dtype: str, rank: int) -> _native.Program:
     actual, expected = b.cast(actual, "f64"), b.cast(expected, "f64")
     if dtype in TOLERANCES:
         size = b.op("where", b.op("isfinite", expected), b.op("abs", expected), 0)
-        slack = b.op("mul", b.op("add", size, b.op("mean", size)), repr(TOLERANCES[dtype]))
+        is_small = b.cast(b.op("le", size, b.op("mean", size)), "f64")
+        total, count = (b.op("sum", x) for x in (b.op("mul", size, is_small), is_small))
+        usual = b.op("div", total, b.op("maximum", count, 1))
+        slack = b.op("mul", b.op("add", size, usual), repr(TOLERANCES[dtype]))
         near = b.op("le", b.op("abs", b.op("sub", actual, expected)), slack)
         both_nan = b.op("logical_and", b.op("isnan", actual), b.op("isnan", expected))
         right = b.op("logical_or", right, b.op("logical_or", near, both_nan))

@@ -83,26 +83,30 @@ static bool borrow_array(Place *place, PyObject *array, fw_tensor *tensor) {
     return place->device.device_type || place_at(place, tensor->device);
 }
 
-/* With `for_values`, an array whose memory does not hold its values is refused. */
-static bool view_array(Place *place, PyObject *array, bool for_values, fw_tensor *tensor,
-                       uint64_t *flags, Hold *hold) {
+static bool view_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags,
+                       Hold *hold) {
     const Kind *kind;
     if (!find_kind(array, &kind)) return false;
     if (!kind) return refuse("%R has no __dlpack__", Py_TYPE(array));
     if (!place->kind) place->kind = kind;
     if (kind != place->kind || !kind->exchange)
         return export_array(place, kind, array, tensor, flags, hold);
-    if (for_values && kind->is_lazy) {
-        PyObject *is_lazy = PyObject_CallFunctionObjArgs(kind->is_lazy, array, NULL);
-        bool is_plain = is_lazy == Py_False || (is_lazy && refuse("it has a pending negation"));
-        Py_XDECREF(is_lazy);
-        if (!is_plain) return false;
-    }
     return borrow_array(place, array, tensor);
 }
 
+static bool is_false(PyObject *test, PyObject *array, const char *otherwise) {
+    PyObject *answer = test ? PyObject_CallFunctionObjArgs(test, array, NULL) : Py_NewRef(Py_False);
+    Py_XDECREF(answer);
+    return answer == Py_False || (answer && refuse("%s", otherwise));
+}
+
 bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags, Hold *hold) {
-    return view_array(place, array, true, tensor, flags, hold);
+    const Kind *kind;
+    if (!view_array(place, array, tensor, flags, hold) || !find_kind(array, &kind)) return false;
+    /* A view of no storage has its offset for an address. */
+    bool is_low = (uintptr_t)tensor->data < (uintptr_t)1 << 40 && tensor->data;
+    return is_false(kind->is_lazy, array, "it has a pending negation") &&
+           (!is_low || is_false(kind->is_freed, array, "it has no storage"));
 }
 
 static bool import_integer(PyObject *number, fw_dtype dtype, Hold *hold) {
@@ -165,7 +169,7 @@ PyObject *make_array(Place *place, const fw_tensor *type, void **data) {
     Py_XDECREF(strides);
     fw_tensor made = {0};
     Hold hold = {0};
-    if (array && !view_array(place, array, false, &made, &(uint64_t){0}, &hold)) Py_CLEAR(array);
+    if (array && !view_array(place, array, &made, &(uint64_t){0}, &hold)) Py_CLEAR(array);
     if (array && (dtype_key(made.dtype) != dtype_key(type->dtype) ||
                   device_key(made.device) != device_key(type->device))) {
         refuse("%R made an array of another dtype or device than a result needs",
@@ -185,7 +189,7 @@ PyObject *describe_array(PyObject *module, PyObject *array) {
     Hold hold = {0};
     fw_tensor t = {0};
     PyObject *result = NULL;
-    if (view_array(&place, array, false, &t, &(uint64_t){0}, &hold))
+    if (view_array(&place, array, &t, &(uint64_t){0}, &hold))
         result = Py_BuildValue("lNNl", dtype_key(t.dtype), integers(t.shape, t.ndim),
                                t.strides ? integers(t.strides, t.ndim) : Py_NewRef(Py_None),
                                device_key(t.device));
@@ -210,8 +214,8 @@ PyObject *find_overlaps(PyObject *module, PyObject *arrays) {
     Place place = {0};
     bool viewed = pairs;
     for (Py_ssize_t i = 0; viewed && i < count; i++)
-        viewed = view_array(&place, PyTuple_GetItem(arrays, i), false, &tensors[i], &(uint64_t){0},
-                            &holds[i]);
+        viewed =
+            view_array(&place, PyTuple_GetItem(arrays, i), &tensors[i], &(uint64_t){0}, &holds[i]);
     fw_error error;
     if (viewed && fw_find_overlaps(tensors, (size_t)count, note_overlap, pairs, &error) != FW_OK)
         raise_error(&error);

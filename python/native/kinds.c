@@ -17,6 +17,7 @@ const Kind *kind_from(PyObject *object) {
                  attribute(object, "makers"),
                  attribute(object, "dtypes"),
                  attribute(object, "is_lazy"),
+                 attribute(object, "is_freed"),
                  attribute(object, "touch"),
                  attribute(object, "finish"),
                  .read_only = attribute(object, "read_only")};

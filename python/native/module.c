@@ -1,7 +1,7 @@
 /* The module, and its errors. */
 #include "python/native/native.h"
 
-PyTypeObject *graph_type;
+PyTypeObject *graph_type, *program_type;
 static PyObject *errors_by_status;
 
 static void raise_status(fw_status status, PyObject *message) {
@@ -17,6 +17,10 @@ PyObject *raise_error(const fw_error *error) {
             error->status,
             PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace"));
     return NULL;
+}
+
+bool raised(fw_status status) {
+    return PyErr_ExceptionMatches(PyTuple_GetItem(errors_by_status, status));
 }
 
 static PyObject *take_exception(void) {
@@ -36,8 +40,13 @@ bool refuse(const char *format, ...) {
     va_start(arguments, format);
     PyObject *start = PyUnicode_FromFormatV(format, arguments);
     va_end(arguments);
-    raise_status(FW_ERR_INVALID,
-                 start && cause ? PyUnicode_FromFormat("%U: %S", start, cause) : Py_XNewRef(start));
+    PyObject *whole =
+        start && cause ? PyUnicode_FromFormat("%U: %S", start, cause) : Py_XNewRef(start);
+    /* PyTorch's messages go on with a stack. */
+    PyObject *lines = whole ? PyUnicode_Splitlines(whole, 0) : NULL;
+    if (lines) raise_status(FW_ERR_INVALID, PySequence_GetItem(lines, 0));
+    Py_XDECREF(lines);
+    Py_XDECREF(whole);
     Py_XDECREF(start);
     if (!cause) return false;
     PyObject *refusal = take_exception();
@@ -88,15 +97,17 @@ static PyMethodDef functions[] = {{"describe_array", describe_array, METH_O, NUL
                                   {"synchronize", synchronize, METH_VARARGS, NULL},
                                   {0}};
 
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+}
+
 static bool fill_module(PyObject *module) {
-    if (!(errors_by_status = module_attribute("fusewire.errors", "BY_STATUS"))) return false;
-    if (!(graph_type = (PyTypeObject *)PyType_FromSpec(&graph_spec))) return false;
-    PyObject *program_type = PyType_FromSpec(&program_spec);
-    bool filled = program_type && PyModule_AddType(module, graph_type) == 0 &&
-                  PyModule_AddType(module, (PyTypeObject *)program_type) == 0 &&
-                  PyModule_AddStringConstant(module, "VERSION", fw_version()) == 0;
-    Py_XDECREF(program_type);
-    return filled;
+    errors_by_status = module_attribute("fusewire.errors", "BY_STATUS");
+    graph_type = errors_by_status ? add_type(module, &graph_spec) : NULL;
+    program_type = graph_type ? add_type(module, &program_spec) : NULL;
+    return program_type && add_type(module, &executor_spec) &&
+           PyModule_AddStringConstant(module, "VERSION", fw_version()) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void);

@@ -15,9 +15,11 @@
 
 /* module.c */
 
-extern PyTypeObject *graph_type;
+extern PyTypeObject *graph_type, *program_type;
 
 PyObject *raise_error(const fw_error *error);
+/* Whether the exception that is set is that of the status. */
+bool raised(fw_status status);
 /* Raises InvalidError. An exception that is already set becomes its cause, and ends its message. */
 bool refuse(const char *format, ...);
 /* Frees the text, or raises the error if there is none. */
@@ -36,7 +38,7 @@ typedef struct {
 
 /* The attributes of a fusewire.kinds.Kind, with NULL for None. Both last for good. */
 typedef struct Kind {
-    PyObject *object, *export, *stream, *makers, *dtypes, *is_lazy, *touch, *finish;
+    PyObject *object, *export, *stream, *makers, *dtypes, *is_lazy, *is_freed, *touch, *finish;
     const Exchange *exchange;
     bool read_only;
     const struct Kind *next;
@@ -80,13 +82,14 @@ PyObject *make_array(Place *place, const fw_tensor *type, void **data);
 PyObject *describe_array(PyObject *module, PyObject *array);
 PyObject *find_overlaps(PyObject *module, PyObject *arrays);
 
-/* graph.c, program.c and simulate.c */
+/* graph.c, program.c, executor.c and simulate.c */
 
 typedef struct {
     PyObject_HEAD fw_graph *graph;
 } Graph;
 
-extern PyType_Spec graph_spec, program_spec;
+extern PyType_Spec graph_spec, program_spec, executor_spec;
+PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *simulate(PyObject *module, PyObject *arguments);
 
 #endif

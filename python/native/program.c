@@ -15,7 +15,7 @@ typedef struct {
     fw_options options;
     fw_program *program;
     Parameter *parameters;
-    Py_ssize_t input_count, output_count, updated_count;
+    Py_ssize_t input_count, output_count;
     int touches;  /* tells the arrays' framework about updates */
     bool is_kept; /* for good, since a GPU may still be running it, or replay it from a graph */
 } Program;
@@ -44,7 +44,6 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     for (Py_ssize_t i = 0; i < self->input_count; i++) {
         Parameter *parameter = &self->parameters[i];
         parameter->role = fw_graph_input_role(self->graph, (size_t)i, &parameter->dtype);
-        self->updated_count += (parameter->role & FW_INPUT_UPDATED) != 0;
     }
     return (PyObject *)self;
 }
@@ -103,13 +102,8 @@ static PyObject *flatten(PyObject *inputs) {
 }
 
 static bool require_count(const Program *program, Py_ssize_t given) {
-    Py_ssize_t count = program->input_count;
-    if (given == count) return true;
-    if (count == 0) return refuse("the fusion takes no inputs, but the call has %zd", given);
-    return refuse("the fusion takes %zd input%s, but the call has %zd: '%s' is %s", count,
-                  count == 1 ? "" : "s", given,
-                  fw_graph_input_name(program->graph, (size_t)(given < count ? given : count - 1)),
-                  given < count ? "missing" : "the last");
+    return given == program->input_count ||
+           refuse("the fusion takes %zd inputs, but the call has %zd", program->input_count, given);
 }
 
 static bool import_scalar(PyObject *input, fw_dtype dtype, fw_tensor *tensor, Hold *hold) {
@@ -171,14 +165,22 @@ static void end_call(Call *c) {
     Py_XDECREF(c->workspace);
 }
 
-/* Running. The library runs without the interpreter's lock, and its callbacks take that back. */
+/* Running. The interpreter's lock is slow to pass around, so all but a program's first call keep it
+ * until their results are made. */
+
+static void unlock(Call *c) { c->thread = PyEval_SaveThread(); }
+
+static void lock(Call *c) {
+    if (c->thread) PyEval_RestoreThread(c->thread);
+    c->thread = NULL;
+}
 
 static fw_status make_result(void *user, size_t index, const fw_tensor *type, void **data) {
     Call *c = user;
-    PyEval_RestoreThread(c->thread);
+    lock(c);
     PyObject *array = make_array(&c->place, type, data);
     if (array) PyList_SetItem(c->results, (Py_ssize_t)index, array);
-    c->thread = PyEval_SaveThread();
+    if ((Py_ssize_t)index + 1 == c->program->output_count) unlock(c);
     return array ? FW_OK : FW_ERR_NO_MEMORY;
 }
 
@@ -188,9 +190,9 @@ static void *make_workspace(void *user, size_t bytes, fw_device device, void *st
     int64_t length = (int64_t)bytes, stride = 1;
     fw_tensor type = {NULL, device, 1, {FW_TYPE_UINT, 8, 1}, &length, &stride, 0};
     void *data = NULL;
-    PyEval_RestoreThread(c->thread);
+    lock(c);
     c->workspace = make_array(&c->place, &type, &data);
-    c->thread = PyEval_SaveThread();
+    unlock(c);
     return c->workspace ? data : NULL;
 }
 
@@ -207,19 +209,32 @@ static bool call_hook(PyObject *hook, PyObject *argument) {
     return result;
 }
 
-static PyObject *updated_inputs(Call *c) {
-    PyObject *updated = PyList_New(0);
-    for (Py_ssize_t i = 0; updated && i < c->program->input_count; i++) {
-        if (!(c->program->parameters[i].role & FW_INPUT_UPDATED) || c->holds[i].capsule) continue;
-        if (PyList_Append(updated, PyTuple_GetItem(c->inputs, i)) != 0) Py_CLEAR(updated);
+static bool announce_updates(const Call *c) {
+    PyObject *updated = NULL; /* those of the call's own kind go together */
+    bool is_fine = true;
+    for (Py_ssize_t i = 0; is_fine && i < c->program->input_count; i++) {
+        if (!(c->program->parameters[i].role & FW_INPUT_UPDATED)) continue;
+        PyObject *input = PyTuple_GetItem(c->inputs, i);
+        const Kind *kind;
+        is_fine = find_kind(input, &kind);
+        if (!is_fine || !kind->touch) continue;
+        if (kind != c->place.kind) {
+            is_fine = call_hook(kind->touch, PyTuple_Pack(1, input));
+            continue;
+        }
+        if (!updated) updated = PyList_New(0);
+        is_fine = updated && PyList_Append(updated, input) == 0;
     }
-    return updated;
+    if (is_fine && updated) return call_hook(c->place.kind->touch, updated);
+    Py_XDECREF(updated);
+    return is_fine;
 }
 
 static bool run_call(Program *self, Call *c) {
     fw_error error;
     if (!c->place.kind) return refuse("a fusion with no arrays for inputs needs a device");
-    if (!self->program && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
+    bool is_first = !self->program;
+    if (is_first && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
         return raise_error(&error);
     if (!(c->results = PyList_New(self->output_count))) return false;
     for (Py_ssize_t i = 0; i < self->output_count; i++)
@@ -232,17 +247,16 @@ static bool run_call(Program *self, Call *c) {
     fw_call call = c->call;
     call.allocator = &allocator;
     call.make_result = make_result;
-    c->thread = PyEval_SaveThread();
+    if (is_first || self->output_count == 0) unlock(c);
     fw_status status = fw_run(self->program, &call, &error);
-    PyEval_RestoreThread(c->thread);
+    lock(c);
     if (status != FW_OK) return raise_error(&error);
-    const Kind *kind = c->place.kind;
-    bool touches = kind->touch && self->touches && self->updated_count > 0;
-    return (!touches || call_hook(kind->touch, updated_inputs(c))) &&
-           (!kind->finish || call_hook(kind->finish, Py_NewRef(c->results)));
+    PyObject *finish = c->place.kind->finish;
+    return (!self->touches || announce_updates(c)) &&
+           (!finish || call_hook(finish, Py_NewRef(c->results)));
 }
 
-static PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     if (count != 1 && count != 3)
         return PyErr_Format(PyExc_TypeError, "run takes 1 or 3 arguments");
     Room room;

@@ -64,7 +64,7 @@ def test_a_wrong_count_or_device_is_refused():
     fd, given = fusewire.parse(COUNTER), arguments()
     with pytest.raises(fusewire.InvalidError, match="takes 3 inputs.*'c' is missing"):
         fd.execute(given[:2])
-    with pytest.raises(fusewire.InvalidError, match="has 4: 'c' is the last"):
+    with pytest.raises(fusewire.InvalidError, match="has 4: they are \\['a', 'b', 'c'"):
         fd.execute([*given, 1])
     with pytest.raises(fusewire.InvalidError, match="'a' is on the CPU, but the call is on GPU 0"):
         fd.execute(given, device="cuda:0")

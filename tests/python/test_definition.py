@@ -105,6 +105,30 @@ def test_scalars_and_vectors_serve_as_sizes():
         assert filled.tolist() == [[start] * 2] * shape[0]
 
 
+def test_an_extent_that_is_computed_to_be_1_broadcasts():
+    with FusionDefinition() as fd:
+        x, row, shape = fd.define_tensor([-1, -1]), fd.define_tensor([-1]), fd.define_vector(2)
+        for _ in range(8):
+            row = fd.ops.reshape(-fd.ops.reshape(row, shape), [-1, x.size(1)])
+        fd.add_output(x + row, x)
+    for rows in 3, 1, 3, 5:
+        x = ramp(rows, 4)
+        fd.validate([x, ramp(4), [-1, 2]])
+        assert (x == ramp(rows, 4) + ramp(4)).all() and fd.explain([x, ramp(4), 1, 4])["updates"]
+    with pytest.raises(fusewire.InvalidError, match="T1_0 = 8"):
+        fd.execute([x, ramp(8), [2, 4]])
+    with pytest.raises(fusewire.InvalidError, match="T1_0 = 1"):
+        counter().execute([ramp(4), ramp(1), ramp()])
+
+
+def test_values_can_be_found_in_lists():
+    with FusionDefinition() as fd:
+        a, b = fd.define_tensor([2]), fd.define_tensor([2])
+        assert a not in [b, None] and [a, b].index(b) == 1
+        fd.add_output(a == b)
+    assert a != b and fd.execute([ramp(2), np.ones(2, f32)])[0].tolist() == [True, False]
+
+
 def test_a_fusion_with_no_arrays_runs_on_the_device_named():
     with FusionDefinition() as fd:
         length, step = fd.define_scalar(None, dtype=DataType.Int), fd.define_scalar()
@@ -213,6 +237,19 @@ def test_validate_compares_with_a_reference():
         fd.validate(given, [wrong])
     with pytest.raises(fusewire.FindingError, match=r"its reference is f64\[9\]"):
         fd.validate(given, [np.zeros(9)])
+
+
+def test_validate_is_not_blinded_by_a_huge_element_or_a_slip():
+    x = np.ones(100, f32)
+    x[::2] = np.finfo(f32).min
+    fd = define(lambda fd, x: x * 1, x)
+    with pytest.raises(fusewire.FindingError, match="50 wrong"):
+        fd.validate([x], [np.where(x > 0, f32(1.01), x)])
+    with pytest.raises(fusewire.InvalidError, match="no option 'reference_output'"):
+        fd.validate([x], reference_output=[x])
+    halves = "fusion f(a: f32[4], b: f32[4]) {\n update slice(a, dim=0, stop=2) = 5\n"
+    fusewire.parse(halves + " update slice(b, dim=0, start=2) = 6\n}").validate([x[:4], x[:4]])
+    assert x[:4].tolist() == [5, 5, 6, 6]
 
 
 def test_random_ops_follow_numpys_seed_and_differ_from_each_other():

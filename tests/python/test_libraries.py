@@ -42,6 +42,7 @@ def test_autograd_sees_an_update(device):
     "make",
     [
         lambda x: torch.complex(x, x).conj().imag,
+        lambda x: [view := x.repeat(9999)[-4:], view.untyped_storage().resize_(0)][0],
         lambda x: x.to_sparse(),
         lambda x: x.to("meta"),
         lambda x: x.to(torch.float8_e5m2),
@@ -74,13 +75,21 @@ def test_a_repro_script_makes_tensors_like_the_callers(device):
 def test_the_first_array_chooses_the_kind():
     a, c = torch.ones(3), torch.zeros(())
     assert type(counter().execute([a.numpy(), a, c], device="reference")[0]) is np.ndarray
+    assert c._version == 1
     assert type(counter().execute([a, a.numpy(), c.numpy()], device="reference")[0]) is torch.Tensor
     assert c == 2
+
+
+def test_the_simulator_takes_tensors_and_pytorchs_nvrtc():
+    a, c = torch.ones(5000), torch.zeros(())
+    assert (counter().execute([a, a, c], device="sim")[0] == 2).all() and c == 1
 
 
 def test_jax_arrays_are_read_and_made_but_never_updated(device):
     import jax
 
+    if device == "cuda" and jax.default_backend() == "cpu":
+        pytest.skip("this JAX has no CUDA plugin")
     host = np.arange(600_000, dtype=np.float32).reshape(600, 1000) % 7
     x = jax.device_put(host, jax.devices(device)[0])
     fd = define(transposed_and_total, x)

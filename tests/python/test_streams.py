@@ -74,7 +74,7 @@ def test_with_no_tensors_a_call_goes_to_the_gpu():
 
 
 def test_cupy_arrays_on_cupys_stream():
-    import cupy
+    cupy = pytest.importorskip("cupy")
 
     with cupy.cuda.Stream(non_blocking=True):
         a, c = cupy.arange(1 << 24, dtype="f4") % 100, cupy.zeros((), "f4")

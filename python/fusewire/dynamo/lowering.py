@@ -85,7 +85,7 @@ class Lowering:
         device: torch.device,
         copied: Mapping[Node, Container[str]],
     ) -> None:
-        """A node is worked out again on the types of device in `copied`, and is otherwise an input."""
+        """A node is worked out again on the devices that `copied` gives it, and else is an input."""
         self.b = Builder("fusion")
         self.symbols, self.device, self.copied = symbols, device, copied
         self.inputs: list[Node | Extent | None] = []  # None is the seed

@@ -75,6 +75,6 @@ class Memories:
         if is_number(node):
             return []
         if is_view(node) or is_update(node) or target is operator.getitem:
-            return node.all_input_nodes[:1]
+            return list(node.all_input_nodes[:1])
         is_known = isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
         return [] if is_known and not has_effects(node) else node.all_input_nodes

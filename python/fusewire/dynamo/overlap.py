@@ -28,8 +28,7 @@ def plain_tensors(argument: Any) -> Iterator[torch.Tensor]:
     elif is_traceable_wrapper_subclass(argument):
         yield from plain_tensors([getattr(argument, n) for n in argument.__tensor_flatten__()[0]])
     elif isinstance(argument, torch.Tensor) and argument.layout == torch.strided:
-        if not argument.is_meta:
-            yield argument
+        yield from [] if argument.is_meta else [argument]
 
 
 def sharing(tensors: Sequence[torch.Tensor]) -> dict[int, tuple[Any, ...]]:

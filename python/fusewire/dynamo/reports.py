@@ -18,7 +18,7 @@ class Report:
     eager_calls: Counter[str] = field(default_factory=Counter)  # of whole graphs, by reason
 
     def share(self, ignoring: Iterable[str] = ()) -> float:
-        """The compiled share of the ops that compute, less those with these words in their names."""
+        """The compiled share of the ops that compute, less those named by these words."""
         words = list(ignoring)
         others = sum(
             count for (op, _), count in self.fallbacks.items() if not any(w in op for w in words)

@@ -1,5 +1,6 @@
 """`FusionDefinition`."""
 
+import operator
 from collections.abc import Sequence
 from types import SimpleNamespace, TracebackType
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from fusewire.nvfuser.recording import Recorder, Transcript, plain_number, recor
 from fusewire.nvfuser.values import Index, Scalar, Tensor, Vector
 
 Self = TypeVar("Self", bound="FusionDefinition")
+MOST_VARIANTS = 64
 Contiguity = bool | Sequence[bool | None] | None
 
 
@@ -49,6 +51,9 @@ class FusionDefinition(Fusion, Recorder):
         self._outputs: list[tuple[Tensor, Value]] = []  # each, and it with its stride order
         self._updates: dict[int, tuple[Tensor, Tensor]] = {}  # by input: the last value, and it
         self._on_host: dict[int, str] = {}  # by input: its declaration as a scalar
+        self._size_inputs: list[int] = []  # the positions of integer scalars
+        self._fixed: dict[int, Any] = {}  # by input: its shape or its value, in a variant
+        self._variants: dict[tuple[Any, ...], FusionDefinition] = {}
         self.ops = Ops(self)
 
     def __enter__(self: Self) -> Self:
@@ -70,11 +75,11 @@ class FusionDefinition(Fusion, Recorder):
         stored = {id(value): position for position, (value, _) in self._updates.items()}
         for value, destination in self._updates.values():
             graph.update(destination.value.id, self._as(value, destination.value.dtype).id)
-        for position, (tensor, value) in enumerate(self._outputs):
+        for position, (tensor, ordered) in enumerate(self._outputs):
             if id(tensor) in stored:
                 self._returned_inputs.append((position, stored[id(tensor)]))
             else:
-                graph.output(value.id)
+                graph.output(ordered.id)
         self._seed_position = self._builder.seed_position
         # A host tensor is passed by value, which a GPU can use, unless it is updated.
         text = graph.text()
@@ -91,6 +96,24 @@ class FusionDefinition(Fusion, Recorder):
                 self.definition()
         return super()._finished_graph()
 
+    def _specialised(self, inputs: list[Any]) -> Fusion:
+        """With the call's sizes as constants: a computed 1 broadcasts, and -1 is inferred."""
+        try:
+            fixed: dict[int, Any] = {at: operator.index(inputs[at]) for at in self._size_inputs}
+            arrays = (at for at, (_, by_value, _) in enumerate(self._roles) if not by_value)
+            fixed |= {at: layout_of(inputs[at]).shape for at in arrays}
+        except Exception as error:
+            raise InvalidError("an argument is not usable") from error
+        key = tuple(fixed.values())
+        variant = self._variants.get(key)
+        if variant is None:
+            variant = FusionDefinition()
+            variant._options, variant._fixed = self._options, fixed
+            with variant:
+                self._transcript.replay(variant)
+            self._variants = {**dict([*self._variants.items()][-MOST_VARIANTS:]), key: variant}
+        return variant
+
     # Inputs
 
     def _next_name(self, letter: str, later: int = 0) -> str:
@@ -104,6 +127,7 @@ class FusionDefinition(Fusion, Recorder):
         """
         second = arguments[1] if len(arguments) > 1 else None
         has_strides = isinstance(second, Sequence) and any(type(item) is int for item in second)
+        has_strides |= len(arguments) == 5 and isinstance(arguments[4], bool)
         if has_strides or "strides" in keywords or "static_sizes" in keywords:
             return self._define_strided(*arguments, **keywords)
         if "sizes" in keywords:
@@ -142,8 +166,10 @@ class FusionDefinition(Fusion, Recorder):
             raise InvalidError(f"stride_order must rank each of the {len(sizes)} axes once")
         if is_cpu and sizes:
             raise InvalidError("is_cpu is only for a tensor of rank 0")
-        extents = [f"{name}_{axis}" if size == -1 else size for axis, size in enumerate(sizes)]
         position = self._b.input_count
+        # An input's axis broadcasts only if it is declared 1.
+        actual = {axis: n for axis, n in enumerate(self._fixed.get(position, ())) if n != 1}
+        extents = [actual.get(a, f"{name}_{a}") if n == -1 else n for a, n in enumerate(sizes)]
         value = self._b.input(name, dtype_name(dtype), extents)
         if is_cpu:
             self._on_host[position] = f"{name}: {value.dtype}"
@@ -162,8 +188,9 @@ class FusionDefinition(Fusion, Recorder):
         name = self._next_name("S", later)
         if dtype in FLOATS or dtype == "bool":
             return Scalar(self, self._b.input(name, dtype, None))
-        # Only an i64 can serve as a size.
-        return Scalar(self, self._b.cast(self._b.input(name, "i64", None), dtype), size=name)
+        self._size_inputs.append(position := self._b.input_count)
+        value = self._b.cast(self._b.input(name, "i64", None), dtype)  # only an i64 can be a size
+        return Scalar(self, value, size=self._fixed.get(position, name))
 
     @recorded
     def define_scalar(
@@ -178,7 +205,7 @@ class FusionDefinition(Fusion, Recorder):
         node, number = self._as(value, name), plain_number(value)
         if name in FLOATS or name == "bool":
             return Scalar(self, node, float(number) if name in FLOATS else bool(number))
-        return Scalar(self, node, int(number), int(number), is_extent=number >= 0)
+        return Scalar(self, node, int(number), int(number))
 
     @recorded
     def define_constant(self, value: Number, dtype: DataType | None = None) -> Scalar:
@@ -197,7 +224,7 @@ class FusionDefinition(Fusion, Recorder):
         if not isinstance(given, Sequence):
             return Vector(self._add_scalar("i64", later) for later in range(self._int(given)))
         return Vector(
-            Scalar(self, self._own(item), item.constant, self._size(item), item.is_extent)
+            Scalar(self, self._own(item), item.constant, self._size(item))
             if isinstance(item, Scalar)
             else self.define_scalar(self._int(item))
             for item in given

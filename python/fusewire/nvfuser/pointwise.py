@@ -9,6 +9,7 @@ from fusewire.nvfuser.datatypes import DataType, dtype_name
 from fusewire.nvfuser.recording import Recorder, recorded
 from fusewire.nvfuser.values import Operand, Scalar, Tensor
 
+LONGEST_SIZE = 10_000  # characters
 TRUNCATED = "max({0}, 0) // {1} - max(-{0}, 0) // {1}"
 # Integer ops whose results can still be sizes. A size's divisor must be positive.
 SIZE_FORMULAS = {
@@ -73,16 +74,12 @@ class Pointwise(Recorder):
             return self._wrap(value)
         sizes = [x.size if isinstance(x, Scalar) else x for x in operands]
         known: list[Size] = [size for size in sizes if isinstance(size, int | str)]
-        if value.dtype != "i64" or len(known) < len(sizes):
+        if value.dtype not in ("i32", "i64") or len(known) < len(sizes):
             return Scalar(self._fd, value)
         if op not in SIZE_FORMULAS:
             return Scalar(self._fd, value, size=known[0] if op in ("set", "cast") else None)
         size = size_formula(SIZE_FORMULAS[op], *(int(k) if k in (0, 1) else k for k in known))
-        is_extent = op not in ("sub", "neg") and all(
-            x.is_extent if isinstance(x, Scalar) else isinstance(x, int) and x >= 0
-            for x in operands
-        )
-        return Scalar(self._fd, value, size=size, is_extent=is_extent)
+        return Scalar(self._fd, value, size=size if len(str(size)) < LONGEST_SIZE else None)
 
     def _pointwise(self, op: str, rule: Rule, *operands: Operand) -> Tensor | Scalar:
         dtype = rule(self._promoted(operands))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from fusewire.builder import Builder, Size, Value
 from fusewire.errors import InvalidError
@@ -29,13 +29,34 @@ RETIRED = {  # keywords that older scripts carry; None has no successor
     "output_shape": "shape",
     "symbolic_sizes": "shape",
     "contiguous": "contiguity",
+    "min_val": "lo",
+    "max_val": "hi",
     "original_shape": None,
 }
+
+
+class Call(NamedTuple):
+    method: Callable[..., Any]
+    is_op: bool
+    arguments: Sequence[Any]
+    keywords: dict[str, Any]
+    result: Any
+
+
+def leaves(given: Any) -> list[Recorded]:
+    return [given] if isinstance(given, Recorded) else [x for y in given or () for x in leaves(y)]
+
+
+def mapped(given: Any, change: Callable[[Recorded], Recorded]) -> Any:
+    if isinstance(given, list | tuple):
+        return [mapped(item, change) for item in given]
+    return change(given) if isinstance(given, Recorded) else given
 
 
 class Transcript:
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.calls: list[Call] = []
         self.names = 0
         self.is_open = False
         self.is_busy = False  # in a recorded call, whose own calls are not recorded
@@ -53,6 +74,19 @@ class Transcript:
             self.names += 1
             return result.name
         return f"[{', '.join(map(self.bind, result))}]"
+
+    def replay(self, fd: "FusionDefinition") -> None:
+        twins: dict[str, Recorded] = {}
+
+        def twin_of(value: Recorded) -> Recorded:
+            return twins[value.name]
+
+        for method, is_op, arguments, keywords, result in self.calls:
+            given, named = mapped([arguments, [*keywords.values()]], twin_of)
+            made = method(
+                fd.ops if is_op else fd, *given, **dict(zip(keywords, named, strict=True))
+            )
+            twins |= {x.name: twin for x, twin in zip(leaves(result), leaves(made), strict=True)}
 
     def add(self, function: str, arguments: Sequence[Any], keywords: Any, result: Any) -> None:
         words = [
@@ -80,12 +114,16 @@ def recorded(method: Method) -> Method:
         try:
             signature.bind(self, *arguments, **keywords)
             result = method(self, *arguments, **keywords)
-        except (TypeError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             kind = type(error) if isinstance(error, InvalidError) else InvalidError
-            raise kind(f"{name}: {error}") from None
+            raise kind(f"{name}: {str(error).removeprefix(name + ': ')}") from None
         finally:
             transcript.is_busy = False
         transcript.add(self._prefix + name, arguments, keywords, result)
+        # The lists are copied, since their owners may change them.
+        given, made, values = mapped([arguments, result, [*keywords.values()]], lambda x: x)
+        named = dict(zip(keywords, values, strict=True))
+        transcript.calls.append(Call(record, self is not self._fd, given, named, made))
         return result
 
     return cast(Method, record)
@@ -149,7 +187,7 @@ class Recorder:
         return given.size
 
     def _int(self, given: Any) -> int:
-        known = given.size if isinstance(given, Scalar) else given
+        known: Any = given.size if isinstance(given, Scalar) else given
         if not hasattr(known, "__index__"):
             raise InvalidError(f"expected a constant integer, and not {given!r}")
         return operator.index(known)
@@ -172,4 +210,4 @@ class Recorder:
 
     def _extent(self, size: Size) -> Scalar:
         constant = size if isinstance(size, int) else None
-        return Scalar(self._fd, self._b.op("size", size), constant, size, is_extent=True)
+        return Scalar(self._fd, self._b.op("size", size), constant, size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fusewire.builder import Size, size_formula, size_product
+from fusewire.builder import Size
 from fusewire.errors import InvalidError
 from fusewire.nvfuser.datatypes import category
 from fusewire.nvfuser.recording import Recorder, recorded
@@ -25,7 +25,7 @@ class Shapes(Recorder):
     @recorded
     def at(self, arg: Sequence[Scalar], index: int) -> Scalar:
         item = self._list(arg)[self._axis(index, len(arg))]
-        return Scalar(self._fd, self._as(item, "i64"), None, self._size(item), item.is_extent)
+        return Scalar(self._fd, self._as(item, "i64"), None, self._size(item))
 
     @recorded
     def broadcast_in_dim(
@@ -58,15 +58,7 @@ class Shapes(Recorder):
     @recorded
     def reshape(self, arg: Tensor, new_shape: Sequence[Index], *newer: Sequence[Index]) -> Tensor:
         """An old script passes the original shape first."""
-        x, given = self._tensor(arg), self._list((new_shape, *newer)[-1])
-        sizes = self._sizes(given)
-        if -1 not in sizes:
-            # A scalar that comes with the call may be the -1.
-            known = size_product(size_formula("max({0}, -{0})", size) for size in sizes)
-            for axis, item in enumerate(given):
-                if isinstance(item, Scalar) and item.constant is None and not item.is_extent:
-                    formula = "{0} + min(max(-{0}, 0), 1) * ({1} // max({2}, 1) + 1)"
-                    sizes[axis] = size_formula(formula, sizes[axis], size_product(x.shape), known)
+        x, sizes = self._tensor(arg), self._sizes((new_shape, *newer)[-1])
         return self._wrap(self._b.op("reshape", x, shape=sizes))
 
     @recorded

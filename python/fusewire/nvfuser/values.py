@@ -20,6 +20,7 @@ def operator_for(op: str, reflected: bool = False) -> Callable[..., Any]:
 
 class Recorded:
     letter = ""
+    truth = True
 
     def __init__(self, fd: "FusionDefinition", value: Value) -> None:
         self.fd, self.value = fd, value
@@ -32,10 +33,26 @@ class Recorded:
     def dtype(self) -> DataType:
         return BY_NAME[self.value.dtype]
 
+    def _equality(self, op: str, other: object) -> Any:
+        """Records the op. As a truth, the result compares identities, so that `x in list` works."""
+        if not isinstance(other, Recorded | int | float) or not self.fd._transcript.is_open:
+            return NotImplemented
+        result = getattr(self.fd.ops, op)(self, other)
+        result.truth = (self is other) == (op == "eq")
+        return result
+
+    def __eq__(self, other: object) -> Any:
+        return self._equality("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._equality("ne", other)
+
+    def __bool__(self) -> bool:
+        return self.truth
+
     __hash__ = object.__hash__
     __neg__, __abs__, __invert__ = map(operator_for, ("neg", "abs", "bitwise_not"))
-    __eq__, __ne__, __lt__, __le__ = map(operator_for, ("eq", "ne", "lt", "le"))
-    __gt__, __ge__ = map(operator_for, ("gt", "ge"))
+    __lt__, __le__, __gt__, __ge__ = map(operator_for, ("lt", "le", "gt", "ge"))
     __add__, __radd__ = operator_for("add"), operator_for("add", True)
     __sub__, __rsub__ = operator_for("sub"), operator_for("sub", True)
     __mul__, __rmul__ = operator_for("mul"), operator_for("mul", True)
@@ -55,12 +72,10 @@ class Scalar(Recorded):
         value: Value,
         constant: Number | None = None,
         size: Size | None = None,
-        is_extent: bool = False,
     ) -> None:
         super().__init__(fd, value)
         self.constant = constant
         self.size = size  # if it can serve as one
-        self.is_extent = is_extent  # and so is never negative
 
 
 class Vector(list[Scalar]):
