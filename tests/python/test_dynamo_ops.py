@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiling import agrees, compiled, fallbacks
+from torch.utils.checkpoint import checkpoint
 
 import fusewire.dynamo
 
@@ -98,6 +99,40 @@ def test_a_half_maximum_is_found_again_in_the_backward_pass(device):
     x = torch.randn(64, 9, device=device).bfloat16().requires_grad_()
     compiled(lambda x: (x * 1.37 + 0.1).amax(1).sum())(x).backward()
     torch.testing.assert_close(x.grad.sum(1), torch.full_like(x[:, 0], 1.37))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int32])
+def test_ties_nans_and_signs(device, dtype):
+    def function(x, y):
+        return (
+            (x.max(1), x.min(0, keepdim=True), x.argmax(), x[0, 0].argmin(0, True)),
+            (x.fmax(y), x.fmin(y), x.copysign(y), y // 0.1, y.div(0.1, rounding_mode="trunc")),
+        )
+
+    nan = float("nan") if dtype.is_floating_point else 0
+    x = torch.tensor([[1, 3, 3, -2], [5, nan, -2, nan], [1, -0.0, -2, 4]], device=device).to(dtype)
+    agrees(function, lambda: [x, x.nan_to_num(1).flip(0)])
+    assert fallbacks() == set()
+
+
+def test_dropout_under_activation_checkpointing(device):
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x, 0.5), x, use_reentrant=False)
+
+    x = torch.ones(1000, device=device, requires_grad=True)
+    y = compiled(function)(x)
+    y.sum().backward()
+    assert torch.equal(x.grad, y) and 400 < y.count_nonzero() < 600
+
+
+def test_long_chains_of_views_and_results_with_gaps(device):
+    def function(x):
+        y = x
+        for _ in range(300):
+            y = y.t()[:]
+        return y + 1, x[:, ::2].slice_scatter(x[:1, 1::2], 0, 0, 1)
+
+    agrees(function, lambda: [torch.randn(4, 4, device=device)], check_stride=True)
 
 
 def test_results_keep_eagers_strides_and_aliasing(device):

@@ -188,6 +188,41 @@ def test_an_eager_call_still_has_gradients(device):
     assert weight.grad.tolist() == [0, 1, 2, 4, 5, 6]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("read", [lambda b: b + 1, torch.clone, lambda b: b.T[1].exp()])
+def test_a_gradient_uses_a_buffer_as_it_was_before_its_update(device, read, dynamic):
+    def function(weight, buffer):
+        y = weight * read(buffer)
+        buffer[1:].mul_(2)
+        return y * (buffer + 1)
+
+    def with_gradient(forward):
+        return lambda w, b: torch.autograd.grad(forward(w, b).sum(), w)
+
+    agrees(
+        with_gradient(function),
+        lambda: [
+            torch.randn(3, 3, device=device, requires_grad=wanted) for wanted in (True, False)
+        ],
+        with_gradient(compiled(function, dynamic=dynamic)),
+    )
+
+
+def test_a_storage_offset_that_tracing_built_in(device):
+    fused, x = compiled(lambda a: a.fill_diagonal_(1)), torch.zeros(2, 2, 2, device=device)
+    fused(x[0])
+    fused(x[1])
+    assert x.flatten().tolist() == [1, 0, 0, 1] * 2
+
+
+def test_a_half_is_read_back_as_it_was_stored(device):
+    def function(x):
+        x.add_(1e-3)
+        return x.float() - 1
+
+    assert compiled(function)(torch.ones(4, device=device).bfloat16()).tolist() == [0] * 4
+
+
 def test_a_long_region_is_split_between_its_updates(device, monkeypatch):
     def function(*tensors):
         torch._foreach_mul_(tensors[1:], 2)

@@ -17,8 +17,8 @@ PYTORCHS_OWN = """
     _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _safe_softmax _softmax
     _softmax_backward_data _weight_norm_interface addr aminmax baddbmm batch_norm_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    copysign count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad elu elu_backward eye
-    fmax fmin gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad elu elu_backward eye
+    gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward
     leaky_relu leaky_relu_backward linalg_vector_norm log_sigmoid_backward log_sigmoid_forward
     logaddexp logit logit_backward logsumexp masked_fill mish mish_backward mse_loss
@@ -78,6 +78,17 @@ def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: boo
     return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim=keepdim)
 
 
+def std_mean(x: Tensor, *arguments: Any, **options: Any) -> Any:
+    variance, mean = var_mean(x, *arguments, **options)
+    return variance.sqrt(), mean
+
+
+def extreme(name: str, x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    if x.dtype == torch.bool:
+        return NotImplemented
+    return getattr(x, f"a{name}")(dim, keepdim), getattr(x, f"arg{name}")(dim, keepdim)
+
+
 @cache
 def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
     table = pytorchs_own(PYTORCHS_OWN if fallback_random else f"{PYTORCHS_OWN} {RANDOM}")
@@ -87,6 +98,10 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
     return table | {
         aten._foreach_norm.Scalar: norms,
+        aten.max.dim: partial(extreme, "max"),
+        aten.min.dim: partial(extreme, "min"),
+        aten.std_mean.correction: std_mean,
+        aten.unsafe_split.Tensor: split,
         aten.split.Tensor: split,
         aten.split_with_sizes.default: split_with_sizes,
         aten.unbind.int: unbind,

@@ -4,12 +4,13 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # which defines prims.fma
 from torch.fx import Node
 
 from fusewire.builder import Value
 from fusewire.dtypes import FLOATS
 from fusewire.dynamo.lowering import Lowering, dtype_of, lowers
-from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, prims
+from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, is_tensor, prims
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
 
@@ -22,7 +23,6 @@ BOTH = "{0}.Tensor {0}.Scalar"
 STEPPED = {  # a last bit can change these by much, so they see what eager would
     **{op: op for op in ("ceil", "floor", "frac", "round", "trunc", "nextafter")},
     "sign": "sign sgn",
-    "floordiv": "floor_divide floor_divide.Scalar",
     "fmod": BOTH.format("fmod"),
     "remainder": BOTH.format("remainder") + " remainder.Scalar_Tensor",
     "bitwise_left_shift": BOTH.format("bitwise_left_shift").replace("Scalar", "Tensor_Scalar"),
@@ -84,9 +84,38 @@ def rsub(at: Lowering, a: Any, b: Any, alpha: Any = 1) -> Value:
 
 @lowers(aten, BOTH.format("div") + " div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def div(at: Lowering, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    if not rounding_mode:
+        return smooth("div", at, a, b)
+    # Eager leaves a Python number in f32 here.
+    dtype = at.dtype if is_tensor(b) else at.wide
+    operands = at.b.cast(at.rounded(a, at.dtype), dtype), at.rounded(b, dtype)
     if rounding_mode == "floor":
-        return stepped("floordiv", at, a, b)
-    return at.b.op("trunc", stepped("div", at, a, b)) if rounding_mode else smooth("div", at, a, b)
+        return at.b.op("floordiv", *operands)
+    return at.b.op("trunc", at.b.op("div", *operands))
+
+
+lowers(aten, "floor_divide floor_divide.Scalar")(partial(div, rounding_mode="floor"))
+
+
+@lowers(prims, "fma")
+def fma(at: Lowering, a: Any, b: Any, c: Any) -> Value:
+    return smooth("add_alpha", at, c, a, b)
+
+
+@lowers(aten, "copysign.Tensor copysign.Scalar")
+def copysign(at: Lowering, x: Node, sign: Any) -> Value:
+    size, is_negative = smooth("abs", at, x), smooth("signbit", at, sign)
+    return at.b.op("where", is_negative, at.b.op("neg", size), size)
+
+
+def ignoring_nan(op: str, at: Lowering, a: Node, b: Node) -> Value:
+    x, y = at.operand(a, at.wide), at.operand(b, at.wide)
+    chosen = at.b.op("where", at.b.op("isnan", y), x, at.b.op(op, x, y))
+    return at.b.op("where", at.b.op("isnan", x), y, chosen)
+
+
+lowers(aten, "fmax")(partial(ignoring_nan, "maximum"))
+lowers(aten, "fmin")(partial(ignoring_nan, "minimum"))
 
 
 @lowers(aten, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
@@ -178,6 +207,24 @@ lowers(aten, "any any.dim any.dims")(partial(quantified, False))
 lowers(aten, "all all.dim all.dims")(partial(quantified, True))
 
 
+def position(
+    op: str, at: Lowering, x: Node, dim: int | None = None, keepdim: bool = False
+) -> Value:
+    """That of the first extreme, or of the first NaN."""
+    b, value = at.b, at.rounded(x, dtype_of(example(x).dtype))
+    if dim is None or value.rank == 0:
+        value, dim = b.reshape(value, [-1]), 0
+    extreme = b.op(op, value, dim=dim, keepdim=True)
+    is_it = b.op("logical_or", b.op("eq", value, extreme), b.op("isnan", value))
+    along = b.op("iota", length=value.shape[dim])
+    along = b.op("broadcast_in_dim", along, shape=value.shape, broadcast_dims=[dim])
+    return b.reshape(b.op("min", b.op("where", is_it, along, 1 << 62), dim=dim), at.shape)
+
+
+lowers(aten, "argmax")(partial(position, "max"))
+lowers(aten, "argmin")(partial(position, "min"))
+
+
 @lowers(aten, "var.correction")
 def var(
     at: Lowering, x: Node, dim: Any = None, correction: Any = None, keepdim: bool = False
@@ -222,6 +269,8 @@ def addmm(at: Lowering, bias: Node, a: Node, b: Node, beta: Any = 1, alpha: Any 
         return matmul(at, a, b, bias)
     wide = at.wide
     product = at.b.op("mul", at.b.cast(matmul(at, a, b), wide), at.operand(alpha, wide))
+    if alpha == 0:
+        raise UnsupportedError("its product is multiplied by 0")
     if beta == 0:
         return product
     return at.b.op("add_alpha", product, at.operand(bias, wide), at.operand(beta, wide))

@@ -1,7 +1,7 @@
 """Writes FX nodes as one fusion. The tables of ops are in the lower_* modules.
 
-A value of a half dtype may be held in f32. It is rounded where it is stored, cast, compared or
-multiplied as a matrix.
+A value of a half dtype may be held in f32. It is rounded where it is stored, cast to a half, compared
+or multiplied as a matrix.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -232,6 +232,8 @@ class Lowering:
             value = self.b.reshape(
                 value, [own if k is None else k for own, k in zip(value.shape, known, strict=True)]
             )
+        if any(is_update(user) and user.args[1] is node for user in node.users):
+            value = self.b.cast(value, self.dtype)  # later ops see what the input will hold
         self.node = outer
         self.values[node] = value
         return value

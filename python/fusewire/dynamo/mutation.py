@@ -171,3 +171,31 @@ def land_updates(graph: Graph) -> None:
         if left := narrow(graph, update, destination, value):
             hoist(left, destination)
     graph.eliminate_dead_code()
+
+
+def protect_saved(graph: Graph, result_count: int) -> None:
+    """Saves a copy of any input that the backward pass needs as it was before an update.
+
+    PyTorch's partitioner may save the input itself, to recompute something from it.
+    """
+    updates = [node for node in graph.nodes if is_update(node)]
+    updated, memories = {update.args[0] for update in updates}, Memories()
+    output = graph.output_node()
+    results = list(output.args[0])
+    for at, saved in enumerate(results[result_count:], result_count):
+        shared = memories.of(saved) if isinstance(saved, Node) else frozenset()
+        if shared.isdisjoint(updated) or not shared.isdisjoint(updates):
+            continue
+        with graph.inserting_before(next(update for update in updates if update.args[0] in shared)):
+            results[at] = copy_of(saved, graph)
+    output.args = (tuple(results),)
+
+
+def copy_of(view: Node, graph: Graph) -> Node:
+    def taken_here(node: Node) -> Node:
+        is_late = is_view(node) or is_bookkeeping(node)
+        return graph.node_copy(node, taken_here) if is_late else node
+
+    copy = graph.call_function(aten.clone.default, (taken_here(view),))
+    copy.meta["val"] = example(view).clone()
+    return copy

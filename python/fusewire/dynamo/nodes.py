@@ -10,6 +10,7 @@ from torch.fx import Node
 aten, prims = torch.ops.aten, torch.ops.prims
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+STRIDED = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
 UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.lift_fresh.default)
 
 
@@ -34,6 +35,10 @@ def is_view(node: Node) -> bool:
 
 def is_update(node: Node) -> bool:
     return node.target is aten.copy_.default
+
+
+def addresses_storage(node: Node) -> bool:
+    return getattr(node.target, "overloadpacket", None) in STRIDED
 
 
 def has_effects(node: Node) -> bool:

@@ -5,7 +5,7 @@ overlaps that tracing saw. Dynamo guards some of those, and not the rest.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from fusewire.dynamo.nodes import hint
 from fusewire.dynamo.reports import Report, add_to_report
 
 PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
-REASON = "a mutated argument overlaps another in a way not seen at tracing"
+REASON = "a mutated argument overlaps another, or lies in its storage, in a way not seen at tracing"
 
 
 def plain_tensors(argument: Any) -> Iterator[torch.Tensor]:
@@ -53,13 +53,18 @@ def separate_test(positions: list[int], mutated: list[bool]) -> Callable[[Sequen
     return holds
 
 
-def merged_test(examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
-    """For one that may have merged some into a base, with their offsets built in."""
-    traced = sharing(list(plain_tensors(examples)))
+def merged_test(examples: Sequence[Any], has_offsets: bool) -> Callable[[Sequence[Any]], bool]:
+    """For one that may have merged some into a base, or has their offsets built in."""
+
+    def offsets(tensors: Iterable[torch.Tensor]) -> list[int]:
+        return [hint(tensor.storage_offset()) for tensor in tensors if has_offsets]
+
+    given = list(plain_tensors(examples))
+    traced, traced_offsets = sharing(given), offsets(given)
 
     def holds(arguments: Sequence[Any]) -> bool:
         tensors = tuple(plain_tensors(arguments))
-        return sharing(tensors) == traced and all(
+        return (sharing(tensors), offsets(tensors)) == (traced, traced_offsets) and all(
             a in traced and b in traced and traced[a][0] == traced[b][0]
             for a, b in _native.find_overlaps(tensors)
         )
@@ -72,17 +77,23 @@ def guard_overlaps(
     original: GraphModule,
     examples: Sequence[Any],
     mutated: list[bool] | None,
+    has_offsets: bool,
 ) -> Callable[..., Any]:
     """`mutated` is by input of the functional graph, or None if that is not known."""
     held = [*original.parameters(), *original.buffers()]  # which that graph takes as inputs too
     tensors = list(plain_tensors([*held, *examples]))
-    if len(tensors) < 2 or (mutated is not None and not any(mutated)):
+    if len(tensors) < 2 - has_offsets or (mutated is not None and not any(mutated)):
         return compiled
     positions = [at for at, x in enumerate(examples) if type(x) in PLAIN and [*plain_tensors(x)]]
-    if mutated and len(mutated) == len(examples) and len(positions) == len(tensors):
+    if (
+        mutated
+        and not has_offsets
+        and len(mutated) == len(examples)
+        and len(positions) == len(tensors)
+    ):
         holds = separate_test(positions, mutated)
     else:
-        holds = merged_test([*held, *examples])
+        holds = merged_test([*held, *examples], has_offsets)
     first = positions[0] if positions else 0
 
     def run(*arguments: Any) -> Any:

@@ -5,6 +5,7 @@ of its values. A matrix product is a region of its own, so that PyTorch's alloca
 activation after its last use, and layers that are alike share their programs.
 """
 
+import math
 import operator
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
@@ -16,22 +17,23 @@ from fusewire.dynamo import lower_data, lower_math
 from fusewire.dynamo.lowering import Lowering, find_symbols
 from fusewire.dynamo.nodes import (
     Memories,
-    aten,
+    addresses_storage,
     example,
     has_effects,
+    hint,
     is_bookkeeping,
     is_tensor,
     is_update,
     is_view,
 )
-from fusewire.errors import InvalidError, UnsupportedError
+from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
 
 __all__ = ["Cutter", "Region", "lower_data"]  # which registers its ops
 
 MOST_NODES = 1024  # in a region; the time to plan one grows faster than its size
 NEEDED_PARTS = {"cpu": "LLVM", "cuda": "NVRTC"}
-STRIDED = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+LONGEST_CHAIN = 64  # of copied nodes, which are followed by recursion
 
 
 @dataclass(eq=False)
@@ -43,21 +45,19 @@ class Region:
 
 
 def shows_storage(node: Node) -> bool:
-    """Whether an op sees where the node's elements lie, and they lie as no fresh tensor's do."""
+    """Whether its elements lie as no fresh tensor's do, and something can tell."""
 
     def is_seen(tensor: Node) -> bool:
         return any(
-            getattr(user.target, "overloadpacket", None) in STRIDED
-            or (is_view(user) and is_seen(user))
+            user.op == "output" or addresses_storage(user) or (is_view(user) and is_seen(user))
             for user in tensor.users
         )
 
-    if is_view(node) or is_update(node) or not is_seen(node):
-        return False
     given = example(node)
-    return str(
-        given.storage_offset()
-    ) != "0" or not torch._prims_common.is_non_overlapping_and_dense_or_false(given)
+    sizes, strides = [*map(hint, given.shape)], [*map(hint, given.stride())]
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    is_dense = 0 in sizes or (reach == math.prod(sizes) and hint(given.storage_offset()) == 0)
+    return not (is_dense or is_view(node) or is_update(node)) and is_seen(node)
 
 
 class Cutter:
@@ -68,16 +68,19 @@ class Cutter:
         self.refusals: dict[Node, str] = {}
         self.operands: dict[Node, list[Node]] = {}  # that a compiled node really reads
         self.copied: dict[Node, Container[str]] = {}  # into each region on such devices
+        self.chains: dict[Node, int] = {}  # how many of those lead up to each
         self.host_scalars: set[Node] = set()  # made from numbers and constants alone
         for node in graph.nodes:
             if node.op == "call_function" and not is_bookkeeping(node):
                 try:
                     self.try_lowering(node, fallback_random)
-                except InvalidError as error:
-                    self.refusals[node] = str(error).splitlines()[0]
+                except Exception as error:  # whatever it is, PyTorch can run the op
+                    self.refusals[node] = str(error).partition("\n")[0]
 
     def try_lowering(self, node: Node, fallback_random: bool) -> None:
         device = getattr(example(node), "device", torch.device("cpu"))
+        if any(example(operand) is None for operand in node.all_input_nodes):
+            raise UnsupportedError("the type of an operand is not known")
         trial = Lowering(self.symbols, device, self.copied if is_update(node) else {})
         trial.lower(node)
         operands = [x for x in node.all_input_nodes if x in trial.values]
@@ -87,7 +90,10 @@ class Cutter:
         if device.type not in NEEDED_PARTS:
             raise UnsupportedError(f"Fusewire does not run on {device.type}")
         if shows_storage(node):
-            raise UnsupportedError("as_strided depends on where its elements lie")
+            raise UnsupportedError("its result must have gaps or an offset")
+        chain = 1 + max((self.chains.get(operand, 0) for operand in operands), default=0)
+        if chain > LONGEST_CHAIN:
+            raise UnsupportedError("it ends too long a chain of views or numbers")
         if not is_random and not is_update(node) and self.is_host_scalar(node, operands):
             self.host_scalars.add(node)
             self.copied[node] = NEEDED_PARTS
@@ -96,6 +102,7 @@ class Cutter:
         elif is_view(node) or not (operands or is_random):
             self.copied[node] = [device.type]
         self.operands[node] = operands
+        self.chains[node] = chain if node in self.copied else 0
 
     def is_host_scalar(self, node: Node, operands: list[Node]) -> bool:
         """PyTorch wraps numbers in such tensors, which a GPU's kernel can work out for itself."""
