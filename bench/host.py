@@ -1,6 +1,6 @@
 """Times what one small call of the counter fusion costs the host, from Python, on a GPU.
 
-usage: python bench/host.py
+usage: python bench/host.py, with the package installed or on PYTHONPATH
 """
 
 import statistics

@@ -1,6 +1,6 @@
 """Times the workloads under eager, torch.compile and Fusewire, and writes a table and a chart.
 
-usage: python bench/suite.py [--sizes published|awkward|tiny] [--only NAME...] [--out-dir DIR]
+usage: ./dev bench [--sizes published|awkward|tiny] [--only NAME...] [--out-dir DIR]
 """
 
 import argparse
@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[w.name for w in suite()], metavar="NAME")
     parser.add_argument("--contenders", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--out-dir", type=Path, default=Path("build/bench"))
+    parser.add_argument("--out-dir", type=Path, default=Path("build/results"))
     options = parser.parse_args()
     on_gpu, contenders = options.device == "cuda", list(dict.fromkeys(options.contenders))
     if on_gpu and not torch.cuda.is_available():
