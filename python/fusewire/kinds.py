@@ -9,6 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from fusewire import _native
@@ -17,6 +18,7 @@ from fusewire.errors import InvalidError, UnavailableError
 
 HOST = -1  # in place of a GPU's number
 DLPACK_GPUS = (2, 13)  # plain and managed memory
+IS_READ_ONLY, IS_BFLOAT = 1, 256  # the second is for bf16 that is exported as integers
 SEED_LIMIT = 2**31 - 1
 
 Integers = tuple[int, ...]
@@ -50,7 +52,9 @@ def dense_array(module: Any, shape: Integers, strides: Integers, dtype: Any) -> 
 
 
 def numpy_dtype(name: str) -> Any:
-    return getattr(importlib.import_module("ml_dtypes" if name == "bfloat16" else "numpy"), name)
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # which teaches NumPy the name
+    return importlib.import_module("numpy").dtype(name)
 
 
 class Kind:
@@ -88,13 +92,13 @@ class Kind:
         cupy = sys.modules.get("cupy")
         return int(cupy.cuda.get_current_stream(gpu).ptr) if cupy else 0
 
-    def export(self, array: Any, stream: int) -> tuple[object, bool]:
-        """A capsule that is safe to use on `stream`, and whether it holds bf16 as integers."""
+    def export(self, array: Any, stream: int) -> tuple[object, int]:
+        """A capsule that is safe to use on `stream`, and what it leaves unsaid, as flags."""
         options = {"stream": stream or 1} if array.__dlpack_device__()[0] in DLPACK_GPUS else {}
         try:
-            return array.__dlpack__(max_version=(1, 0), **options), False
+            return array.__dlpack__(max_version=(1, 0), **options), 0
         except TypeError:
-            return array.__dlpack__(**options), False
+            return array.__dlpack__(**options), 0
 
     def host_copy(self, array: Any) -> Any:
         return importlib.import_module("numpy").from_dlpack(array, device="cpu").copy()
@@ -109,14 +113,17 @@ class Kind:
 
 
 class NumPy(Kind):
-    def export(self, array: Any, stream: int) -> tuple[object, bool]:
-        is_bfloat = array.dtype.kind == "V" and array.dtype.name == "bfloat16"
-        if is_bfloat:
-            array = array.view("uint16")
+    def export(self, array: Any, stream: int) -> tuple[object, int]:
+        flags = 0
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+            array, flags = array.view("uint16"), IS_BFLOAT
         try:
-            return array.__dlpack__(max_version=(1, 0)), is_bfloat
-        except TypeError:
-            return array.__dlpack__(), is_bfloat
+            return array.__dlpack__(max_version=(1, 0)), flags
+        except TypeError:  # before NumPy 2.1, which exports nothing that is read-only
+            address, is_read_only = array.__array_interface__["data"]
+        interface = {**array.__array_interface__, "data": (address, False)}
+        alias = SimpleNamespace(__array_interface__=interface, owner=array)
+        return sys.modules["numpy"].asarray(alias).__dlpack__(), flags | IS_READ_ONLY * is_read_only
 
     def host_copy(self, array: Any) -> Any:
         return array.copy()
@@ -164,7 +171,7 @@ class Torch(Kind):
     def stream(self, gpu: int) -> int:
         return int(self.torch.cuda.current_stream(gpu).cuda_stream)
 
-    def export(self, array: Any, stream: int) -> tuple[object, bool]:
+    def export(self, array: Any, stream: int) -> tuple[object, int]:
         return super().export(array.detach(), stream)
 
     def host_copy(self, array: Any) -> Any:
@@ -209,7 +216,7 @@ class Jax(Kind):
 
         def make(shape: Integers, strides: Integers, dtype: Any) -> Any:
             if self.jax.dtypes.canonicalize_dtype(dtype) != dtype:
-                raise InvalidError(f"a result is {dtype.__name__}, which needs jax_enable_x64")
+                raise InvalidError(f"a result is {dtype}, which needs jax_enable_x64")
             stored, axes = memory_order(shape, strides)
             array = self.jax.numpy.empty(stored, dtype, device=device)
             return Unfinished(array.block_until_ready(), axes, gpu)

@@ -4,7 +4,7 @@
 
 #include "support/half.h"
 
-enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13 };
+enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13, IS_BFLOAT = 256 };
 
 /* The layout of DLManagedTensorVersioned. */
 typedef struct {
@@ -61,8 +61,8 @@ static bool export_array(Place *place, const Kind *kind, PyObject *array, fw_ten
     if (!place->device.device_type && !locate(place, array)) return false;
     PyObject *capsule, *pair = hold->capsule = PyObject_CallFunction(
                            kind->export, "OK", array, (unsigned long long)(uintptr_t)place->stream);
-    int is_bfloat;
-    if (!pair || !PyArg_ParseTuple(pair, "Op", &capsule, &is_bfloat) ||
+    unsigned unsaid;
+    if (!pair || !PyArg_ParseTuple(pair, "OI", &capsule, &unsaid) ||
         !read_capsule(capsule, tensor, flags))
         return false;
     /* CuPy divides a negative stride by the element's size as if it were unsigned. */
@@ -71,9 +71,9 @@ static bool export_array(Place *place, const Kind *kind, PyObject *array, fw_ten
         int64_t bytes = (int64_t)((uint64_t)tensor->strides[axis] * (uint64_t)size);
         if (bytes < 0 && tensor->strides[axis] > 0) tensor->strides[axis] = bytes / size;
     }
-    if (is_bfloat) tensor->dtype.code = FW_TYPE_BFLOAT;
+    if (unsaid & IS_BFLOAT) tensor->dtype.code = FW_TYPE_BFLOAT;
     tensor->device = plain_device(tensor->device);
-    if (kind->read_only) *flags |= FW_FLAG_READ_ONLY;
+    if (kind->read_only || (unsaid & FW_FLAG_READ_ONLY)) *flags |= FW_FLAG_READ_ONLY;
     return true;
 }
 

@@ -5,7 +5,8 @@
 #include <structmember.h>
 
 typedef struct {
-    PyObject_HEAD PyObject *plain; /* a Program, which refers to no Executor, or None */
+    PyObject base;
+    PyObject *plain; /* a Program, which refers to no Executor, or None */
 } Executor;
 
 static void executor_dealloc(PyObject *self) {

@@ -85,7 +85,8 @@ PyObject *find_overlaps(PyObject *module, PyObject *arrays);
 /* graph.c, program.c, executor.c and simulate.c */
 
 typedef struct {
-    PyObject_HEAD fw_graph *graph;
+    PyObject base;
+    fw_graph *graph;
 } Graph;
 
 extern PyType_Spec graph_spec, program_spec, executor_spec;

@@ -9,8 +9,8 @@ typedef struct {
 } Parameter;
 
 typedef struct {
-    PyObject_HEAD PyObject
-        *arguments; /* of the constructor, which keep the graph and the options' text alive */
+    PyObject base;
+    PyObject *arguments; /* the constructor's, which keep the graph and the options alive */
     const fw_graph *graph;
     fw_options options;
     fw_program *program;

@@ -29,6 +29,7 @@ lowers(aten, "ones ones_like new_ones")(partial(constant, 1))
 
 
 @lowers(aten, "full full_like new_full scalar_tensor fill.Scalar fill.Tensor")
+@lowers(prims, "scalar_tensor")
 def full(at: Lowering, *arguments: Any, **options: Any) -> Value:
     return filled(at, arguments[-1], options)
 
