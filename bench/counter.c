@@ -11,12 +11,7 @@
 
 enum { ROUNDS = 3 };
 
-static const char counter_axpy[] = "fusion counter_axpy(a: f32[N], b: f32[N], c: f32[]) {\n"
-                                   "  step = add(c, 1.0)\n"
-                                   "  out = add(a, mul(b, step))\n"
-                                   "  update c = step\n"
-                                   "  return out\n"
-                                   "}\n";
+extern const char counter_axpy[];
 
 typedef struct {
     Context cx;

@@ -13,12 +13,7 @@
 
 enum { ELEMENTS = 4096, CALLS = 200, ROUNDS = 301 }; /* the driver's queue never fills */
 
-static const char counter_axpy[] = "fusion counter_axpy(a: f32[N], b: f32[N], c: f32[]) {\n"
-                                   "  step = add(c, 1.0)\n"
-                                   "  out = add(a, mul(b, step))\n"
-                                   "  update c = step\n"
-                                   "  return out\n"
-                                   "}\n";
+extern const char counter_axpy[];
 static const char bare[] =
     "extern \"C\" __global__ void bare(float *, float *, float *, float *) {}\n";
 

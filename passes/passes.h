@@ -57,7 +57,7 @@ static inline bool part_is_product(const Part *part) {
 
 /* The axes that a part folds, and how many positions are left. */
 static inline Axes folded_axes(const Part *part) {
-    if (part_is_product(part)) return (Axes)1 << (part->domain.rank - 1);
+    if (part_is_product(part)) return (Axes)1 << part->reduction->shape.rank;
     return part->reduction ? part->reduction->attributes.axes : 0;
 }
 static inline Expr part_positions(const Plan *plan, const Part *part) {

@@ -17,8 +17,8 @@ typedef struct {
     Sizing sizing;
 } Decision;
 
-/* Replaces `*recent`, which may be NULL, and may become so. */
-void recent_keep(Recent **recent, const Decision *decision);
+/* Replaces `*place`, which may be NULL, and may become so. */
+void recent_keep(Recent **place, const Decision *decision);
 /* If the call is alike, gives the decision with its binding turned to the call's tensors. It lasts
  * as long as `recent`, which may be NULL. */
 const Decision *recent_recall(Recent *recent, const fw_call *call);

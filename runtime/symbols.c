@@ -6,8 +6,9 @@
 fw_status open_library(const char *variable, const char *const *names, const char *advice,
                        void **library, const char **path, fw_error *error) {
     const char *chosen = secure_getenv(variable);
-    *library = NULL;
-    if (chosen && chosen[0] && !(*library = dlopen(chosen, RTLD_NOW | RTLD_LOCAL)))
+    bool is_chosen = chosen && chosen[0];
+    *library = is_chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL) : NULL;
+    if (is_chosen && !*library)
         return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot load %s: %s", variable, dlerror());
     for (; !*library && *names; names++) *library = dlopen(*names, RTLD_NOW | RTLD_LOCAL);
     struct link_map *map;

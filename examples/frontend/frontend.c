@@ -47,9 +47,9 @@ static void apply(const char *op, size_t arity, const char *attributes) {
 }
 
 static int find(const char *word, const char *const *words, int count) {
-    while (count-- > 0 && strcmp(word, words[count]) != 0) {
-    }
-    return count;
+    for (int i = 0; i < count; i++)
+        if (strcmp(word, words[i]) == 0) return i;
+    return -1;
 }
 
 static void translate(const char *word) {

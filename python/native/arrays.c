@@ -212,7 +212,7 @@ PyObject *find_overlaps(PyObject *module, PyObject *arrays) {
     Hold *holds = PyMem_Calloc((size_t)count, sizeof *holds);
     PyObject *pairs = tensors && holds ? PyList_New(0) : PyErr_NoMemory();
     Place place = {0};
-    bool viewed = pairs;
+    bool viewed = pairs && tensors && holds;
     for (Py_ssize_t i = 0; viewed && i < count; i++)
         viewed =
             view_array(&place, PyTuple_GetItem(arrays, i), &tensors[i], &(uint64_t){0}, &holds[i]);

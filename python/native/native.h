@@ -91,6 +91,6 @@ typedef struct {
 
 extern PyType_Spec graph_spec, program_spec, executor_spec;
 PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
-PyObject *simulate(PyObject *module, PyObject *arguments);
+PyObject *simulate(PyObject *module, PyObject *given);
 
 #endif

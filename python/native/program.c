@@ -37,7 +37,8 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     self->touches = touches;
     self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
     self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);
-    if (!(self->parameters = PyMem_Calloc((size_t)self->input_count, sizeof(Parameter)))) {
+    self->parameters = PyMem_Calloc((size_t)self->input_count, sizeof(Parameter));
+    if (!self->parameters) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
@@ -116,14 +117,14 @@ static bool import_scalar(PyObject *input, fw_dtype dtype, fw_tensor *tensor, Ho
 static bool bind_inputs(Call *c, PyObject *inputs, Room *room) {
     const Program *program = c->program;
     size_t count = (size_t)program->input_count;
-    if (!(c->inputs = flatten(inputs)) || !require_count(program, PyTuple_Size(c->inputs)))
-        return false;
+    c->inputs = flatten(inputs);
+    if (!c->inputs || !require_count(program, PyTuple_Size(c->inputs))) return false;
     fw_tensor *tensors = room->tensors;
     uint64_t *flags = room->flags;
     c->holds = room->holds;
     if (count > USUAL_INPUTS) {
-        if (!(tensors = c->heap = PyMem_Calloc(count, sizeof(Room) / USUAL_INPUTS)))
-            return PyErr_NoMemory();
+        tensors = c->heap = PyMem_Calloc(count, sizeof(Room) / USUAL_INPUTS);
+        if (!tensors) return PyErr_NoMemory();
         flags = (uint64_t *)(tensors + count);
         c->holds = (Hold *)(flags + count);
     }
@@ -150,9 +151,10 @@ static bool bind_device(Call *c, PyObject *gpu, PyObject *kind) {
         if (PyErr_Occurred()) return false;
         c->call.device = (fw_device){number < 0 ? FW_DEVICE_CPU : FW_DEVICE_CUDA, (int32_t)number};
     }
-    if (!c->place.kind && kind != Py_None &&
-        (!(c->place.kind = kind_from(kind)) || !place_at(&c->place, c->call.device)))
-        return false;
+    if (!c->place.kind && kind != Py_None) {
+        c->place.kind = kind_from(kind);
+        if (!c->place.kind || !place_at(&c->place, c->call.device)) return false;
+    }
     c->call.stream = c->place.stream;
     return true;
 }
@@ -236,7 +238,8 @@ static bool run_call(Program *self, Call *c) {
     bool is_first = !self->program;
     if (is_first && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
         return raise_error(&error);
-    if (!(c->results = PyList_New(self->output_count))) return false;
+    c->results = PyList_New(self->output_count);
+    if (!c->results) return false;
     for (Py_ssize_t i = 0; i < self->output_count; i++)
         PyList_SetItem(c->results, i, Py_NewRef(Py_None));
     if (c->place.device.device_type == FW_DEVICE_CUDA && !self->is_kept) {

@@ -54,7 +54,8 @@ static fw_status lt_status(int code, const char *function, fw_error *error) {
 
 static fw_status find_handle(ContextState *context, void **handle, fw_error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    if ((*handle = atomic_load(&context->cublas))) return FW_OK;
+    *handle = atomic_load(&context->cublas);
+    if (*handle) return FW_OK;
     pthread_mutex_lock(&lock);
     *handle = atomic_load(&context->cublas);
     int code = *handle ? 0 : lt.cublasLtCreate(handle);

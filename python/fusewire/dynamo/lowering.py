@@ -1,7 +1,7 @@
 """Writes FX nodes as one fusion. The tables of ops are in the lower_* modules.
 
-A value of a half dtype may be held in f32. It is rounded where it is stored, cast to a half, compared
-or multiplied as a matrix.
+A value of a half dtype may be held in f32. It is rounded where it is stored, cast to a half,
+compared or multiplied as a matrix.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -85,7 +85,7 @@ class Lowering:
         device: torch.device,
         copied: Mapping[Node, Container[str]],
     ) -> None:
-        """A node is worked out again on the devices that `copied` gives it, and else is an input."""
+        """A node is worked out again on the devices that `copied` gives it, or else is an input."""
         self.b = Builder("fusion")
         self.symbols, self.device, self.copied = symbols, device, copied
         self.inputs: list[Node | Extent | None] = []  # None is the seed
