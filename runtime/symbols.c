@@ -1,6 +1,7 @@
 #include "runtime/symbols.h"
 
 #include <link.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 fw_status open_library(const char *variable, const char *const *names, const char *advice,
