@@ -150,7 +150,7 @@ const char *prelude_helper(Prelude *prelude, Helper helper) {
 
 void prelude_print(Text *text, const Prelude *prelude) {
     for (size_t i = 0; i < COUNT_OF(builtin_types); i++)
-        if (prelude->types >> i & 1)
+        if (builtin_types[i] && (prelude->types >> i & 1))
             text_printf(text, "typedef %s %s;\n", builtin_types[i], dtype_name((DType)i));
     for (size_t i = 0; i < COUNT_OF(helpers); i++)
         if (prelude->helpers >> i & 1) text_printf(text, "\n%s", helpers[i].definition);

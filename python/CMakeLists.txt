@@ -13,7 +13,6 @@ add_library(fusewire_python MODULE
   native/program.c native/simulate.c)
 target_include_directories(fusewire_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_link_libraries(fusewire_python PRIVATE fusewire fw_support)
-target_compile_options(fusewire_python PRIVATE -fno-plt)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewire)
 set_target_properties(fusewire_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -156,17 +156,39 @@ static long device_key(fw_device device) {
     return device.device_type == FW_DEVICE_CUDA ? device.device_id : -1;
 }
 
-PyObject *make_array(Place *place, const fw_tensor *type, void **data) {
-    PyObject *maker = table_entry(place->kind->makers, device_key(type->device));
-    PyObject *dtype = maker ? table_entry(place->kind->dtypes, dtype_key(type->dtype)) : NULL;
-    PyObject *shape = dtype ? integers(type->shape, type->ndim) : NULL;
-    PyObject *strides = shape ? integers(type->strides, type->ndim) : NULL;
-    PyObject *array =
-        strides ? PyObject_CallFunctionObjArgs(maker, shape, strides, dtype, NULL) : NULL;
-    Py_XDECREF(maker);
-    Py_XDECREF(dtype);
-    Py_XDECREF(shape);
-    Py_XDECREF(strides);
+void recipe_clear(Recipe *recipe) {
+    recipe->kind = NULL;
+    Py_CLEAR(recipe->maker);
+    Py_CLEAR(recipe->arguments);
+}
+
+/* A result's dtype and rank are fixed, and its strides follow from its shape. */
+static bool update_recipe(Recipe *recipe, const Kind *kind, const fw_tensor *type) {
+    int same = 0;
+    while (same < type->ndim && recipe->shape[same] == type->shape[same]) same++;
+    if (recipe->kind == kind && same == type->ndim &&
+        device_key(recipe->device) == device_key(type->device))
+        return true;
+    Recipe fresh = {kind, type->device,
+                    .maker = table_entry(kind->makers, device_key(type->device))};
+    PyObject *dtype = fresh.maker ? table_entry(kind->dtypes, dtype_key(type->dtype)) : NULL;
+    if (dtype)
+        fresh.arguments = Py_BuildValue("NNN", integers(type->shape, type->ndim),
+                                        integers(type->strides, type->ndim), dtype);
+    for (int axis = 0; axis < type->ndim; axis++) fresh.shape[axis] = type->shape[axis];
+    bool is_made = fresh.arguments;
+    recipe_clear(is_made ? recipe : &fresh);
+    if (is_made) *recipe = fresh;
+    return is_made;
+}
+
+PyObject *make_array(Place *place, Recipe *recipe, const fw_tensor *type, void **data) {
+    if (!update_recipe(recipe, place->kind, type)) return NULL;
+    /* Another thread may change the recipe meanwhile. */
+    PyObject *maker = Py_NewRef(recipe->maker), *arguments = Py_NewRef(recipe->arguments);
+    PyObject *array = PyObject_Call(maker, arguments, NULL);
+    Py_DECREF(maker);
+    Py_DECREF(arguments);
     fw_tensor made = {0};
     Hold hold = {0};
     if (array && !view_array(place, array, &made, &(uint64_t){0}, &hold)) Py_CLEAR(array);

@@ -77,8 +77,17 @@ bool place_at(Place *place, fw_device device);
 /* Views an array, ready for the place's stream. The first array starts the place. */
 bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *flags, Hold *hold);
 bool import_number(PyObject *number, fw_dtype dtype, fw_tensor *tensor, Hold *hold);
+/* How one result was last made, which usually serves again. All zeros is none. */
+typedef struct {
+    const Kind *kind;
+    fw_device device;
+    int64_t shape[FW_MAX_RANK];
+    PyObject *maker, *arguments;
+} Recipe;
+
 /* A fresh array of the place's kind, and its memory. */
-PyObject *make_array(Place *place, const fw_tensor *type, void **data);
+PyObject *make_array(Place *place, Recipe *recipe, const fw_tensor *type, void **data);
+void recipe_clear(Recipe *recipe);
 PyObject *describe_array(PyObject *module, PyObject *array);
 PyObject *find_overlaps(PyObject *module, PyObject *arrays);
 

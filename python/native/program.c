@@ -15,6 +15,7 @@ typedef struct {
     fw_options options;
     fw_program *program;
     Parameter *parameters;
+    Recipe *recipes; /* for the results, then for the workspace */
     Py_ssize_t input_count, output_count;
     int touches;  /* tells the arrays' framework about updates */
     bool is_kept; /* for good, since a GPU may still be running it, or replay it from a graph */
@@ -38,7 +39,8 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
     self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);
     self->parameters = PyMem_Calloc((size_t)self->input_count, sizeof(Parameter));
-    if (!self->parameters) {
+    self->recipes = PyMem_Calloc((size_t)self->output_count + 1, sizeof(Recipe));
+    if (!self->parameters || !self->recipes) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
@@ -53,6 +55,9 @@ static void program_dealloc(PyObject *object) {
     Program *self = (Program *)object;
     PyTypeObject *type = Py_TYPE(object);
     fw_program_destroy(self->program);
+    for (Py_ssize_t i = 0; self->recipes && i <= self->output_count; i++)
+        recipe_clear(&self->recipes[i]);
+    PyMem_Free(self->recipes);
     PyMem_Free(self->parameters);
     Py_XDECREF(self->arguments);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
@@ -180,7 +185,7 @@ static void lock(Call *c) {
 static fw_status make_result(void *user, size_t index, const fw_tensor *type, void **data) {
     Call *c = user;
     lock(c);
-    PyObject *array = make_array(&c->place, type, data);
+    PyObject *array = make_array(&c->place, &c->program->recipes[index], type, data);
     if (array) PyList_SetItem(c->results, (Py_ssize_t)index, array);
     if ((Py_ssize_t)index + 1 == c->program->output_count) unlock(c);
     return array ? FW_OK : FW_ERR_NO_MEMORY;
@@ -193,7 +198,8 @@ static void *make_workspace(void *user, size_t bytes, fw_device device, void *st
     fw_tensor type = {NULL, device, 1, {FW_TYPE_UINT, 8, 1}, &length, &stride, 0};
     void *data = NULL;
     lock(c);
-    c->workspace = make_array(&c->place, &type, &data);
+    c->workspace =
+        make_array(&c->place, &c->program->recipes[c->program->output_count], &type, &data);
     unlock(c);
     return c->workspace ? data : NULL;
 }

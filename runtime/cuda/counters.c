@@ -120,6 +120,10 @@ static fw_status lend_to_graph(Counters *counters, CUgraph graph, Counter **coun
 
 fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *address,
                              fw_error *error) {
+    /* A context has one legacy stream, which cannot be captured. */
+    bool is_legacy = !stream || stream == CU_STREAM_LEGACY;
+    *address = is_legacy ? atomic_load(&counters->legacy) : 0;
+    if (*address) return FW_OK;
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     CUgraph graph = NULL;
     TRY(driver_status(driver.get_capture_info(stream, &capture, NULL, &graph, NULL, NULL),
@@ -131,5 +135,6 @@ fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *a
             ? lend_to_graph(counters, graph, &counter, error)
             : keep_for_stream(counters, stream, &counter, error));
     *address = counter->address;
+    if (is_legacy) atomic_store(&counters->legacy, *address);
     return FW_OK;
 }

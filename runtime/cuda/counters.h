@@ -19,6 +19,7 @@ typedef struct {
     VEC(Counter *) kept;
     Counter *spare;
     _Atomic(Counter *) returned; /* by graphs, from a driver thread that must not wait */
+    _Atomic(CUdeviceptr) legacy; /* that stream's, once it has one */
 } Counters;
 
 /* A counter for the work that goes on `stream` next. That is the stream's own, unless the stream is
