@@ -3,6 +3,8 @@ fusewire_embed(bench_fusion ${PROJECT_SOURCE_DIR}/examples/counter_axpy.fw count
 
 add_executable(bench_counter counter.c)
 target_link_libraries(bench_counter PRIVATE bench_fusion fw_tools)
+add_executable(bench_overlap overlap.c)
+target_link_libraries(bench_overlap PRIVATE fw_runtime)
 if(FUSEWIRE_CUDA_FOUND)
   add_executable(bench_launch launch.c)
   target_link_libraries(bench_launch PRIVATE bench_fusion fw_runtime)

@@ -94,11 +94,15 @@ def require_close(label: str, actual: list[Tensor], expected: list[Tensor]) -> N
             sys.exit(f"{label}: tensor {number} is\n{ours}\nand eager's is\n{theirs}")
 
 
-def measure(workload: Workload, contenders: list[str], rate: float) -> Row:
+def rotated_inputs(workload: Workload) -> list[Sequence[Tensor]]:
     first = workload.make_inputs()
     count = math.ceil(ROTATED_BYTES / sum(tensor.nbytes for tensor in first))
     rest = (workload.make_inputs() for _ in range(min(max(count, LEAST_CALLS), MOST_CALLS) - 1))
-    copies, seconds = [first, *rest], {}
+    return [first, *rest]
+
+
+def measure(workload: Workload, contenders: list[str], rate: float) -> Row:
+    copies, seconds = rotated_inputs(workload), {}
     fusewire.dynamo.reset_report()
     for name in contenders:
         torch.compiler.reset()

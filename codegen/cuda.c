@@ -167,6 +167,7 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_THREAD: return "threadIdx.x";
     case KIR_LANE: return inst->lanes == 1 ? "0" : "i";
     case KIR_REVERSE: return in_lane(p, inst->args[0], FORMAT(p, "%d - i", inst->lanes - 1));
+    case KIR_EXTRACT: return in_lane(p, inst->args[0], FORMAT(p, "%" PRId64, inst->constant.i));
     case KIR_ADD: return wrapping(p, inst, "+");
     case KIR_SUB: return wrapping(p, inst, "-");
     case KIR_MUL: return product(p, inst);
@@ -213,6 +214,8 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_SET:
     case KIR_IF:
     case KIR_LOOP:
+    case KIR_FAULT:
+    case KIR_GRID_BARRIER:
     case KIR_BARRIER: break;
     }
     fail(p->cx, FW_ERR_INTERNAL, "%s is not an expression", kir_op_info(inst->op)->name);
@@ -232,33 +235,58 @@ static const char *each_lane(Printer *p, const KirInst *inst, const char *statem
     return FORMAT(p, "EACH_LANE(%d) %s", inst->lanes, statement);
 }
 
-static const char *masked(Printer *p, const KirInst *access, const char *statement) {
-    return access->args[1] ? FORMAT(p, "if (%s) %s", operand(p, access, 1), statement) : statement;
-}
-
 static bool is_run(const KirInst *access) {
     return access->lanes > 1 && access->args[0]->lanes == 1;
 }
 
-static const char *load_run(Printer *p, const KirInst *inst) {
-    const char *load = FORMAT(p, "%s<%d>(%s, &%s);", helper(p, HELPER_LOAD_RUN), inst->alignment,
-                              name(p, inst), element(p, inst));
-    return FORMAT(p, "%s%s; %s", declaration(p, inst), inst->args[1] ? " = {}" : "",
-                  masked(p, inst, load));
+static const char *masked(Printer *p, const KirInst *access, const char *statement) {
+    return access->args[1] ? FORMAT(p, "if (%s) %s", operand(p, access, 1), statement) : statement;
 }
 
-static const char *store(Printer *p, const KirInst *inst) {
-    if (!is_run(inst)) {
-        const char *assignment = FORMAT(p, "%s = %s;", element(p, inst), operand(p, inst, 2));
-        return each_lane(p, inst, masked(p, inst, assignment));
-    }
+/* Where lanes have masks of their own, the run moves whole only if all are set, and otherwise as
+ * `by_lane` says. */
+static const char *masked_run(Printer *p, const KirInst *access, const char *whole,
+                              const char *by_lane) {
+    const KirInst *mask = access->args[1];
+    if (!mask || mask->lanes == 1 || is_inline(mask)) return masked(p, access, whole);
+    by_lane = FORMAT(p, "{ %s }", each_lane(p, access, masked(p, access, by_lane)));
+    if (access->alignment == dtype_bytes(access->dtype)) return by_lane;
+    return FORMAT(p, "if (%s(%s)) %s else %s", helper(p, HELPER_ALL), name(p, mask), whole,
+                  by_lane);
+}
+
+static const char *load_run(Printer *p, const KirInst *inst) {
+    const char *whole = FORMAT(p, "%s<%d>(%s, &%s);", helper(p, HELPER_LOAD_RUN), inst->alignment,
+                               name(p, inst), element(p, inst));
+    const char *by_lane = FORMAT(p, "%s[i] = (&%s)[i];", name(p, inst), element(p, inst));
+    return FORMAT(p, "%s%s; %s", declaration(p, inst), inst->args[1] ? " = {}" : "",
+                  masked_run(p, inst, whole, by_lane));
+}
+
+static const char *store_run(Printer *p, const KirInst *inst) {
     const char *run = name(p, inst->args[2]);
     if (is_inline(inst->args[2]))
         run = FORMAT(p, "%s<%s, %d>(%s)", helper(p, HELPER_SPLAT), type(p, inst->dtype),
                      inst->lanes, operand(p, inst, 2));
-    return masked(p, inst,
-                  FORMAT(p, "%s<%d>(&%s, %s);", helper(p, HELPER_STORE_RUN), inst->alignment,
-                         element(p, inst), run));
+    const char *whole = FORMAT(p, "%s<%d>(&%s, %s);", helper(p, HELPER_STORE_RUN), inst->alignment,
+                               element(p, inst), run);
+    return masked_run(p, inst, whole,
+                      FORMAT(p, "(&%s)[i] = %s;", element(p, inst), operand(p, inst, 2)));
+}
+
+static const char *store(Printer *p, const KirInst *inst) {
+    if (is_run(inst)) return store_run(p, inst);
+    const char *place = element(p, inst), *value = operand(p, inst, 2);
+    const char *merge = inst->math == OP_SET ? helper(p, HELPER_STORE_ANY) : "atomicMax";
+    const char *assignment = inst->math ? FORMAT(p, "%s(&%s, %s);", merge, place, value)
+                                        : FORMAT(p, "%s = %s;", place, value);
+    return each_lane(p, inst, masked(p, inst, assignment));
+}
+
+static const char *fault(Printer *p, const KirInst *inst) {
+    return each_lane(p, inst,
+                     FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0),
+                            helper(p, HELPER_FAULT), inst->param->name, inst->constant.i));
 }
 
 /* The instruction's line, which for IF and LOOP opens a block. */
@@ -267,6 +295,10 @@ static const char *statement(Printer *p, const KirInst *inst) {
     if (inst->op == KIR_STORE) return store(p, inst);
     if (inst->op == KIR_SET) return FORMAT(p, "%s = %s;", operand(p, inst, 0), operand(p, inst, 1));
     if (inst->op == KIR_BARRIER) return "__syncthreads();";
+    if (inst->op == KIR_GRID_BARRIER)
+        return FORMAT(p, "%s(%s, %s);", helper(p, HELPER_GRID_BARRIER), inst->param->name,
+                      operand(p, inst, 0));
+    if (inst->op == KIR_FAULT) return fault(p, inst);
     if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
     if (inst->op == KIR_LOOP)
         return FORMAT(p, "for (%s = %s; %s < %s; %s += %s) {", declaration(p, inst),

@@ -56,6 +56,11 @@ static const struct {
                                        "        ((Piece<Bytes> *)address)[i] = piece;\n"
                                        "    }\n"
                                        "}\n"},
+    [HELPER_ALL] = {"all_of", "template <int N> " DEVICE "bool all_of(Vec<bool, N> mask) {\n"
+                              "    bool all = true;\n"
+                              "    EACH_LANE(N) all &= mask[i];\n"
+                              "    return all;\n"
+                              "}\n"},
     [HELPER_F16_TO_F32] = {"f16_to_f32",
                            DEVICE "float f16_to_f32(unsigned short x) {\n"
                                   "    float y;\n"
@@ -133,6 +138,33 @@ static const struct {
          "                 : \"memory\");\n"
          "    return earlier == count - 1;\n"
          "}\n"},
+    [HELPER_GRID_BARRIER] = {"grid_barrier",
+                             "// Each block counts itself as it comes and as it goes, so the "
+                             "counter ends at zero.\n" DEVICE
+                             "void grid_barrier(unsigned *counter, unsigned blocks) {\n"
+                             "    __syncthreads();\n"
+                             "    if (threadIdx.x == 0) {\n"
+                             "        arrive(counter, 2 * blocks);\n"
+                             "        for (unsigned seen = 0; seen < blocks;)\n"
+                             "            asm volatile(\"ld.acquire.gpu.global.u32 %0, [%1];\"\n"
+                             "                         : \"=r\"(seen) : "
+                             "\"l\"(__cvta_generic_to_global(counter)) : \"memory\");\n"
+                             "        arrive(counter, 2 * blocks);\n"
+                             "    }\n"
+                             "    __syncthreads();\n"
+                             "}\n"},
+    [HELPER_STORE_ANY] =
+        {"store_any",
+         DEVICE "void store_any(long long *address, long long value) {\n"
+                "    asm volatile(\"st.relaxed.gpu.global.s64 [%0], %1;\"\n"
+                "                 :: \"l\"(__cvta_generic_to_global(address)), \"l\"(value));\n"
+                "}\n"},
+    [HELPER_FAULT] =
+        {"report_fault",
+         DEVICE "void report_fault(unsigned *status, unsigned fault) {\n"
+                "    asm volatile(\"st.relaxed.sys.global.u32 [%0], %1;\"\n"
+                "                 :: \"l\"(__cvta_generic_to_global(status)), \"r\"(fault));\n"
+                "}\n"},
 };
 
 const char *prelude_type(Prelude *prelude, DType dtype) {
@@ -142,9 +174,10 @@ const char *prelude_type(Prelude *prelude, DType dtype) {
 
 const char *prelude_helper(Prelude *prelude, Helper helper) {
     prelude->helpers |= 1u << helper;
-    if (helper <= HELPER_STORE_RUN) prelude->helpers |= 1u << HELPER_VEC;
+    if (helper <= HELPER_ALL) prelude->helpers |= 1u << HELPER_VEC;
     if (helper == HELPER_LOAD_RUN || helper == HELPER_STORE_RUN)
         prelude->helpers |= 1u << HELPER_PIECE;
+    if (helper == HELPER_GRID_BARRIER) prelude->helpers |= 1u << HELPER_ARRIVE;
     return helpers[helper].name;
 }
 

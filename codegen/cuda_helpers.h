@@ -5,13 +5,14 @@
 #include "ir/dtype.h"
 #include "support/text.h"
 
-/* In the order of printing. Those up to HELPER_STORE_RUN need HELPER_VEC. */
+/* In the order of printing. Those up to HELPER_ALL need HELPER_VEC. */
 typedef enum {
     HELPER_VEC,
     HELPER_SPLAT,
     HELPER_PIECE,
     HELPER_LOAD_RUN, /* this and the next need HELPER_PIECE */
     HELPER_STORE_RUN,
+    HELPER_ALL,
     HELPER_F16_TO_F32,
     HELPER_F32_TO_F16,
     HELPER_BF16_TO_F32,
@@ -22,7 +23,10 @@ typedef enum {
     HELPER_MAX_F64,
     HELPER_POW_I64,
     HELPER_GCD_I64,
-    HELPER_ARRIVE
+    HELPER_ARRIVE,
+    HELPER_GRID_BARRIER, /* needs HELPER_ARRIVE */
+    HELPER_FAULT,
+    HELPER_STORE_ANY
 } Helper;
 
 /* All zeros is an empty one. */

@@ -41,7 +41,8 @@ typedef enum {
     FW_ERR_ALIAS = 5,       /* two writes to one byte, or a write to read-only memory */
     FW_ERR_UNAVAILABLE = 6, /* the machine lacks a GPU, its driver, NVRTC or LLVM */
     FW_ERR_DEVICE = 7,      /* the driver refused a call */
-    FW_ERR_FINDING = 8      /* the simulator saw a kernel race or fault */
+    FW_ERR_FINDING = 8,     /* the simulator saw a kernel race or fault */
+    FW_ERR_INDEX = 9        /* an index was out of range; the call is complete, results and all */
 } fw_status;
 
 typedef struct {
@@ -161,7 +162,7 @@ typedef struct {
     size_t struct_size;
     fw_on_hazard on_hazard;
     fw_backend backend;
-    const char *repair; /* "semaphore" or "split" to force one; NULL takes the cheapest */
+    const char *repair; /* like "halo", to force one (docs/aliasing.md); NULL takes the cheapest */
     const char *arch;   /* like "sm_90a"; NULL takes the GPU's, or sm_90a where there is none */
 } fw_options;
 
@@ -194,8 +195,9 @@ typedef struct {
 } fw_call;
 
 /* `options` may be NULL. The program does not refer to the graph afterwards. Under
- * FW_ON_HAZARD_REJECT this fails if an update could race even on contiguous, disjoint arguments.
- * Kernels are built by the first fw_run that needs them. */
+ * FW_ON_HAZARD_REJECT this fails if an update could race even on contiguous, disjoint arguments:
+ * at any sizes, or at the example call's if the graph gives them all. Kernels are built by the
+ * first fw_run that needs them. */
 FW_API fw_status fw_compile(const fw_graph *graph, const fw_options *options, fw_program **program,
                             fw_error *error);
 /* Accepts NULL. Work that the program queued must have ended, captured graphs included. */
@@ -203,6 +205,10 @@ FW_API void fw_program_destroy(fw_program *program);
 
 /* On a GPU this queues the work on the stream, in the stream's context, and does not wait. */
 FW_API fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error);
+
+/* A GPU finds an index out of range only after fw_run has returned. This gives FW_ERR_INDEX, once,
+ * if work of the program's that has ended met one. It does not wait, and costs a few loads. */
+FW_API fw_status fw_program_status(fw_program *program, fw_error *error);
 
 /* Frees a result that fw_run allocated, with that call's allocator, and zeroes `output`. */
 FW_API void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *stream);
@@ -228,6 +234,8 @@ typedef struct {
     const char *target; /* the input's name */
     const char *repair; /* NULL unless repaired */
     fw_verdict verdict;
+    const char *reason;  /* why it is safe, or what its repair does; NULL if it is rejected */
+    size_t repair_bytes; /* of the workspace, that its repair needs */
 } fw_update_report;
 
 typedef struct {

@@ -117,6 +117,40 @@ Index index_of_destination(Exprs *pool, const Node *destination, const Index *in
     return result;
 }
 
+static Index index_in_view(Exprs *pool, const Node *view, const Index *index) {
+    const Shape *from = &view->operands[0]->shape;
+    const Attributes *attributes = &view->attributes;
+    if (view->op == OP_RESHAPE) return through_reshape(pool, index, from, &view->shape);
+    if (view->op == OP_FLIP) return index_of_operand(pool, view, 0, index, NULL);
+    Index result = {0};
+    for (int axis = 0; axis < view->shape.rank; axis++) result.at[axis] = expr_constant(pool, 0);
+    for (int axis = 0, kept = 0; axis < from->rank; axis++) {
+        Expr at = index->at[axis];
+        if (view->op == OP_PERMUTE) {
+            result.at[axis] = index->at[attributes->dims[axis]];
+        } else if (view->op == OP_BROADCAST) {
+            result.at[attributes->dims[axis]] = at;
+        } else if (view->op == OP_SLICE && axis == attributes->dim) {
+            int64_t sign = attributes->step < 0 ? -1 : 1;
+            result.at[kept++] =
+                expr_div(pool, expr_scale(pool, expr_sub(pool, at, attributes->first), sign),
+                         expr_constant(pool, sign * attributes->step));
+        } else if (!has_axis(attributes->axes, axis)) {
+            result.at[kept++] = at;
+        }
+    }
+    return result;
+}
+
+Index index_in_destination(Exprs *pool, const Node *destination, const Index *index) {
+    VEC(const Node *) views = {0};
+    for (const Node *view = destination; view->op != OP_INPUT; view = view->operands[0])
+        VEC_PUSH(pool->cx, views, view);
+    Index result = *index;
+    for (uint32_t i = views.count; i-- > 0;) result = index_in_view(pool, views.items[i], &result);
+    return result;
+}
+
 void index_print(Text *text, const Index *index, int rank) {
     text_add(text, "[");
     for (int axis = 0; axis < rank; axis++) {

@@ -32,6 +32,10 @@ Index index_of_operand(Exprs *pool, const Node *node, uint32_t operand, const In
 /* Follows an update's destination down to its input. */
 Index index_of_destination(Exprs *pool, const Node *destination, const Index *index);
 
+/* The reverse: where the input's element at `index` is in the destination. It means nothing for an
+ * element that is not there. */
+Index index_in_destination(Exprs *pool, const Node *destination, const Index *index);
+
 void index_print(Text *text, const Index *index, int rank);
 
 #endif

@@ -424,6 +424,47 @@ static const Node *apply_welford(Call *call) {
     return mean;
 }
 
+/* Indexing */
+
+static int indexed_axis(Call *call, const Node *x) {
+    return argument_axis(call->graph, required(call, "dim"), x->shape.rank);
+}
+
+static const Node *indices(Call *call) {
+    return argument_value(call->graph, operand(call, "index"), DTYPE_I64);
+}
+
+static const Node *apply_gather(Call *call) {
+    const Node *x = tensor(call), *index = indices(call);
+    return build_gather(call->graph, x, index, indexed_axis(call, x), call->span);
+}
+
+static const Node *apply_take_along_axis(Call *call) {
+    const Node *x = tensor(call), *index = indices(call);
+    return build_take_along_axis(call->graph, x, index, indexed_axis(call, x), call->span);
+}
+
+static const Node *apply_index_select(Call *call) {
+    const Node *x = tensor(call), *index = indices(call);
+    return build_take(call->graph, x, index, indexed_axis(call, x), call->span);
+}
+
+static const Node *apply_embedding(Call *call) {
+    const Node *index = tensor(call), *weight = tensor(call);
+    if (weight->shape.rank != 2)
+        GRAPH_FAIL(call->graph, call->span, "%s takes indices, and then a weight of rank 2",
+                   call->name);
+    return build_take(call->graph, weight, index, 0, call->span);
+}
+
+static const Node *apply_scatter(Call *call) {
+    const Node *x = tensor(call), *index = indices(call);
+    const Node *operands[] = {x, index,
+                              argument_value(call->graph, operand(call, "src"), x->dtype)};
+    int dim = indexed_axis(call, x);
+    return build_scatter(call->graph, call->op, operands, dim, flag(call, "unique"), call->span);
+}
+
 /* Matrix products */
 
 static const Node *optional_bias(Call *call) {
@@ -478,6 +519,14 @@ static const Spelling spellings[] = {
     {"pad", apply_pad, OP_PAD},
     {"var_mean", apply_var_mean, OP_VAR},
     {"welford", apply_welford, OP_MEAN},
+    {"gather", apply_gather, OP_GATHER},
+    {"take_along_axis", apply_take_along_axis, OP_GATHER},
+    {"index_select", apply_index_select, OP_GATHER},
+    {"select", apply_index_select, OP_GATHER},
+    {"embedding", apply_embedding, OP_GATHER},
+    {"embedding_fwd", apply_embedding, OP_GATHER},
+    {"scatter", apply_scatter, OP_SCATTER},
+    {"index_copy", apply_scatter, OP_INDEX_COPY},
     {"matmul", apply_matmul, OP_MATMUL},
     {"linear", apply_linear, OP_MATMUL},
 };

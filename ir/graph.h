@@ -30,10 +30,11 @@ typedef struct {
     int64_t step;      /* SLICE; not 0 */
     Expr before;       /* PAD: elements added in front; a negative count crops */
     double correction; /* VAR */
-    int dim;           /* SLICE, CAT, PAD */
+    int dim;           /* SLICE, CAT, PAD and indexing ops */
     Axes axes;         /* FLIP, SQUEEZE and reductions: axes of the operand */
     uint32_t input;    /* INPUT: its position */
-    uint16_t keepdim;  /* reductions */
+    uint8_t keepdim;   /* reductions */
+    uint8_t unique;    /* SCATTER, INDEX_COPY: no two indices name one element */
     uint16_t ordered;  /* SET: as a result, it is laid out as `dims` says */
     /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
      * of the operand's, increasing. SET: each axis's place in memory, 0 being innermost. */
@@ -42,7 +43,9 @@ typedef struct {
 
 /* Pointwise operands broadcast as in NumPy, and all have one type, but for WHERE's condition.
  * IOTA is 0, 1, 2... and SIZE is of rank 0; both are i64. PAD's second operand, of rank 0, is the
- * fill. MATMUL's operands are [batch..., M, K], [batch..., K, N] and, if it has one, a bias [N]. */
+ * fill. MATMUL's operands are [batch..., M, K], [batch..., K, N] and, if it has one, a bias [N].
+ * GATHER has the shape of its indices. SCATTER and INDEX_COPY have that of their first operand, and
+ * put elements of the third into it: one for each index, or a whole row for each. */
 typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
@@ -54,6 +57,11 @@ typedef struct Node {
     Span span;
     const char *name; /* NULL for a value that the source did not name */
 } Node;
+
+/* The elements that a SCATTER or an INDEX_COPY moves. */
+static inline const Shape *scattered_shape(const Node *node) {
+    return &node->operands[node->op == OP_SCATTER ? 1 : 2]->shape;
+}
 
 /* Where the example call puts an input. Its storage is aligned to 256 bytes. */
 typedef struct {
@@ -84,6 +92,11 @@ typedef struct {
     uint32_t input;
     Span span;
 } Update;
+
+/* Whether its value is its destination with some elements replaced. It stores only those. */
+static inline bool update_is_indexed(const Update *update) {
+    return op_scatters(update->value->op) && update->value->operands[0] == update->destination;
+}
 
 /* A named size, or an i64 scalar that is used as one. Its position is its symbol's index. */
 typedef struct {

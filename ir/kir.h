@@ -22,6 +22,7 @@
     X(LANE, "lane", 0, true)         /* 0, 1, 2... across the lanes; u32 or u64 */                 \
     X(SPLAT, "splat", 1, true)       /* a one-lane operand in every lane */                        \
     X(REVERSE, "reverse", 1, true)   /* the lanes in the opposite order */                         \
+    X(EXTRACT, "extract", 1, true)   /* lane number `constant` of its operand */                   \
     X(ADD, "add", 2, true)           /* arithmetic is on numbers, and integers wrap */             \
     X(SUB, "sub", 2, true)                                                                         \
     X(MUL, "mul", 2, true)                                                                         \
@@ -54,8 +55,10 @@
     X(LOOP, "loop", 3, false)         /* begin, end, step, all unsigned; its value is the index */ \
     X(SHUFFLE, "shuffle", 1, false)   /* from thread ^ `constant` of a full warp; 4 or 8 bytes */  \
     X(BARRIER, "barrier", 0, false)   /* for the whole block */                                    \
-    X(BARRIER_ANY, "barrier_any", 1, false) /* also gives whether any thread passed true */        \
-    X(ARRIVE, "arrive", 1, false)           /* see below */
+    X(BARRIER_ANY, "barrier_any", 1, false)   /* also gives whether any thread passed true */      \
+    X(GRID_BARRIER, "grid_barrier", 1, false) /* for `operand` (u32) blocks; below */              \
+    X(ARRIVE, "arrive", 1, false)             /* see below */                                      \
+    X(FAULT, "fault", 1, false) /* if any lane is true, sets the status `param` to `constant` */
 
 /* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
  * and f64, f16 or bf16; and from f32 or f64 to i32 or i64, where it truncates and saturates, and
@@ -68,11 +71,15 @@
  * LOAD and STORE reach `param`, a buffer. The index is u32 or u64, counts elements, and is read as
  * signed. With one lane it names a run of `lanes` adjacent elements whose address is a multiple of
  * `alignment` bytes (a power of two, at least an element, at most the run and at most 16); with
- * several it names each lane's element. The mask has the index's lanes. Masked-off lanes touch no
- * memory, and load as zero.
+ * several it names each lane's element. The mask has the instruction's lanes, or one for all of
+ * a run. Masked-off lanes touch no memory, and load as zero. Any threads may STORE to one element
+ * if `math` is set, on one lane of i64: OP_SET keeps any of their values, and OP_MAX the greatest,
+ * the element's own included.
  *
  * ARRIVE counts one arrival on the u32 `param`, with acquire and release order across the device,
- * and gives true to the last of `operand` (u32) arrivals, which leaves the counter at zero. */
+ * and gives true to the last of `operand` (u32) arrivals, which leaves the counter at zero.
+ * GRID_BARRIER waits on such a counter, and leaves it at zero too. Every thread of every block
+ * passes exactly one, and the kernel is `cooperative`. */
 
 #define AS_KIR_OP(id, ...) KIR_##id,
 typedef enum { KIR_OPS(AS_KIR_OP) } KirOp;
@@ -92,6 +99,7 @@ static inline const KirOpInfo *kir_op_info(KirOp op) {
 typedef enum {
     PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
     PARAM_COUNTER,    /* the address of a zeroed u32, which the device supplies */
+    PARAM_STATUS,     /* the address of a u32 for faults, likewise */
     PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
     PARAM_SIZE,       /* the low bits of `size` */
     PARAM_MULTIPLIER, /* with the next, turns division by `size` into a multiply and a shift */
@@ -111,7 +119,8 @@ typedef struct {
 } KirParam;
 
 static inline bool param_is_address(const KirParam *param) {
-    return param->kind == PARAM_BUFFER || param->kind == PARAM_COUNTER;
+    return param->kind == PARAM_BUFFER || param->kind == PARAM_COUNTER ||
+           param->kind == PARAM_STATUS;
 }
 
 typedef struct KirInst KirInst;
@@ -147,6 +156,7 @@ struct KirInst {
 typedef struct {
     const char *name; /* a C identifier, unique in the module, like fw_counter_axpy_k0 */
     int threads;      /* in a block; 1 on a CPU */
+    bool cooperative; /* all its blocks must run at once; GPUs only */
     Expr blocks;      /* 0 means that there is nothing to launch */
     Expr work;        /* iterations in all, to judge whether more CPU threads would pay */
     VEC(KirParam *) params;
@@ -154,6 +164,13 @@ typedef struct {
     KirRegion *body;
     uint32_t inst_count;
 } KirKernel;
+
+static inline bool kernel_takes(const KirKernel *kernel, ParamKind kind) {
+    FOR_EACH (param, kernel->params) {
+        if ((*param)->kind == kind) return true;
+    }
+    return false;
+}
 
 /* A plan's kernels, in launch order. */
 typedef struct {

@@ -5,7 +5,7 @@ static void print_region(Text *text, const KirRegion *region, int indent);
 
 static bool has_value(const KirInst *inst) {
     return inst->op != KIR_STORE && inst->op != KIR_SET && inst->op != KIR_IF &&
-           inst->op != KIR_BARRIER;
+           inst->op != KIR_BARRIER && inst->op != KIR_GRID_BARRIER && inst->op != KIR_FAULT;
 }
 
 static void end_line(Text *text, const char *about) {
@@ -20,11 +20,12 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
         text_add(text, " = ");
     }
     text_add(text, kir_op_info(inst->op)->name);
-    if (inst->op == KIR_MATH) text_printf(text, " %s", op_name(inst->math));
+    if (inst->math) text_printf(text, " %s", op_name(inst->math));
     if (inst->param) text_printf(text, " %s", inst->param->name);
-    if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE) {
+    if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE || inst->op == KIR_EXTRACT ||
+        inst->op == KIR_FAULT) {
         text_add(text, " ");
-        scalar_print(text, inst->op == KIR_SHUFFLE ? DTYPE_I32 : inst->dtype, inst->constant);
+        scalar_print(text, inst->op == KIR_CONSTANT ? inst->dtype : DTYPE_I64, inst->constant);
     }
     bool is_access = inst->op == KIR_LOAD || inst->op == KIR_STORE;
     for (int i = 0; i < KIR_MAX_ARITY; i++)

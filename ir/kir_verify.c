@@ -29,7 +29,10 @@ static bool access_is_typed(const KirInst *inst) {
     return (buffer->kind == PARAM_BUFFER || buffer->kind == PARAM_SHARED) &&
            buffer->dtype == inst->dtype && inst->dtype != DTYPE_BOOL && is_index(index->dtype) &&
            (index->lanes == 1 || index->lanes == inst->lanes) &&
-           (!mask || (mask->dtype == DTYPE_BOOL && mask->lanes == index->lanes)) &&
+           (!mask || (mask->dtype == DTYPE_BOOL &&
+                      (mask->lanes == index->lanes || mask->lanes == inst->lanes))) &&
+           (!inst->math ||
+            (inst->op == KIR_STORE && inst->dtype == DTYPE_I64 && inst->lanes == 1)) &&
            is_power_of_two(inst->alignment) && inst->alignment >= bytes && inst->alignment <= 16 &&
            inst->alignment <= bytes * (inst->lanes / index->lanes) &&
            (inst->op == KIR_LOAD || (!buffer->read_only && same_type(inst, inst->args[2])));
@@ -47,6 +50,8 @@ static bool is_typed(const KirInst *inst) {
     case KIR_THREAD:
     case KIR_LANE: return is_index(inst->dtype);
     case KIR_SPLAT: return x->lanes == 1 && x->dtype == inst->dtype;
+    case KIR_EXTRACT:
+        return inst->lanes == 1 && x->dtype == inst->dtype && inst->constant.i < x->lanes;
     case KIR_REVERSE:
     case KIR_VARIABLE:
     case KIR_SHUFFLE: return uniform;
@@ -81,6 +86,8 @@ static bool is_typed(const KirInst *inst) {
     case KIR_IF:
     case KIR_BARRIER_ANY: return condition;
     case KIR_LOOP: return uniform && is_index(inst->dtype);
+    case KIR_FAULT: return condition && inst->param->kind == PARAM_STATUS;
+    case KIR_GRID_BARRIER:
     case KIR_ARRIVE: return inst->param->kind == PARAM_COUNTER && x->dtype == DTYPE_U32;
     case KIR_BARRIER: break;
     }

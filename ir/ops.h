@@ -11,7 +11,8 @@ typedef enum {
     KIND_PREDICATE, /* pointwise, and gives bool */
     KIND_VIEW,      /* only moves elements */
     KIND_REDUCTION,
-    KIND_PRODUCT /* of matrices */
+    KIND_INDEXING, /* moves elements along one axis, as its second operand says */
+    KIND_PRODUCT   /* of matrices */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
@@ -118,6 +119,9 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(MIN, "min", 1, KIND_REDUCTION, CLASS_ANY)                           \
     X(MEAN, "mean", 1, KIND_REDUCTION, CLASS_FLOAT)                       \
     X(VAR, "var", 1, KIND_REDUCTION, CLASS_FLOAT)                         \
+    X(GATHER, "gather", 2, KIND_INDEXING, CLASS_ANY)                      \
+    X(SCATTER, "scatter", 3, KIND_INDEXING, CLASS_ANY)                    \
+    X(INDEX_COPY, "index_copy", 3, KIND_INDEXING, CLASS_ANY)              \
     X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)
 
 #define AS_OP(id, ...) OP_##id,
@@ -140,6 +144,7 @@ static inline const OpInfo *op_info(Op op) {
 
 static inline const char *op_name(Op op) { return op_info(op)->name; }
 static inline OpKind op_kind(Op op) { return op_info(op)->kind; }
+static inline bool op_scatters(Op op) { return op == OP_SCATTER || op == OP_INDEX_COPY; }
 static inline bool op_is_pointwise(Op op) {
     return op_kind(op) == KIND_POINTWISE || op_kind(op) == KIND_PREDICATE;
 }

@@ -126,7 +126,8 @@ static void print_attributes(const Printer *p, const Node *node) {
         print_dims(text, op == OP_PERMUTE ? "dims" : "broadcast_dims", attributes->dims,
                    node->operands[0]->shape.rank);
     if (attributes->ordered) print_dims(text, "stride_order", attributes->dims, node->shape.rank);
-    if (op == OP_SLICE || op == OP_CAT) text_printf(text, ", dim=%d", attributes->dim);
+    if (op == OP_SLICE || op == OP_CAT || op_kind(op) == KIND_INDEXING)
+        text_printf(text, ", dim=%d", attributes->dim);
     print_size(text, ", start=", attributes->start);
     print_size(text, ", stop=", attributes->stop);
     if (op == OP_SLICE && attributes->step != 1)
@@ -134,6 +135,7 @@ static void print_attributes(const Printer *p, const Node *node) {
     if (op == OP_PAD) print_pad(p, node);
     if (attributes->axes || op == OP_FLIP || op == OP_SQUEEZE) print_axes(text, attributes->axes);
     if (attributes->keepdim) text_add(text, ", keepdim=true");
+    if (attributes->unique) text_add(text, ", unique=true");
     if (op == OP_VAR) {
         text_add(text, ", correction=");
         text_double(text, attributes->correction, false);

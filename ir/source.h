@@ -15,6 +15,10 @@ typedef struct {
     uint32_t begin, end;
 } Span;
 
+/* The word, never 0, by which a run tells which op had an index out of range; and the way back. */
+static inline uint32_t span_fault(Span span) { return span.begin + 1; }
+static inline Span fault_span(uint32_t fault) { return (Span){fault - 1, fault}; }
+
 /* From 1, with columns counted in characters; zeros for a span that points nowhere. */
 typedef struct {
     int line, column;

@@ -24,6 +24,15 @@ Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *li
     return buffer;
 }
 
+Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
+                          DType dtype, const Shape *shape) {
+    const char *name =
+        context_format(plan->cx, "%s_%s", prefix, verdict->write.access->buffer->name);
+    Buffer *buffer = add_buffer(plan, kind, name, &(Node){.dtype = dtype, .shape = *shape});
+    if (kind == BUFFER_TEMPORARY) VEC_PUSH(plan->cx, verdict->temporaries, buffer);
+    return buffer;
+}
+
 static Expr layout_symbol(const Plan *plan, uint32_t index, const char *name) {
     return expr_symbol(plan->exprs, index, name, INT64_MIN, INT64_MAX);
 }

@@ -17,7 +17,7 @@ typedef struct {
     Span user;        /* the op that asked for it */
     uint32_t visited; /* operands so far */
     const Step *args[MAX_ARITY];
-    /* For CAT and PAD. */
+    /* For CAT, PAD and GATHER. */
     Expr offset;
     Guard condition;
 } Frame;
@@ -26,45 +26,14 @@ typedef struct {
     const Plan *plan;
     Part *part;
     const Store *store; /* being worked out */
-    Table elements, guard_numbers;
-    VEC(const Guard *) guards;
+    Table elements;
     VEC(Frame) stack;
 } Inliner;
-
-static const Step *add_step(Inliner *in, Step step) {
-    step.id = in->part->steps.count;
-    Step *copy = context_copy(in->plan->cx, &step, 1, sizeof step);
-    VEC_PUSH(in->plan->cx, in->part->steps, copy);
-    return copy;
-}
-
-static const Guard *intern_guard(Inliner *in, Guard guard) {
-    Context *cx = in->plan->cx;
-    uint32_t number = in->guards.count;
-    if (!table_find(&in->guard_numbers, &guard, sizeof guard, &number)) {
-        table_set(cx, &in->guard_numbers, &guard, sizeof guard, number);
-        VEC_PUSH(cx, in->guards, context_copy(cx, &guard, 1, sizeof guard));
-    }
-    return in->guards.items[number];
-}
-
-static Access make_access(const Plan *plan, const Buffer *buffer, const Index *index,
-                          const Guard *guard, Span span) {
-    Exprs *pool = plan->exprs;
-    Access access = {.buffer = buffer, .index = *index, .guard = guard, .span = span};
-    access.offset = expr_constant(pool, 0);
-    for (int axis = 0; axis < buffer->shape.rank; axis++) {
-        Expr *at = &access.index.at[axis];
-        if (extent_is_unit(buffer->shape.extents[axis])) *at = expr_constant(pool, 0);
-        access.offset = expr_add(pool, access.offset, expr_mul(pool, *at, buffer->strides[axis]));
-    }
-    return access;
-}
 
 static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *element, Span span) {
     Access *access = NEW(in->plan->cx, Access);
     *access = make_access(in->plan, buffer, &element->index, element->guard, span);
-    return add_step(in, (Step){STEP_READ, .node = element->node, .access = access});
+    return add_step(in->plan, in->part, (Step){STEP_READ, .node = element->node, .access = access});
 }
 
 /* NULL unless the element needs no operands. */
@@ -73,12 +42,49 @@ static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Buffer *home = in->plan->homes[node->id];
     if (home && home != in->store->buffer) return add_read(in, home, &frame->element, frame->user);
     if (node->op == OP_IOTA)
-        return add_step(in, (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});
-    return op_kind(node->op) == KIND_SOURCE ? add_step(in, (Step){STEP_SOURCE, .node = node})
-                                            : NULL;
+        return add_step(in->plan, in->part,
+                        (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});
+    return op_kind(node->op) == KIND_SOURCE
+               ? add_step(in->plan, in->part, (Step){STEP_SOURCE, .node = node})
+               : NULL;
+}
+
+/* `step` has its operands and the extent of the axis. */
+static const Step *locate(Inliner *in, Step step) {
+    step.kind = STEP_LOCATE;
+    step.condition.index = add_located(in->plan, in->part, step.condition.extent);
+    return add_step(in->plan, in->part, step);
+}
+
+/* The element of `node` that `located` names along `dim`, where `from` is wanted. */
+static Element located_element(const Inliner *in, const Node *node, const Element *from, int dim,
+                               const Step *located) {
+    Guard in_range = {located->condition.index, located->condition.extent, from->guard};
+    Element element = {node, intern_guard(in->plan, in_range), from->index};
+    element.index.at[dim] = in_range.index;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (extent_is_unit(node->shape.extents[axis]))
+            element.index.at[axis] = expr_constant(in->plan->exprs, 0);
+    return element;
+}
+
+/* The index comes first, and then the element that it names. */
+static Frame next_gathered(Inliner *in, Frame *frame) {
+    const Element *element = &frame->element;
+    const Node *node = element->node, *x = node->operands[0];
+    if (frame->visited == 0)
+        return (Frame){{node->operands[1], element->guard, element->index}, .user = node->span};
+    int dim = node->attributes.dim;
+    const Step *located =
+        locate(in, (Step){.node = node,
+                          .args = {frame->args[0]},
+                          .condition = {NULL, x->shape.extents[dim], element->guard}});
+    frame->condition = (Guard){located->condition.index, located->condition.extent, NULL};
+    return (Frame){located_element(in, x, element, dim, located), .user = node->span};
 }
 
 static Frame next_operand(Inliner *in, Frame *frame) {
+    if (frame->element.node->op == OP_GATHER) return next_gathered(in, frame);
     Exprs *pool = in->plan->exprs;
     const Node *node = frame->element.node, *operand = node->operands[frame->visited];
     if (frame->visited == 0) frame->offset = expr_constant(pool, 0);
@@ -90,7 +96,7 @@ static Frame next_operand(Inliner *in, Frame *frame) {
         Expr at = element.index.at[dim], extent = operand->shape.extents[dim];
         frame->condition = (Guard){at, extent, NULL};
         frame->offset = expr_add(pool, frame->offset, extent);
-        element.guard = intern_guard(in, (Guard){at, extent, element.guard});
+        element.guard = intern_guard(in->plan, (Guard){at, extent, element.guard});
     }
     if (operand->shape.rank == 0) element.guard = NULL; /* its one element always exists */
     return (Frame){.element = element, .user = node->span};
@@ -98,8 +104,9 @@ static Frame next_operand(Inliner *in, Frame *frame) {
 
 static const Step *choose(Inliner *in, const Frame *frame, const Step *inside,
                           const Step *outside) {
-    return add_step(in, (Step){STEP_CHOOSE, .node = frame->element.node, .args = {inside, outside},
-                               .condition = frame->condition});
+    return add_step(in->plan, in->part,
+                    (Step){STEP_CHOOSE, .node = frame->element.node, .args = {inside, outside},
+                           .condition = frame->condition});
 }
 
 static void receive(Inliner *in, Frame *frame, const Step *step) {
@@ -109,16 +116,18 @@ static void receive(Inliner *in, Frame *frame, const Step *step) {
         frame->args[0] = choose(in, frame, step, frame->args[0]);
     else if (op == OP_PAD && operand > 0)
         frame->args[0] = choose(in, frame, frame->args[0], step);
+    else if (op == OP_GATHER && operand > 0)
+        frame->args[0] = choose(in, frame, step, NULL);
     else
         frame->args[operand] = step;
 }
 
 static const Step *finish(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
-    if (op_kind(node->op) == KIND_VIEW) return frame->args[0];
+    if (op_kind(node->op) == KIND_VIEW || node->op == OP_GATHER) return frame->args[0];
     Step step = {STEP_COMPUTE, .node = node};
     for (uint32_t i = 0; i < node->operand_count; i++) step.args[i] = frame->args[i];
-    return add_step(in, step);
+    return add_step(in->plan, in->part, step);
 }
 
 static const Step *inline_element(Inliner *in, const Element *wanted) {
@@ -159,8 +168,9 @@ static const Step *inline_term(Inliner *in, const Index *iteration) {
         part->factors[i] = part->staged[i] ? add_read(in, part->staged[i], &element, node->span)
                                            : inline_element(in, &element);
     }
-    return add_step(in, (Step){STEP_COMPUTE, .node = node,
-                               .args = {part->factors[MATRIX_A], part->factors[MATRIX_B]}});
+    return add_step(in->plan, in->part,
+                    (Step){STEP_COMPUTE, .node = node,
+                           .args = {part->factors[MATRIX_A], part->factors[MATRIX_B]}});
 }
 
 static Index index_of_result(Exprs *pool, const Node *reduction, const Index *index, int rank) {
@@ -174,23 +184,61 @@ static Index index_of_result(Exprs *pool, const Node *reduction, const Index *in
     return result;
 }
 
+/* Finds where one element of a scatter goes. Of several that go to one place, all but the last go
+ * nowhere. */
+static Element inline_scattered(Inliner *in, Store *store, const Index *iteration) {
+    const Node *node = store->value, *index = node->operands[1];
+    int dim = store->merge && node->op == OP_INDEX_COPY ? 0 : node->attributes.dim;
+    int index_dim = node->op == OP_INDEX_COPY ? 0 : dim;
+    Expr position = iteration->at[dim];
+    Element named = {index, NULL, *iteration}, moved = {node->operands[2], NULL, *iteration};
+    named.index.at[index_dim] = position;
+    Step step = {.node = node,
+                 .args = {inline_element(in, &named)},
+                 .condition.extent = node->shape.extents[node->attributes.dim]};
+    store->locator = locate(in, step);
+    const Buffer *winners = in->plan->winners[node->id];
+    const Node like = {.shape = winners ? winners->shape : node->shape};
+    Element entry = located_element(in, &like, &named, index_dim, store->locator);
+    entry.node = node;
+    if (store->merge) {
+        store->step =
+            add_step(in->plan, in->part, (Step){STEP_INDEX, .node = node, .index = position});
+        return entry;
+    }
+    if (winners)
+        store->locator =
+            locate(in, (Step){.args = {store->locator, add_read(in, winners, &entry, node->span)},
+                              .index = position,
+                              .condition = step.condition});
+    store->step = inline_element(in, &moved);
+    return located_element(in, node, &moved, dim, store->locator);
+}
+
 void inline_part(const Plan *plan, Part *part) {
     Inliner in = {.plan = plan, .part = part};
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
     FOR_EACH (store, part->stores) {
         in.store = store;
         Element element = {store->value, NULL, iteration};
-        store->step = part_is_product(part) ? inline_term(&in, &iteration)
-                      : store->source       ? add_read(&in, store->source, &element, store->span)
-                                            : inline_element(&in, &element);
+        if (store->indexed)
+            element = inline_scattered(&in, store, &iteration);
+        else if (part_is_product(part))
+            store->step = inline_term(&in, &iteration);
+        else if (store->source)
+            store->step = add_read(&in, store->source, &element, store->span);
+        else
+            store->step = inline_element(&in, &element);
         const Buffer *buffer = store->buffer;
-        Index index = iteration;
+        Index index = element.index;
         if (store->destination) {
             buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
-            index = index_of_destination(plan->exprs, store->destination, &iteration);
+            index = index_of_destination(plan->exprs, store->destination, &element.index);
         } else if (part->reduction && !part_is_product(part)) {
             index = index_of_result(plan->exprs, part->reduction, &iteration, part->domain.rank);
         }
-        store->access = make_access(plan, buffer, &index, NULL, store->span);
+        store->access = make_access(plan, buffer, &index, element.guard, store->span);
+        store->access.merge = store->merge;
     }
+    detect_broadcasts(plan, part);
 }

@@ -2,7 +2,7 @@
  * library cannot take goes through a dense temporary. A product that is left alone is generated, as
  * a reduction.
  *
- * Only kernels that come before every update change, so no verdict does. */
+ * A call reads what its part does, and only kernels that fill homes change, so no verdict does. */
 #include "passes/passes.h"
 
 enum { GPU_SCRATCH_BYTES = 32 << 20 }; /* what cuBLAS recommends on Hopper */

@@ -2,7 +2,8 @@
  * others are recomputed where they are used. The choice depends on no size, stride or policy.
  *
  * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
- * product's operands are kept since it reads each element many times. The other cuts only
+ * product's operands are kept since it reads each element many times, and a scatter since only
+ * memory can turn its indices around. The other cuts only
  * keep code and index maps from growing without limit. */
 #include "passes/passes.h"
 
@@ -25,14 +26,14 @@ static void add_route(Demand *demand, uint64_t route) {
 
 static void pass_on(const Node *node, Demand *demands) {
     const Demand *own = &demands[node->id];
-    int nesting =
-        own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT || node->op == OP_PAD);
+    int nesting = own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT ||
+                                  node->op == OP_PAD || node->op == OP_GATHER);
     for (uint32_t i = 0; i < node->operand_count; i++) {
         Demand *demand = &demands[node->operands[i]->id];
         if (nesting > demand->nesting) demand->nesting = nesting;
         for (int r = 0; r < own->route_count; r++) {
             uint64_t route = own->routes[r];
-            if (op_kind(node->op) == KIND_VIEW)
+            if (op_kind(node->op) == KIND_VIEW || (node->op == OP_GATHER && i == 0))
                 route = hash_word(hash_word(route) + ((uint64_t)node->id << 32 | i));
             add_route(demand, node->operands[i]->shape.rank > 0 ? route : 0);
         }
@@ -77,14 +78,18 @@ static bool *choose_kept(const Plan *plan) {
     bool *kept = NEW_ARRAY(plan->cx, bool, graph->nodes.count);
     const bool *cheap = find_cheap(plan);
     FOR_EACH (output, graph->outputs) add_route(&demands[output->value->id], 0);
-    FOR_EACH (update, graph->updates) add_route(&demands[update->value->id], 0);
+    FOR_EACH (update, graph->updates) {
+        if (!update_is_indexed(update)) add_route(&demands[update->value->id], 0);
+        for (int i = 1; update_is_indexed(update) && i <= 2; i++)
+            add_route(&demands[update->value->operands[i]->id], 0);
+    }
     for (uint32_t id = graph->nodes.count; id-- > 0;) {
         const Node *node = graph->nodes.items[id];
         Demand *demand = &demands[id];
         if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
         for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
             keep_factor(node->operands[i], kept);
-        kept[id] |= folds(node) || node->op == OP_SEGMENT_SET ||
+        kept[id] |= folds(node) || op_scatters(node->op) || node->op == OP_SEGMENT_SET ||
                     (demand->route_count > MAX_ROUTES && !cheap[id]) ||
                     demand->nesting >= MAX_NESTING;
         if (kept[id]) *demand = (Demand){.route_count = 1};
@@ -103,22 +108,88 @@ static const Buffer *make_home(Plan *plan, const Node *node) {
     return add_buffer(plan, BUFFER_TEMPORARY, name, node);
 }
 
+static void add_alone(Plan *plan, Part *part, Store store) {
+    VEC_PUSH(plan->cx, part->stores, store);
+    inline_part(plan, part);
+    Kernel *kernel = add_kernel(plan);
+    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], part);
+}
+
+static void keep_value(Plan *plan, const Node *node) {
+    const Buffer *home = plan->homes[node->id] = make_home(plan, node);
+    const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
+    Part *part = new_part(plan, &value->shape);
+    part->reduction = folds(node) ? node : NULL;
+    if (part_is_product(part))
+        part->domain.extents[part->domain.rank++] =
+            node->operands[0]->shape.extents[node->shape.rank - 1];
+    add_alone(plan, part,
+              (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
+}
+
+/* Scatters */
+
+/* Where indices may repeat, one kernel leaves some position at each element that they name, and the
+ * next raises it to the last. No other element is touched. */
+static void find_winners(Plan *plan, const Node *node) {
+    const Shape *named = &node->operands[1]->shape;
+    int dim = node->op == OP_SCATTER ? node->attributes.dim : 0;
+    if (node->attributes.unique ||
+        ask_at_most(&plan->signature, named->extents[dim], expr_constant(plan->exprs, 1)))
+        return;
+    Node like = {.dtype = DTYPE_I64, .shape = *named};
+    like.shape.extents[dim] = node->shape.extents[node->attributes.dim];
+    const Buffer *winners = plan->winners[node->id] =
+        add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "winners_%u", node->id), &like);
+    for (int pass = 0; pass < 2; pass++)
+        add_alone(plan, new_part(plan, named),
+                  (Store){node, .buffer = winners, .update = NO_UPDATE, .indexed = true,
+                          .merge = pass ? OP_MAX : OP_SET, .span = node->span});
+}
+
+/* The update by this scatter of a whole input whose old value nothing else needs, or NO_UPDATE. It
+ * can land at once, and serve as the scatter's home. */
+static int lands_early(const Plan *plan, const Node *node) {
+    const Graph *graph = plan->graph;
+    const Node *x = node->operands[0];
+    if (x->op != OP_INPUT) return NO_UPDATE;
+    int found = NO_UPDATE, uses = 0;
+    FOR_EACH (user, graph->nodes) {
+        for (uint32_t i = 0; i < (*user)->operand_count; i++) uses += (*user)->operands[i] == x;
+    }
+    FOR_EACH (output, graph->outputs) uses += output->value == x;
+    FOR_EACH (overlap, plan->signature.layout.overlaps) {
+        uses += overlap->first == x->attributes.input || overlap->second == x->attributes.input;
+    }
+    for (uint32_t i = 0; i < graph->updates.count; i++) {
+        uses += graph->updates.items[i].value == x;
+        if (graph->updates.items[i].value == node && graph->updates.items[i].destination == x)
+            found = (int)i;
+    }
+    return uses == 1 ? found : NO_UPDATE;
+}
+
+static void keep_scatter(Plan *plan, const Node *node) {
+    Store store = {node, .update = lands_early(plan, node), .indexed = true, .span = node->span};
+    if (store.update != NO_UPDATE) {
+        store.destination = node->operands[0];
+        store.span = plan->graph->updates.items[store.update].span;
+        plan->homes[node->id] = plan->homes[store.destination->id];
+    } else {
+        store.buffer = plan->homes[node->id] = make_home(plan, node);
+        add_alone(plan, new_part(plan, &node->shape),
+                  (Store){node->operands[0], .buffer = store.buffer, .update = NO_UPDATE,
+                          .span = node->span});
+    }
+    add_alone(plan, new_part(plan, scattered_shape(node)), store);
+}
+
 void materialize(Plan *plan) {
     const bool *kept = choose_kept(plan);
+    plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
-        if (!kept[node->id]) continue;
-        const Buffer *home = plan->homes[node->id] = make_home(plan, node);
-        const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
-        Part *part = new_part(plan, &value->shape);
-        part->reduction = folds(node) ? node : NULL;
-        if (part_is_product(part))
-            part->domain.extents[part->domain.rank++] =
-                node->operands[0]->shape.extents[node->shape.rank - 1];
-        VEC_PUSH(plan->cx, part->stores,
-                 (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
-        inline_part(plan, part);
-        Kernel *kernel = add_kernel(plan);
-        VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], part);
+        if (op_scatters(node->op)) find_winners(plan, node);
+        if (kept[node->id]) (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node);
     }
 }

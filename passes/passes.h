@@ -16,9 +16,10 @@ void use_library(Plan *plan);
 void segment(Plan *plan);
 /* Gives each update its verdict. */
 void check_aliases(Plan *plan);
-/* Moves each store that could race to where it cannot, if the policy allows. */
+/* Gives each hazard a repair, if the policy allows. */
 void repair_hazards(Plan *plan);
-void detect_broadcasts(Plan *plan);
+/* Lays parts out in tiles: for their repairs, to keep rows across a reduction, and to transpose. */
+void tile(Plan *plan);
 void schedule(Plan *plan);
 void vectorize(Plan *plan);
 void lower(Plan *plan);
@@ -27,29 +28,73 @@ void lower(Plan *plan);
 
 /* A dense, row-major temporary or scratch buffer. */
 Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like);
+/* One that the update's repair needs, named for its target. */
+Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
+                          DType dtype, const Shape *shape);
+/* The domain of `read`'s part, without the axes that the read does not depend on. */
+Shape saved_shape(const Plan *plan, const Part *part, const Access *read);
+
+enum { MAX_PARTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
+
 Kernel *add_kernel(Plan *plan);
+/* These two follow the alias check, and keep its kernel numbers right. The parts are independent.
+ */
+void insert_parts(Plan *plan, uint32_t at, const Parts *parts);
+void remove_kernel(Plan *plan, uint32_t at);
 Part *new_part(const Plan *plan, const Shape *domain);
 /* Works out a part's steps and accesses from its stores. */
 void inline_part(const Plan *plan, Part *part);
+/* Finds the axes that each step and access of a finished part depends on. */
+void detect_broadcasts(const Plan *plan, Part *part);
+
+/* steps.c */
+
+Step *add_step(const Plan *plan, Part *part, Step step);
+/* A fresh variable for a STEP_LOCATE, which may also be `extent` itself. */
+Expr add_located(const Plan *plan, Part *part, Expr extent);
+/* Equal guards are one pointer. */
+const Guard *intern_guard(const Plan *plan, Guard guard);
+Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, const Guard *guard,
+                   Span span);
+bool guard_mentions(Context *cx, const Guard *guard, Expr atom);
+/* Whether the step's own indices and guards have the atom in them. */
+bool step_mentions(Context *cx, const Step *step, Expr atom);
+/* By step: whether any of these stores of the part needs it. */
+bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count);
 
 /* Calls `visit` on each part, in the order in which they run. `site` has no access. */
 typedef void PartVisitor(Plan *plan, Part *part, Site site);
 void visit_parts(Plan *plan, PartVisitor *visit);
 
-typedef VEC(Access *) Accesses;
 /* The stores, then the reads. */
 Accesses part_accesses(const Plan *plan, Part *part);
 /* Whether two buffers may have bytes in common. */
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
+/* Whether their elements share memory exactly where their coordinates are equal. */
+bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
+
+static inline Axes long_axes(const Shape *shape) {
+    Axes axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        axes |= (Axes)!extent_is_unit(shape->extents[axis]) << axis;
+    return axes;
+}
 
 /* The variables that replace those of a part's domain, which are numbered by axis. */
 enum {
-    VARIABLE_POSITION = MAX_RANK, /* counts the iterations, or a reduction's results */
-    VARIABLE_FOLDED,              /* counts the elements that make one result */
-    VARIABLE_VECTOR,              /* position = vector * lanes + lane */
+    VARIABLE_POSITION =
+        MAX_RANK,    /* counts the iterations, a reduction's results, or a tile's slots */
+    VARIABLE_FOLDED, /* counts the elements that make one result */
+    VARIABLE_BLOCK,  /* counts the tiles */
+    VARIABLE_VECTOR, /* position = vector * lanes + lane */
     VARIABLE_LANE,
     VARIABLE_COUNT
 };
+
+/* Any other node that is read from an input has landed there early. */
+static inline bool reads_old_value(const Step *step) {
+    return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
+}
 
 static inline bool part_is_product(const Part *part) {
     return part->reduction && part->reduction->op == OP_MATMUL;
@@ -57,10 +102,11 @@ static inline bool part_is_product(const Part *part) {
 
 /* The axes that a part folds, and how many positions are left. */
 static inline Axes folded_axes(const Part *part) {
-    if (part_is_product(part)) return (Axes)1 << part->reduction->shape.rank;
-    return part->reduction ? part->reduction->attributes.axes : 0;
+    const Node *node = part->reduction;
+    return !node ? 0 : node->op == OP_MATMUL ? (Axes)1 << node->shape.rank : node->attributes.axes;
 }
 static inline Expr part_positions(const Plan *plan, const Part *part) {
+    if (part->tile.slots) return part->domain.extents[1];
     return shape_count(plan->exprs, &part->domain, ~folded_axes(part));
 }
 

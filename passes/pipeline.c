@@ -2,8 +2,8 @@
 #include "passes/passes.h"
 
 static void (*const passes[])(Plan *) = {
-    simplify,       bind_arguments,    materialize, use_library, segment, check_aliases,
-    repair_hazards, detect_broadcasts, schedule,    vectorize,   lower,
+    simplify,       bind_arguments, materialize, use_library, segment, check_aliases,
+    repair_hazards, tile,           schedule,    vectorize,   lower,
 };
 
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
@@ -12,6 +12,7 @@ Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const L
     *plan = (Plan){.cx = cx, .original = graph, .target = *target, .options = *options};
     plan->exprs = NEW(cx, Exprs);
     plan->exprs->cx = cx;
+    plan->guards = NEW(cx, Guards);
     plan->signature = signature_start(plan->exprs, graph, layout);
     for (size_t i = 0; i < COUNT_OF(passes); i++) passes[i](plan);
     return plan;

@@ -1,8 +1,11 @@
 /* Making and walking the pieces of a plan. */
 #include "passes/passes.h"
 
+#include <string.h>
+
 const char *repair_name(Repair repair) {
-    static const char *const names[REPAIR_COUNT] = {"none", "semaphore", "split"};
+    static const char *const names[REPAIR_COUNT] = {"none", "barrier",   "pair", "semaphore",
+                                                    "halo", "grid_sync", "split"};
     return names[repair];
 }
 
@@ -20,6 +23,36 @@ Kernel *add_kernel(Plan *plan) {
     Kernel *kernel = NEW(plan->cx, Kernel);
     VEC_PUSH(plan->cx, plan->kernels, kernel);
     return kernel;
+}
+
+static void renumber_sites(const Plan *plan, uint32_t from, int change) {
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        if (verdict->write.kernel >= from) verdict->write.kernel += change;
+        FOR_EACH (read, verdict->racing) read->kernel += read->kernel >= from ? change : 0;
+    }
+}
+
+void insert_parts(Plan *plan, uint32_t at, const Parts *parts) {
+    Kernel *kernel = NULL;
+    for (uint32_t i = 0; i < parts->count; i++) {
+        if (i % MAX_PARTS == 0) {
+            kernel = add_kernel(plan);
+            Kernel **place = plan->kernels.items + at;
+            memmove((void *)(place + 1), (void *)place,
+                    (plan->kernels.count - 1 - at) * sizeof(void *));
+            *place = kernel;
+            renumber_sites(plan, at, 1);
+        }
+        VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], parts->items[i]);
+    }
+}
+
+void remove_kernel(Plan *plan, uint32_t at) {
+    Kernel **place = plan->kernels.items + at;
+    memmove((void *)place, (void *)(place + 1), (--plan->kernels.count - at) * sizeof(void *));
+    renumber_sites(plan, at, -1);
+    plan->first_storing -= at < plan->first_storing;
 }
 
 Part *new_part(const Plan *plan, const Shape *domain) {
@@ -50,4 +83,9 @@ Accesses part_accesses(const Plan *plan, Part *part) {
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b) {
     if (a->kind != BUFFER_INPUT || b->kind != BUFFER_INPUT) return a == b;
     return layout_overlap(&plan->signature.layout, a->id, b->id) != OVERLAP_NONE;
+}
+
+bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b) {
+    return a->kind == BUFFER_INPUT && b->kind == BUFFER_INPUT &&
+           layout_overlap(&plan->signature.layout, a->id, b->id) == OVERLAP_IDENTICAL;
 }

@@ -8,7 +8,15 @@
 #include "ir/target.h"
 #include "passes/signature.h"
 
-typedef enum { REPAIR_NONE, REPAIR_SEMAPHORE, REPAIR_SPLIT } Repair;
+typedef enum {
+    REPAIR_NONE,
+    REPAIR_BARRIER,
+    REPAIR_PAIR,
+    REPAIR_SEMAPHORE,
+    REPAIR_HALO,
+    REPAIR_GRID_SYNC,
+    REPAIR_SPLIT
+} Repair;
 enum { REPAIR_COUNT = REPAIR_SPLIT + 1 };
 const char *repair_name(Repair repair);
 
@@ -17,13 +25,15 @@ typedef struct {
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
     bool no_hoist;
+    bool all_sizes; /* verdicts must hold beyond the sizes in hand */
 } PlanOptions;
 
 typedef enum {
     BUFFER_INPUT,
     BUFFER_OUTPUT,
     BUFFER_TEMPORARY, /* in the call's workspace */
-    BUFFER_SCRATCH    /* in one block's shared memory */
+    BUFFER_SCRATCH,   /* in one block's shared memory */
+    BUFFER_DROPPED    /* a temporary whose values stay in registers */
 } BufferKind;
 
 typedef struct {
@@ -47,7 +57,14 @@ typedef struct {
     const Guard *guard;
     Expr offset; /* in elements, from the buffer's address */
     Span span;
-    Axes ignored; /* broadcast: the axes of the domain that the offset does not depend on */
+    Op merge; /* of a store that iterations may share: OP_SET or OP_MAX, as in the kernel IR */
+    /* broadcast */
+    Axes ignored;  /* the axes of the domain that the offset does not depend on */
+    Axes axes;     /* those that the offset or the guard does */
+    bool indirect; /* either depends on a located index */
+    /* repair: how a halo serves this read */
+    struct Verdict *saved_for;
+    const struct Shift *shift;
     /* vectorize */
     LanePattern lanes;
     Expr vector_offset; /* of the lowest lane, unless they are scattered */
@@ -55,12 +72,22 @@ typedef struct {
     bool streaming;     /* a store that bypasses the caches */
 } Access;
 
+typedef VEC(Access *) Accesses;
+
 typedef enum {
     STEP_READ,    /* `access`; zero where its guard fails */
     STEP_SOURCE,  /* `node` is a constant, a size or a scalar passed by value */
     STEP_INDEX,   /* `index`, as an i64 */
     STEP_COMPUTE, /* the pointwise `node`, on `args` */
-    STEP_CHOOSE   /* args[0] where `condition` holds, and otherwise args[1] */
+    STEP_CHOOSE,  /* args[0] where `condition` holds, and otherwise args[1], or zero */
+    /* The index args[0], counted from the start of an axis, as an i64. Later steps use it as the
+     * variable condition.index. It is condition.extent if it is out of range, or if there is an
+     * args[1] that is not `index`. With a `node`, out of range where condition.outer holds is a
+     * fault. */
+    STEP_LOCATE,
+    /* The next two take values from other iterations of a tile. */
+    STEP_EXCHANGE, /* args[0], from across the diagonal */
+    STEP_FOLD /* the reduction `node` of args[0], over the row's slots where `condition` holds */
 } StepKind;
 
 /* One scalar operation of one iteration. */
@@ -72,6 +99,8 @@ typedef struct Step {
     Access *access;
     Expr index;
     Guard condition;
+    Axes axes;    /* broadcast: those of the domain that it depends on */
+    bool uniform; /* vectorize: all lanes have one value */
 } Step;
 
 enum { NO_UPDATE = -1 };
@@ -83,9 +112,11 @@ typedef struct {
     const Node *destination; /* a view of an input, or else */
     const Buffer *buffer;    /* all of this */
     int update;              /* whose destination it writes */
+    bool indexed;            /* `value` scatters, and only what it moves is stored */
+    Op merge;                /* with `indexed`: each index's position is stored instead */
     Span span;
     /* inline */
-    const Step *step;
+    const Step *step, *locator;
     Access access;
 } Store;
 
@@ -94,9 +125,50 @@ typedef struct {
     int lanes;              /* iterations that a thread takes at once */
     int spacing;            /* between those iterations: 1, or a block's threads */
     int trips;              /* how many times it does so */
-    int team;               /* threads that share one result of a reduction */
+    int team;               /* threads that share one result of a reduction, or a row of a tile */
     Expr blocks;
 } Schedule;
+
+/* Groups of a domain's axes. Each band is flattened, and a tile takes a run of each. */
+typedef struct {
+    int8_t order[MAX_RANK]; /* the axes, outermost first */
+    Axes axes[MAX_RANK];    /* by band */
+    Shape runs;
+    int64_t slots; /* of a tile; at least the product of the runs */
+} Bands;
+
+/* A map of a domain that is its own inverse. It is compared as bytes. */
+typedef struct {
+    int8_t partners[MAX_RANK];
+    Axes swapped, flipped, halved; /* with its partner; end for end; half for half */
+} Mirror;
+
+/* A read whose element is written at most `reach` iterations further along each axis. */
+typedef struct Shift {
+    const Access *read;
+    int update;
+    int16_t reach[MAX_RANK];
+} Shift;
+
+/* A repair that keeps a part's readers and writers together. */
+typedef struct {
+    Repair repair;
+    Axes moved;
+    Bands bands;   /* but for a pair */
+    Mirror mirror; /* for a pair */
+    VEC(Shift) shifts;
+} Hold;
+
+typedef enum { WAIT_NONE, WAIT_BLOCK, WAIT_GRID } Wait;
+
+/* A tiled part's domain is [block, slot]. */
+typedef struct {
+    int64_t slots; /* 0 for any other part */
+    Wait wait;     /* between its last read and its first store */
+    int edge;      /* of the square that a STEP_EXCHANGE turns */
+    int row;       /* the slots that a STEP_FOLD takes */
+    int lanes;     /* where a STEP_FOLD fixes them */
+} Tile;
 
 enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
 
@@ -110,6 +182,9 @@ typedef struct {
     const Step *factors[MATRIX_RESULT];  /* inline: its element */
     VEC(Store) stores;
     VEC(Step *) steps; /* inline: operands come first */
+    uint32_t located;  /* variables, from VARIABLE_COUNT on */
+    Hold hold;
+    Tile tile;
     Schedule schedule;
     /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
     Rewrite *to_loops, *to_vector;
@@ -142,6 +217,7 @@ typedef struct {
 typedef struct {
     Parts phases[PHASE_COUNT];
     int threads;
+    int64_t shared_bytes;       /* promised so far */
     const LibraryCall *library; /* if set, this runs in place of its one part */
     const KirKernel *code;      /* lower, for the others */
 } Kernel;
@@ -156,12 +232,28 @@ typedef struct {
     const Access *access;
 } Site;
 
-typedef struct {
+typedef VEC(Site) Sites;
+
+/* Why a read cannot see a store. */
+enum { GROUND_EARLIER = 1, GROUND_IN_STEP = 2, GROUND_ELSEWHERE = 4, GROUND_SOLVED = 8 };
+enum { GROUND_COUNT = 4 };
+
+typedef struct Verdict {
     fw_verdict verdict;
-    Repair repair;
     Site write;
-    VEC(Site) racing; /* the reads that nothing puts before the write; none if it is safe */
+    unsigned grounds;
+    Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
+    Sites excused; /* those that miss it only in some calls: see plan_proofs_hold */
+    Repair repair;
+    Accesses saved;  /* by a halo, whole */
+    int64_t scratch; /* the elements that a semaphore stages */
+    VEC(const Buffer *) temporaries;
 } Verdict;
+
+typedef struct {
+    Table numbers;
+    VEC(const Guard *) all;
+} Guards;
 
 typedef struct {
     Context *cx;
@@ -172,11 +264,14 @@ typedef struct {
     Signature signature;
     Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
     VEC(Buffer *) buffers;
-    const Buffer **homes; /* by node: where it is read from, or NULL if it is recomputed */
+    const Buffer **homes;   /* by node: where it is read from, or NULL if it is recomputed */
+    const Buffer **winners; /* by scattering node: the last position that names each element */
+    Guards *guards;
     Kernels kernels;
-    Verdict *verdicts; /* one for each update */
-    DType index_type;  /* u32 or u64 */
-    KirModule module;  /* the kernels' code */
+    uint32_t first_storing; /* the kernels before it only fill homes */
+    Verdict *verdicts;      /* one for each update */
+    DType index_type;       /* u32 or u64 */
+    KirModule module;       /* the kernels' code */
 } Plan;
 
 /* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
@@ -188,6 +283,13 @@ static inline bool kernel_has_semaphore(const Kernel *kernel) {
     return kernel->phases[PHASE_GRID].count > 0 && kernel->phases[PHASE_LAST].count > 0;
 }
 
+static inline const Update *verdict_update(const Plan *plan, const Verdict *verdict) {
+    return &plan->graph->updates.items[verdict - plan->verdicts];
+}
+
+/* Whether another call, which has the plan's signature, also keeps its excused reads apart from
+ * the stores. Any thread may ask. */
+bool plan_proofs_hold(const Plan *plan, const int64_t *symbols);
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);
 /* The value of a size in the call that the plan was made for. */

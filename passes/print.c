@@ -39,6 +39,15 @@ static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bo
                                            "scattered"};
     text_printf(text, "  over %s%s", shape_string(text->cx, &part->domain), phases[phase]);
     if (part->reduction) text_printf(text, ", %s", op_name(part->reduction->op));
+    if (part->tile.slots) text_add(text, ", a tile to each block");
+    if (part->tile.wait)
+        text_add(text, part->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
+    FOR_EACH (step, part->steps) {
+        if ((*step)->kind == STEP_FOLD)
+            text_printf(text, ", %s of each row", op_name((*step)->node->op));
+        if ((*step)->kind == STEP_EXCHANGE)
+            text_printf(text, ", turning %s", (*step)->args[0]->access->buffer->name);
+    }
     print_axes(text, " along", folded_axes(part));
     text_add(text, "\n");
     if (scheduled) print_loops(text, part);
@@ -87,7 +96,12 @@ void plan_print_schedule(Text *text, const Plan *plan) { print_kernels(text, pla
 static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t number) {
     FOR_EACH (entry, part->steps) {
         const Step *step = *entry;
-        const char *label = step->kind == STEP_READ ? "read" : op_name(step->node->op);
+        static const char *const kinds[STEP_FOLD + 1] = {[STEP_READ] = "read",
+                                                         [STEP_INDEX] = "index",
+                                                         [STEP_CHOOSE] = "choose",
+                                                         [STEP_LOCATE] = "locate",
+                                                         [STEP_EXCHANGE] = "turn"};
+        const char *label = kinds[step->kind] ? kinds[step->kind] : op_name(step->node->op);
         text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
         if (step->kind == STEP_READ)
             text_printf(edges, "  b%u -> s%u_%u;\n", step->access->buffer->id, number, step->id);
@@ -105,10 +119,34 @@ static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t numbe
     }
 }
 
+/* A hazard joins the buffers that are read to the one that is written. */
+static void draw_hazard(Text *text, const Plan *plan, uint32_t number) {
+    const Verdict *verdict = &plan->verdicts[number];
+    const Source *source = &plan->graph->source;
+    if (verdict->racing.count == 0) return;
+    bool repaired = verdict->repair != REPAIR_NONE;
+    const char *color = repaired ? "darkgreen" : "red";
+    text_printf(text, "  h%u [shape=octagon, color=%s, label=\"hazard: %s%s\"];\n", number, color,
+                repaired ? "repaired by " : "",
+                repaired ? repair_name(verdict->repair) : "rejected");
+    FOR_EACH (read, verdict->racing) {
+        text_printf(text,
+                    "  b%u -> h%u [style=dashed, color=%s, label=\"kernel %u reads, line %d\"];\n",
+                    read->access->buffer->id, number, color, read->kernel,
+                    source_position(source, read->access->span).line);
+    }
+    const Site *write = &verdict->write;
+    text_printf(text,
+                "  h%u -> b%u [style=dashed, color=%s, label=\"kernel %u writes, line %d\"];\n",
+                number, write->access->buffer->id, color, write->kernel,
+                source_position(source, write->access->span).line);
+}
+
 void plan_print_dot(Text *text, const Plan *plan) {
     Text edges = {.cx = text->cx};
     text_printf(text, "digraph \"%s\" {\n", plan->graph->name);
     FOR_EACH (buffer, plan->buffers) {
+        if ((*buffer)->kind == BUFFER_DROPPED) continue;
         text_printf(text, "  b%u [shape=box, label=\"%s: %s\"];\n", (*buffer)->id, (*buffer)->name,
                     type_string(text->cx, (*buffer)->dtype, &(*buffer)->shape));
     }
@@ -120,5 +158,6 @@ void plan_print_dot(Text *text, const Plan *plan) {
         }
         text_add(text, "  }\n");
     }
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) draw_hazard(&edges, plan, i);
     text_printf(text, "%s}\n", text_string(&edges));
 }

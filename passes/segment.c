@@ -9,8 +9,6 @@
 
 #include <string.h>
 
-enum { MAX_PARTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
-
 /* Stores into parts */
 
 static uint32_t find_group(uint32_t *parents, uint32_t id) {
@@ -46,7 +44,7 @@ typedef struct {
 
 static void add_store(Grouping *grouping, Store store) {
     Context *cx = grouping->plan->cx;
-    const Shape *shape = &store.value->shape;
+    const Shape *shape = store.indexed ? scattered_shape(store.value) : &store.value->shape;
     uintptr_t key[MAX_RANK + 1] = {shape->rank ? find_group(grouping->parents, store.value->id)
                                                : 0};
     for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = (uintptr_t)shape->extents[axis];
@@ -70,8 +68,11 @@ static Parts make_parts(const Plan *plan) {
     }
     for (uint32_t i = 0; i < graph->updates.count; i++) {
         const Update *update = &graph->updates.items[i];
+        bool indexed = update_is_indexed(update);
+        if (indexed && plan->homes[update->value->id] == plan->buffers.items[update->input])
+            continue; /* it has landed */
         add_store(&grouping, (Store){update->value, .destination = update->destination,
-                                     .update = (int)i, .span = update->span});
+                                     .update = (int)i, .indexed = indexed, .span = update->span});
     }
     FOR_EACH (part, grouping.parts) inline_part(plan, *part);
     return grouping.parts;
@@ -109,15 +110,11 @@ static bool share_buffer(const Member *a, int use_by_a, const Member *b, int use
     return false;
 }
 
-static int long_axes(const Shape *shape) {
-    int count = 0;
-    for (int axis = 0; axis < shape->rank; axis++) count += !extent_is_unit(shape->extents[axis]);
-    return count;
-}
+static int long_count(const Shape *shape) { return __builtin_popcount(long_axes(shape)); }
 
 static bool can_ride(const Member *rider, const Member *host) {
     const Shape *small = &rider->part->domain, *large = &host->part->domain;
-    if (long_axes(small) >= long_axes(large)) return false;
+    if (long_count(small) >= long_count(large)) return false;
     for (int axis = 0, at = 0; axis < small->rank; axis++) {
         if (extent_is_unit(small->extents[axis])) continue;
         while (at < large->rank && large->extents[at] != small->extents[axis]) at++;
@@ -176,7 +173,7 @@ static void place_hosts(Plan *plan, const Members *members) {
 static void place_riders(Plan *plan, const Members *members) {
     for (int axes = MAX_RANK - 1; axes >= 0; axes--) {
         FOR_EACH (rider, *members) {
-            if (!rider->rides || long_axes(&rider->part->domain) != axes) continue;
+            if (!rider->rides || long_count(&rider->part->domain) != axes) continue;
             uint32_t last = 0;
             FOR_EACH (host, *members) {
                 if (host->kernel > last && can_ride(rider, host)) last = host->kernel;
@@ -187,6 +184,7 @@ static void place_riders(Plan *plan, const Members *members) {
 }
 
 void segment(Plan *plan) {
+    plan->first_storing = plan->kernels.count;
     Parts parts = make_parts(plan);
     Members members = {0};
     FOR_EACH (part, parts) VEC_PUSH(plan->cx, members, make_member(plan, *part));

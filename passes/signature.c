@@ -40,6 +40,13 @@ bool ask_at_most(Signature *signature, Expr left, Expr right) {
     return ask_non_negative(signature, expr_sub(signature->exprs, right, left));
 }
 
+int64_t ask_power_of_two(Signature *signature, Expr size, int64_t least, int64_t most) {
+    if (!ask_at_most(signature, size, expr_constant(signature->exprs, most))) return 0;
+    while (most > least && ask_at_most(signature, size, expr_constant(signature->exprs, most / 2)))
+        most /= 2;
+    return most;
+}
+
 static bool ask_size_is_multiple(Signature *signature, Expr size, int64_t divisor) {
     Exprs *pool = signature->exprs;
     Expr whole = expr_scale(pool, expr_div(pool, size, expr_constant(pool, divisor)), divisor);
@@ -60,13 +67,12 @@ bool ask_multiple(Signature *signature, Expr e, int64_t divisor) {
 }
 
 OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input) {
-    if (input == other_input) return OVERLAP_IDENTICAL;
     FOR_EACH (overlap, layout->overlaps) {
         if ((overlap->first == input && overlap->second == other_input) ||
             (overlap->first == other_input && overlap->second == input))
             return overlap->kind;
     }
-    return OVERLAP_NONE;
+    return input == other_input ? OVERLAP_IDENTICAL : OVERLAP_NONE;
 }
 
 static bool same_bytes(const void *a, const void *b, size_t count, size_t size) {

@@ -25,16 +25,18 @@ typedef struct {
 
 typedef enum { OVERLAP_NONE, OVERLAP_IDENTICAL, OVERLAP_PARTIAL } OverlapKind;
 
-/* Two inputs that share memory, of which at least one is updated. */
+/* Two inputs that share memory, of which at least one is updated, or one that overlaps itself. */
 typedef struct {
     uint32_t first, second;
     OverlapKind kind;
 } Overlap;
 
+typedef VEC(Overlap) Overlaps;
+
 /* Arguments are numbered with the inputs first, then the outputs. */
 typedef struct {
     StridePattern *patterns; /* one for each argument */
-    VEC(Overlap) overlaps;
+    Overlaps overlaps;
     /* The values of the symbols: the named sizes, then for each argument its address, counted in
      * elements, and its strides. */
     int64_t *symbols;
@@ -56,6 +58,8 @@ typedef struct {
 
 /* Whether left <= right. */
 bool ask_at_most(Signature *signature, Expr left, Expr right);
+/* The least power of two, from `least` to `most`, that is not below `size`; 0 if there is none. */
+int64_t ask_power_of_two(Signature *signature, Expr size, int64_t least, int64_t most);
 /* Whether `e` is a multiple of `divisor` for all values of its variables. */
 bool ask_multiple(Signature *signature, Expr e, int64_t divisor);
 
@@ -65,7 +69,7 @@ size_t layout_symbol_count(const Graph *graph);
 /* A signature with no facts yet, and its own copy of `layout`. */
 Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout);
 
-/* An input is identical to itself. */
+/* An input is identical to itself, unless two of its elements share memory. */
 OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input);
 /* `slots` has room for the signature's tape. */
 bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,

@@ -11,6 +11,7 @@ typedef struct {
     Plan *plan;
     int lanes;
     Expr vector, lane;
+    VEC(Expr) scattered; /* the located variables that differ between lanes */
 } Vectorizer;
 
 /* Gives the lowest lane's value of `e`, unless the lanes are scattered. */
@@ -19,6 +20,9 @@ static LanePattern find_pattern(const Vectorizer *v, Expr e, Expr *lowest) {
     Expr step;
     expr_split(pool, e, v->lane, &step, lowest);
     if (expr_mentions(pool->cx, *lowest, v->lane)) return LANES_SCATTERED;
+    FOR_EACH (variable, v->scattered) {
+        if (expr_mentions(pool->cx, e, *variable)) return LANES_SCATTERED;
+    }
     if (expr_is(step, 0)) return LANES_SAME;
     if (expr_is(step, 1)) return LANES_ADJACENT;
     *lowest = expr_offset(pool, *lowest, 1 - v->lanes);
@@ -50,6 +54,7 @@ static Expr replace_position(Rewrite *rewrite, Expr atom) {
     const Vectorizer *v = rewrite->user;
     Exprs *pool = rewrite->pool;
     if (!atom->varying) return atom;
+    if (atom->kind == EXPR_VARIABLE && atom->index != VARIABLE_POSITION) return atom;
     if (atom->kind == EXPR_VARIABLE)
         return expr_add(pool, expr_scale(pool, v->vector, v->lanes), v->lane);
     if (atom->kind == EXPR_HELD) return hold_without_lane(v, expr_rewrite(rewrite, atom->a));
@@ -72,16 +77,16 @@ static bool is_worth_streaming(Plan *plan, const Part *part, const Access *acces
     const Buffer *buffer = access->buffer;
     bool stored = false;
     FOR_EACH (store, part->stores) stored |= &store->access == access;
-    return !plan->target.gpu && stored && buffer->kind != BUFFER_INPUT &&
+    return !plan->target.gpu && stored && buffer->kind != BUFFER_INPUT && !access->guard &&
            ask_at_most(&plan->signature,
                        expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
-                       part_positions(plan, part));
+                       shape_elements(plan->exprs, &part->domain));
 }
 
 static void vectorize_access(const Vectorizer *v, const Part *part, Access *access) {
     access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
     for (const Guard *guard = access->guard; guard; guard = guard->outer)
-        if (access->lanes != LANES_SCATTERED && !vector_guard_index(part, guard))
+        if (access->lanes == LANES_SAME && !vector_guard_index(part, guard))
             access->lanes = LANES_SCATTERED;
     if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
     /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
@@ -93,6 +98,20 @@ static void vectorize_access(const Vectorizer *v, const Part *part, Access *acce
     while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
     access->alignment = width * bytes;
     access->streaming = streams && access->alignment == WIDEST_ACCESS;
+}
+
+static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
+    Expr unused;
+    if (step->access) vectorize_access(v, part, step->access);
+    step->uniform = step->access ? step->access->lanes == LANES_SAME : step->kind != STEP_EXCHANGE;
+    for (int i = 0; step->kind != STEP_FOLD && i < MAX_ARITY; i++)
+        if (step->args[i]) step->uniform &= step->args[i]->uniform;
+    if (step->uniform && step->index)
+        step->uniform = find_pattern(v, in_vector(part, step->index), &unused) == LANES_SAME;
+    if (step->uniform && step->kind == STEP_CHOOSE)
+        step->uniform = vector_guard_index(part, &step->condition) != NULL;
+    if (step->kind == STEP_LOCATE && !step->uniform && step->condition.index->varying)
+        VEC_PUSH(v->plan->cx, v->scattered, step->condition.index);
 }
 
 /* Where most bytes move an element at a time, a warp does better with its threads adjacent. */
@@ -115,13 +134,18 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
     Exprs *pool = plan->exprs;
     Vectorizer *v = NEW(plan->cx, Vectorizer);
     Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
-    *v = (Vectorizer){plan, lanes, expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
-                      expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes))};
+    *v = (Vectorizer){plan,
+                      lanes,
+                      expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
+                      expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes)),
+                      {0}};
     part->to_vector = NEW(plan->cx, Rewrite);
     *part->to_vector = (Rewrite){pool, replace_position, .user = v};
-    FOR_EACH (access, accesses) vectorize_access(v, part, *access);
+    FOR_EACH (step, part->steps) vectorize_step(v, part, *step);
+    FOR_EACH (store, part->stores) vectorize_access(v, part, &store->access);
 
-    if (!plan->target.gpu || !mostly_narrow(&accesses)) return;
+    /* The order of a fold's additions must not depend on alignment. */
+    if (!plan->target.gpu || part->tile.row || !mostly_narrow(&accesses)) return;
     part->schedule.spacing = plan->kernels.items[site.kernel]->threads;
     part->to_vector = NULL;
     FOR_EACH (access, accesses) {

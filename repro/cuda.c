@@ -16,7 +16,8 @@ extern const char cuda_harness[];
 
 enum { MAX_HASHES = 256, EXACT_SAMPLES = 64, INEXACT_SAMPLES = 2048 };
 
-/* The harness's storages are the example's, then the results, the workspace and the counter. */
+/* The harness's storages are the example's, then the results, the workspace, and the counter with
+ * the status word after it. */
 typedef struct {
     Text *text;
     const Plan *plan;
@@ -35,10 +36,11 @@ static void print_argument(const Writer *w, const KirParam *param, uint64_t word
     } else if (!param_is_address(param)) {
         text_printf(w->text, "%" PRIu64 "u", param->dtype == DTYPE_U32 ? (uint32_t)word : word);
     } else {
-        uint32_t storage = param->kind == PARAM_COUNTER ? w->counter
-                           : param->index < inputs      ? w->example->inputs[param->index].storage
-                           : param->index < arguments   ? w->results + param->index - inputs
-                                                        : w->workspace;
+        if (param->kind == PARAM_STATUS) word = sizeof(uint32_t);
+        uint32_t storage = param->kind != PARAM_BUFFER ? w->counter
+                           : param->index < inputs     ? w->example->inputs[param->index].storage
+                           : param->index < arguments  ? w->results + param->index - inputs
+                                                       : w->workspace;
         text_printf(w->text, "(%s *)(memory[%u] + %" PRIu64 ")", type, storage, word);
     }
 }
@@ -56,8 +58,12 @@ static void print_launches(const Writer *w) {
     for (const Launch *launch = batch.launches; launch < batch.launches + batch.launch_count;
          launch++) {
         const KirKernel *kernel = launch->kernel;
-        text_printf(w->text, "    %s<<<%" PRIu64 ", %d, harness::claim(%s)>>>(", kernel->name,
-                    launch->blocks, kernel->threads, kernel->name);
+        if (kernel->cooperative)
+            text_printf(w->text, "    harness::together(%s, %" PRIu64 ", %d,", kernel->name,
+                        launch->blocks, kernel->threads);
+        else
+            text_printf(w->text, "    %s<<<%" PRIu64 ", %d, harness::claim(%s)>>>(", kernel->name,
+                        launch->blocks, kernel->threads, kernel->name);
         for (uint32_t i = 0; i < kernel->params.count; i++) {
             text_add(w->text, i ? ",\n        " : "\n        ");
             print_argument(w, kernel->params.items[i], launch->params[i]);
@@ -83,7 +89,8 @@ static void print_storages(const Writer *w) {
                     w->plan->graph->outputs.items[i].name);
     }
     text_printf(text,
-                "    {%zu, \"%s\"}, // the workspace\n    {4, \"00\"}, // the semaphore\n};\n",
+                "    {%zu, \"%s\"}, // the workspace\n    {8, \"00\"}, // the semaphore and the "
+                "status word\n};\n",
                 w->sizing.workspace_bytes, w->sizing.workspace_bytes ? "7b" : "");
 }
 

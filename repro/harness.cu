@@ -125,9 +125,11 @@ struct Signals {
     int leave, arrived[1024];
 };
 
-__global__ void occupy(volatile Signals *signals) {
-    signals->arrived[blockIdx.x] = 1;
-    for (long long start = clock64(); !signals->leave && clock64() - start < 1ll << 31;) {}
+static Signals *signals;
+
+__global__ void occupy(volatile Signals *shared) {
+    shared->arrived[blockIdx.x] = 1;
+    for (long long start = clock64(); !shared->leave && clock64() - start < 1ll << 31;) {}
 }
 
 // The dynamic shared memory to launch a kernel with.
@@ -140,8 +142,17 @@ template <typename Kernel> size_t claim(Kernel *kernel) {
     return bytes;
 }
 
+// A cooperative launch needs all its blocks at once, so the crowd must leave.
+template <typename... Parameters, typename... Arguments>
+void together(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, Arguments... given) {
+    if (crowded) ((volatile Signals *)signals)->leave = 1;
+    [=](Parameters... values) {
+        void *addresses[] = {(void *)&values...};
+        require(cudaLaunchCooperativeKernel((void *)kernel, blocks, threads, addresses), 3);
+    }(given...);
+}
+
 static void launch_in_crowd(void (*launch)(char *const *memory), char *const *memory) {
-    static Signals *signals;
     static cudaStream_t stream;
     int sms;
     require(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0), 3);

@@ -19,7 +19,7 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 
 BACKENDS = {"cuda": 1, "cpu": 2, "reference": 3, "sim": 4}
-EXIT_STATUSES = {1: 2, 2: 3, 3: 4, 4: 1, 5: 2, 6: 3, 7: 3, 8: 1}  # by fw_status
+EXIT_STATUSES = {1: 2, 2: 3, 3: 4, 4: 1, 5: 2, 6: 3, 7: 3, 8: 1, 9: 1}  # by fw_status
 # NumPy's dtype and DLPack's code. A bf16 is held as its bits.
 DTYPES = {"bool": ("u1", 6), "u8": ("u1", 1), "bf16": ("u2", 4)}
 DTYPES |= {f"i{8 * size}": (f"i{size}", 0) for size in (1, 2, 4, 8)}

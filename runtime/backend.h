@@ -28,7 +28,7 @@ typedef struct {
     uint64_t blocks;   /* at least 1, and below 2^31 */
     uint64_t work;
     /* One word for each parameter, with narrower values in its low bytes. The back end fills in a
-     * PARAM_COUNTER. */
+     * PARAM_COUNTER and a PARAM_STATUS. */
     uint64_t *params;
     const Gemm *gemm; /* if set, the rest is not; no back end's `launch` sees such a one */
 } Launch;
@@ -47,6 +47,7 @@ typedef struct {
     size_t launch_count;
     const Memory *memories;
     size_t memory_count;
+    uint32_t *fault; /* the status word, for a back end whose launches have ended when it returns */
 } Batch;
 
 typedef struct {
@@ -63,6 +64,8 @@ typedef struct {
     void (*destroy)(void *code);
     /* Runs the launches in order. Whatever can fail for want of memory comes before the first. */
     fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);
+    /* Reads and clears the status word of `code`. NULL where the batch's is used. */
+    uint32_t (*take_fault)(void *code);
     /* Ordered on the queue's stream, and aligned to 256 bytes. `bytes` is not 0. */
     fw_status (*allocate)(Queue *queue, size_t bytes, void **memory, fw_error *error);
     void (*release)(Queue *queue, void *memory);

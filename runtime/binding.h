@@ -20,15 +20,18 @@ typedef struct {
     bool *supplied; /* by output: the caller gave its memory */
     bool has_device;
     fw_device device;
+    Overlaps overlaps; /* check_memory finds them */
 } Binding;
 
 /* Checks the tensors' types and shapes, and the sizes' constraints. */
 Binding bind_call(Context *cx, const SizeRules *rules, const fw_call *call, BindMode mode);
-/* Whether two updates write one byte, or one does twice; `found` then has it twice. */
-bool find_double_write(Context *cx, const Graph *graph, const View *inputs, const int64_t *sizes,
-                       const Update *found[2]);
-/* Fails with FW_ERR_ALIAS if two writes reach one byte, or one reaches read-only memory. */
-void require_writable(Context *cx, const Binding *binding);
+/* Whether two updates write one byte, or one does twice; `found` then has it twice. It reads the
+ * binding's graph, sizes, inputs and overlaps. */
+bool find_double_write(Context *cx, const Binding *binding, const Update *found[2]);
+/* Finds how the updated inputs overlap. Fails with FW_ERR_ALIAS if two writes reach one byte, or
+ * one reaches read-only memory. */
+void check_memory(Context *cx, Binding *binding);
+/* Follows check_memory. */
 Layout layout_of_call(Context *cx, const Binding *binding);
 
 /* Copies a struct that begins with its `struct_size` over a zeroed one of today's size. */

@@ -123,7 +123,8 @@ static bool writes_twice(const Search *search) {
     for (uint32_t i = 0; i < graph->inputs.count; i++)
         inputs[i] = view_of_node(&search->values, graph->inputs.items[i].node);
     const Update *found[2];
-    return find_double_write(search->cx, graph, inputs, search->sizes, found);
+    return find_double_write(search->cx, &(Binding){graph, .sizes = search->sizes, .views = inputs},
+                             found);
 }
 
 /* Equal sizes may make two slices of one input collide, where unequal ones would not. */

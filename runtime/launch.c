@@ -139,6 +139,7 @@ static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uin
     case PARAM_MULTIPLIER:
     case PARAM_SHIFT: return division_parameter(param->kind, sizing->values[slot]);
     case PARAM_COUNTER:
+    case PARAM_STATUS:
     case PARAM_SHARED: break;
     }
     return word;
@@ -219,7 +220,7 @@ void launcher_describe(Context *cx, const Sizing *sizing, const View *arguments,
         const Buffer *buffer = *entry;
         Memory memory = {buffer->name, buffer->kind == BUFFER_INPUT ? MEMORY_INPUT : MEMORY_OUTPUT,
                          NULL};
-        if (buffer->kind == BUFFER_SCRATCH) continue;
+        if (buffer->kind > BUFFER_TEMPORARY) continue;
         if (buffer->kind == BUFFER_TEMPORARY) {
             View view = temporary_view(sizing, buffer);
             view.data = workspace ? workspace + sizing->offsets[buffer->id] : NULL;

@@ -1,7 +1,6 @@
 /* Reduces a call's tensors to what a plan may depend on: patterns of strides, and kinds of overlap.
  */
 #include "runtime/binding.h"
-#include "runtime/overlap.h"
 
 #include <stdlib.h>
 
@@ -45,17 +44,6 @@ static void find_pattern(const View *view, const int64_t *strides, StridePattern
     }
 }
 
-static OverlapKind find_overlap(const Binding *binding, uint32_t first, uint32_t second) {
-    const Input *inputs = binding->graph->inputs.items;
-    const View *a = &binding->views[first], *b = &binding->views[second];
-    if (views_share(a, b) == SHARED_NONE) return OVERLAP_NONE;
-    bool identical = a->data == b->data && dtype_bytes(a->dtype) == dtype_bytes(b->dtype) &&
-                     shapes_identical(&inputs[first].node->shape, &inputs[second].node->shape);
-    for (int axis = 0; identical && axis < a->rank; axis++)
-        identical = a->shape[axis] == 1 || a->strides[axis] == b->strides[axis];
-    return identical ? OVERLAP_IDENTICAL : OVERLAP_PARTIAL;
-}
-
 Layout layout_of_call(Context *cx, const Binding *binding) {
     const Graph *graph = binding->graph;
     uint32_t arguments = graph->inputs.count + graph->outputs.count;
@@ -70,19 +58,6 @@ Layout layout_of_call(Context *cx, const Binding *binding) {
         find_pattern(view, symbol, &layout.patterns[i]);
         symbol += view->rank;
     }
-    if (graph->updates.count == 0) return layout;
-    bool *updated = NEW_ARRAY(cx, bool, graph->inputs.count);
-    FOR_EACH (update, graph->updates) updated[update->input] = true;
-    const View **tensors = context_alloc(cx, graph->inputs.count, sizeof(void *));
-    for (uint32_t i = 0; i < graph->inputs.count; i++)
-        if (!graph->inputs.items[i].by_value && binding->views[i].data)
-            tensors[i] = &binding->views[i];
-    Pairs pairs = nearby_views(cx, tensors, graph->inputs.count);
-    FOR_EACH (pair, pairs) {
-        if (!updated[pair->first] && !updated[pair->second]) continue;
-        OverlapKind kind = find_overlap(binding, pair->first, pair->second);
-        if (kind != OVERLAP_NONE)
-            VEC_PUSH(cx, layout.overlaps, (Overlap){pair->first, pair->second, kind});
-    }
+    layout.overlaps = binding->overlaps;
     return layout;
 }

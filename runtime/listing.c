@@ -11,15 +11,26 @@
 
 static const char default_arch[] = "sm_90a";
 
+static bool leaves_sizes_open(const Graph *graph) {
+    FOR_EACH (rule, graph->bindings) {
+        if (!graph->sizes.items[rule->size].has_example &&
+            !graph->inputs.items[rule->input].example.has_value)
+            return true;
+    }
+    return false;
+}
+
 Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, const fw_call *call) {
     fw_call example;
+    PlanOptions planning = options->plan;
     if (!call) {
+        planning.all_sizes = leaves_sizes_open(graph);
         example = example_call_without_data(cx, graph, example_create(cx, graph),
                                             (fw_device){FW_DEVICE_CUDA, 0});
         call = &example;
     }
     Binding binding = bind_call(cx, size_rules_create(cx, graph), call, BIND_PLAN);
-    require_writable(cx, &binding);
+    check_memory(cx, &binding);
     bool on_host = binding.has_device && binding.device.device_type == FW_DEVICE_CPU;
     Target target = {0};
     if (options->backend == FW_BACKEND_CPU || (options->backend == FW_BACKEND_AUTO && on_host))
@@ -32,7 +43,7 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
         graph_has_op(graph, OP_MATMUL) &&
         (target.gpu ? options->backend != FW_BACKEND_SIM : backend_has_library(&cpu_backend));
     Layout layout = layout_of_call(cx, &binding);
-    return plan_create(cx, graph, &target, &layout, &options->plan);
+    return plan_create(cx, graph, &target, &layout, &planning);
 }
 
 typedef enum { GRAPH, SEGMENTS, SCHEDULE, KERNEL, CUDA, PTX, LLVM, DOT, STAGE_COUNT } Stage;
@@ -84,7 +95,7 @@ static void list(void *argument) {
         job->options.backend = FW_BACKEND_CUDA;
     if (stage == LLVM) job->options.backend = FW_BACKEND_CPU;
     const Plan *plan = plan_for_call(cx, graph, &job->options, job->call);
-    plan_require_accepted(plan);
+    if (stage != DOT) plan_require_accepted(plan);
     if (stage == SEGMENTS) plan_print_segments(&text, plan);
     if (stage == SCHEDULE) plan_print_schedule(&text, plan);
     if (stage == KERNEL) kir_print(&text, &plan->module);

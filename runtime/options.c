@@ -20,8 +20,10 @@ static fw_status read_repair(const char *name, Repair *repair, fw_error *error) 
         *repair = (Repair)i;
         if (strcmp(repair_name(*repair), name) == 0) return FW_OK;
     }
-    return FAILURE(error, FW_ERR_INVALID,
-                   "unknown repair '%s'; the repairs are semaphore and split", name);
+    return FAILURE(
+        error, FW_ERR_INVALID,
+        "unknown repair '%s'; the repairs are barrier, pair, semaphore, halo, grid_sync and split",
+        name);
 }
 
 fw_status options_read(const fw_options *given, Options *options, fw_error *error) {

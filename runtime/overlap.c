@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { SEARCH_STEPS = 4096, FEW_VIEWS = 32 };
+enum { SEARCH_STEPS = 4096 };
 
 typedef struct {
     int64_t stride, most;
@@ -32,10 +32,6 @@ static void add_term(Equation *equation, int64_t stride, int64_t least, int64_t 
     }
     for (int i = equation->count++; i > at; i--) equation->terms[i] = equation->terms[i - 1];
     equation->terms[at] = term;
-}
-
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? a : common_divisor(b, a % b);
 }
 
 static Sharing search(Equation *equation, int at, int64_t target) {
@@ -129,55 +125,6 @@ Sharing view_repeats(const View *view) {
         if (found == SHARED_UNKNOWN) answer = found;
     }
     return answer;
-}
-
-typedef struct {
-    uintptr_t low, high;
-    uint32_t view;
-} Reach;
-
-static int compare_reaches(const void *a, const void *b) {
-    uintptr_t x = ((const Reach *)a)->low, y = ((const Reach *)b)->low;
-    return (x > y) - (x < y);
-}
-
-/* On a few items, qsort's overhead would be much of a call's time. */
-static void sort_reaches(Reach *reaches, uint32_t count) {
-    if (count > FEW_VIEWS) qsort(reaches, count, sizeof *reaches, compare_reaches);
-    for (uint32_t i = 1; count <= FEW_VIEWS && i < count; i++) {
-        Reach moved = reaches[i];
-        uint32_t at = i;
-        for (; at > 0 && reaches[at - 1].low > moved.low; at--) reaches[at] = reaches[at - 1];
-        reaches[at] = moved;
-    }
-}
-
-static int compare_pairs(const void *a, const void *b) {
-    const Pair *x = a, *y = b;
-    if (x->first != y->first) return x->first < y->first ? -1 : 1;
-    return (x->second > y->second) - (x->second < y->second);
-}
-
-Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
-    if (count < 2) return (Pairs){0};
-    Reach *reaches = NEW_ARRAY(cx, Reach, count);
-    uint32_t placed = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        int64_t low, high;
-        if (!views[i] || !view_reach(views[i], &low, &high) || low == high) continue;
-        uintptr_t data = (uintptr_t)views[i]->data + MAX_REACH; /* a made-up address may be 0 */
-        reaches[placed++] = (Reach){data + (uintptr_t)low, data + (uintptr_t)high, i};
-    }
-    sort_reaches(reaches, placed);
-    Pairs pairs = {0};
-    for (uint32_t i = 0; i < placed; i++) {
-        for (uint32_t j = i + 1; j < placed && reaches[j].low < reaches[i].high; j++) {
-            uint32_t a = reaches[i].view, b = reaches[j].view;
-            VEC_PUSH(cx, pairs, (Pair){a < b ? a : b, a < b ? b : a});
-        }
-    }
-    if (pairs.count > 1) qsort(pairs.items, pairs.count, sizeof(Pair), compare_pairs);
-    return pairs;
 }
 
 /* fw_find_overlaps */

@@ -11,13 +11,19 @@ typedef enum { SHARED_NONE, SHARED_SOME, SHARED_UNKNOWN } Sharing;
 Sharing views_share(const View *a, const View *b);
 Sharing view_repeats(const View *view);
 
+static inline int64_t common_divisor(int64_t a, int64_t b) {
+    return b == 0 ? a : common_divisor(b, a % b);
+}
+
+/* sweep.c */
+
 typedef struct {
     uint32_t first, second; /* the lower position first */
 } Pair;
 
 typedef VEC(Pair) Pairs;
 
-/* In order, the pairs whose ranges of addresses meet: no others can share a byte. It skips NULL. */
+/* In order, the pairs that lie close: no others can share a byte. It skips NULL. */
 Pairs nearby_views(Context *cx, const View *const *views, uint32_t count);
 
 #endif

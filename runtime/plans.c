@@ -23,7 +23,8 @@ static const Prepared *find_prepared(Context *cx, fw_program *program, const Bac
         if (known->backend == backend &&
             memcmp(&known->plan->target, target, sizeof *target) == 0 &&
             signature_matches(signature, layout, (size_t)graph->inputs.count + graph->outputs.count,
-                              NEW_ARRAY(cx, int64_t, signature->tape.steps.count)))
+                              NEW_ARRAY(cx, int64_t, signature->tape.steps.count)) &&
+            plan_proofs_hold(known->plan, layout->symbols))
             return known;
     }
     return NULL;

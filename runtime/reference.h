@@ -7,8 +7,8 @@
 
 /* The arguments have been checked. `sizes` holds the value of each named size, and a scalar passed
  * by value is a view of rank 0. Copies the inputs first, and allocates all that it needs before it
- * writes anything. */
-void reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
-                   const View *outputs);
+ * writes anything. Gives the span_fault of an op whose index was out of range, or 0. */
+uint32_t reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
+                       const View *outputs);
 
 #endif

@@ -50,20 +50,42 @@ static void json_witness(Text *json, const Plan *plan, const Witness *witness) {
     text_printf(json, ",\n    \"proved\": %s}", witness->proved ? "true" : "false");
 }
 
+/* For Fusewire's own words, which need no escapes. */
+static const char *json_words(Context *cx, const char *words) {
+    return words ? context_format(cx, "\"%s\"", words) : "null";
+}
+
+static bool has_counter(const Kernel *kernel) {
+    return kernel->code && kernel_takes(kernel->code, PARAM_COUNTER);
+}
+
+static size_t repair_bytes(const Plan *plan, const Verdict *verdict) {
+    bool counts = verdict->repair == REPAIR_SEMAPHORE || verdict->repair == REPAIR_GRID_SYNC;
+    size_t bytes =
+        counts && has_counter(plan->kernels.items[verdict->write.kernel]) ? sizeof(uint32_t) : 0;
+    FOR_EACH (buffer, verdict->temporaries) {
+        bytes += (size_t)plan_value(plan, shape_elements(plan->exprs, &(*buffer)->shape)) *
+                 (size_t)dtype_bytes((*buffer)->dtype);
+    }
+    return bytes;
+}
+
 static const fw_update_report *report_update(const Plan *plan, const Verdict *verdict, Text *text,
                                              Text *json) {
     fw_update_report *update = NEW(plan->cx, fw_update_report);
     const char *repair = verdict->repair == REPAIR_NONE ? NULL : repair_name(verdict->repair);
-    *update = (fw_update_report){verdict->write.access->buffer->name, repair, verdict->verdict};
+    *update = (fw_update_report){verdict->write.access->buffer->name, repair, verdict->verdict,
+                                 explain_verdict(plan->cx, verdict), repair_bytes(plan, verdict)};
     text_printf(text, "\nupdate %s: %s", update->target, verdict_names[update->verdict]);
-    if (repair) text_printf(text, " (%s)", repair);
+    if (repair) text_printf(text, " (%s) for %zu bytes of workspace", repair, update->repair_bytes);
+    if (update->reason) text_printf(text, ": %s", update->reason);
     text_printf(json,
-                "\n  {\"target\": \"%s\", \"line\": %d, \"verdict\": \"%s\", \"repair\": %s,\n   "
-                "\"witness\": ",
+                "\n  {\"target\": \"%s\", \"line\": %d, \"verdict\": \"%s\", \"repair\": %s, "
+                "\"repair_bytes\": %zu,\n   \"reason\": %s,\n   \"witness\": ",
                 update->target,
                 source_position(&plan->graph->source, verdict->write.access->span).line,
-                verdict_names[update->verdict],
-                repair ? context_format(plan->cx, "\"%s\"", repair) : "null");
+                verdict_names[update->verdict], json_words(plan->cx, repair), update->repair_bytes,
+                json_words(plan->cx, update->reason));
     if (verdict->racing.count == 0) {
         text_add(json, "null}");
         return update;
@@ -82,19 +104,10 @@ static void count_costs(const Plan *plan, fw_report *report) {
         launcher_size(cx, launcher_create(cx, plan), plan->signature.layout.symbols)
             .workspace_bytes;
     FOR_EACH (kernel, plan->kernels) {
-        if (!kernel_has_semaphore(*kernel)) continue;
+        if (!has_counter(*kernel)) continue;
         report->workspace_bytes += sizeof(uint32_t); /* which all the kernels share */
         break;
     }
-}
-
-static bool uses_default_sizes(const Report *job, const Graph *graph) {
-    FOR_EACH (rule, graph->bindings) {
-        if (!graph->sizes.items[rule->size].has_example &&
-            !graph->inputs.items[rule->input].example.has_value)
-            return !job->call;
-    }
-    return false;
 }
 
 static void make_report(void *argument) {
@@ -111,8 +124,7 @@ static void make_report(void *argument) {
                 report->kernel_count, report->kernel_count == 1 ? "" : "s",
                 report->workspace_bytes);
     if (graph->sizes.count > 0) text_printf(&text, " at %s", sizes_string(cx, graph, sizes));
-    if (uses_default_sizes(job, graph))
-        text_add(&text, " (a default; the verdicts hold for all sizes)");
+    if (plan->options.all_sizes) text_add(&text, " (a default; the verdicts hold for all sizes)");
     text_printf(&json, "{\"fusion\": \"%s\", \"sizes\": {", graph->name);
     for (uint32_t i = 0; i < graph->sizes.count; i++)
         text_printf(&json, "%s\"%s\": %" PRId64, i ? ", " : "", graph->sizes.items[i].symbol->name,

@@ -18,6 +18,7 @@ typedef struct {
     Queue queue;
     bool opened;
     void *workspace;
+    uint32_t fault;
     fw_tensor *results; /* that this call allocates, by output; the others stay zero */
 } Run;
 
@@ -120,7 +121,6 @@ void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *s
 
 /* Running */
 
-/* Every update comes after the last library call, so a failure on the way changes no input. */
 static fw_status submit(Run *run, void *code, const Batch *batch) {
     const Launch *end = batch->launches + batch->launch_count;
     for (Batch rest = *batch; rest.launches < end; rest.launches += rest.launch_count) {
@@ -152,6 +152,7 @@ static void launch(Run *run, const Decision *decision) {
     allocate_results(run);
     allocate(run, sizing->workspace_bytes, &run->workspace);
     Batch batch = launcher_bind(cx, sizing, run->binding.views, run->workspace);
+    batch.fault = &run->fault;
     if (run->backend == &sim_backend)
         launcher_describe(cx, sizing, run->binding.views, run->workspace, &batch);
     fail_unless_ok(cx, submit(run, decision->code, &batch));
@@ -185,14 +186,14 @@ static void perform(void *argument) {
     }
     run->binding = bind_call(&run->cx, run->program->rules, &run->call, BIND_RUN);
     choose_backend(run);
-    require_writable(&run->cx, binding);
+    check_memory(&run->cx, &run->binding);
     if (run->backend) {
         decide_and_launch(run);
         return;
     }
     allocate_results(run);
-    reference_run(&run->cx, binding->graph, binding->sizes, binding->views,
-                  binding->views + binding->graph->inputs.count);
+    run->fault = reference_run(&run->cx, binding->graph, binding->sizes, binding->views,
+                               binding->views + binding->graph->inputs.count);
 }
 
 fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
@@ -215,7 +216,7 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     context_release(&run.cx);
     if (status == FW_ERR_INTERNAL)
         record_internal_error(program->rules->graph, &program->options, &run.call, error);
-    return status;
+    return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
 }
 
 typedef struct {

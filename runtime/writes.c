@@ -1,4 +1,5 @@
-/* Refuses a call in which a byte would be written twice, or must not be written at all. */
+/* Finds what shares memory with a call's writes, and refuses a call in which a byte would be
+ * written twice, or must not be written at all. */
 #include "runtime/binding.h"
 #include "runtime/footprint.h"
 #include "runtime/overlap.h"
@@ -7,21 +8,74 @@ static const char *input_name(const Graph *graph, uint32_t input) {
     return graph->inputs.items[input].node->name;
 }
 
-bool find_double_write(Context *cx, const Graph *graph, const View *inputs, const int64_t *sizes,
-                       const Update *found[2]) {
-    const Update *updates = graph->updates.items;
-    Footprint *footprints = NEW_ARRAY(cx, Footprint, graph->updates.count);
-    const View **memories = context_alloc(cx, graph->updates.count, sizeof(void *));
-    for (uint32_t i = 0; i < graph->updates.count; i++) {
-        footprints[i] = footprint_of(cx, updates[i].destination, &inputs[updates[i].input], sizes);
+static OverlapKind find_overlap(const Binding *binding, uint32_t first, uint32_t second) {
+    const Input *inputs = binding->graph->inputs.items;
+    const View *a = &binding->views[first], *b = &binding->views[second];
+    if (views_share(a, b) == SHARED_NONE) return OVERLAP_NONE;
+    bool identical = a->data == b->data && dtype_bytes(a->dtype) == dtype_bytes(b->dtype) &&
+                     shapes_identical(&inputs[first].node->shape, &inputs[second].node->shape);
+    for (int axis = 0; identical && axis < a->rank; axis++)
+        identical = a->shape[axis] == 1 || a->strides[axis] == b->strides[axis];
+    return identical && view_repeats(a) == SHARED_NONE ? OVERLAP_IDENTICAL : OVERLAP_PARTIAL;
+}
+
+static Overlaps find_overlaps(Context *cx, const Binding *binding) {
+    const Graph *graph = binding->graph;
+    Overlaps overlaps = {0};
+    if (graph->updates.count == 0) return overlaps;
+    bool *updated = NEW_ARRAY(cx, bool, graph->inputs.count);
+    FOR_EACH (update, graph->updates) updated[update->input] = true;
+    const View **tensors = context_alloc(cx, graph->inputs.count, sizeof(void *));
+    for (uint32_t i = 0; i < graph->inputs.count; i++) {
+        if (!graph->inputs.items[i].by_value && binding->views[i].data)
+            tensors[i] = &binding->views[i];
+        if (updated[i] && view_repeats(&binding->views[i]) != SHARED_NONE)
+            VEC_PUSH(cx, overlaps, (Overlap){i, i, OVERLAP_PARTIAL});
+    }
+    Pairs pairs = nearby_views(cx, tensors, graph->inputs.count);
+    FOR_EACH (pair, pairs) {
+        if (!updated[pair->first] && !updated[pair->second]) continue;
+        OverlapKind kind = find_overlap(binding, pair->first, pair->second);
+        if (kind != OVERLAP_NONE)
+            VEC_PUSH(cx, overlaps, (Overlap){pair->first, pair->second, kind});
+    }
+    return overlaps;
+}
+
+/* The only update of an input that overlaps nothing is fine, unless it goes through a broadcast. */
+static const Update **doubtful_updates(Context *cx, const Binding *binding, uint32_t *count) {
+    const Graph *graph = binding->graph;
+    uint32_t *claims = NEW_ARRAY(cx, uint32_t, graph->inputs.count);
+    FOR_EACH (overlap, binding->overlaps) claims[overlap->first] = claims[overlap->second] = 1;
+    FOR_EACH (update, graph->updates) {
+        claims[update->input]++;
+        for (const Node *view = update->destination; view->op != OP_INPUT; view = view->operands[0])
+            claims[update->input] += view->op == OP_BROADCAST;
+    }
+    const Update **doubtful = context_alloc(cx, graph->updates.count, sizeof(void *));
+    FOR_EACH (update, graph->updates) {
+        if (claims[update->input] > 1) doubtful[(*count)++] = update;
+    }
+    return doubtful;
+}
+
+bool find_double_write(Context *cx, const Binding *binding, const Update *found[2]) {
+    const View *inputs = binding->views;
+    uint32_t count = 0;
+    const Update **updates = doubtful_updates(cx, binding, &count);
+    Footprint *footprints = NEW_ARRAY(cx, Footprint, count);
+    const View **memories = context_alloc(cx, count, sizeof(void *));
+    for (uint32_t i = 0; i < count; i++) {
+        footprints[i] =
+            footprint_of(cx, updates[i]->destination, &inputs[updates[i]->input], binding->sizes);
         memories[i] = memory_of(&footprints[i]);
-        found[0] = found[1] = &updates[i];
+        found[0] = found[1] = updates[i];
         if (footprint_repeats(cx, &footprints[i])) return true;
     }
-    Pairs pairs = nearby_views(cx, memories, graph->updates.count);
+    Pairs pairs = nearby_views(cx, memories, count);
     FOR_EACH (pair, pairs) {
-        found[0] = &updates[pair->first];
-        found[1] = &updates[pair->second];
+        found[0] = updates[pair->first];
+        found[1] = updates[pair->second];
         uint32_t a = found[0]->input, b = found[1]->input;
         if ((a == b || (inputs[a].data && inputs[b].data)) &&
             footprints_meet(cx, &footprints[pair->first], &footprints[pair->second]))
@@ -41,7 +95,7 @@ static void check_updates(Context *cx, const Binding *binding) {
                                                              : "a copy of the caller's tensor");
     }
     const Update *found[2];
-    if (!find_double_write(cx, graph, binding->views, binding->sizes, found)) return;
+    if (!find_double_write(cx, binding, found)) return;
     Text text = {.cx = cx};
     const char *fault = found[0] == found[1] ? "some bytes twice: its destination overlaps itself"
                                              : "bytes that another update also writes";
@@ -86,7 +140,8 @@ static void check_outputs(Context *cx, const Binding *binding) {
     }
 }
 
-void require_writable(Context *cx, const Binding *binding) {
+void check_memory(Context *cx, Binding *binding) {
+    binding->overlaps = find_overlaps(cx, binding);
     check_updates(cx, binding);
     bool supplied = false;
     for (uint32_t i = 0; i < binding->graph->outputs.count; i++) supplied |= binding->supplied[i];

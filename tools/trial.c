@@ -1,5 +1,6 @@
 #include "tools/trial.h"
 
+#include "ir/tape.h"
 #include "tools/elements.h"
 #include "tools/gpu.h"
 
@@ -88,6 +89,40 @@ static void fill_storage(const Trial *trial, uint32_t storage) {
             scalar_store(dtype, random_scalar(dtype, hash_word(stream + at)), arena->base + at);
 }
 
+/* The input that an op's indices come from with no arithmetic, or NULL. */
+static const Node *index_input(const Node *node) {
+    if (op_kind(node->op) != KIND_INDEXING) return NULL;
+    const Node *base = node->operands[1];
+    while (base->op == OP_CAST || (op_kind(base->op) == KIND_VIEW && base->operand_count == 1))
+        base = base->operands[0];
+    return base->op == OP_INPUT && dtype_is(base->dtype, CLASS_INT) ? base : NULL;
+}
+
+static void fill_indices(Context *cx, const Trial *trial, const Node *input) {
+    int64_t extent = dtype_highest(input->dtype);
+    const Node *unique = NULL;
+    FOR_EACH (entry, trial->graph->nodes) {
+        const Node *node = *entry;
+        if (index_input(node) != input) continue;
+        int64_t own = expr_value(cx, node->operands[0]->shape.extents[node->attributes.dim],
+                                 trial->example->sizes);
+        if (own < extent) extent = own;
+        if (node->attributes.unique) unique = node;
+    }
+    if (extent == 0) return;
+    View view = trial_input(trial, input->attributes.input);
+    uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
+    bool by_line = unique && unique->op == OP_SCATTER && unique->operands[1] == input;
+    FOR_EACH_ELEMENT(at, &view) {
+        uint64_t word = hash_word(stream + (uint64_t)at.position);
+        uint64_t next =
+            (stream >> 1) + (uint64_t)(by_line ? at.index[unique->attributes.dim] : at.position);
+        int64_t index = (int64_t)((unique ? next : word) % (uint64_t)extent);
+        if (!unique && word >> 62 == 0 && dtype_is(view.dtype, CLASS_SIGNED)) index -= extent;
+        scalar_store(view.dtype, (Scalar){.i = index}, view_at(&view, at.index));
+    }
+}
+
 Trial *trial_create(Context *cx, const Graph *graph) {
     const Example *example = example_create(cx, graph);
     Trial *trial = NEW(cx, Trial);
@@ -97,6 +132,10 @@ Trial *trial_create(Context *cx, const Graph *graph) {
         trial->storages[i] = arena_create(cx, example->storages.items[i].bytes);
         if (is_sparse(trial, i)) keep_touched_pages(cx, trial, i);
         fill_storage(trial, i);
+    }
+    FOR_EACH (node, graph->nodes) {
+        const Node *input = index_input(*node);
+        if (input) fill_indices(cx, trial, input);
     }
     for (uint32_t i = 0; i < graph->inputs.count; i++) {
         const Placement *placement = &example->inputs[i];
@@ -161,8 +200,13 @@ typedef struct {
 
 static void record_outcome(Run *run, fw_status status, const fw_error *error) {
     if (status == FW_OK) return;
+    const char *message = context_string(run->cx, error->message, strlen(error->message));
+    if (status == FW_ERR_INDEX) {
+        run->end->fault = message;
+        return;
+    }
     run->end->status = status;
-    run->end->message = context_string(run->cx, error->message, strlen(error->message));
+    run->end->message = message;
 }
 
 static void run_on_gpu(Gpu *gpu, void *argument) {
@@ -171,6 +215,7 @@ static void run_on_gpu(Gpu *gpu, void *argument) {
     fw_error error;
     record_outcome(run, fw_run(run->program, &upload.call, &error), &error);
     gpu_download(gpu, &upload, run->end);
+    record_outcome(run, fw_program_status(run->program, &error), &error);
 }
 
 static void perform(void *argument) {

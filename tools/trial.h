@@ -37,11 +37,12 @@ typedef struct {
     /* Of the run that gave this trial. The memory is as that run left it, even if it failed. */
     fw_status status;
     const char *message; /* empty for FW_OK */
+    const char *fault;   /* NULL unless an index was out of range, which leaves FW_OK */
 } Trial;
 
 /* Fills the storages from graph->seed: floats from -2 to 2, integers both small and wide, bools 0
- * or
- * 1. `graph` comes from graph_parse or graph_snapshot, and must outlive the trial. */
+ * or 1. An input that holds an op's indices gets ones in range. `graph` comes from graph_parse or
+ * graph_snapshot, and must outlive the trial. */
 Trial *trial_create(Context *cx, const Graph *graph);
 /* A copy that is ready for a call: the same storages, and results full of POISON_BYTE. */
 Trial *trial_copy(Context *cx, const Trial *trial);

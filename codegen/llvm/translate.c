@@ -110,6 +110,10 @@ static LLVMValueRef access_run(const Translator *t, const KirInst *inst, LLVMVal
                                LLVMValueRef stored) {
     LLVMValueRef address = element_address(t, inst, index);
     LLVMTypeRef type = value_type(&t->e, inst->dtype, inst->lanes);
+    if (inst->math)
+        return LLVMBuildAtomicRMW(
+            t->e.builder, inst->math == OP_MAX ? LLVMAtomicRMWBinOpMax : LLVMAtomicRMWBinOpXchg,
+            address, stored, LLVMAtomicOrderingMonotonic, false);
     LLVMValueRef access = stored ? LLVMBuildStore(t->e.builder, stored, address)
                                  : LLVMBuildLoad2(t->e.builder, type, address, "");
     LLVMSetAlignment(access, inst->alignment);
@@ -123,10 +127,25 @@ static LLVMValueRef access_run(const Translator *t, const KirInst *inst, LLVMVal
     return access;
 }
 
+/* A run whose mask has several lanes. */
+static LLVMValueRef access_part_of_run(const Translator *t, const KirInst *inst, LLVMValueRef index,
+                                       LLVMValueRef mask, LLVMValueRef stored) {
+    const Emitter *e = &t->e;
+    LLVMValueRef address = element_address(t, inst, index);
+    LLVMValueRef alignment = integer_constant(e, DTYPE_U32, 1, inst->alignment);
+    LLVMTypeRef types[] = {value_type(e, inst->dtype, inst->lanes), LLVMTypeOf(address)};
+    if (stored)
+        return call_intrinsic(e, "llvm.masked.store", types, 2,
+                              (LLVMValueRef[]){stored, address, alignment, mask}, 4);
+    return call_intrinsic(e, "llvm.masked.load", types, 2,
+                          (LLVMValueRef[]){address, alignment, mask, LLVMConstNull(types[0])}, 4);
+}
+
 static LLVMValueRef emit_access(const Translator *t, const KirInst *inst, LLVMValueRef index,
                                 LLVMValueRef mask, LLVMValueRef stored) {
     if (inst->args[0]->lanes > 1) return access_lanes(t, inst, index, mask, stored);
     if (!mask) return access_run(t, inst, index, stored);
+    if (inst->args[1]->lanes > 1) return access_part_of_run(t, inst, index, mask, stored);
     LLVMBasicBlockRef before = current_block(t), after = branch(t, mask);
     LLVMBasicBlockRef inside = current_block(t);
     LLVMValueRef access = access_run(t, inst, index, stored);
@@ -146,6 +165,19 @@ static LLVMValueRef emit_arrive(const Translator *t, const KirInst *inst, LLVMVa
         LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpUIncWrap, param_value(t, inst->param), last,
                            LLVMAtomicOrderingAcquireRelease, false);
     return LLVMBuildICmp(builder, LLVMIntEQ, earlier, last, "");
+}
+
+static LLVMValueRef emit_fault(const Translator *t, const KirInst *inst, LLVMValueRef lanes) {
+    LLVMTypeRef type = LLVMTypeOf(lanes);
+    if (inst->lanes > 1)
+        lanes = call_intrinsic(&t->e, "llvm.vector.reduce.or", &type, 1, &lanes, 1);
+    LLVMBasicBlockRef after = branch(t, lanes);
+    LLVMValueRef report =
+        LLVMBuildAtomicRMW(t->e.builder, LLVMAtomicRMWBinOpUMax, param_value(t, inst->param),
+                           integer_constant(&t->e, DTYPE_U32, 1, inst->constant.i),
+                           LLVMAtomicOrderingMonotonic, false);
+    fall_into(t, after);
+    return report;
 }
 
 /* Instructions */
@@ -251,7 +283,10 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_SET: value = LLVMBuildStore(builder, b, a); break;
     case KIR_IF: return emit_if(t, inst, a);
     case KIR_LOOP: return emit_loop(t, inst, a, b, c);
-    case KIR_SHUFFLE: break;
+    case KIR_EXTRACT:
+    case KIR_SHUFFLE:
+    case KIR_GRID_BARRIER: break;
+    case KIR_FAULT: value = emit_fault(t, inst, a); break;
     case KIR_BARRIER: return FW_OK;
     case KIR_BARRIER_ANY: value = a; break;
     case KIR_ARRIVE: value = emit_arrive(t, inst, a); break;

@@ -4,11 +4,53 @@
 
 #include "passes/passes.h"
 
+/* collide.c */
+
+typedef enum { MEET_NEVER, MEET_PERHAPS, MEET_SURELY } Meeting;
+
+typedef struct {
+    int64_t read[MAX_RANK], write[MAX_RANK]; /* the iterations */
+} Collision;
+
+/* Whether the two touch one byte, in the call that `symbols` describes or, if that is NULL, in any.
+ * Iterations of one part count only if they are `gap` or more apart in row-major order, and without
+ * `symbols` that is 1. With `symbols`, any thread may ask. `collision` may be NULL. */
+Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
+                       const int64_t *symbols, int64_t gap, Collision *collision);
+
+/* check.c */
+
 /* The update that writes, in each iteration of this domain, the very element that `read` reads in
  * it, or NO_UPDATE. Destinations are disjoint, so no other update touches what such a read sees. */
 int read_owner(const Plan *plan, const Shape *domain, const Access *read);
-
 /* For each update, its write and the reads that are not proved to come first. */
 Verdict *judge_updates(Plan *plan);
+
+/* motion.c: how the iteration that writes an element lies to the one that reads it. */
+
+typedef struct {
+    Index writer; /* in terms of the reader; NULL on an axis where indices decide */
+    Axes moved;   /* where the two may differ */
+} Motion;
+
+/* For a read in the update's own domain. False if their buffers' elements cannot be compared. */
+bool find_motion(Plan *plan, const Shape *domain, const Access *read, const Update *update,
+                 Motion *motion);
+/* False unless the motion is its own inverse. */
+bool find_mirror(Plan *plan, const Shape *domain, const Motion *motion, Mirror *mirror);
+/* False unless the motion is a short shift. Gives the most that it moves along each axis. */
+bool find_reach(Plan *plan, const Shape *domain, const Motion *motion, int16_t *reach);
+
+/* semaphore.c */
+
+/* Why the update's destination is too much for one block to store, or NULL. */
+const char *semaphore_misfit(Plan *plan, const Verdict *verdict);
+/* Why the update cannot take a semaphore beside the repairs chosen so far, or NULL. */
+const char *semaphore_obstacle(Plan *plan, const Verdict *verdict);
+/* Sets the scratch that each semaphore needs. Gives one that there is no room for, or NULL. */
+Verdict *share_scratch(Plan *plan);
+
+/* choose.c: gives each hazard its repair, and marks the parts and reads that the repair changes. */
+void choose_repairs(Plan *plan);
 
 #endif

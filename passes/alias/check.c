@@ -1,7 +1,9 @@
 /* The alias check. It rests on two things that every schedule keeps: kernels, and the phases of a
- * kernel, run in order, and an iteration does its reads before its stores. Any other read of memory
- * that an update may write is a hazard. */
+ * kernel, run in order, and an iteration does its reads before its stores. Any other read is a
+ * hazard, unless it provably misses all that the update writes. */
 #include "passes/alias/alias.h"
+
+#include <string.h>
 
 /* Counts an element of a buffer whatever its strides are. */
 static Expr element_number(Exprs *pool, const Buffer *buffer, Index index) {
@@ -15,15 +17,15 @@ int read_owner(const Plan *plan, const Shape *domain, const Access *read) {
     if (buffer->kind != BUFFER_INPUT) return NO_UPDATE;
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         const Update *update = &plan->graph->updates.items[i];
-        if (layout_overlap(&plan->signature.layout, buffer->id, update->input) !=
-                OVERLAP_IDENTICAL ||
+        const Buffer *target = plan->buffers.items[update->input];
+        if ((buffer != target && !same_tensor(plan, buffer, target)) || update_is_indexed(update) ||
             !shapes_identical(&update->value->shape, domain))
             continue;
         Index iteration = index_of_domain(plan->exprs, domain);
         Index written = index_of_destination(plan->exprs, update->destination, &iteration);
         Expr element = element_number(plan->exprs, buffer, read->index);
         if (element->kind != EXPR_TOO_LARGE &&
-            element == element_number(plan->exprs, plan->buffers.items[update->input], written))
+            element == element_number(plan->exprs, target, written))
             return (int)i;
     }
     return NO_UPDATE;
@@ -41,21 +43,31 @@ static bool comes_first(const Site *read, const Site *write) {
                                          : read->phase < write->phase;
 }
 
+static void judge_read(const Plan *plan, Verdict *verdict, const Site *read, int owner) {
+    const Site *write = &verdict->write;
+    bool owned = owner == verdict - plan->verdicts;
+    if (!buffers_overlap(plan, read->access->buffer, write->access->buffer)) return;
+    if (comes_first(read, write)) {
+        verdict->grounds |= GROUND_EARLIER;
+    } else if (owned && read->part == write->part) {
+        verdict->grounds |= GROUND_IN_STEP;
+    } else if (owner != NO_UPDATE && !owned) {
+        verdict->grounds |= GROUND_ELSEWHERE;
+    } else if (find_collision(plan, read, write, NULL, 1, NULL) == MEET_NEVER) {
+        verdict->grounds |= GROUND_SOLVED;
+    } else {
+        verdict->verdict = FW_VERDICT_REJECTED;
+        VEC_PUSH(plan->cx, verdict->racing, *read);
+    }
+}
+
 static void find_racing_reads(Plan *plan, Part *part, Site read) {
     FOR_EACH (step, part->steps) {
-        if ((*step)->kind != STEP_READ) continue;
+        if (!reads_old_value(*step)) continue;
         read.access = (*step)->access;
         int owner = read_owner(plan, &part->domain, read.access);
-        for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-            Verdict *verdict = &plan->verdicts[i];
-            const Site *write = &verdict->write;
-            bool apart = !buffers_overlap(plan, read.access->buffer, write->access->buffer) ||
-                         (owner != NO_UPDATE && owner != (int)i);
-            bool same_iteration = owner == (int)i && part == write->part;
-            if (apart || same_iteration || comes_first(&read, write)) continue;
-            verdict->verdict = FW_VERDICT_REJECTED;
-            VEC_PUSH(plan->cx, verdict->racing, read);
-        }
+        for (uint32_t i = 0; i < plan->graph->updates.count; i++)
+            judge_read(plan, &plan->verdicts[i], &read, owner);
     }
 }
 
@@ -67,4 +79,37 @@ Verdict *judge_updates(Plan *plan) {
     return judged.verdicts;
 }
 
-void check_aliases(Plan *plan) { plan->verdicts = judge_updates(plan); }
+static bool all_miss(const Plan *plan, const Site *write, const Sites *reads,
+                     const int64_t *symbols) {
+    FOR_EACH (read, *reads) {
+        if (find_collision(plan, read, write, symbols, 1, NULL) != MEET_NEVER) return false;
+    }
+    return true;
+}
+
+void check_aliases(Plan *plan) {
+    plan->verdicts = judge_updates(plan);
+    for (uint32_t i = 0; !plan->options.all_sizes && i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        if (verdict->racing.count == 0 ||
+            !all_miss(plan, &verdict->write, &verdict->racing, plan->signature.layout.symbols))
+            continue;
+        verdict->verdict = FW_VERDICT_SAFE;
+        verdict->excused = verdict->racing;
+        verdict->racing = (Sites){0};
+    }
+}
+
+bool plan_proofs_hold(const Plan *plan, const int64_t *symbols) {
+    const Layout *own = &plan->signature.layout;
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        const Verdict *verdict = &plan->verdicts[i];
+        if (verdict->excused.count == 0) continue;
+        /* Addresses and strides matter only where arguments overlap. */
+        size_t count =
+            own->overlaps.count ? layout_symbol_count(plan->original) : plan->original->sizes.count;
+        if (memcmp(own->symbols, symbols, count * sizeof *symbols) == 0) return true;
+        if (!all_miss(plan, &verdict->write, &verdict->excused, symbols)) return false;
+    }
+    return true;
+}

@@ -1,4 +1,4 @@
-/* The words for a hazard. */
+/* The words for a verdict. */
 #include "passes/alias/witness.h"
 
 static const char *element_string(Context *cx, const Touch *touch) {
@@ -34,11 +34,36 @@ static const char *describe_read(Context *cx, const Witness *witness) {
                                                        : "nothing makes it run first");
 }
 
+static const char *describe_safety(Context *cx, const Verdict *verdict) {
+    static const char *const grounds[GROUND_COUNT] = {
+        "is in an earlier kernel", "is in the iteration that stores the element",
+        "is of another update's destination", "provably misses what other iterations store"};
+    Text text = {.cx = cx};
+    for (int i = 0; i < GROUND_COUNT; i++)
+        if (verdict->grounds >> i & 1)
+            text_printf(&text, "%s%s", text.length ? ", or " : "", grounds[i]);
+    if (verdict->excused.count > 0)
+        text_printf(&text, "%smisses what other iterations store in this call",
+                    text.length ? ", or " : "");
+    if (text.length == 0) return "nothing reads its old value";
+    return context_format(cx, "each read of its memory %s", text_string(&text));
+}
+
+const char *explain_verdict(Context *cx, const Verdict *verdict) {
+    static const char *const repairs[REPAIR_COUNT] = {
+        [REPAIR_BARRIER] =
+            "an element's readers are in its writer's block, which stores only once it has read",
+        [REPAIR_PAIR] =
+            "one block takes an element and its mirror, and reads both before it stores",
+        [REPAIR_SEMAPHORE] = "the last block to finish reading does the store",
+        [REPAIR_HALO] = "an earlier kernel saves the elements that other blocks read",
+        [REPAIR_GRID_SYNC] = "no block stores until all have read",
+        [REPAIR_SPLIT] = "the value goes to a temporary, and a last kernel copies it"};
+    return verdict->verdict == FW_VERDICT_SAFE ? describe_safety(cx, verdict)
+                                               : repairs[verdict->repair];
+}
+
 static const char *describe_remedy(Context *cx, const Verdict *verdict, const Witness *witness) {
-    if (verdict->repair == REPAIR_SEMAPHORE)
-        return "repaired by a semaphore: the last block to finish reading does the store";
-    if (verdict->repair == REPAIR_SPLIT)
-        return "repaired by a split: the value goes to a temporary, and a last kernel copies it";
     const Buffer *read = witness->read.site.access->buffer, *target = verdict->write.access->buffer;
     const char *by_hand =
         read == target
@@ -63,7 +88,8 @@ void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const 
                    verdict->verdict == FW_VERDICT_REJECTED ? "error" : "note", claim);
     source_message(text, source, witness->read.site.access->span, "note",
                    describe_read(cx, witness));
-    text_printf(text, "\nnote: %s", describe_remedy(cx, verdict, witness));
+    if (verdict->verdict == FW_VERDICT_REJECTED)
+        text_printf(text, "\nnote: %s", describe_remedy(cx, verdict, witness));
 }
 
 void plan_require_accepted(const Plan *plan) {

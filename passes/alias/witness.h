@@ -19,8 +19,9 @@ typedef struct {
 /* For the call that the plan was made for. The verdict has at least one racing read. */
 Witness find_witness(const Plan *plan, const Verdict *verdict);
 
-/* Appends messages that point at the update and at a read, and say what would fix it or what did.
- */
+/* Why the update is safe, or what its repair does; NULL if it is rejected. */
+const char *explain_verdict(Context *cx, const Verdict *verdict);
+/* Appends messages that point at the update and at a read, and say what would fix a rejection. */
 void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const Witness *witness);
 /* Fails with FW_ERR_HAZARD if the plan has a rejected update, unless it is meant to be unguarded.
  */

@@ -1,5 +1,4 @@
 /* Lowers one iteration: its indices, guards, loads, arithmetic and stores. */
-#include "passes/alias/alias.h"
 #include "passes/lower/lower.h"
 
 static KirInst *lower_index(Scope *scope, Expr e);
@@ -24,6 +23,7 @@ static KirInst *lower_sum(Scope *scope, Expr e) {
 
 static KirInst *lower_varying(Scope *scope, Expr e) {
     Lowering *l = scope->lowering;
+    REQUIRE(l->b.cx, e->kind != EXPR_VARIABLE || e->index < VARIABLE_COUNT);
     if (e->kind == EXPR_VARIABLE) return scope->variables[e->index];
     if (e->kind == EXPR_HELD) return lower_index(scope, e->a);
     if (e->kind == EXPR_DIV) return divide_index(l, lower_index(scope, e->a), e->b);
@@ -33,15 +33,18 @@ static KirInst *lower_varying(Scope *scope, Expr e) {
     return lower_sum(scope, e);
 }
 
-static KirInst *lower_index(Scope *scope, Expr e) {
+static KirInst *remember(Scope *scope, Expr e, KirInst *value) {
     Context *cx = scope->lowering->b.cx;
-    if (!e->varying) return index_size(scope->lowering, e);
-    uint32_t at;
-    if (table_find(&scope->known, &e->id, sizeof e->id, &at)) return scope->values.items[at];
-    KirInst *value = lower_varying(scope, e);
     table_set(cx, &scope->known, &e->id, sizeof e->id, scope->values.count);
     VEC_PUSH(cx, scope->values, value);
     return value;
+}
+
+static KirInst *lower_index(Scope *scope, Expr e) {
+    if (!e->varying) return index_size(scope->lowering, e);
+    uint32_t at;
+    if (table_find(&scope->known, &e->id, sizeof e->id, &at)) return scope->values.items[at];
+    return remember(scope, e, lower_varying(scope, e));
 }
 
 /* `e` is over the variables of the part's domain. */
@@ -50,8 +53,8 @@ static KirInst *lower_coordinate(Scope *scope, Expr e) {
     return lower_index(scope, scope->adjacent ? expr_rewrite(scope->part->to_vector, e) : e);
 }
 
-/* NULL for a guard that always holds. A negative index wraps past any extent. */
-static KirInst *lower_guard(Scope *scope, const Guard *guard) {
+/* A negative index wraps past any extent. */
+KirInst *lower_guard(Scope *scope, const Guard *guard) {
     Lowering *l = scope->lowering;
     KirInst *holds = NULL;
     for (; guard; guard = guard->outer) {
@@ -68,6 +71,11 @@ static bool is_run(const Scope *scope, const Access *access) {
     return scope->adjacent && (access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED);
 }
 
+static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *value) {
+    bool reversed = scope->adjacent && access->lanes == LANES_REVERSED && value && value->lanes > 1;
+    return reversed ? kir_unary(&scope->lowering->b, KIR_REVERSE, value) : value;
+}
+
 static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
     Lowering *l = scope->lowering;
     KirParam *buffer = buffer_param(l, access->buffer);
@@ -78,7 +86,8 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
                          scope->lanes,
                          .param = buffer,
                          .alignment = access->alignment,
-                         .args = {lower_index(scope, access->vector_offset), mask}};
+                         .args = {lower_index(scope, access->vector_offset),
+                                  in_memory_order(scope, access, mask)}};
     KirInst *index = lower_coordinate(scope, access->offset);
     int lanes = op == KIR_STORE           ? scope->lanes
                 : mask && mask->lanes > 1 ? mask->lanes
@@ -91,16 +100,14 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
                      .args = {kir_splat(&l->b, index, lanes), kir_splat(&l->b, mask, lanes)}};
 }
 
-static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *value) {
-    bool reversed = scope->adjacent && access->lanes == LANES_REVERSED;
-    return reversed ? kir_unary(&scope->lowering->b, KIR_REVERSE, value) : value;
-}
-
 /* What every iteration reads can be read ahead of them all, even by threads that have none. That
- * is not so if a reduction may be empty, or if only the reading iteration may see the element. */
+ * is not so if a reduction may be empty, or if the part may store to the element. */
 static bool can_read_ahead(const Scope *scope, const Access *access) {
-    return !access->offset->varying && !access->guard && !scope->part->reduction &&
-           read_owner(scope->lowering->plan, &scope->part->domain, access) == NO_UPDATE;
+    FOR_EACH (store, scope->part->stores) {
+        if (buffers_overlap(scope->lowering->plan, access->buffer, store->access.buffer))
+            return false;
+    }
+    return !access->offset->varying && !access->guard && !scope->part->reduction;
 }
 
 static KirInst *lower_read(Scope *scope, const Access *access) {
@@ -114,6 +121,7 @@ void lower_store(Scope *scope, const Access *access, KirInst *value) {
     KirBuilder *b = &scope->lowering->b;
     KirInst store = memory_access(scope, KIR_STORE, access);
     value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
+    store.math = access->merge;
     store.streaming = access->streaming && is_run(scope, access);
     store.args[2] = in_memory_order(scope, access, value);
     kir_emit(b, store);
@@ -125,7 +133,39 @@ static KirInst *lower_source(Lowering *l, const Node *node) {
     return scalar_value(l, node);
 }
 
-static KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
+void bind_located(Scope *scope, const Step *step, KirInst *value) {
+    Lowering *l = scope->lowering;
+    if (step->condition.index->varying)
+        remember(scope, step->condition.index, kir_convert(&l->b, value, l->plan->index_type));
+}
+
+static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, KirInst *winner) {
+    Lowering *l = scope->lowering;
+    KirBuilder *b = &l->b;
+    KirInst *extent = size_value(l, step->condition.extent, DTYPE_I64);
+    KirInst *at = kir_convert(b, given, DTYPE_I64);
+    if (step->node)
+        at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
+    KirInst *valid =
+        kir_binary(b, KIR_LT, kir_convert(b, at, DTYPE_U64), kir_convert(b, extent, DTYPE_U64));
+    if (step->node) {
+        KirInst *faulty = kir_unary(b, KIR_NOT, valid),
+                *wanted = lower_guard(scope, step->condition.outer);
+        if (wanted) faulty = kir_binary(b, KIR_AND, faulty, wanted);
+        kir_emit(b, (KirInst){KIR_FAULT, DTYPE_BOOL, faulty->lanes, .args = {faulty},
+                              .constant.i = span_fault(step->node->span),
+                              .param = device_param(l, PARAM_STATUS)});
+    }
+    if (winner) {
+        KirInst *position = kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
+        valid = kir_binary(b, KIR_AND, valid, kir_binary(b, KIR_EQ, winner, position));
+    }
+    at = kir_select(b, valid, at, extent);
+    bind_located(scope, step, at);
+    return at;
+}
+
+KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
     KirBuilder *b = &scope->lowering->b;
     KirInst *args[MAX_ARITY] = {0};
     for (int i = 0; i < MAX_ARITY; i++)
@@ -134,11 +174,27 @@ static KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *value
     case STEP_READ: return lower_read(scope, step->access);
     case STEP_SOURCE: return lower_source(scope->lowering, step->node);
     case STEP_INDEX: return kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
-    case STEP_CHOOSE: return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
+    case STEP_CHOOSE:
+        if (!args[1]) args[1] = lower_constant(b, args[0]->dtype, (Scalar){0});
+        return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
+    case STEP_LOCATE: return lower_locate(scope, step, args[0], args[1]);
+    case STEP_EXCHANGE:
+    case STEP_FOLD:
     case STEP_COMPUTE: break;
     }
+    REQUIRE(b->cx, step->kind == STEP_COMPUTE);
     if (step->node->op == OP_MATMUL) return lower_term(b, step->node, args[0], args[1]);
     return lower_op(b, step->node, args);
+}
+
+Scope vector_scope(Lowering *l, const Part *part, KirInst *vector) {
+    if (part->schedule.lanes == 1)
+        return (Scope){l, part, {[VARIABLE_POSITION] = vector}, .lanes = 1};
+    return (Scope){l,
+                   part,
+                   {[VARIABLE_VECTOR] = vector, [VARIABLE_LANE] = lane_index(l, part)},
+                   .adjacent = true,
+                   .lanes = part->schedule.lanes};
 }
 
 KirInst **lower_steps(Scope *scope) {

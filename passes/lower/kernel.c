@@ -13,22 +13,6 @@ static void lower_scalar_loop(Lowering *l, const Part *part, KirInst *begin, int
     kir_end(&l->b, loop);
 }
 
-static KirInst *lane_index(Lowering *l, const Part *part) {
-    return kir_emit(&l->b, (KirInst){KIR_LANE, l->plan->index_type, .lanes = part->schedule.lanes});
-}
-
-static void lower_vector(Lowering *l, const Part *part, KirInst *vector) {
-    if (part->schedule.lanes == 1) {
-        lower_at(l, part, vector);
-        return;
-    }
-    lower_iteration((Scope){l,
-                            part,
-                            {[VARIABLE_VECTOR] = vector, [VARIABLE_LANE] = lane_index(l, part)},
-                            .adjacent = true,
-                            .lanes = part->schedule.lanes});
-}
-
 /* A thread's lanes are a block's threads apart. */
 static void lower_spaced(Lowering *l, const Part *part, KirInst *block) {
     KirBuilder *b = &l->b;
@@ -59,7 +43,7 @@ static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
                    thread_index(l));
     if (trips == 1) {
         control = kir_if(b, kir_binary(b, KIR_LT, first, vectors));
-        lower_vector(l, part, first);
+        lower_iteration(vector_scope(l, part, first));
         if (has_tail) kir_else(b, control);
         if (has_tail) lower_scalar_loop(l, part, kir_with(b, KIR_MUL, first, lanes), 1);
         kir_end(b, control);
@@ -67,7 +51,7 @@ static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
     }
     KirInst *end = kir_with(b, KIR_ADD, first, trips);
     control = kir_loop(b, first, kir_binary(b, KIR_MIN, end, vectors), 1);
-    lower_vector(l, part, control);
+    lower_iteration(vector_scope(l, part, control));
     kir_end(b, control);
     if (!has_tail) return;
     control = kir_if(b, kir_binary(b, KIR_LT, vectors, end));
@@ -96,8 +80,7 @@ static void close_part(Lowering *l, KirInst *branch) {
     if (l->b.floor) l->b.floor = l->b.region;
 }
 
-/* Gives the number of blocks. */
-static Expr lower_grid(Lowering *l, const Kernel *kernel) {
+static void lower_grid(Lowering *l, const Kernel *kernel) {
     KirBuilder *b = &l->b;
     const Parts *parts = &kernel->phases[PHASE_GRID];
     Expr blocks = expr_constant(l->plan->exprs, 0);
@@ -111,6 +94,8 @@ static Expr lower_grid(Lowering *l, const Kernel *kernel) {
                             kir_binary(b, KIR_LT, block, index_size(l, part->schedule.blocks)));
         if (part->reduction)
             lower_reduction(l, part, block);
+        else if (part->tile.slots)
+            lower_tile(l, part, block);
         else if (part->schedule.spacing > 1)
             lower_spaced(l, part, block);
         else
@@ -118,7 +103,6 @@ static Expr lower_grid(Lowering *l, const Kernel *kernel) {
         if (own) close_part(l, own);
         blocks = expr_add(l->plan->exprs, blocks, part->schedule.blocks);
     }
-    return blocks;
 }
 
 /* The semaphore */
@@ -151,12 +135,10 @@ static bool defers_only_scalars(const Lowering *l, const Kernel *kernel) {
 }
 
 /* A block arrives once all its threads have read. Arriving at its end costs nothing that shows. */
-static void lower_semaphore(Lowering *l, const Kernel *kernel, Expr blocks) {
+static void lower_semaphore(Lowering *l, const Kernel *kernel) {
     KirBuilder *b = &l->b;
-    KirParam *counter =
-        kir_add_param(b, (KirParam){.kind = PARAM_COUNTER, .dtype = DTYPE_U32}, "arrivals");
-    KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = counter,
-                      .args = {size_value(l, blocks, DTYPE_U32)}};
+    KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
+                      .args = {size_value(l, l->blocks, DTYPE_U32)}};
     bool alone = kernel->threads == 1 || defers_only_scalars(l, kernel);
     KirInst *last = alone ? NULL : kir_variable(b, kir_int(b, DTYPE_BOOL, 0)), *leader = NULL;
     if (kernel->threads > 1) {
@@ -189,14 +171,17 @@ static KirKernel *lower_kernel(Plan *plan, const Kernel *kernel, uint32_t number
             FOR_EACH (store, (*part)->stores) l.written[store->access.buffer->id] = true;
         }
     }
-    Expr blocks = lower_grid(&l, kernel);
+    l.blocks = expr_constant(pool, 0);
+    FOR_EACH (part, kernel->phases[PHASE_GRID])
+        l.blocks = expr_add(pool, l.blocks, (*part)->schedule.blocks);
     if (kernel->phases[PHASE_LAST].count > 0)
-        blocks = expr_max(pool, blocks, expr_constant(pool, 1));
+        l.blocks = expr_max(pool, l.blocks, expr_constant(pool, 1));
+    lower_grid(&l, kernel);
     if (kernel_has_semaphore(kernel))
-        lower_semaphore(&l, kernel, blocks);
+        lower_semaphore(&l, kernel);
     else
         lower_deferred(&l, kernel, kernel->threads); /* one block has nobody to count */
-    l.b.kernel->blocks = blocks;
+    l.b.kernel->blocks = l.blocks;
     l.b.kernel->work = work;
     return kir_finish(&l.b);
 }

@@ -1,8 +1,8 @@
 /* A kernel's parameters. The host works out every size, so a kernel does no arithmetic on them. */
 #include "passes/lower/lower.h"
 
-static KirParam *find_param(Lowering *l, KirParam param, uint32_t identity, const char *label) {
-    const uint32_t key[] = {param.kind, param.dtype, identity};
+static KirParam *find_param(Lowering *l, KirParam param, uint64_t identity, const char *label) {
+    const uint64_t key[] = {param.kind, param.dtype, identity};
     uint32_t number = l->params.count;
     if (!table_find(&l->param_numbers, key, sizeof key, &number)) {
         if (param.size)
@@ -33,6 +33,17 @@ KirParam *buffer_param(Lowering *l, const Buffer *buffer) {
     if (buffer->kind == BUFFER_SCRATCH)
         param = (KirParam){PARAM_SHARED, param.dtype, .index = (uint32_t)buffer->capacity};
     return find_param(l, param, buffer->id, buffer->name);
+}
+
+KirParam *device_param(Lowering *l, ParamKind kind) {
+    return find_param(l, (KirParam){.kind = kind, .dtype = DTYPE_U32}, 0,
+                      kind == PARAM_COUNTER ? "arrivals" : "status");
+}
+
+KirParam *shared_param(Lowering *l, DType dtype, int64_t length, uint32_t number) {
+    uint64_t identity = (uint64_t)length << 32 | number; /* which is no buffer's */
+    return find_param(l, (KirParam){PARAM_SHARED, stored_dtype(dtype), .index = (uint32_t)length},
+                      identity, "tile");
 }
 
 KirInst *scalar_value(Lowering *l, const Node *input) {

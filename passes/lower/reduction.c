@@ -46,12 +46,16 @@ static KirInst *fold_in_warp(KirBuilder *b, const Node *node, KirInst *share, in
     return share;
 }
 
-static KirInst *fold_in_block(Lowering *l, const Node *node, KirInst *share) {
+static KirInst *fold_in_team(Lowering *l, const Node *node, KirInst *share, int team) {
     KirBuilder *b = &l->b;
-    int warps = b->kernel->threads / WARP_THREADS;
+    if (team <= WARP_THREADS) return fold_in_warp(b, node, share, team);
+    int warps = team / WARP_THREADS;
     share = fold_in_warp(b, node, share, WARP_THREADS);
-    KirParam *shares = kir_add_param(
-        b, (KirParam){PARAM_SHARED, share->dtype, .index = (uint32_t)warps}, "shares");
+    KirParam *shares =
+        kir_add_param(b,
+                      (KirParam){PARAM_SHARED, share->dtype,
+                                 .index = (uint32_t)b->kernel->threads / WARP_THREADS},
+                      "shares");
     KirInst access = {KIR_STORE, share->dtype, .param = shares,
                       .alignment = dtype_bytes(share->dtype)};
     KirInst *thread = thread_index(l);
@@ -62,8 +66,28 @@ static KirInst *fold_in_block(Lowering *l, const Node *node, KirInst *share) {
     kir_emit(b, (KirInst){.op = KIR_BARRIER});
     access.op = KIR_LOAD;
     access.args[0] = kir_with(b, KIR_REM, thread, warps);
+    if (team < b->kernel->threads)
+        access.args[0] =
+            kir_binary(b, KIR_ADD, access.args[0],
+                       kir_with(b, KIR_MUL, kir_with(b, KIR_DIV, thread, team), warps));
     access.args[1] = access.args[2] = NULL;
     return fold_in_warp(b, node, kir_emit(b, access), warps);
+}
+
+KirInst *lower_share(KirBuilder *b, const Node *reduction, KirInst *share, KirInst *vector,
+                     KirInst *mask) {
+    vector = lower_cast(b, vector, accumulator_dtype(reduction));
+    if (mask) vector = kir_select(b, mask, vector, neutral(b, reduction));
+    if (!share) share = neutral(b, reduction);
+    for (int lane = 0; lane < vector->lanes; lane++)
+        share = fold(b, reduction, share,
+                     kir_emit(b, (KirInst){KIR_EXTRACT, vector->dtype, .args = {vector},
+                                           .constant.i = lane}));
+    return share;
+}
+
+KirInst *lower_total(Lowering *l, const Node *reduction, KirInst *share, int team) {
+    return lower_cast(&l->b, fold_in_team(l, reduction, share, team), reduction->dtype);
 }
 
 /* Exactly what rounding took from x + y (Knuth's two-sum), or NaN if the sum is not finite. */
@@ -112,8 +136,7 @@ void lower_reduction(Lowering *l, const Part *part, KirInst *block) {
             b, kir_binary(b, KIR_LT, position, index_size(l, part_positions(l->plan, part))));
     }
     KirInst *total = fold_share(l, part, position, member);
-    total =
-        team > WARP_THREADS ? fold_in_block(l, node, total) : fold_in_warp(b, node, total, team);
+    total = fold_in_team(l, node, total, team);
     KirInst *leader = team > 1 ? kir_if(b, kir_with(b, KIR_EQ, member, 0)) : NULL;
     Scope scope = {
         l, part, {[VARIABLE_POSITION] = position, [VARIABLE_FOLDED] = member}, .lanes = 1};

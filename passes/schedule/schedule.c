@@ -4,13 +4,12 @@
 /* Leaves room for a last block that starts beyond the end. */
 #define NARROW_LIMIT (((int64_t)1 << 31) - ((int64_t)1 << 20))
 
-/* The access whose memory order the loops follow: the first that covers the domain, of an argument
- * if there is one. Stores come before reads. */
-static const Access *find_guide(const Plan *plan, Part *part) {
+/* The first that covers the domain, of an argument if there is one. Stores come before reads. */
+const Access *find_guide(const Plan *plan, Part *part) {
     Accesses accesses = part_accesses(plan, part);
     const Access *guide = NULL;
     FOR_EACH (access, accesses) {
-        if ((*access)->ignored) continue;
+        if ((*access)->ignored || (*access)->indirect) continue;
         if ((*access)->buffer->kind == BUFFER_INPUT || (*access)->buffer->kind == BUFFER_OUTPUT)
             return *access;
         if (!guide) guide = *access;
@@ -18,11 +17,9 @@ static const Access *find_guide(const Plan *plan, Part *part) {
     return guide;
 }
 
-static void order_loops(const Plan *plan, Part *part) {
-    const Access *guide = find_guide(plan, part);
+void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t *order) {
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
     int depths[MAX_RANK] = {0}; /* by axis: how far in the innermost memory axis that it moves is */
-    int8_t *order = part->schedule.order;
     for (int axis = 0; axis < part->domain.rank; axis++) {
         for (int i = 0; guide && iteration.at[axis]->varying && i < guide->buffer->shape.rank; i++)
             if (expr_mentions(plan->cx, guide->index.at[guide->buffer->order[i]],
@@ -37,7 +34,8 @@ static void order_loops(const Plan *plan, Part *part) {
 static Expr replace_coordinate(Rewrite *rewrite, Expr atom) {
     const Index *coordinates = rewrite->user;
     if (!atom->varying) return atom;
-    return atom->kind == EXPR_VARIABLE ? coordinates->at[atom->index] : NULL;
+    if (atom->kind != EXPR_VARIABLE) return NULL;
+    return atom->index < MAX_RANK ? coordinates->at[atom->index] : atom;
 }
 
 static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t variable,
@@ -55,7 +53,9 @@ static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t
  * coordinates cancel. */
 static void flatten_loops(const Plan *plan, Part *part) {
     Index *coordinates = NEW(plan->cx, Index);
-    flatten_axes(plan, part, ~folded_axes(part), VARIABLE_POSITION, "p", coordinates);
+    Axes tiles = part->tile.slots ? 1 : 0;
+    flatten_axes(plan, part, tiles, VARIABLE_BLOCK, "b", coordinates);
+    flatten_axes(plan, part, ~folded_axes(part) & ~tiles, VARIABLE_POSITION, "p", coordinates);
     flatten_axes(plan, part, folded_axes(part), VARIABLE_FOLDED, "k", coordinates);
     part->to_loops = NEW(plan->cx, Rewrite);
     *part->to_loops = (Rewrite){plan->exprs, replace_coordinate, .user = coordinates};
@@ -65,7 +65,7 @@ static void schedule_part(Plan *plan, Part *part, Site site) {
     if (plan->kernels.items[site.kernel]->library) return;
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
-    order_loops(plan, part);
+    order_axes(plan, part, part->tile.slots ? NULL : find_guide(plan, part), part->schedule.order);
     flatten_loops(plan, part);
     if (part->reduction)
         schedule_reduction(plan, part, threads);

@@ -4,7 +4,26 @@
 
 #include "passes/passes.h"
 
-enum { WARP_THREADS = 32, GPU_THREADS = 512 };
+enum {
+    WARP_THREADS = 32,
+    GPU_THREADS = 512,
+    SHARED_BYTES = 47 * 1024, /* of a kernel's 48 KiB, with room for alignment */
+    MAX_VECTOR_STEPS = 4096   /* steps times lanes: the time to compile grows with both */
+};
+
+/* The access whose memory order the loops follow, or NULL. */
+const Access *find_guide(const Plan *plan, Part *part);
+/* The axes of the domain as they lie in the memory of `guide`, outermost first. */
+void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t *order);
+/* In bytes, among the accesses that are not broadcast. */
+int widest_element(const Part *part);
+/* How much code one iteration takes. */
+int64_t iteration_steps(const Part *part);
+
+/* The elements in a row of an exchange, whose columns then spread over the banks. */
+static inline int exchange_pitch(int edge, DType dtype) {
+    return edge + (dtype_bytes(dtype) < 4 ? 4 / dtype_bytes(dtype) : 1);
+}
 
 void schedule_pointwise(Plan *plan, Part *part, int threads);
 void schedule_reduction(Plan *plan, Part *part, int threads);

@@ -7,6 +7,7 @@ from fusewire.errors import (
     FindingError,
     InvalidError,
     OutOfMemoryError,
+    OutOfRangeError,
     UnavailableError,
     UnsupportedError,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "FusionDefinition",
     "InvalidError",
     "OutOfMemoryError",
+    "OutOfRangeError",
     "Simulation",
     "Site",
     "UnavailableError",

@@ -32,6 +32,7 @@ class Program:
     def run(
         self, inputs: Sequence[Any], gpu: int | None = ..., kind: Kind | None = ..., /
     ) -> list[Any]: ...
+    def raise_faults(self) -> None: ...
     def look(
         self,
         inputs: Sequence[Any] | None,

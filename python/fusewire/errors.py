@@ -29,6 +29,10 @@ class FindingError(Error):
     """The simulator saw a kernel race or fault, or results differ from their reference."""
 
 
+class OutOfRangeError(Error, IndexError):
+    """An index was out of range. The call that met it ran to its end, and its updates landed."""
+
+
 BY_STATUS = (  # fw_status
     Error,
     InvalidError,
@@ -39,4 +43,5 @@ BY_STATUS = (  # fw_status
     UnavailableError,
     Error,
     FindingError,
+    OutOfRangeError,
 )

@@ -177,6 +177,11 @@ class Fusion(_native.Executor):
         if print_repro:
             print(self.repro_script_for(inputs))
 
+    def raise_faults(self) -> None:
+        """Raises OutOfRangeError now, as the next call would, if finished GPU work met one."""
+        for program in self._programs.values():
+            program.raise_faults()
+
     def _look(
         self,
         inputs: Inputs | None,

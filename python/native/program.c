@@ -244,6 +244,8 @@ static bool run_call(Program *self, Call *c) {
     bool is_first = !self->program;
     if (is_first && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
         return raise_error(&error);
+    if (self->is_kept && fw_program_status(self->program, &error) != FW_OK)
+        return raise_error(&error);
     c->results = PyList_New(self->output_count);
     if (!c->results) return false;
     for (Py_ssize_t i = 0; i < self->output_count; i++)
@@ -259,10 +261,19 @@ static bool run_call(Program *self, Call *c) {
     if (is_first || self->output_count == 0) unlock(c);
     fw_status status = fw_run(self->program, &call, &error);
     lock(c);
+    bool landed = status == FW_OK || status == FW_ERR_INDEX;
+    if (landed && self->touches && !announce_updates(c)) return false;
     if (status != FW_OK) return raise_error(&error);
     PyObject *finish = c->place.kind->finish;
-    return (!self->touches || announce_updates(c)) &&
-           (!finish || call_hook(finish, Py_NewRef(c->results)));
+    return !finish || call_hook(finish, Py_NewRef(c->results));
+}
+
+static PyObject *program_raise_faults(PyObject *self, PyObject *unused) {
+    (void)unused;
+    fw_program *program = ((Program *)self)->program;
+    fw_error error;
+    return !program || fw_program_status(program, &error) == FW_OK ? Py_NewRef(Py_None)
+                                                                   : raise_error(&error);
 }
 
 PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -315,6 +326,7 @@ static PyObject *program_look(PyObject *self, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))program_run, METH_FASTCALL, NULL},
+    {"raise_faults", program_raise_faults, METH_NOARGS, NULL},
     {"look", program_look, METH_VARARGS, NULL},
     {0}};
 

@@ -96,9 +96,11 @@ static fw_status launch_batch(void *code, Queue *queue, const Batch *batch, fw_e
     if (!counters) return OUT_OF_MEMORY(error);
     for (size_t i = 0; i < batch->launch_count; i++) {
         const Launch *launch = &batch->launches[i];
-        for (uint32_t p = 0; p < launch->kernel->params.count; p++)
-            if (launch->kernel->params.items[p]->kind == PARAM_COUNTER)
-                launch->params[p] = (uintptr_t)&counters[p];
+        for (uint32_t p = 0; p < launch->kernel->params.count; p++) {
+            ParamKind kind = launch->kernel->params.items[p]->kind;
+            if (kind == PARAM_COUNTER) launch->params[p] = (uintptr_t)&counters[p];
+            if (kind == PARAM_STATUS) launch->params[p] = (uintptr_t)batch->fault;
+        }
         pool_run(host.jit->runner(code, launch->position), launch->params, launch->blocks,
                  threads_for(launch->work));
     }

@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { USUAL_PARAMETERS = 128 };
 
@@ -16,6 +17,7 @@ enum { USUAL_PARAMETERS = 128 };
 typedef struct Loaded {
     const ContextState *context;
     struct Loaded *next;
+    CUdeviceptr status;
     CUfunction functions[];
 } Loaded;
 
@@ -26,6 +28,9 @@ typedef struct {
     pthread_mutex_t lock; /* for loading */
     CUlibrary library;    /* NULL until the first launch */
     _Atomic(Loaded *) loaded;
+    /* A host page that kernels can write, so that reading it needs no copy and no wait. It is not
+     * the driver's, which would vanish with its context. NULL until a kernel needs it. */
+    _Atomic(atomic_uint *) status;
 } Code;
 
 static fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
@@ -50,6 +55,9 @@ static void cuda_destroy(void *argument) {
     if (code->library) {
         CUstreamCaptureMode mode = capture_relax();
         driver.cuLibraryUnload(code->library);
+        /* A page that may still be mapped must not come back as other memory. */
+        if (code->status && driver.cuMemHostUnregister(code->status) == CUDA_SUCCESS)
+            free(code->status);
         capture_restore(mode);
     }
     for (Loaded *loaded = atomic_load(&code->loaded), *next; loaded; loaded = next) {
@@ -78,11 +86,35 @@ static fw_status load_functions(Code *code, CUfunction *functions, fw_error *err
     return FW_OK;
 }
 
+static fw_status map_status(Code *code, CUdeviceptr *address, fw_error *error) {
+    bool needed = false;
+    FOR_EACH (kernel, code->module->kernels) needed |= kernel_takes(*kernel, PARAM_STATUS);
+    if (!needed) return FW_OK;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    if (!code->status) {
+        atomic_uint *fresh = aligned_alloc(page, page);
+        if (!fresh) return OUT_OF_MEMORY(error);
+        atomic_init(fresh, 0);
+        code->status = fresh;
+    }
+    CUresult result = driver.cuMemHostRegister(
+        code->status, page, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+        TRY(driver_status(result, "cuMemHostRegister", error));
+    return DRIVER(error, cuMemHostGetDevicePointer, address, code->status, 0);
+}
+
+static uint32_t cuda_take_fault(void *argument) {
+    atomic_uint *status = ((Code *)argument)->status;
+    return status && atomic_load(status) ? atomic_exchange(status, 0) : 0;
+}
+
 static fw_status load(Code *code, const ContextState *context, Loaded **result, fw_error *error) {
     Loaded *loaded = calloc(1, sizeof *loaded + code->module->kernels.count * sizeof(CUfunction));
     if (!loaded) return OUT_OF_MEMORY(error);
     CUstreamCaptureMode mode = capture_relax();
     fw_status status = load_functions(code, loaded->functions, error);
+    if (status == FW_OK) status = map_status(code, &loaded->status, error);
     capture_restore(mode);
     if (status != FW_OK) {
         free(loaded);
@@ -115,9 +147,7 @@ static fw_status ensure_loaded(Code *code, const ContextState *context, Loaded *
 
 static bool needs_counter(const Batch *batch) {
     for (size_t i = 0; i < batch->launch_count; i++)
-        FOR_EACH (param, batch->launches[i].kernel->params) {
-            if ((*param)->kind == PARAM_COUNTER) return true;
-        }
+        if (kernel_takes(batch->launches[i].kernel, PARAM_COUNTER)) return true;
     return false;
 }
 
@@ -137,10 +167,14 @@ static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_er
     fw_status status = FW_OK;
     for (size_t i = 0; i < batch->launch_count && status == FW_OK; i++) {
         const Launch *launch = &batch->launches[i];
-        point_at_parameters(launch, counter, pointers);
-        status = DRIVER(error, cuLaunchKernel, loaded->functions[launch->position],
-                        (unsigned)launch->blocks, 1, 1, (unsigned)launch->kernel->threads, 1, 1, 0,
-                        queue->stream, pointers, NULL);
+        point_at_parameters(launch, counter, loaded->status, pointers);
+        CUfunction function = loaded->functions[launch->position];
+        unsigned blocks = (unsigned)launch->blocks, threads = (unsigned)launch->kernel->threads;
+        status = launch->kernel->cooperative
+                     ? DRIVER(error, cuLaunchCooperativeKernel, function, blocks, 1, 1, threads, 1,
+                              1, 0, queue->stream, pointers)
+                     : DRIVER(error, cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0,
+                              queue->stream, pointers, NULL);
     }
     if (pointers != usual) free(pointers);
     return status;
@@ -153,6 +187,7 @@ const Backend cuda_backend = {.name = "cuda",
                               .compile = cuda_compile,
                               .destroy = cuda_destroy,
                               .launch = cuda_launch,
+                              .take_fault = cuda_take_fault,
                               .allocate = cuda_allocate,
                               .release = cuda_release,
                               .describe_library = cublas_describe,

@@ -13,10 +13,13 @@ static inline size_t most_parameters(const Batch *batch) {
     return most;
 }
 
-/* Fills in the launch's counter, if it takes one, and points at each of its values. */
-static inline void point_at_parameters(const Launch *launch, uint64_t counter, void **pointers) {
+/* Fills in the launch's counter and status word, if it takes them, and points at each of its
+ * values. */
+static inline void point_at_parameters(const Launch *launch, uint64_t counter, uint64_t status,
+                                       void **pointers) {
     for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
         if (launch->kernel->params.items[i]->kind == PARAM_COUNTER) launch->params[i] = counter;
+        if (launch->kernel->params.items[i]->kind == PARAM_STATUS) launch->params[i] = status;
         pointers[i] = &launch->params[i];
     }
 }

@@ -60,13 +60,18 @@ static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *op
                             .address = &counter,
                             .bytes = sizeof counter};
     TRY(fw_sim_memory_add(memory, &region, error));
+    region.name = "the status word";
+    region.address = batch->fault;
+    if (batch->fault) TRY(fw_sim_memory_add(memory, &region, error));
     for (size_t i = 0; i < batch->launch_count; i++) {
         const KirKernel *kernel = batch->launches[i].kernel;
-        point_at_parameters(&batch->launches[i], (uintptr_t)&counter, pointers);
+        point_at_parameters(&batch->launches[i], (uintptr_t)&counter, (uintptr_t)batch->fault,
+                            pointers);
         fw_sim_launch launch = {.struct_size = sizeof launch,
                                 .kernel = kernel->name,
                                 .grid = {(uint32_t)batch->launches[i].blocks},
                                 .block = {(uint32_t)kernel->threads},
+                                .cooperative = kernel->cooperative,
                                 .parameters = pointers,
                                 .parameter_count = kernel->params.count};
         TRY(fw_sim_run(module, memory, &launch, options, NULL, error));

@@ -16,6 +16,7 @@ typedef struct {
     const View *inputs, *outputs;
     Value *values;
     uint32_t *last_user; /* a node's id; KEPT for a value that is stored, and 0 for a dead one */
+    uint32_t fault;
 } Evaluation;
 
 static void find_last_users(const Graph *graph, uint32_t *last_user) {
@@ -62,7 +63,7 @@ static void fill_source(const Evaluation *run, const Node *node, const View *vie
     }
 }
 
-static void compute(const Evaluation *run, const Node *node) {
+static void compute(Evaluation *run, const Node *node) {
     View *view = &run->values[node->id].view;
     size_t bytes = (size_t)view_elements(view) * dtype_bytes(node->dtype);
     view->data = malloc(bytes > 0 ? bytes : 1);
@@ -77,6 +78,9 @@ static void compute(const Evaluation *run, const Node *node) {
     case KIND_PREDICATE: reference_pointwise(node, run->values); break;
     case KIND_VIEW: reference_view(node, run->values); break;
     case KIND_REDUCTION: reference_reduce(node, run->values); break;
+    case KIND_INDEXING:
+        if (!reference_index(node, run->values)) run->fault = span_fault(node->span);
+        break;
     case KIND_PRODUCT: reference_multiply(node, run->values); break;
     }
 }
@@ -87,7 +91,7 @@ static void release(Value *value) {
 }
 
 static void evaluate(void *argument) {
-    const Evaluation *run = argument;
+    Evaluation *run = argument;
     const Graph *graph = run->graph;
     for (uint32_t id = 0; id < graph->nodes.count; id++) {
         const Node *node = graph->nodes.items[id];
@@ -103,8 +107,8 @@ static void evaluate(void *argument) {
         reference_update(update, run->values, &run->inputs[update->input]);
 }
 
-void reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
-                   const View *outputs) {
+uint32_t reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
+                       const View *outputs) {
     Evaluation run = {
         .cx = cx, .graph = graph, .sizes = sizes, .inputs = inputs, .outputs = outputs};
     run.values = NEW_ARRAY(cx, Value, graph->nodes.count);
@@ -114,4 +118,5 @@ void reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const 
     fw_status status = context_protect(cx, cx->error, evaluate, &run);
     for (uint32_t id = 0; id < graph->nodes.count; id++) release(&run.values[id]);
     fail_unless_ok(cx, status);
+    return run.fault;
 }

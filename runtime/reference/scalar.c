@@ -245,6 +245,9 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_MIN:
     case OP_MEAN:
     case OP_VAR:
+    case OP_GATHER:
+    case OP_SCATTER:
+    case OP_INDEX_COPY:
     case OP_MATMUL: break;
     }
     return integer(0);

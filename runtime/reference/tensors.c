@@ -130,6 +130,10 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
         drop_axes(operand_view(node, values, 0), node->attributes.axes, node->attributes.keepdim,
                   &value->view);
         break;
+    case KIND_INDEXING:
+        memcpy(value->view.shape, operand_view(node, values, node->op == OP_GATHER)->shape,
+               sizeof declared.shape);
+        break;
     case KIND_PRODUCT: product_shape(cx, node, values, &value->view); break;
     }
     if (value->view.rank != declared.rank ||
@@ -244,6 +248,35 @@ void reference_update(const Update *update, const Value *values, const View *inp
             node = trace_back(node, values, to);
         copy_element(value->dtype, view_at(input, to), view_at(value, index));
     }
+}
+
+/* Indexing */
+
+bool reference_index(const Node *node, const Value *values) {
+    const View *result = &values[node->id].view, *x = operand_view(node, values, 0);
+    const View *indices = operand_view(node, values, 1);
+    const View *moved = operand_view(node, values, node->op == OP_INDEX_COPY ? 2 : 1);
+    int dim = node->attributes.dim;
+    bool in_range = true;
+    if (node->op == OP_GATHER)
+        memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
+    else
+        reference_copy(result, x);
+    FOR_EACH_INDEX(index, moved) {
+        int64_t named[MAX_RANK];
+        memcpy(named, index, sizeof named);
+        const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
+        named[dim] = scalar_load(indices->dtype, given).i;
+        if (named[dim] < 0) named[dim] += x->shape[dim];
+        if (named[dim] < 0 || named[dim] >= x->shape[dim])
+            in_range = false;
+        else if (node->op == OP_GATHER)
+            copy_element(node->dtype, view_at(result, index), view_at(x, named));
+        else
+            copy_element(node->dtype, view_at(result, named),
+                         view_at(operand_view(node, values, 2), index));
+    }
+    return in_range;
 }
 
 /* Reductions */

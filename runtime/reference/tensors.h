@@ -19,6 +19,8 @@ void reference_pointwise(const Node *node, const Value *values);
 void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
+/* Gives false if an index was out of range. */
+bool reference_index(const Node *node, const Value *values);
 
 /* Between views of one shape and dtype. */
 void reference_copy(const View *to, const View *from);

@@ -207,7 +207,7 @@ START_TEST(reject_judges_each_calls_overlaps) {
                   &program, &error));
     OK(fw_run(program, &call, &error));
     set_call(8);
-    REFUSED(inputs[1].data = memory + 4, HAZARD, "reads y[3]");
+    REFUSED(inputs[1].data = memory + 4, HAZARD, "which shares memory with 'x'");
     REFUSED(inputs[1].data = memory + 2, HAZARD, "reads y[5] here, which shares memory with 'x'");
     REFUSED(inputs[1].data = memory + 3, HAZARD, "reads y[4]");
     inputs[1].data = memory;

@@ -56,6 +56,50 @@ START_TEST(the_solver_is_exact) {
 }
 END_TEST
 
+/* Blocks of a matrix, with some strays among them. */
+static View random_block(int row) {
+    if (below(40) == 0) return random_view();
+    View view = {memory + (below(8) * row + below(row - 3)) * 4,
+                 DTYPE_F32,
+                 2,
+                 {1 + below(12), 1 + below(3)},
+                 {row * (1 + below(2)), 1}};
+    if (below(4) > 0) return view;
+    view.data += (view.shape[0] - 1) * view.strides[0] * 4;
+    view.strides[0] *= -1;
+    return view;
+}
+
+static void sweep_blocks(void *cx) {
+    enum { MOST = 60 };
+    View views[MOST];
+    const View *placed[MOST];
+    uint32_t count = 2 + (uint32_t)below(MOST - 1);
+    int row = 4 + (int)below(60);
+    for (uint32_t i = 0; i < count; i++) {
+        views[i] = random_block(row);
+        placed[i] = &views[i];
+    }
+    Pairs pairs = nearby_views(cx, placed, count);
+    for (uint32_t i = 0, at = 0; i < count; i++) {
+        for (uint32_t j = i + 1; j < count; j++) {
+            bool listed =
+                at < pairs.count && pairs.items[at].first == i && pairs.items[at].second == j;
+            REQUIRE(cx, listed || views_share(&views[i], &views[j]) == SHARED_NONE);
+            at += listed;
+        }
+    }
+}
+
+START_TEST(the_sweep_misses_no_pair) {
+    for (int round = 0; round < ROUNDS / 10; round++) {
+        Context cx = {0};
+        if (context_protect(&cx, NULL, sweep_blocks, &cx) != FW_OK) ck_abort_msg("round %d", round);
+        context_release(&cx);
+    }
+}
+END_TEST
+
 START_TEST(large_interleaved_views_are_decided_at_once) {
     View left = {memory, DTYPE_F32, 2, {1 << 30, 500}, {1000, 1}}, right = left;
     right.data += 500 * sizeof(float);
@@ -73,6 +117,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("overlap");
     TCase *tests = add_case(suite, "overlap");
     tcase_add_test(tests, the_solver_is_exact);
+    tcase_add_test(tests, the_sweep_misses_no_pair);
     tcase_add_test(tests, large_interleaved_views_are_decided_at_once);
     return suite;
 }

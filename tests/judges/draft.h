@@ -73,6 +73,29 @@ const char *use(Item *item);
 const char *literal(Draft *draft, DType dtype);
 Item *convert(Draft *draft, Item *x, DType dtype);
 
+/* generator.c */
+
+DType random_dtype(Draft *draft);
+Item *add_input(Draft *draft, DType dtype, const Dims *dims);
+Item *random_input(Draft *draft);
+Item *random_value(Draft *draft);
+Item *partner_of(Draft *draft, const Item *x, DType dtype);
+Item *mixed(Draft *draft, Item *x, Item *y);
+Item *changed(Draft *draft, Item *x);
+Item *random_destination(Draft *draft, Item *target);
+void update(Draft *draft, Item *destination, Item *value);
+
+/* indexing.c */
+
+/* `x` with its elements along one axis in a random order, some of them repeated. */
+Item *gathered(Draft *draft, Item *x);
+void add_gather(Draft *draft);
+void add_scatter(Draft *draft);
+void update_indexed(Draft *draft);
+
+/* hazards.c: a new input, and an update of it that some repair is meant for. */
+void add_hazard(Draft *draft);
+
 /* shapes.c */
 
 /* A view with random attributes, or `x` where the one drawn does not apply. */

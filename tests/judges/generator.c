@@ -9,12 +9,12 @@ static const Dims rank_zero = {0};
 
 /* Inputs and sources */
 
-static DType random_dtype(Draft *draft) {
+DType random_dtype(Draft *draft) {
     return chance(&draft->dice, 75) ? draft->dtype
                                     : (DType)roll(&draft->dice, 0, TENSOR_DTYPE_COUNT - 1);
 }
 
-static Item *add_input(Draft *draft, DType dtype, const Dims *dims) {
+Item *add_input(Draft *draft, DType dtype, const Dims *dims) {
     Item *input = NEW(draft->cx, Item);
     *input = (Item){.dtype = dtype, .dims = *dims};
     input->name = context_format(draft->cx, "x%u", draft->inputs.count);
@@ -59,7 +59,7 @@ static Dims random_dims(Draft *draft) {
     return shuffled;
 }
 
-static Item *random_input(Draft *draft) {
+Item *random_input(Draft *draft) {
     Dims dims = random_dims(draft);
     return add_input(draft, random_dtype(draft), &dims);
 }
@@ -71,7 +71,7 @@ static bool declarable(const Dims *dims) {
 }
 
 /* Prefers recent values that nothing uses yet. */
-static Item *random_value(Draft *draft) {
+Item *random_value(Draft *draft) {
     for (uint32_t i = draft->pool.count; i-- > 0;)
         if (!draft->pool.items[i]->used && chance(&draft->dice, 60)) return draft->pool.items[i];
     return draft->pool.items[roll(&draft->dice, 0, draft->pool.count - 1)];
@@ -96,7 +96,7 @@ static Item *random_source(Draft *draft, DType dtype, const Dims *dims) {
 }
 
 /* A value to stand beside `x`. */
-static Item *partner_of(Draft *draft, const Item *x, DType dtype) {
+Item *partner_of(Draft *draft, const Item *x, DType dtype) {
     Dice *dice = &draft->dice;
     Item *partner;
     if (draft->inputs.count < 6 && declarable(&x->dims) && chance(dice, 40)) {
@@ -127,13 +127,13 @@ static Op random_op(Draft *draft, DType dtype, bool approximate) {
 }
 
 /* An op through which a wrong element of either operand shows. */
-static Item *mixed(Draft *draft, Item *x, Item *y) {
+Item *mixed(Draft *draft, Item *x, Item *y) {
     static const char *const ops[] = {"add", "add", "sub", "mul"};
     const char *op = x->dtype == DTYPE_BOOL ? "bitwise_xor" : ONE_OF(&draft->dice, ops);
     return emit(draft, x->dtype, &x->dims, "%s(%s, %s)", op, use(x), use(y));
 }
 
-static Item *changed(Draft *draft, Item *x) {
+Item *changed(Draft *draft, Item *x) {
     if (x->dtype == DTYPE_BOOL) return emit(draft, x->dtype, &x->dims, "logical_not(%s)", use(x));
     return emit(draft, x->dtype, &x->dims, "add(%s, 1)", use(x));
 }
@@ -252,12 +252,12 @@ static Item *random_target(Draft *draft) {
     return target;
 }
 
-static void update(Draft *draft, Item *destination, Item *value) {
+void update(Draft *draft, Item *destination, Item *value) {
     value = convert(draft, fitted(draft, value, &destination->dims, false), destination->dtype);
     text_printf(&draft->body, "  update %s = %s\n", use(destination), use(value));
 }
 
-static Item *random_destination(Draft *draft, Item *target) {
+Item *random_destination(Draft *draft, Item *target) {
     while (chance(&draft->dice, 45)) target = random_writable_view(draft, target);
     return target;
 }
@@ -349,18 +349,23 @@ static void update_slices(Draft *draft) {
 
 /* The fusion */
 
-static void add_statements(Draft *draft) {
+static void add_statements(Draft *draft, bool hazards) {
     typedef void Maker(Draft *);
     static Maker *const ops[] = {add_pointwise, add_pointwise, add_pointwise,   add_pointwise,
                                  add_view,      add_view,      add_view,        add_view,
-                                 add_reduction, add_cast,      add_near_result, add_matmul};
+                                 add_reduction, add_cast,      add_near_result, add_matmul,
+                                 add_gather,    add_scatter};
     static Maker *const updates[] = {update_in_place,      update_in_place, update_from_anything,
                                      update_from_own_view, update_counter,  update_counter,
                                      update_swap,          update_slices,   update_slices,
-                                     update_transpose};
+                                     update_transpose,     update_indexed,  add_hazard};
     Dice *dice = &draft->dice;
-    random_input(draft);
-    if (chance(dice, 30)) random_input(draft);
+    if (hazards)
+        add_hazard(draft);
+    else
+        random_input(draft);
+    if (hazards && chance(dice, 30)) add_hazard(draft);
+    if (!hazards && chance(dice, 30)) random_input(draft);
     /* A size that no input has may come by value. */
     if (!draft->declared[2] && !draft->sizes[2].constant && chance(dice, 30)) {
         Item *size = add_input(draft, DTYPE_I64, &rank_zero);
@@ -369,7 +374,7 @@ static void add_statements(Draft *draft) {
         Dims line = {1, {draft->sizes[2]}};
         emit(draft, DTYPE_I64, &line, "iota(length=%s)", use(size));
     }
-    for (int64_t steps = roll(dice, 1, 9); steps > 0; steps--) {
+    for (int64_t steps = hazards ? roll(dice, 0, 3) : roll(dice, 1, 9); steps > 0; steps--) {
         Maker *make = chance(dice, 25) ? ONE_OF(dice, updates) : ONE_OF(dice, ops);
         make(draft);
     }
@@ -390,14 +395,14 @@ static const char *fusion_text(Draft *draft, uint64_t seed) {
     return text_string(&text);
 }
 
-Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large) {
+Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large, bool hazards) {
     Draft draft = {.cx = cx, .dice = {seed}, .limit = limit, .body = {.cx = cx}};
     Dice *dice = &draft.dice;
     draft.dtype = chance(dice, 25) ? DTYPE_F32 : (DType)roll(dice, 0, TENSOR_DTYPE_COUNT - 1);
-    choose_sizes(&draft, large);
-    add_statements(&draft);
+    choose_sizes(&draft, large || (hazards && chance(dice, 50)));
+    add_statements(&draft, hazards);
     for (uint32_t i = 0; i < draft.pool.count; i++)
-        if (chance(dice, draft.pool.items[i]->used ? 4 : 95))
+        if (chance(dice, draft.pool.items[i]->used ? (hazards ? 2 : 4) : 95))
             VEC_PUSH(cx, draft.results, draft.pool.items[i]);
 
     const char *fusion = fusion_text(&draft, seed);

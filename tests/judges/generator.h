@@ -18,7 +18,8 @@ typedef struct {
     const char *texts[CALL_COUNT];
 } Sample;
 
-/* No value has more than `limit` elements. With `large`, the sizes always come close to that. */
-Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large);
+/* No value has more than `limit` elements. With `large`, the sizes always come close to that.
+ * With `hazards`, the fusion is built round an update that reads its own destination. */
+Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large, bool hazards);
 
 #endif

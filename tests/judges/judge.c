@@ -38,6 +38,7 @@ bool require_agreement(Context *cx, const char *what, const Trial *expected, con
                        double ulps) {
     require_status(cx, what, expected, FW_OK);
     require_status(cx, what, actual, FW_OK);
+    if (actual->fault && !expected->fault) fail(cx, FW_ERR_INTERNAL, "%s: %s", what, actual->fault);
     Comparison exact = compare_trials(cx, expected, actual, NULL), wrong = {.strays = exact.strays};
     FOR_EACH (mismatch, exact.mismatches) {
         if (!is_near(cx, expected, actual, mismatch, ulps))

@@ -24,6 +24,7 @@ typedef struct {
     int64_t small, large;     /* the values of N */
     List given[MAX_LISTS], right[MAX_LISTS];
     fw_status status;
+    bool out_of_range;
 } Fault;
 
 #define RAMP(tensor) {.name = (tensor), .numbers = "1 2 ..."}
@@ -125,6 +126,53 @@ static const Fault faults[] = {
      "  tail = slice(x, dim=0, start=(2 - N) // 2)\n  return from, rolled, tail\n}",
      .small = 5, .large = 150001, .given = {RAMP("x")},
      .right = {LIST("from", "3 4 0 1 2"), LIST("rolled", "4 5 1 2 3"), LIST("tail", "4 5")}},
+    {"fusion gather_and_scatter(x: f32[N, 2], i: i64[N]) {\n"
+     "  update x = index_copy(x, i, mul(index_select(x, i, dim=0), 3), dim=0)\n}",
+     .small = 4, .large = 70001, .given = {RAMP("x"), LIST("i", "2 0 2 2")},
+     .right = {LIST("x", "3 6 3 4 15 18 7 8")}},
+    {"fusion repeated_rows(x: f32[3, 2], i: i64[N], rows: f32[N, 2]) {\n"
+     "  update x = index_copy(x, i, rows, dim=0)\n}",
+     .small = 4, .large = 70001,
+     .given = {LIST("x", "0 0 ..."), LIST("i", "1 2 1 1"), RAMP("rows")},
+     .right = {LIST("x", "0 0 7 8 3 4")}},
+    {"fusion repeated_elements(x: f32[3, 2], i: i32[N, 2], values: f32[N, 2]) {\n"
+     "  y = scatter(x, i, values, dim=0)\n  return y\n}",
+     .small = 4, .large = 70001,
+     .given = {LIST("x", "0 0 ..."), LIST("i", "1 1 2 2 1 1 1 -3"), RAMP("values")},
+     .right = {LIST("y", "0 8 7 6 3 4"), LIST("x", "0 0 ...")}},
+    /* 2048 rows of 2^20 bytes wrap in i32. */
+    {"fusion wide_indices(x: u8[N, 16], i: i32[2], rows: u8[2, 16]) {\n"
+     "  y = index_select(x, i, dim=0)\n  update x = index_copy(x, i, rows, dim=0)\n  return y\n}",
+     "tensor x = view(buffer, strides=[1048576, 1])", .small = 2049, .large = 4089,
+     .given = {{"x", "40 41 ...", 32768}, LIST("i", "2048 3"), RAMP("rows")},
+     .right = {{"x", "1 2 ...", 32768}, {"x", "17 18", 48}, LIST("y", "40 41")}},
+    {"fusion indexed_roll(x: f32[N]) {\n"
+     "  update x = index_select(x, remainder(sub(iota(length=N), 2), N), dim=0)\n}",
+     .small = 5, .large = 150001, .given = {RAMP("x")}, .right = {LIST("x", "4 5 1 2 3")}},
+    {"fusion read_out_of_range(x: f32[N], i: i64[4]) {\n"
+     "  y = index_select(add(x, 1), i, dim=0)\n  return y\n}",
+     .small = 5, .large = 150001, .given = {RAMP("x"), LIST("i", "-1 4294967296 -200000 0")},
+     .right = {LIST("y", "6 0 0 2")}, .out_of_range = true},
+    {"fusion write_out_of_range(x: f32[N], i: i64[3], values: f32[3]) {\n"
+     "  update x = scatter(x, i, neg(values), dim=0)\n}",
+     .small = 4, .large = 150001,
+     .given = {RAMP("x"), LIST("i", "150001 -1 -4294967296"), RAMP("values")},
+     .right = {LIST("x", "1 2 3 -2")}, .out_of_range = true},
+    {"fusion append_and_read(cache: f32[N, 2], at: i64[1], row: f32[1, 2]) {\n"
+     "  new = index_copy(cache, at, row, dim=0)\n  largest = max(new, dims=[0])\n"
+     "  update cache = new\n  update at = add(at, 1)\n  return largest\n}",
+     .small = 3, .large = 70001, .given = {RAMP("cache"), LIST("at", "1"), LIST("row", "9 -9")},
+     .right = {LIST("cache", "1 2 9 -9 5 6"), LIST("at", "2"), LIST("largest", "9 6")}},
+    /* The rows differ as elements, and are one in memory. */
+    {"fusion rows_of_an_expanded_input(x: f32[2, N]) {\n"
+     "  update slice(x, dim=0, stop=1) = flip(slice(x, dim=0, start=1), dims=[1])\n}",
+     "tensor x = view(buffer, strides=[0, 1])", .small = 4, .large = 150001,
+     .given = {LIST("x", "1 2 3 4")}, .right = {LIST("x", "4 3 2 1")}},
+    /* On the first call the two ends are apart. */
+    {"fusion ends_meet_on_a_later_call(x: f32[N], k: i64) {\n"
+     "  update slice(x, dim=0, start=k) = add(slice(x, dim=0, stop=N - k), 10)\n}",
+     "scalar k = 1", "scalar k = 100000", .small = 100001, .large = 150001, .given = {RAMP("x")},
+     .right = {LIST("x", "1 11 12 13 14")}},
     {"fusion rounding_through_bf16(x: f32[N]) {\n"
      "  y = sub(cast(cast(x, dtype=bf16), dtype=f32), x)\n  return y\n}",
      .small = 4, .large = 150000, .given = {LIST("x", "257 259 257.5 -257")},
@@ -203,6 +251,7 @@ static const Trial *run_call(Attempt *attempt, const char *call) {
                           REFERENCE_ULPS);
     else
         require_refusal(cx, "the refused call", start, end, fault->status);
+    REQUIRE(cx, fault->out_of_range == (end->fault != NULL));
     return end;
 }
 

@@ -21,13 +21,14 @@ enum { MAX_THREADS = 16, MAX_FAILURES = 10, SEEDS_FOR_COVERAGE = 200, SEEDS_FOR_
     X(RAN, "ran and agreed with the reference", 85)                       \
     X(ALIAS, "were refused for two writes to one byte, rightly", 1)       \
     X(SAFE, "had a safe update", 10)                                      \
-    X(SEMAPHORE, "had a semaphore", 5)                                    \
-    X(SPLIT, "had a split", 6)                                            \
+    X(REPAIRED, "had a repair", 15)                                       \
+    X(FAULT, "had an index out of range", 1)                              \
+    X(ROWS, "kept rows across a reduction", 0)                            \
+    X(SQUARES, "had square tiles", 0)                                     \
     X(PARTIAL, "had an updated input that overlaps another", 4)           \
     X(IDENTICAL, "had an updated input that is identical to another", 0)  \
     X(EMPTY, "had an empty input", 2)                                     \
     X(BLOCKS, "had a kernel of several blocks", 4)                        \
-    X(FORCED, "also ran with a forced split", 2)                          \
     X(REJECTED, "were rejected under that policy", 3)                     \
     X(ACCEPTED, "were accepted under that policy", 3)                     \
     X(REUSED, "ran at other sizes and layouts, and used a plan again", 2) \
@@ -47,9 +48,10 @@ static const struct {
 typedef struct {
     uint64_t first, count;
     int64_t limit;
-    bool large;
+    bool large, hazards;
     atomic_uint_fast64_t started;
     atomic_int failures, features[FEATURE_COUNT], ops[OP_COUNT], dtypes[TENSOR_DTYPE_COUNT];
+    atomic_int chosen[REPAIR_COUNT], forced[REPAIR_COUNT]; /* the graphs that ran with each */
 } Campaign;
 
 /* One seed. */
@@ -60,7 +62,7 @@ typedef struct {
     Options options;
     fw_sim_options sim;
     fw_program *program;
-    bool has[FEATURE_COUNT];
+    bool has[FEATURE_COUNT], chosen[REPAIR_COUNT];
 } Round;
 
 static _Thread_local const char *current_text = "";
@@ -141,8 +143,8 @@ static void note_plan(Round *round, const Graph *graph) {
     const Plan *plan = plan_for_call(round->cx, graph, &round->options, NULL);
     for (uint32_t i = 0; i < graph->updates.count; i++) {
         round->has[FEATURE_SAFE] |= plan->verdicts[i].verdict == FW_VERDICT_SAFE;
-        round->has[FEATURE_SEMAPHORE] |= plan->verdicts[i].repair == REPAIR_SEMAPHORE;
-        round->has[FEATURE_SPLIT] |= plan->verdicts[i].repair == REPAIR_SPLIT;
+        round->has[FEATURE_REPAIRED] |= plan->verdicts[i].verdict == FW_VERDICT_REPAIRED;
+        round->chosen[plan->verdicts[i].repair] = true;
     }
     FOR_EACH (overlap, plan->signature.layout.overlaps) {
         round->has[FEATURE_PARTIAL] |= overlap->kind == OVERLAP_PARTIAL;
@@ -152,16 +154,28 @@ static void note_plan(Round *round, const Graph *graph) {
         if ((*kernel)->library) continue;
         FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
             round->has[FEATURE_BLOCKS] |= plan_value(plan, (*part)->schedule.blocks) > 1;
+            round->has[FEATURE_ROWS] |= (*part)->tile.row > 0;
+            round->has[FEATURE_SQUARES] |= (*part)->tile.edge > 0;
         }
     }
 }
 
-static void check_forced_split(Round *round, Question question) {
+/* A repair that does not apply must say so, and change nothing. */
+static void check_forced(Round *round, Question question, Repair repair) {
+    int others = 0;
+    for (int i = REPAIR_NONE + 1; i < REPAIR_COUNT; i++)
+        others += round->chosen[i] && i != (int)repair;
+    if (others == 0) return;
+    const char *what = context_format(round->cx, "with --repair %s", repair_name(repair));
     Options options = round->options;
-    options.plan.forced = REPAIR_SPLIT;
-    mark(round->cx, "with --repair split", question,
-         trial_run(round->cx, question.start, &options, &round->sim));
-    round->has[FEATURE_FORCED] = true;
+    options.plan.forced = repair;
+    const Trial *answer = trial_run(round->cx, question.start, &options, &round->sim);
+    if (repair != REPAIR_SPLIT && strstr(answer->message, "cannot repair this update")) {
+        require_refusal(round->cx, what, question.start, answer, FW_ERR_INVALID);
+        return;
+    }
+    mark(round->cx, what, question, answer);
+    round->campaign->forced[repair]++;
 }
 
 static void check_rejection(Round *round, Question question) {
@@ -169,8 +183,7 @@ static void check_rejection(Round *round, Question question) {
     Options options = round->options;
     options.plan.on_hazard = FW_ON_HAZARD_REJECT;
     const Trial *answer = trial_run(round->cx, question.start, &options, &round->sim);
-    bool repaired = round->has[FEATURE_SEMAPHORE] || round->has[FEATURE_SPLIT];
-    bool rejected = repaired || answer->status == FW_ERR_HAZARD;
+    bool rejected = round->has[FEATURE_REPAIRED] || answer->status == FW_ERR_HAZARD;
     if (rejected)
         require_refusal(round->cx, what, question.start, answer, FW_ERR_HAZARD);
     else
@@ -208,7 +221,8 @@ static void check_simulator(Round *round, const Trial *start, const Trial *on_gp
 static void play(void *argument) {
     Round *round = argument;
     Context *cx = round->cx;
-    Sample sample = generate(cx, round->seed, round->campaign->limit, round->campaign->large);
+    Sample sample = generate(cx, round->seed, round->campaign->limit, round->campaign->large,
+                             round->campaign->hazards);
     Question question = ask(cx, sample.texts[0]);
     const Graph *graph = question.start->graph;
     note_graph(round, question.start);
@@ -221,12 +235,15 @@ static void play(void *argument) {
     const Trial *answer = run_program(round, "the first call", question);
     if (!question.right) return;
     note_plan(round, graph);
+    round->has[FEATURE_FAULT] = answer->fault;
     if (judged_backend == FW_BACKEND_CUDA && !round->campaign->large)
         check_simulator(round, question.start, answer);
     /* Each of these compiles again, so the seeds take turns. */
-    if (round->has[FEATURE_SEMAPHORE] && round->seed % 2 == 0) check_forced_split(round, question);
-    if (round->seed % 4 == 1) check_rejection(round, question);
-    if (round->seed % 5 == 2) check_other_calls(round, &sample);
+    bool hazards = round->campaign->hazards;
+    for (int repair = REPAIR_NONE + 1; repair < REPAIR_COUNT; repair++)
+        if (hazards || round->seed % 8 == 0) check_forced(round, question, (Repair)repair);
+    if (!hazards && round->seed % 4 == 1) check_rejection(round, question);
+    if (round->seed % (hazards ? 20 : 5) == 2) check_other_calls(round, &sample);
 }
 
 static void run_seed(Campaign *campaign, uint64_t seed) {
@@ -240,6 +257,7 @@ static void run_seed(Campaign *campaign, uint64_t seed) {
                                  .warp_order = (fw_sim_order)(seed / 3 % 3)};
     if (context_protect(&cx, &error, play, &round) == FW_OK) {
         for (int i = 0; i < FEATURE_COUNT; i++) campaign->features[i] += round.has[i];
+        for (int i = 0; i < REPAIR_COUNT; i++) campaign->chosen[i] += round.chosen[i];
     } else {
         campaign->failures++;
         fprintf(stderr, "seed %" PRIu64 " fails: %s\n%s\n", seed, error.message, current_text);
@@ -281,6 +299,9 @@ static void run_campaign(Campaign *campaign) {
            campaign->count, campaign->limit);
     for (int i = 0; i < FEATURE_COUNT; i++)
         if (campaign->features[i] > 0) printf("%7d %s\n", campaign->features[i], features[i].text);
+    for (int i = REPAIR_NONE + 1; judged_backend != FW_BACKEND_REFERENCE && i < REPAIR_COUNT; i++)
+        printf("%7d took %s, and %d more ran with it forced\n", campaign->chosen[i],
+               repair_name((Repair)i), campaign->forced[i]);
     fflush(stdout);
 }
 
@@ -327,6 +348,19 @@ START_TEST(random_graphs_agree) {
 }
 END_TEST
 
+START_TEST(hazards_agree_under_each_repair) {
+    Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
+                         .count = setting("FUSEWIRE_SEEDS", usual_seed_count() / 2),
+                         .limit = 1 << 17,
+                         .hazards = true};
+    run_campaign(&campaign);
+    for (int i = REPAIR_NONE + 1; campaign.count >= SEEDS_FOR_COVERAGE && i < REPAIR_COUNT; i++)
+        ck_assert_msg(campaign.chosen[i] > 0 ||
+                          (i == REPAIR_GRID_SYNC && judged_backend == FW_BACKEND_CPU),
+                      "no graph took %s", repair_name((Repair)i));
+}
+END_TEST
+
 START_TEST(large_random_graphs_agree) {
     Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
                          .count = setting("FUSEWIRE_SEEDS", 64),
@@ -336,8 +370,21 @@ START_TEST(large_random_graphs_agree) {
 }
 END_TEST
 
+START_TEST(large_hazards_agree_under_each_repair) {
+    Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
+                         .count = setting("FUSEWIRE_SEEDS", 64),
+                         .limit = 1 << 21,
+                         .large = true,
+                         .hazards = true};
+    run_campaign(&campaign);
+}
+END_TEST
+
 void add_random_graphs(Suite *suite) {
     tcase_add_test(add_case(suite, "random"), random_graphs_agree);
-    if (judged_backend == FW_BACKEND_CUDA)
-        tcase_add_test(add_case(suite, "large"), large_random_graphs_agree);
+    if (judged_backend != FW_BACKEND_REFERENCE)
+        tcase_add_test(add_case(suite, "hazards"), hazards_agree_under_each_repair);
+    if (judged_backend != FW_BACKEND_CUDA) return;
+    tcase_add_test(add_case(suite, "large"), large_random_graphs_agree);
+    tcase_add_test(add_case(suite, "large_hazards"), large_hazards_agree_under_each_repair);
 }

@@ -31,7 +31,13 @@ def view_batch(dtype):
     x = random_values(rng, dtype, 5 * 4 * 7).reshape(5, 4, 7)
     row = random_values(rng, dtype, 7)
     one = np.ones((), dtype)
-    batch = Batch(x=("[P, 4, R]", x), row=("[R]", row))
+    picks, table = np.array([3, -1, 0, 3], np.int8), rng.integers(-7, 7, (5, 4, 2))
+    batch = Batch(x=("[P, 4, R]", x), row=("[R]", row), picks=picks, table=table)
+    copied, scattered = x.copy(), x.copy()
+    for at, pick in enumerate(picks):
+        copied[:, pick] = x[:, at]
+    for at in np.ndindex(table.shape):
+        scattered[(*at[:2], table[at])] = x[at]
     add_sources(batch, dtype, one)
     wide = np.broadcast_to(row, (5, 7))
     views = {
@@ -54,6 +60,16 @@ def view_batch(dtype):
         "cat(slice(x, dim=0, stop=0), x)": x,
         "pad(x, pad_widths=[1, 2, 0, 1])": np.pad(x, [(0, 0), (0, 1), (1, 2)]),
         f"pad(row, pad_widths=[-2, P], value={literal(one)})": np.append(row[2:], np.full(5, one)),
+        "index_select(x, picks, dim=1)": x[:, picks],
+        "index_select(x, table, dim=-1)": x[:, :, table],
+        "select(x, -2, dim=0)": x[-2],
+        "gather(x, slice(table, dim=0, stop=2), dim=2)": np.take_along_axis(x[:2], table[:2], 2),
+        "take_along_axis(slice(x, dim=1, stop=1), table, dim=2)": np.take_along_axis(
+            x[:, :1], table, 2
+        ),
+        "embedding(table, permute(select(x, 0, dim=0), dims=[1, 0]))": x[0].T[table],
+        "index_copy(x, picks, x, dim=1)": copied,
+        "scatter(x, table, x, dim=2)": scattered,
         "triu(x)": np.triu(x),
         "triu(x, diagonal=-2)": np.triu(x, -2),
     }

@@ -9,6 +9,9 @@
 #define X "fusion f(x: f32[N]) {\n"
 #define XY "fusion f(x: f32[N], y: f32[N]) {\n"
 #define SQUARE "fusion f(x: f32[N, N]) {\n"
+#define ROWS "fusion f(x: f32[N, 8]) {\n"
+#define INDEXED "fusion f(x: f32[N, 8], i: i64[3], rows: f32[3, 8]) {\n"
+#define HUGE "call {\n size N = 10000000\n}"
 #define SMALL "call {\n size N = 10\n}"
 #define LARGE "call {\n size N = 100000\n}"
 #define SHARED(x, y) \
@@ -41,6 +44,36 @@ static const struct {
     {"fusion f(x: f32[N], y: f32[M], lr: f32[]) {\nupdate x = mul(x, lr)\nupdate y = mul(y, lr)\n}",
      "none none", 1, false},
 
+    {"fusion f(x: f32[2 * N]) {\nupdate slice(x, dim=0, stop=N) = slice(x, dim=0, start=N)\n}",
+     "none", 1, false},
+    {"fusion f(x: f32[2 * N]) {\nupdate slice(x, dim=0, step=2) = flip(slice(x, dim=0, start=1, "
+     "step=2), dims=[0])\n}",
+     "none", 1, false},
+    {"fusion f(x: f32[N, 2 * M]) {\nall = reshape(x, shape=[-1])\n"
+     "update slice(all, dim=0, step=2) = flip(slice(all, dim=0, start=1, step=2), dims=[0])\n}",
+     "none", 1, false},
+    {X "update x = cat(neg(slice(x, dim=0, stop=N // 3)), slice(x, dim=0, start=N // 3))\n}",
+     "none", 1, false},
+    {X
+     "update slice(x, dim=0, start=1) = add(slice(x, dim=0, start=1), slice(x, dim=0, stop=1))\n}",
+     "none", 1, false},
+    {SQUARE "update permute(x, dims=[1, 0]) = neg(permute(x, dims=[1, 0]))\n}", "none", 1, false},
+    {"fusion f(x: f32[N], y: f32[N], z: f32[N]) {\nupdate x = y\nupdate y = z\nupdate z = x\n}",
+     "none none none", 1, false},
+    {SQUARE "update x = matmul(x, x)\n}", "none", 2, false},
+    {ROWS "update x = div(x, sum(flip(x, dims=[1]), dims=[1], keepdim=true))\n}", "none", 1, false},
+    {ROWS "update x = div(x, sum(flip(x, dims=[0]), dims=[1], keepdim=true))\n}", "none", 2, false},
+    {INDEXED "update x = index_copy(x, i, rows, dim=0, unique=true)\n}", "none", 1, false},
+    {INDEXED "update x = index_copy(x, i, rows, dim=0)\n}", "none", 3, false},
+    {INDEXED
+     "y = index_copy(x, i, rows, dim=0, unique=true)\nupdate x = y\nz = sum(y)\nreturn z\n}",
+     "none", 2, false},
+    /* These are safe at the sizes and addresses given. */
+    {X "update slice(x, dim=0, stop=3) = slice(x, dim=0, start=-3)\n}" SMALL, "none", 1, false},
+    {XY
+     "update slice(x, dim=0, stop=5) = slice(y, dim=0, stop=5)\n}" SHARED("offset=0", "offset=5"),
+     "none", 1, false},
+
     {"fusion f(x: f32[N], c: f32[]) {\nupdate x = add(x, c)\nupdate c = add(c, 1)\n}",
      "none semaphore", 1, false},
     {"fusion f(x: f32[N], c: f32[1]) {\ny = add(x, c)\nupdate c = add(c, 1)\nreturn y\n}",
@@ -48,23 +81,47 @@ static const struct {
     {"fusion f(x: f32[N, 5], b: f32[5]) {\ny = mul(x, b)\nupdate b = neg(b)\nreturn y\n}",
      "semaphore", 1, false},
     {"fusion f(x: f32[5, N], b: f32[N]) {\ny = mul(x, b)\nupdate b = neg(b)\nreturn y\n}" LARGE,
+     "grid_sync", 1, false},
+    {"fusion f(x: f32[5, N], b: f32[N]) {\ny = mul(x, b)\nupdate b = neg(b)\nreturn y\n}" HUGE,
      "split", 2, false},
-    {X "update x = flip(x, dims=[0])\n}" SMALL, "semaphore", 1, false},
-    {X "update x = flip(x, dims=[0])\n}" LARGE, "split", 2, false},
-    {X "update slice(x, dim=0, start=1) = slice(x, dim=0, stop=-1)\n}" LARGE, "split", 2, false},
-    {X "update x = sub(x, slice(x, dim=0, stop=1))\n}" LARGE, "split", 2, false},
-    {X "update x = slice(pad(x, pad_widths=[1, 0]), dim=0, stop=N)\n}" LARGE, "split", 2, false},
-    {SQUARE "update x = add(x, permute(x, dims=[1, 0]))\n}", "split", 2, false},
-    {XY "update x = neg(x)\nupdate y = add(flip(y, dims=[0]), x)\n}" SMALL, "none split", 2, false},
-    {XY "update x = y\n}" SHARED("offset=3", "offset=0"), "split", 2, false},
-    {XY "update x = y\n}" SHARED("offset=0", "offset=99999, strides=[-1]"), "split", 2, false},
+    {ROWS "update x = flip(x, dims=[1])\n}", "barrier", 1, false},
+    {ROWS "update x = sub(x, slice(x, dim=1, stop=1))\n}", "barrier", 1, false},
+    {"fusion f(x: f32[3, N]) {\nupdate x = cat(slice(x, dim=0, start=1), slice(x, dim=0, "
+     "stop=1))\n}" HUGE,
+     "barrier", 1, false},
+    {X "update slice(x, dim=0, start=1) = slice(x, dim=0, stop=-1)\n}" SMALL, "barrier", 1, false},
+    {X "update x = flip(x, dims=[0])\n}" SMALL, "pair", 1, false},
+    {X "update x = flip(x, dims=[0])\n}" HUGE, "pair", 1, false},
+    {X "update x = cat(slice(x, dim=0, start=N // 2), slice(x, dim=0, stop=N // 2))\n}" HUGE,
+     "pair", 1, false},
+    {SQUARE "update x = add(x, permute(x, dims=[1, 0]))\n}", "pair", 1, false},
+    {SQUARE "update x = flip(permute(x, dims=[1, 0]), dims=[0, 1])\n}", "pair", 1, false},
+    {SQUARE "update x = reshape(flip(reshape(x, shape=[-1]), dims=[0]), shape=[N, N])\n}", "pair",
+     1, false},
+    {XY "update x = flip(y, dims=[0])\nupdate y = flip(x, dims=[0])\n}" HUGE, "pair pair", 1,
+     false},
+    {XY "update x = neg(x)\nupdate y = add(flip(y, dims=[0]), x)\n}" SMALL, "none pair", 1, false},
+    {X "update slice(x, dim=0, start=1) = slice(x, dim=0, stop=-1)\n}" LARGE, "halo", 2, false},
+    {X "update x = sub(x, slice(x, dim=0, stop=1))\n}" LARGE, "halo", 2, false},
+    {X "update x = slice(pad(x, pad_widths=[1, 0]), dim=0, stop=N)\n}" LARGE, "halo", 2, false},
+    {SQUARE "update x = add(pad(x, pad_widths=[1, -1]), pad(x, pad_widths=[-1, 1, -1, 1]))\n}",
+     "halo", 2, false},
+    {"fusion f(x: f32[N], y: f32[N], z: f32[N, 8], c: f32[]) {\nupdate x = flip(add(x, c), "
+     "dims=[0])\n"
+     "update y = pad(y, pad_widths=[-1, 1])\nupdate z = div(flip(z, dims=[1]), sum(z))\nupdate c = "
+     "add(c, 1)\n}" LARGE,
+     "pair halo barrier semaphore", 3, false},
+    /* A quarter turn is not its own inverse. */
+    {SQUARE "update x = flip(permute(x, dims=[1, 0]), dims=[0])\n}", "grid_sync", 1, false},
+    {SQUARE "update x = flip(permute(x, dims=[1, 0]), dims=[0])\n}" LARGE, "split", 2, false},
+    {XY "update x = y\n}" SHARED("offset=3", "offset=0"), "grid_sync", 1, false},
+    {XY "update x = y\n}" SHARED("offset=0", "offset=99999, strides=[-1]"), "grid_sync", 1, false},
     {"fusion f(x: f32[N], y: u8[N]) {\nupdate x = cast(y, dtype=f32)\n}" SHARED("offset=0",
                                                                                 "offset=0"),
-     "split", 2, false},
-    /* These two halves never meet, but nothing proves it. */
-    {"fusion f(x: f32[2 * N]) {\nupdate slice(x, dim=0, stop=N) = slice(x, dim=0, "
-     "start=N)\n}" LARGE,
-     "split", 2, true},
+     "grid_sync", 1, false},
+    /* The ends meet only at sizes below the default, and indices may go anywhere. */
+    {X "update slice(x, dim=0, stop=3) = slice(x, dim=0, start=-3)\n}", "barrier", 1, true},
+    {"fusion f(x: f32[N], i: i64[N]) {\nupdate x = gather(x, i, dim=0)\n}" HUGE, "split", 2, true},
 };
 
 static Context cx;
@@ -121,16 +178,28 @@ START_TEST(each_update_gets_its_verdict) {
 }
 END_TEST
 
-static void force_semaphore(void *text) {
-    plan_of(text, (PlanOptions){.forced = REPAIR_SEMAPHORE});
+static const struct {
+    Repair repair;
+    const char *text, *obstacle;
+} misfits[] = {
+    {REPAIR_BARRIER, X "update x = flip(x, dims=[0])\n}" LARGE, "do not fit in one block"},
+    {REPAIR_PAIR, X "update x = pad(x, pad_widths=[1, -1])\n}", "not its own inverse"},
+    {REPAIR_SEMAPHORE, X "update x = flip(x, dims=[0])\n}" LARGE, "larger than 16 KiB"},
+    {REPAIR_HALO, X "update x = flip(x, dims=[0])\n}", "not a short shift"},
+    {REPAIR_GRID_SYNC, X "update x = flip(x, dims=[0])\n}" HUGE, "do not fit on the chip"},
+};
+
+static void force_misfit(void *argument) {
+    int number = *(int *)argument;
+    plan_of(misfits[number].text, (PlanOptions){.forced = misfits[number].repair});
 }
 
 START_TEST(a_forced_repair_that_cannot_work_is_an_error) {
     fw_error error;
-    ck_assert_int_eq(
-        context_protect(&cx, &error, force_semaphore, X "update x = flip(x, dims=[0])\n}" LARGE),
-        FW_ERR_INVALID);
-    ASSERT_CONTAINS(error.message, "f.fw:2:1: error: a semaphore cannot repair this update");
+    ck_assert_int_eq(context_protect(&cx, &error, force_misfit, &_i), FW_ERR_INVALID);
+    ASSERT_CONTAINS(error.message, "f.fw:2:1: error: ");
+    ASSERT_CONTAINS(error.message, repair_name(misfits[_i].repair));
+    ASSERT_CONTAINS(error.message, misfits[_i].obstacle);
     context_release(&cx);
 }
 END_TEST
@@ -139,6 +208,6 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("verdicts");
     TCase *tests = add_case(suite, "verdicts");
     tcase_add_loop_test(tests, each_update_gets_its_verdict, 0, COUNT_OF(cases));
-    tcase_add_test(tests, a_forced_repair_that_cannot_work_is_an_error);
+    tcase_add_loop_test(tests, a_forced_repair_that_cannot_work_is_an_error, 0, COUNT_OF(misfits));
     return suite;
 }

@@ -83,6 +83,28 @@ def test_values_and_gradients(device, function, dynamic):
     assert fallbacks() == set(), str(fusewire.dynamo.report())
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_indexing(device, dynamic):
+    def function(x, order, table):
+        return (
+            (x.index_select(1, order) + x[:, -order], x[table % 3], x[order[0] % 2] * 2),
+            (x.exp().gather(1, table), F.embedding(table, x.T), F.cross_entropy(x, table[:, 0])),
+            (
+                x.scatter(1, table, -1),
+                x.scatter(1, order[None], x * 2),
+                x.T.index_put([order], x[0, 0]),
+            ),
+            x.half().index_copy(1, order[:2], x[:, 1:3].half() + 1),
+        )
+
+    def arguments():
+        x, order = torch.randn(5, 8, device=device), torch.randperm(8, device=device)
+        return [x, order, torch.randint(8, (5, 3), device=device)]
+
+    agrees(function, arguments, compiled(function, dynamic=dynamic))
+    assert fallbacks() == set(), str(fusewire.dynamo.report())
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_chains_compute_in_f32_but_casts_round(device, dtype):
     def function(x, y):

@@ -120,6 +120,65 @@ def test_appending_to_a_cache_touches_one_row(device, fusions, dynamic):
         assert fusewire.parse(text).explain()["workspace_bytes"] == 0
 
 
+def by_subscript(cache, at, row):
+    cache[:, at] = row * 2
+
+
+def by_method(cache, at, row):
+    cache.index_copy_(1, at, row)
+    at += 1
+
+
+def through_a_view(cache, at, row):
+    cache[1].scatter_(0, at[:, None].expand(-1, 8), row[0])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("append", [by_subscript, by_method, through_a_view])
+def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, dynamic):
+    def function(cache, row, at):
+        append(cache, at, row)
+        return F.scaled_dot_product_attention(row[None], cache[None], cache[None])
+
+    def arguments():
+        cache, row = (torch.randn(2, n, 8, device=device) for n in (64, 1))
+        return [cache, row, torch.tensor([5], device=device)]
+
+    agrees(function, arguments, compiled(function, dynamic=dynamic))
+    assert fusions and all("attention" in op for op in fallbacks())
+    for text in fusions:
+        assert "return" not in text and fusewire.parse(text).explain()["workspace_bytes"] <= 4
+
+
+def rotary(a, b):
+    low, high = a.chunk(2, -1)
+    a.copy_(torch.cat([low * b[0, 0] - high, high * b[0, 0] + low], -1))
+
+
+def transpose_in_place(a, b):
+    a.copy_((a + a.T) * 0.5)
+
+
+def reverse(a, b):
+    a.copy_(a.flip(0))
+
+
+@pytest.mark.parametrize(
+    "function, repair",
+    [(rotary, "barrier"), (transpose_in_place, "pair"), (smooth, "halo"), (reverse, "pair")],
+)
+def test_an_update_that_reads_its_neighbours_needs_no_copy(device, fusions, function, repair):
+    agrees(
+        function,
+        lambda: [
+            torch.randint(9, (600, 600) if repair == "pair" else (5000, 16), device=device) * 3.0
+            for _ in "ab"
+        ],
+    )
+    (text,) = fusions
+    assert fusewire.parse(text).explain()["updates"][0]["repair"] == repair
+
+
 def test_an_update_in_place_of_a_slice_is_stored_once(device, fusions):
     def function(x):
         x[1:-1] += 1

@@ -59,6 +59,16 @@ CASES = {
     "stride_order": ("o.stride_order(x, [0, 1])", "x"),
     "full": ("o.full(o.shape(x), 3, DataType.Int32)", "torch.full_like(i, 3)"),
     "iota": ("o.iota(o.at(o.tensor_sizes(x), 0), 5, -2)", "i.new_tensor([5, 3, 1, -1]).long()"),
+    "index_select": ("o.index_select(x, o.min(j, 0) % 4, 0)", "x[j.amin(0) % 4]"),
+    "gather": ("o.gather(x, j % 6, 1)", "x.gather(1, j.long() % 6)"),
+    "take_along_axis": (
+        "o.take_along_axis(x, o.max(j, 0, True) % 6, -1)",
+        "x.take_along_dim(j.amax(0, True).long() % 6, -1)",
+    ),
+    "embedding": ("o.embedding(j % 4 - 4, x)", "F.embedding(j % 4, x)"),
+    "embedding_fwd": ("o.embedding_fwd(j % 4, x, 1, None, 2.0)", "F.embedding(j % 4, x, 1)"),
+    "scatter": ("o.scatter(x, j % 6, 2.0, 1)", "x.scatter(1, j.long() % 6, 2.0)"),
+    "index_copy": ("o.index_copy(x, o.iota(4, 3, -1), y, 0)", "y.flip(0)"),
     "matmul": ("o.matmul(x, o.permute(y, [1, 0]))", "x @ y.T"),
     "linear": ("o.linear(x, y, o.sum(y, 1))", "F.linear(x, y, y.sum(1))"),
 }

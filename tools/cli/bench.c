@@ -24,8 +24,12 @@ static int64_t bytes_read(Context *cx, const Trial *trial) {
     int64_t *needed = NEW_ARRAY(cx, int64_t, graph->nodes.count), bytes = 0;
     FOR_EACH (output, graph->outputs)
         needed[output->value->id] = node_elements(cx, trial, output->value);
-    FOR_EACH (update, graph->updates)
-        needed[update->value->id] = node_elements(cx, trial, update->value);
+    FOR_EACH (update, graph->updates) {
+        const Node *value = update->value;
+        if (!update_is_indexed(update)) needed[value->id] = node_elements(cx, trial, value);
+        for (int i = 1; update_is_indexed(update) && i <= 2; i++)
+            needed[value->operands[i]->id] = node_elements(cx, trial, value->operands[i]);
+    }
     for (uint32_t id = graph->nodes.count; id-- > 0;) {
         const Node *node = graph->nodes.items[id];
         for (uint32_t i = 0; needed[id] > 0 && i < node->operand_count; i++) {
@@ -49,8 +53,11 @@ static int64_t bytes_written(Context *cx, const Trial *trial) {
     int64_t bytes = 0;
     FOR_EACH (output, trial->graph->outputs)
         bytes += node_elements(cx, trial, output->value) * dtype_bytes(output->value->dtype);
-    FOR_EACH (update, trial->graph->updates)
-        bytes += node_elements(cx, trial, update->value) * dtype_bytes(update->value->dtype);
+    FOR_EACH (update, trial->graph->updates) {
+        const Node *value = update->value;
+        const Shape *stored = update_is_indexed(update) ? scattered_shape(value) : &value->shape;
+        bytes += node_elements(cx, trial, &(Node){.shape = *stored}) * dtype_bytes(value->dtype);
+    }
     return bytes;
 }
 

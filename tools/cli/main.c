@@ -20,6 +20,7 @@ static ExitStatus exit_status(fw_status status) {
     switch (status) {
     case FW_OK: return EXIT_FINE;
     case FW_ERR_HAZARD:
+    case FW_ERR_INDEX:
     case FW_ERR_FINDING: return EXIT_FINDING;
     case FW_ERR_INVALID:
     case FW_ERR_ALIAS: return EXIT_BAD_INPUT;

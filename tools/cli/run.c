@@ -174,6 +174,7 @@ static ExitStatus run_file(Context *cx, const Invocation *invocation) {
     if (folder) write_products(cx, run.first, folder);
     if (!folder && !run.check) print_summaries(cx, run.first);
     print_verdicts(&run);
+    if (run.first->fault) fail(cx, FW_ERR_INDEX, "%s", run.first->fault);
     return run.against_reference.failed_runs || run.against_first.failed_runs ? EXIT_FINDING
                                                                               : EXIT_FINE;
 }

@@ -24,9 +24,10 @@ PYTORCHS_OWN = """
     logaddexp logit logit_backward logsumexp masked_fill mish mish_backward mse_loss
     mse_loss_backward nan_to_num nansum native_batch_norm native_batch_norm_backward
     native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
-    native_layer_norm_backward pixel_shuffle pixel_unshuffle rad2deg select_backward
-    sigmoid_backward silu_backward slice_backward smooth_l1_loss smooth_l1_loss_backward softplus
-    softplus_backward softshrink stack tanh_backward threshold threshold_backward xlogy
+    native_layer_norm_backward nll_loss_forward pixel_shuffle pixel_unshuffle rad2deg
+    select_backward sigmoid_backward silu_backward slice_backward smooth_l1_loss
+    smooth_l1_loss_backward softplus softplus_backward softshrink stack tanh_backward threshold
+    threshold_backward xlogy
 """
 RANDOM = "native_dropout"
 FOREACH = """

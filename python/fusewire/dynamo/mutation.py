@@ -15,6 +15,7 @@ SCATTERS = {
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.select_scatter.default: aten.select.int,
 }
+INDEXED = (aten.index_put.default, aten.index_copy.default, aten.scatter.src, aten.scatter.value)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 SLICE_DEFAULTS = (0, None, None, 1)
 
@@ -30,7 +31,10 @@ class View(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A copy of `base` in which the part that `views` reach is `value`."""
+    """A copy of `base` in which the part that `views` reach is `value`.
+
+    An indexed op is its own value: the core stores only the elements that it names.
+    """
 
     base: Node
     views: list[View]
@@ -61,6 +65,8 @@ def undoes(second: Node, first: Node) -> bool:
 def as_write(node: Node) -> Write | None:
     if node.kwargs:
         return None
+    if node.target in INDEXED:
+        return Write(node.all_input_nodes[0], [], node)
     if node.target in SCATTERS:
         base, value = (operand for operand in node.args[:2] if isinstance(operand, Node))
         view = View(SCATTERS[node.target], tuple(node.args[2:]), example(value))
@@ -136,10 +142,11 @@ def narrow(graph: Graph, update: Node, destination: Node, value: Node) -> Node |
             narrowed = store(graph, write, update)
             graph.erase_node(update)
             return narrowed
-        if not changes_nothing(write):
-            store(graph, write, node)
         node.replace_all_uses_with(destination)
-        graph.erase_node(node)
+        if not changes_nothing(write):
+            store(graph, write, node.next)
+        if not node.users:
+            graph.erase_node(node)
         if node is value:
             graph.erase_node(update)
             return None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
-from fusewire.dynamo import lower_data, lower_math
+from fusewire.dynamo import lower_data, lower_index, lower_math
 from fusewire.dynamo.lowering import Lowering, find_symbols
 from fusewire.dynamo.nodes import (
     Memories,
@@ -29,7 +29,7 @@ from fusewire.dynamo.nodes import (
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
 
-__all__ = ["Cutter", "Region", "lower_data"]  # which registers its ops
+__all__ = ["Cutter", "Region", "lower_data", "lower_index"]  # which register their ops
 
 MOST_NODES = 1024  # in a region; the time to plan one grows faster than its size
 NEEDED_PARTS = {"cpu": "LLVM", "cuda": "NVRTC"}

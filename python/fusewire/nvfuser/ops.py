@@ -7,6 +7,7 @@ from fusewire.builder import Size, Value, size_product
 from fusewire.dtypes import FLOATS, HALVES, widened
 from fusewire.errors import InvalidError, UnsupportedError
 from fusewire.nvfuser.datatypes import DataType, dtype_name
+from fusewire.nvfuser.indexing import Indexing
 from fusewire.nvfuser.pointwise import Pointwise, named
 from fusewire.nvfuser.recording import recorded
 from fusewire.nvfuser.shapes import Shapes
@@ -24,8 +25,7 @@ UNSUPPORTED = {
     "sorting": "argsort sort topk",
     "scans": "cumsum cumprod cummin cummax",
     "attention": "sdpfa_fwd sdpfa_bwd",
-    "indexing by tensors": "index_select gather take_along_axis scatter index_put_accumulate "
-    "embedding_fwd",
+    "accumulating by index": "index_put_accumulate",
 }
 
 
@@ -51,7 +51,7 @@ def reduction(op: str) -> Callable[..., Any]:
     return named(op, apply)
 
 
-class Ops(Pointwise, Shapes):
+class Ops(Pointwise, Shapes, Indexing):
     def __init__(self, fd: "FusionDefinition") -> None:
         self._fd = fd
 

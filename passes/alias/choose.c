@@ -1,0 +1,198 @@
+/* Chooses the repairs, cheapest first: a barrier or a pair costs no memory, a semaphore an atomic
+ * for each block, a halo a small kernel, grid_sync a wait for all blocks, and a split a pass over
+ * the destination. A part has one layout, so the updates in it must agree on their `hold`. */
+#include "passes/alias/alias.h"
+#include "passes/tile/tile.h"
+
+#include <string.h>
+
+enum { SAVED_SHARE = 4 }; /* a read is saved whole if it has this many times fewer elements */
+
+typedef struct {
+    Plan *plan;
+    Verdict *verdict;
+    Part *part; /* that stores it */
+    Hold hold;  /* the part's, with this update taken in */
+    Accesses saved;
+} Choice;
+
+/* Each of these says why its repair does not apply, or gives NULL. */
+typedef const char *Attempt(Choice *choice);
+
+static const char *follow(const Choice *c, const Site *read, Motion *motion) {
+    if (read->part != c->part) return "another loop reads its destination";
+    if (!find_motion(c->plan, &c->part->domain, read->access, verdict_update(c->plan, c->verdict),
+                     motion))
+        return "its destination is read through memory that overlaps it";
+    return NULL;
+}
+
+static const char *take_hold(Choice *c, Repair repair) {
+    if (c->hold.repair != REPAIR_NONE && c->hold.repair != repair)
+        return "another update in its loop has another repair";
+    c->hold.repair = repair;
+    return NULL;
+}
+
+static const char *try_barrier(Choice *c) {
+    FOR_EACH (read, c->verdict->racing) {
+        Motion motion;
+        const char *obstacle = follow(c, read, &motion);
+        if (obstacle) return obstacle;
+        c->hold.moved |= motion.moved;
+    }
+    if (!lay_out_barrier(c->plan, c->part, c->hold.moved, &c->hold.bands))
+        return "the iterations that share its elements do not fit in one block";
+    return take_hold(c, REPAIR_BARRIER);
+}
+
+/* A pair spreads better than tiles that are large, or take the whole domain. */
+static const char *try_barrier_on_rows(Choice *c) {
+    const char *obstacle = try_barrier(c);
+    if (obstacle || c->plan->options.forced) return obstacle;
+    bool spreads = (long_axes(&c->part->domain) & ~c->hold.moved) != 0 &&
+                   c->hold.bands.slots <= usual_slots(c->part, INT64_MAX);
+    return spreads ? NULL : "it has one row, or long ones";
+}
+
+static const char *try_pair(Choice *c) {
+    FOR_EACH (read, c->verdict->racing) {
+        Motion motion;
+        Mirror mirror;
+        const char *obstacle = follow(c, read, &motion);
+        if (obstacle) return obstacle;
+        if (!motion.moved) continue;
+        if (!find_mirror(c->plan, &c->part->domain, &motion, &mirror))
+            return "a read's map is not its own inverse";
+        if (c->hold.moved && memcmp(&mirror, &c->hold.mirror, sizeof mirror) != 0)
+            return "its reads have several maps";
+        c->hold.mirror = mirror;
+        c->hold.moved = motion.moved;
+    }
+    return c->hold.moved ? take_hold(c, REPAIR_PAIR) : "no read has a mirror";
+}
+
+static bool is_worth_saving(const Choice *c, const Site *read) {
+    Exprs *pool = c->plan->exprs;
+    Shape saved = saved_shape(c->plan, read->part, read->access);
+    if (read->access->indirect ||
+        __builtin_popcount(long_axes(&saved)) >= __builtin_popcount(long_axes(&c->part->domain)))
+        return false;
+    return c->plan->options.forced ||
+           ask_at_most(&c->plan->signature,
+                       expr_scale(pool, shape_elements(pool, &saved), SAVED_SHARE),
+                       shape_elements(pool, &c->part->domain));
+}
+
+static const char *add_shift(Choice *c, const Site *read) {
+    Motion motion;
+    Shift shift = {.read = read->access, .update = (int)(c->verdict - c->plan->verdicts)};
+    const char *obstacle = follow(c, read, &motion);
+    if (obstacle) return obstacle;
+    if (read->access->indirect || !find_reach(c->plan, &c->part->domain, &motion, shift.reach))
+        return "a read is not a short shift";
+    FOR_EACH (other, c->hold.shifts) {
+        if (other->read == shift.read) return "a read crosses several destinations";
+    }
+    VEC_PUSH(c->plan->cx, c->hold.shifts, shift);
+    return take_hold(c, REPAIR_HALO);
+}
+
+static const char *try_halo(Choice *c) {
+    uint32_t shifts = c->hold.shifts.count;
+    FOR_EACH (read, c->verdict->racing) {
+        const char *obstacle = NULL;
+        if (is_worth_saving(c, read))
+            VEC_PUSH(c->plan->cx, c->saved, (Access *)read->access);
+        else
+            obstacle = add_shift(c, read);
+        if (obstacle) return obstacle;
+    }
+    if (c->hold.shifts.count > shifts && !lay_out_halo(c->plan, c->part, &c->hold))
+        return "too many of its elements cross blocks";
+    return NULL;
+}
+
+static const char *try_large_halo(Choice *c) {
+    if (!c->plan->options.forced && !semaphore_misfit(c->plan, c->verdict)) return "it is small";
+    return try_halo(c);
+}
+
+static const char *try_semaphore(Choice *c) { return semaphore_obstacle(c->plan, c->verdict); }
+
+static bool is_read_later(const Verdict *verdict) {
+    FOR_EACH (read, verdict->racing) {
+        if (read->kernel != verdict->write.kernel) return true;
+    }
+    return false;
+}
+
+/* It holds back every store of the kernel, and so takes the place of the kernel's other repairs. */
+static const char *try_grid_sync(Choice *c) {
+    Plan *plan = c->plan;
+    if (!plan->target.gpu) return "only a GPU has it";
+    if (is_read_later(c->verdict)) return "a later kernel reads its destination";
+    if (!lay_out_grid(plan, plan->kernels.items[c->verdict->write.kernel]))
+        return "the kernel's values do not fit on the chip";
+    c->hold = c->part->hold;
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *other = &plan->verdicts[i];
+        if (other->racing.count == 0 || other->write.kernel != c->verdict->write.kernel) continue;
+        other->repair = is_read_later(other) ? REPAIR_NONE : REPAIR_GRID_SYNC;
+        other->saved.count = 0;
+    }
+    return NULL;
+}
+
+static const char *try_split(Choice *c) {
+    (void)c;
+    return NULL;
+}
+
+static _Noreturn void refuse(const Plan *plan, const Verdict *verdict, const char *obstacle) {
+    GRAPH_FAIL(plan->graph, verdict->write.access->span,
+               "'%s' cannot repair this update, since %s; 'split' always can",
+               repair_name(plan->options.forced), obstacle);
+}
+
+static void offer(Plan *plan, Repair repair, Attempt *attempt) {
+    if (plan->options.forced && plan->options.forced != repair) return;
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        if (verdict->racing.count == 0 || verdict->repair != REPAIR_NONE) continue;
+        Part *part = (Part *)verdict->write.part;
+        Choice choice = {plan, verdict, part, .hold = part->hold};
+        const char *obstacle = attempt(&choice);
+        if (obstacle && plan->options.forced) refuse(plan, verdict, obstacle);
+        if (obstacle) continue;
+        part->hold = choice.hold;
+        verdict->repair = repair;
+        verdict->saved = choice.saved;
+    }
+}
+
+static void mark_reads(Plan *plan, Part *part, Site site) {
+    (void)plan;
+    (void)site;
+    FOR_EACH (shift, part->hold.shifts) ((Access *)shift->read)->shift = shift;
+}
+
+void choose_repairs(Plan *plan) {
+    offer(plan, REPAIR_BARRIER, try_barrier_on_rows);
+    offer(plan, REPAIR_PAIR, try_pair);
+    offer(plan, REPAIR_BARRIER, try_barrier);
+    offer(plan, REPAIR_HALO, try_large_halo);
+    offer(plan, REPAIR_SEMAPHORE, try_semaphore);
+    for (Verdict *crowded = share_scratch(plan); crowded; crowded = share_scratch(plan)) {
+        if (plan->options.forced) refuse(plan, crowded, "the kernel's shared memory is used up");
+        crowded->repair = REPAIR_NONE;
+    }
+    offer(plan, REPAIR_GRID_SYNC, try_grid_sync);
+    offer(plan, REPAIR_SPLIT, try_split);
+    visit_parts(plan, mark_reads);
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        if (verdict->racing.count > 0) verdict->verdict = FW_VERDICT_REPAIRED;
+        FOR_EACH (read, verdict->saved) (*read)->saved_for = verdict;
+    }
+}

@@ -1,0 +1,187 @@
+/* Lowers a tile. A GPU thread keeps the values of all its trips in registers, and takes each step
+ * for all of them before the next. A CPU's one thread loops, and keeps what it holds in arrays. */
+#include "passes/lower/lower.h"
+#include "passes/schedule/schedule.h"
+
+/* `index` has one lane for a run, or else those of the value. `stored` is NULL for a load. */
+static KirInst *access_array(KirBuilder *b, KirParam *array, KirInst *index, int lanes,
+                             KirInst *stored) {
+    if (stored) stored = kir_splat(b, kir_convert(b, stored, array->dtype), lanes);
+    return kir_emit(b, (KirInst){stored ? KIR_STORE : KIR_LOAD, array->dtype, lanes,
+                                 .args = {index, NULL, stored},
+                                 .alignment = dtype_bytes(array->dtype), .param = array});
+}
+
+/* CPUs */
+
+typedef struct {
+    KirParam *array;
+    int lanes;
+} Held;
+
+static Held hold(Lowering *l, const Part *part, KirInst *vector, KirInst *value, uint32_t number) {
+    Held held = {shared_param(l, value->dtype, part->tile.slots, number), value->lanes};
+    access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
+                 value);
+    return held;
+}
+
+static KirInst *take_back(Lowering *l, KirInst *vector, Held held) {
+    return access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
+                        NULL);
+}
+
+static KirInst *begin_trips(Lowering *l, const Part *part, KirInst *block, Scope *scope) {
+    KirBuilder *b = &l->b;
+    KirInst *loop =
+        kir_loop(b, kir_int(b, block->dtype, 0), kir_int(b, block->dtype, part->schedule.trips), 1);
+    *scope = vector_scope(l, part, loop);
+    scope->variables[VARIABLE_BLOCK] = block;
+    return loop;
+}
+
+static void lower_in_loops(Lowering *l, const Part *part, KirInst *block) {
+    Scope scope;
+    KirInst *loop = begin_trips(l, part, block, &scope), **values = lower_steps(&scope);
+    Held *held = NEW_ARRAY(l->b.cx, Held, (size_t)2 * part->stores.count);
+    for (uint32_t i = 0; part->tile.wait != WAIT_NONE && i < 2 * part->stores.count; i++) {
+        const Store *store = &part->stores.items[i / 2];
+        const Step *step = i % 2 ? store->locator : store->step;
+        if (step) held[i] = hold(l, part, loop, values[step->id], i);
+    }
+    if (part->tile.wait != WAIT_NONE) {
+        kir_end(&l->b, loop);
+        loop = begin_trips(l, part, block, &scope);
+    }
+    FOR_EACH (store, part->stores) {
+        if (held[1].array) bind_located(&scope, store->locator, take_back(l, loop, held[1]));
+        lower_store(&scope, &store->access,
+                    held[0].array ? take_back(l, loop, held[0]) : values[store->step->id]);
+        held += 2;
+    }
+    kir_end(&l->b, loop);
+}
+
+/* GPUs */
+
+typedef struct {
+    Scope scope;
+    KirInst *slots;
+    KirInst **values;
+} Trip;
+
+typedef VEC(Trip) Trips;
+
+/* A team takes a run of vectors, with its threads adjacent on each trip. */
+static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number) {
+    KirBuilder *b = &l->b;
+    const Schedule *s = &part->schedule;
+    KirInst *first = thread_index(l);
+    Trip trip = {.values = context_alloc(b->cx, part->steps.count, sizeof(void *))};
+    if (s->spacing > 1) {
+        KirInst *lanes = kir_with(b, KIR_ADD, lane_index(l, part), (int64_t)number * s->lanes);
+        trip.slots = kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, lanes, s->spacing));
+        trip.scope = (Scope){l, part, {[VARIABLE_POSITION] = trip.slots}, .lanes = s->lanes};
+    } else {
+        if (s->team < b->kernel->threads && s->trips > 1)
+            first = kir_binary(b, KIR_ADD, first,
+                               kir_with(b, KIR_MUL, kir_with(b, KIR_DIV, first, s->team),
+                                        (int64_t)s->team * (s->trips - 1)));
+        KirInst *vector = kir_with(b, KIR_ADD, first, (int64_t)number * s->team);
+        trip.slots =
+            kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, vector, s->lanes), lane_index(l, part));
+        trip.scope = vector_scope(l, part, vector);
+    }
+    trip.scope.variables[VARIABLE_BLOCK] = block;
+    return trip;
+}
+
+/* Stores the step's operand by rows or, once all have, loads the step's value by columns. */
+static void exchange(const Trips *trips, const Step *step, uint32_t number, bool store) {
+    FOR_EACH (trip, *trips) {
+        Lowering *l = trip->scope.lowering;
+        KirBuilder *b = &l->b;
+        KirInst *operand = trip->values[step->args[0]->id];
+        int edge = trip->scope.part->tile.edge, pitch = exchange_pitch(edge, operand->dtype);
+        KirInst *row = kir_with(b, KIR_DIV, trip->slots, edge),
+                *column = kir_with(b, KIR_REM, trip->slots, edge);
+        KirInst *index = kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, store ? row : column, pitch),
+                                    store ? column : row);
+        KirInst *moved =
+            access_array(b, shared_param(l, operand->dtype, (int64_t)edge * pitch, number), index,
+                         index->lanes, store ? operand : NULL);
+        if (!store) trip->values[step->id] = lower_cast(b, moved, operand->dtype);
+    }
+}
+
+static void fold(const Trips *trips, const Step *step) {
+    Scope *first = &trips->items[0].scope;
+    KirBuilder *b = &first->lowering->b;
+    KirInst *share = NULL;
+    FOR_EACH (trip, *trips) {
+        KirInst *vector = kir_splat(b, trip->values[step->args[0]->id], trip->scope.lanes);
+        share =
+            lower_share(b, step->node, share, vector, lower_guard(&trip->scope, &step->condition));
+    }
+    KirInst *total = lower_total(first->lowering, step->node, share, first->part->schedule.team);
+    FOR_EACH (trip, *trips) trip->values[step->id] = total;
+}
+
+/* The reads that need no other step. They come first, so that one barrier serves them all. */
+static bool is_direct_read(const Step *step) { return step->access && !step->access->indirect; }
+
+static void lower_everywhere(const Trips *trips, const Step *step) {
+    FOR_EACH (trip, *trips) trip->values[step->id] = lower_step(&trip->scope, step, trip->values);
+}
+
+/* Gives whether there was any exchange, and so a barrier. */
+static bool lower_exchanges(Lowering *l, const Part *part, const Trips *trips) {
+    uint32_t count = 0;
+    FOR_EACH (step, part->steps) {
+        if (is_direct_read(*step)) lower_everywhere(trips, *step);
+    }
+    FOR_EACH (step, part->steps) {
+        if ((*step)->kind == STEP_EXCHANGE) exchange(trips, *step, count++, true);
+    }
+    if (count > 0) kir_emit(&l->b, (KirInst){KIR_BARRIER, .about = "the tile is loaded"});
+    return count > 0;
+}
+
+static void lower_wait(Lowering *l, Wait wait) {
+    KirBuilder *b = &l->b;
+    if (wait == WAIT_BLOCK)
+        kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
+    if (wait != WAIT_GRID) return;
+    b->kernel->cooperative = true;
+    kir_emit(b, (KirInst){KIR_GRID_BARRIER, .args = {size_value(l, l->blocks, DTYPE_U32)},
+                          .param = device_param(l, PARAM_COUNTER),
+                          .about = "every block's reads are done"});
+}
+
+static void lower_in_registers(Lowering *l, const Part *part, KirInst *block) {
+    Trips trips = {0};
+    for (int i = 0; i < part->schedule.trips; i++)
+        VEC_PUSH(l->b.cx, trips, begin_trip(l, part, block, i));
+    bool waited = part->tile.edge && lower_exchanges(l, part, &trips);
+    uint32_t exchanges = 0;
+    FOR_EACH (entry, part->steps) {
+        const Step *step = *entry;
+        if (part->tile.edge && is_direct_read(step)) continue;
+        if (step->kind == STEP_EXCHANGE)
+            exchange(&trips, step, exchanges++, false);
+        else if (step->kind == STEP_FOLD)
+            fold(&trips, step);
+        else
+            lower_everywhere(&trips, step);
+        waited &= !step->access;
+    }
+    if (!waited) lower_wait(l, part->tile.wait);
+    FOR_EACH (store, part->stores) {
+        FOR_EACH (trip, trips)
+            lower_store(&trip->scope, &store->access, trip->values[store->step->id]);
+    }
+}
+
+void lower_tile(Lowering *l, const Part *part, KirInst *block) {
+    (l->plan->target.gpu ? lower_in_registers : lower_in_loops)(l, part, block);
+}

@@ -1,0 +1,42 @@
+/* Reports an index that was out of range. */
+#include "runtime/plans.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct {
+    Context cx;
+    const Graph *graph;
+    uint32_t fault;
+} Fault;
+
+static void describe(void *argument) {
+    Fault *job = argument;
+    fail_at(&job->cx, FW_ERR_INDEX, &job->graph->source, fault_span(job->fault),
+            "an index was out of range, so a read gave 0 or a write was dropped");
+}
+
+fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *error) {
+    Fault job = {.graph = program->rules->graph, .fault = fault};
+    context_protect(&job.cx, error, describe, &job);
+    context_release(&job.cx);
+    return FW_ERR_INDEX;
+}
+
+fw_status fw_program_status(fw_program *program, fw_error *error) {
+    if (!program) return NULL_ARGUMENT(error);
+    uint32_t fault = 0;
+    for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
+        if (!known->owns_code || !known->backend->take_fault) continue;
+        uint32_t taken = known->backend->take_fault(known->code);
+        if (taken) fault = taken;
+    }
+    if (!fault) return FW_OK;
+    program_fault(program, fault, error);
+    if (error) {
+        size_t length = strlen(error->message);
+        snprintf(error->message + length, sizeof error->message - length,
+                 "\nnote: in an earlier call, on a GPU");
+    }
+    return FW_ERR_INDEX;
+}
