@@ -168,6 +168,7 @@ typedef struct {
     int edge;      /* of the square that a STEP_EXCHANGE turns */
     int row;       /* the slots that a STEP_FOLD takes */
     int lanes;     /* where a STEP_FOLD fixes them */
+    int widest;    /* element, in bytes, of the part that was tiled, where broadcasts showed */
 } Tile;
 
 enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };

@@ -32,7 +32,8 @@ int64_t iteration_steps(const Part *part) {
 static int choose_lanes(const Plan *plan, const Part *part, int threads) {
     if (part->tile.lanes) return part->tile.lanes;
     if (part->stores.items[0].merge) return 1;
-    int lanes = plan->target.vector_bytes / widest_element(part);
+    int lanes =
+        plan->target.vector_bytes / (part->tile.slots ? part->tile.widest : widest_element(part));
     int64_t most = part->tile.slots ? part->tile.slots / threads : part_positions(plan, part)->high;
     int64_t steps = iteration_steps(part);
     while (lanes > 1 && (lanes > most || lanes * steps > MAX_VECTOR_STEPS)) lanes /= 2;

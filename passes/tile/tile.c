@@ -15,8 +15,11 @@ void tile(Plan *plan) {
     Kernels kernels = plan->kernels;
     kernels.items = context_copy(plan->cx, (void *)kernels.items, kernels.count, sizeof(void *));
     FOR_EACH (kernel, kernels) {
-        FOR_EACH (part, (*kernel)->phases[PHASE_GRID])
+        FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
+            int widest = widest_element(*part);
             *part = tile_part(plan, *kernel, *part, &saves);
+            (*part)->tile.widest = widest;
+        }
     }
     insert_parts(plan, plan->first_storing, &saves);
 }

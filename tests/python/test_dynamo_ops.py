@@ -87,7 +87,7 @@ def test_values_and_gradients(device, function, dynamic):
 def test_indexing(device, dynamic):
     def function(x, order, table):
         return (
-            (x.index_select(1, order) + x[:, -order], x[table % 3], x[order[0] % 2] * 2),
+            (x.index_select(1, order) + x[:, -order], x[table % 3], x[order[:1] % 2] * 2),
             (x.exp().gather(1, table), F.embedding(table, x.T), F.cross_entropy(x, table[:, 0])),
             (
                 x.scatter(1, table, -1),
