@@ -161,6 +161,12 @@ static const char *element(Printer *p, const KirInst *access) {
                   operand(p, access, 0));
 }
 
+static const char *load(Printer *p, const KirInst *inst) {
+    const char *value = element(p, inst);
+    if (inst->streaming) value = FORMAT(p, "%s(&%s)", helper(p, HELPER_LOAD_NEAR), value);
+    return inst->args[1] ? FORMAT(p, "%s ? %s : 0", operand(p, inst, 1), value) : value;
+}
+
 static const char *expression(Printer *p, const KirInst *inst) {
     switch (inst->op) {
     case KIR_BLOCK: return "blockIdx.x";
@@ -195,9 +201,7 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_CONVERT: return conversion(p, inst);
     case KIR_BITCAST: return bitcast(p, inst);
     case KIR_MATH: return math(p, inst);
-    case KIR_LOAD:
-        if (!inst->args[1]) return element(p, inst);
-        return FORMAT(p, "%s ? %s : 0", operand(p, inst, 1), element(p, inst));
+    case KIR_LOAD: return load(p, inst);
     case KIR_VARIABLE:
     case KIR_GET: return operand(p, inst, 0);
     case KIR_SHUFFLE:

@@ -159,6 +159,24 @@ static const struct {
                 "    asm volatile(\"st.relaxed.gpu.global.s64 [%0], %1;\"\n"
                 "                 :: \"l\"(__cvta_generic_to_global(address)), \"l\"(value));\n"
                 "}\n"},
+    [HELPER_LOAD_NEAR] =
+        {"load_near",
+         "// Has L2 fetch all 256 bytes round the element, which other warps are about to read.\n"
+         "#define LOAD_NEAR(type, Word, kind) { \\\n"
+         "    Word word; \\\n"
+         "    asm volatile(\"ld.global.L2::256B.\" type \" %0, [%1];\" \\\n"
+         "                 : kind(word) : \"l\"(__cvta_generic_to_global(address)) : \"memory\"); "
+         "\\\n"
+         "    memcpy(&value, &word, sizeof value); \\\n"
+         "}\n"
+         "template <typename T> " DEVICE "T load_near(const T *address) {\n"
+         "    T value;\n"
+         "    if constexpr (sizeof value == 1) LOAD_NEAR(\"u8\", unsigned short, \"=h\")\n"
+         "    if constexpr (sizeof value == 2) LOAD_NEAR(\"u16\", unsigned short, \"=h\")\n"
+         "    if constexpr (sizeof value == 4) LOAD_NEAR(\"u32\", unsigned, \"=r\")\n"
+         "    if constexpr (sizeof value == 8) LOAD_NEAR(\"u64\", unsigned long long, \"=l\")\n"
+         "    return value;\n"
+         "}\n"},
     [HELPER_FAULT] =
         {"report_fault",
          DEVICE "void report_fault(unsigned *status, unsigned fault) {\n"

@@ -26,7 +26,8 @@ typedef enum {
     HELPER_ARRIVE,
     HELPER_GRID_BARRIER, /* needs HELPER_ARRIVE */
     HELPER_FAULT,
-    HELPER_STORE_ANY
+    HELPER_STORE_ANY,
+    HELPER_LOAD_NEAR
 } Helper;
 
 /* All zeros is an empty one. */

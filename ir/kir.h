@@ -144,7 +144,7 @@ struct KirInst {
     Scalar constant;
     Op math;
     int alignment;
-    bool streaming; /* a STORE that should bypass the caches; a hint */
+    bool streaming; /* a hint: a STORE should bypass the caches, and a LOAD fetch what is near */
     KirParam *param;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */

@@ -69,7 +69,7 @@ typedef struct {
     LanePattern lanes;
     Expr vector_offset; /* of the lowest lane, unless they are scattered */
     int alignment;      /* in bytes */
-    bool streaming;     /* a store that bypasses the caches */
+    bool streaming;     /* as in the kernel IR */
 } Access;
 
 typedef VEC(Access *) Accesses;
@@ -134,6 +134,7 @@ typedef struct {
     int8_t order[MAX_RANK]; /* the axes, outermost first */
     Axes axes[MAX_RANK];    /* by band */
     Shape runs;
+    Expr lead;     /* how far the last band's first tile starts ahead of it; may be NULL */
     int64_t slots; /* of a tile; at least the product of the runs */
 } Bands;
 

@@ -114,15 +114,50 @@ static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
         VEC_PUSH(v->plan->cx, v->scattered, step->condition.index);
 }
 
-/* Where most bytes move an element at a time, a warp does better with its threads adjacent. */
-static bool mostly_narrow(const Accesses *accesses) {
+static bool is_narrow(const Access *access) {
+    return access->alignment == dtype_bytes(access->buffer->dtype);
+}
+
+/* Where a store, or most bytes, would move an element at a time, a warp does better with its
+ * threads adjacent. */
+static bool needs_spacing(const Part *part, const Accesses *accesses) {
     int balance = 0;
-    FOR_EACH (entry, *accesses) {
-        const Access *access = *entry;
-        int bytes = dtype_bytes(access->buffer->dtype);
-        if (!access->ignored) balance += access->alignment == bytes ? bytes : -bytes;
+    FOR_EACH (store, part->stores) {
+        if (is_narrow(&store->access) && !store->access.ignored) return true;
+    }
+    FOR_EACH (access, *accesses) {
+        int bytes = dtype_bytes((*access)->buffer->dtype);
+        if (!(*access)->ignored) balance += is_narrow(*access) ? bytes : -bytes;
     }
     return balance > 0;
+}
+
+static Expr replace_slot(Rewrite *rewrite, Expr atom) {
+    if (atom->varying && atom->kind != EXPR_VARIABLE) return NULL;
+    return atom->kind == EXPR_VARIABLE && atom->index == VARIABLE_POSITION ? rewrite->user : atom;
+}
+
+/* A thread's lanes become a block apart. In a tile, `lane` counts on through the trips. */
+static void space_lanes(Plan *plan, Part *part, const Accesses *accesses, int threads) {
+    Exprs *pool = plan->exprs;
+    part->schedule.spacing = threads;
+    FOR_EACH (entry, *accesses) {
+        Access *access = *entry;
+        bool is_run = access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED;
+        access->streaming = is_run && !access->indirect;
+        access->lanes = LANES_SCATTERED;
+        access->alignment = dtype_bytes(access->buffer->dtype);
+    }
+    FOR_EACH (store, part->stores) store->access.streaming = false;
+    part->to_vector = NULL;
+    if (!part->tile.slots) return;
+    Expr thread = expr_variable(pool, VARIABLE_VECTOR, "t", expr_constant(pool, threads));
+    Expr lane =
+        expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, part->tile.slots / threads));
+    part->to_vector = NEW(plan->cx, Rewrite);
+    *part->to_vector =
+        (Rewrite){pool, replace_slot,
+                  .user = (void *)expr_add(pool, thread, expr_scale(pool, lane, threads))};
 }
 
 static void vectorize_part(Plan *plan, Part *part, Site site) {
@@ -145,13 +180,8 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
     FOR_EACH (store, part->stores) vectorize_access(v, part, &store->access);
 
     /* The order of a fold's additions must not depend on alignment. */
-    if (!plan->target.gpu || part->tile.row || !mostly_narrow(&accesses)) return;
-    part->schedule.spacing = plan->kernels.items[site.kernel]->threads;
-    part->to_vector = NULL;
-    FOR_EACH (access, accesses) {
-        (*access)->lanes = LANES_SCATTERED;
-        (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
-    }
+    if (plan->target.gpu && !part->tile.row && needs_spacing(part, &accesses))
+        space_lanes(plan, part, &accesses, plan->kernels.items[site.kernel]->threads);
 }
 
 void vectorize(Plan *plan) { visit_parts(plan, vectorize_part); }

@@ -47,10 +47,10 @@ static KirInst *lower_index(Scope *scope, Expr e) {
     return remember(scope, e, lower_varying(scope, e));
 }
 
-/* `e` is over the variables of the part's domain. */
-static KirInst *lower_coordinate(Scope *scope, Expr e) {
+KirInst *lower_coordinate(Scope *scope, Expr e) {
     e = expr_rewrite(scope->part->to_loops, e);
-    return lower_index(scope, scope->adjacent ? expr_rewrite(scope->part->to_vector, e) : e);
+    return lower_index(
+        scope, scope->variables[VARIABLE_LANE] ? expr_rewrite(scope->part->to_vector, e) : e);
 }
 
 /* A negative index wraps past any extent. */
@@ -113,6 +113,7 @@ static bool can_read_ahead(const Scope *scope, const Access *access) {
 static KirInst *lower_read(Scope *scope, const Access *access) {
     KirBuilder *b = &scope->lowering->b;
     KirInst load = memory_access(scope, KIR_LOAD, access);
+    load.streaming = access->streaming;
     KirInst *value = can_read_ahead(scope, access) ? kir_emit_pure(b, load) : kir_emit(b, load);
     return lower_cast(b, in_memory_order(scope, access, value), access->buffer->dtype);
 }

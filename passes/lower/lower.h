@@ -20,7 +20,7 @@ typedef struct {
     Lowering *lowering;
     const Part *part;
     KirInst *variables[VARIABLE_COUNT];
-    bool adjacent; /* VECTOR and LANE are set, and otherwise POSITION and FOLDED */
+    bool adjacent; /* its lanes are; VECTOR and LANE are then set, in place of POSITION */
     int lanes;
     Table known; /* from an expression to its place in `values` */
     VEC(KirInst *) values;
@@ -40,6 +40,8 @@ KirInst *divide_index(Lowering *l, KirInst *dividend, Expr divisor);
 /* iteration.c */
 /* Where vector number `vector` of a part, or with one lane that iteration, runs. */
 Scope vector_scope(Lowering *l, const Part *part, KirInst *vector);
+/* `e` is over the variables of the part's domain. */
+KirInst *lower_coordinate(Scope *scope, Expr e);
 /* Gives NULL for a guard that always holds. */
 KirInst *lower_guard(Scope *scope, const Guard *guard);
 /* Any step that needs no other iteration. `values` has those of the steps before. */

@@ -66,7 +66,6 @@ static void lower_in_loops(Lowering *l, const Part *part, KirInst *block) {
 
 typedef struct {
     Scope scope;
-    KirInst *slots;
     KirInst **values;
 } Trip;
 
@@ -80,16 +79,14 @@ static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number
     Trip trip = {.values = context_alloc(b->cx, part->steps.count, sizeof(void *))};
     if (s->spacing > 1) {
         KirInst *lanes = kir_with(b, KIR_ADD, lane_index(l, part), (int64_t)number * s->lanes);
-        trip.slots = kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, lanes, s->spacing));
-        trip.scope = (Scope){l, part, {[VARIABLE_POSITION] = trip.slots}, .lanes = s->lanes};
+        trip.scope = (Scope){
+            l, part, {[VARIABLE_VECTOR] = first, [VARIABLE_LANE] = lanes}, .lanes = s->lanes};
     } else {
         if (s->team < b->kernel->threads && s->trips > 1)
             first = kir_binary(b, KIR_ADD, first,
                                kir_with(b, KIR_MUL, kir_with(b, KIR_DIV, first, s->team),
                                         (int64_t)s->team * (s->trips - 1)));
         KirInst *vector = kir_with(b, KIR_ADD, first, (int64_t)number * s->team);
-        trip.slots =
-            kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, vector, s->lanes), lane_index(l, part));
         trip.scope = vector_scope(l, part, vector);
     }
     trip.scope.variables[VARIABLE_BLOCK] = block;
@@ -98,19 +95,22 @@ static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number
 
 /* Stores the step's operand by rows or, once all have, loads the step's value by columns. */
 static void exchange(const Trips *trips, const Step *step, uint32_t number, bool store) {
+    Lowering *l = trips->items[0].scope.lowering;
+    const Part *part = trips->items[0].scope.part;
+    Exprs *pool = l->plan->exprs;
+    DType dtype = step->args[0]->access->buffer->dtype;
+    int edge = part->tile.edge, pitch = exchange_pitch(edge, dtype);
+    Expr slot = index_of_domain(pool, &part->domain).at[1],
+         row = expr_div(pool, slot, expr_constant(pool, edge));
+    Expr column = expr_sub(pool, slot, expr_scale(pool, row, edge));
+    Expr place =
+        expr_add(pool, expr_scale(pool, store ? row : column, pitch), store ? column : row);
+    KirParam *array = shared_param(l, dtype, (int64_t)edge * pitch, number);
     FOR_EACH (trip, *trips) {
-        Lowering *l = trip->scope.lowering;
-        KirBuilder *b = &l->b;
-        KirInst *operand = trip->values[step->args[0]->id];
-        int edge = trip->scope.part->tile.edge, pitch = exchange_pitch(edge, operand->dtype);
-        KirInst *row = kir_with(b, KIR_DIV, trip->slots, edge),
-                *column = kir_with(b, KIR_REM, trip->slots, edge);
-        KirInst *index = kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, store ? row : column, pitch),
-                                    store ? column : row);
-        KirInst *moved =
-            access_array(b, shared_param(l, operand->dtype, (int64_t)edge * pitch, number), index,
-                         index->lanes, store ? operand : NULL);
-        if (!store) trip->values[step->id] = lower_cast(b, moved, operand->dtype);
+        KirInst *index = lower_coordinate(&trip->scope, place);
+        KirInst *moved = access_array(&l->b, array, index, index->lanes,
+                                      store ? trip->values[step->args[0]->id] : NULL);
+        if (!store) trip->values[step->id] = lower_cast(&l->b, moved, dtype);
     }
 }
 

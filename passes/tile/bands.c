@@ -40,12 +40,18 @@ void band_split(const Plan *plan, const Part *part, const Bands *bands, Axes axe
     index_split(plan->exprs, position, &part->domain, order, count, index);
 }
 
+static Expr lead_of(const Plan *plan, const Bands *bands, int band) {
+    return bands->lead && band == bands->runs.rank - 1 ? bands->lead
+                                                       : expr_constant(plan->exprs, 0);
+}
+
 Shape tile_counts(const Plan *plan, const Part *part, const Bands *bands) {
     Exprs *pool = plan->exprs;
     Shape counts = bands->runs;
     for (int band = 0; band < counts.rank; band++) {
         Expr extent = shape_count(pool, &part->domain, bands->axes[band]),
              run = bands->runs.extents[band];
+        extent = expr_add(pool, extent, lead_of(plan, bands, band));
         counts.extents[band] =
             extent == run ? expr_constant(pool, 1)
                           : expr_div(pool, expr_offset(pool, expr_add(pool, extent, run), -1), run);
@@ -76,6 +82,7 @@ Spot spot_at(const Plan *plan, const Part *part, const Bands *bands, const Place
              run = bands->runs.extents[band];
         Expr position =
             expr_add(pool, expr_mul(pool, place->tiles.at[band], run), place->locals.at[band]);
+        position = expr_sub(pool, position, lead_of(plan, bands, band));
         if (run != extent && !expr_is(run, 1))
             spot.guard = narrow_guard(plan, spot.guard, position, extent);
         band_split(plan, part, bands, bands->axes[band], position, &spot.index);

@@ -6,6 +6,7 @@
 enum {
     WIDE_RUN = 64, /* elements that are next to each other in memory, where there are as many */
     NARROWEST_RUN = 8,
+    LINE = 32, /* elements */
     MAX_SHIFTED_AXES = 3,
     MOST_HALO_SLOTS = 8192
 };
@@ -124,6 +125,15 @@ static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, i
     }
 }
 
+/* A stencil's destination seldom starts where its tensor does. Tiles that start where the tensor's
+ * lines do can store whole vectors. */
+static Expr aligning_lead(const Plan *plan, const Part *part) {
+    Exprs *pool = plan->exprs;
+    Expr first = expr_by_varying(pool, part->stores.items[0].access.offset).fixed;
+    Expr line = expr_constant(pool, LINE);
+    return expr_sub(pool, first, expr_mul(pool, expr_div(pool, first, line), line));
+}
+
 bool lay_out_halo(Plan *plan, Part *part, Hold *hold) {
     Axes shifted = 0;
     FOR_EACH (shift, hold->shifts) {
@@ -148,6 +158,8 @@ bool lay_out_halo(Plan *plan, Part *part, Hold *hold) {
     if (bands->slots < GPU_THREADS) bands->slots = GPU_THREADS;
     for (int band = 0; band < bands->runs.rank; band++)
         bands->runs.extents[band] = expr_constant(plan->exprs, growth[band].run);
+    const Growth *last = &growth[bands->runs.rank - 1];
+    if (last->run != last->whole) bands->lead = aligning_lead(plan, part);
     return share <= LARGEST_HALO;
 }
 
@@ -212,7 +224,24 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
     return value;
 }
 
+/* Where a `cat` joins the two halves of a moved axis, as in rotary embedding, an iteration that
+ * takes an element of each needs no guards, and loads what they share once. */
+static Part *join_halves(Plan *plan, Part *part) {
+    FOR_EACH (step, part->steps) {
+        Axes axis = part->hold.moved & (*step)->axes;
+        if ((*step)->kind != STEP_CHOOSE || __builtin_popcount(axis) != 1) continue;
+        Expr half = (*step)->condition.extent;
+        if (!expr_is_constant(half) ||
+            !expr_is(part->domain.extents[__builtin_ctz(axis)], 2 * half->constant))
+            continue;
+        Part *joined = fold_in_half(plan, part, &(Mirror){.halved = axis});
+        return lay_out_barrier(plan, joined, part->hold.moved, &joined->hold.bands) ? joined : part;
+    }
+    return part;
+}
+
 Part *tile_held(Plan *plan, Part *part, Parts *saves) {
+    if (part->hold.repair == REPAIR_BARRIER) part = join_halves(plan, part);
     const Bands *bands = &part->hold.bands;
     Shape counts = tile_counts(plan, part, bands);
     Place place;

@@ -8,9 +8,9 @@ static Expr reversed(Exprs *pool, Expr at, Expr extent) {
 
 /* Flips and halves */
 
-static Index mirror_image(const Plan *plan, const Part *part, int cut, Index index) {
+static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirror, int cut,
+                          Index index) {
     Exprs *pool = plan->exprs;
-    const Mirror *mirror = &part->hold.mirror;
     for (int axis = 0; axis < part->domain.rank; axis++) {
         Expr extent = part->domain.extents[axis], *at = &index.at[axis];
         if (has_axis(mirror->flipped, axis)) *at = reversed(pool, *at, extent);
@@ -24,9 +24,8 @@ static Index mirror_image(const Plan *plan, const Part *part, int cut, Index ind
 
 /* Takes the first half of one halved axis or else, since an odd axis has a middle, of all the
  * flipped axes as one. */
-static Part *pair_in_place(Plan *plan, Part *part) {
+Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror) {
     Exprs *pool = plan->exprs;
-    const Mirror *mirror = &part->hold.mirror;
     Bands bands = bands_begin(plan, part);
     Axes band = mirror->halved ? mirror->halved & -mirror->halved : mirror->flipped;
     Shape half = part->domain;
@@ -38,7 +37,7 @@ static Part *pair_in_place(Plan *plan, Part *part) {
     Spot spot = copier.whole;
     band_split(plan, part, &bands, band, copier.whole.index.at[cut], &spot.index);
     copy_part(&copier, part, &spot);
-    spot.index = mirror_image(plan, part, cut, spot.index);
+    spot.index = mirror_image(plan, part, mirror, cut, spot.index);
     copy_part(&copier, part, &spot);
     return copier_finish(&copier);
 }
@@ -155,5 +154,5 @@ static Part *pair_across_diagonal(Plan *plan, Kernel *kernel, Part *part) {
 
 Part *tile_pair(Plan *plan, Kernel *kernel, Part *part) {
     return part->hold.mirror.swapped ? pair_across_diagonal(plan, kernel, part)
-                                     : pair_in_place(plan, part);
+                                     : fold_in_half(plan, part, &part->hold.mirror);
 }

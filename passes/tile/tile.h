@@ -42,6 +42,9 @@ bool lay_out_grid(Plan *plan, Kernel *kernel);
 Part *tile_held(Plan *plan, Part *part, Parts *saves);
 
 /* pair.c */
+
+/* A part in which each iteration also does its mirror's work. The mirror swaps no axes. */
+Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror);
 Part *tile_pair(Plan *plan, Kernel *kernel, Part *part);
 
 /* transpose.c */
