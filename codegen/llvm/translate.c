@@ -145,15 +145,22 @@ static LLVMValueRef emit_access(const Translator *t, const KirInst *inst, LLVMVa
                                 LLVMValueRef mask, LLVMValueRef stored) {
     if (inst->args[0]->lanes > 1) return access_lanes(t, inst, index, mask, stored);
     if (!mask) return access_run(t, inst, index, stored);
-    if (inst->args[1]->lanes > 1) return access_part_of_run(t, inst, index, mask, stored);
-    LLVMBasicBlockRef before = current_block(t), after = branch(t, mask);
-    LLVMBasicBlockRef inside = current_block(t);
+    /* A whole run is far quicker than one with a full mask. */
+    bool by_lane = inst->args[1]->lanes > 1;
+    LLVMTypeRef type = LLVMTypeOf(mask);
+    LLVMValueRef whole =
+        by_lane ? call_intrinsic(&t->e, "llvm.vector.reduce.and", &type, 1, &mask, 1) : mask;
+    LLVMBasicBlockRef otherwise = branch(t, whole), inside = current_block(t),
+                      after = new_block(t, "end");
     LLVMValueRef access = access_run(t, inst, index, stored);
+    LLVMBuildBr(t->e.builder, after);
+    enter_block(t, otherwise);
+    LLVMValueRef part = by_lane ? access_part_of_run(t, inst, index, mask, stored) : NULL;
     fall_into(t, after);
     if (stored) return access;
     LLVMValueRef loaded = LLVMBuildPhi(t->e.builder, LLVMTypeOf(access), "");
     add_incoming(loaded, access, inside);
-    add_incoming(loaded, LLVMConstNull(LLVMTypeOf(access)), before);
+    add_incoming(loaded, part ? part : LLVMConstNull(LLVMTypeOf(access)), otherwise);
     return loaded;
 }
 

@@ -215,8 +215,11 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
     for (const Edge *edge = edges; edge < edges + count; edge++) {
         Index locals = place->locals;
         Expr along = locals.at[edge->band] = expr_sub(pool, locals.at[edge->band], edge->first);
+        /* Where the edge is one element of a vector, all the lanes may as well read it. */
+        bool shared = edge->band == bands->runs.rank - 1 && expr_is(edge->width, 1);
+        if (shared) locals.at[edge->band] = expr_constant(pool, 0);
         Spot saved = {{{copier->whole.index.at[0], index_join(pool, &locals, &edge->runs)}},
-                      narrow_guard(plan, copy->spot.guard, along, edge->width)};
+                      shared ? place->guard : narrow_guard(plan, place->guard, along, edge->width)};
         const Step *old =
             copier_read(copier, save_edge(plan, copy->from, read, edge, saves), &saved);
         value = copier_choose(copier, along, edge->width, old, value);

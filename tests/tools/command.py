@@ -63,3 +63,10 @@ call {
   tensor h = view(other, strides=[1, 4])
 }
 """
+
+# A cooperative launch, and a status word.
+SHUFFLE = """
+fusion shuffle(x: f32[30000], i: i32[30000]) {
+  update x = gather(x, i, dim=0)
+}
+"""

@@ -215,3 +215,26 @@ def test_a_missing_back_end_is_named():
     assert "llvm-19-dev" in fusewire(*words, status=3, FUSEWIRE_LLVM_MODULE="/missing.so").stderr
     doctor = fusewire("doctor", status=None, FUSEWIRE_LLVM_MODULE="/missing.so")
     assert "/missing.so" in doctor.stdout
+
+
+def test_check_gives_each_update_a_reason_and_a_cost():
+    (halo,) = report(EXAMPLES / "smooth.fw", "--size", f"N={1 << 26}")["updates"]
+    assert (halo["repair"], halo["repair_bytes"]) == ("halo", 2 * 4 * (1 << 26) // 2048)
+    text = fusewire("check", EXAMPLES / "append.fw").stdout
+    assert "update cache: safe: nothing reads its old value" in text
+    assert "update length: repaired (semaphore) for 4 bytes of workspace: the last block" in text
+
+
+@pytest.mark.parametrize("policy, label", [("repair", "repaired by pair"), ("reject", "rejected")])
+def test_dot_draws_a_hazard_between_its_read_and_its_write(policy, label):
+    text = fusewire("emit", EXAMPLES / "reverse.fw", "--stage", "dot", "--on-hazard", policy).stdout
+    assert f'label="hazard: {label}"' in text and 'label="kernel 0"' in text
+    assert "b0 -> h0" in text and "h0 -> b0" in text
+
+
+def test_an_index_out_of_range_is_a_finding_after_the_results():
+    text = "fusion f(x: f32[4], i: i64) {\n  y = select(x, i, dim=0)\n  return y\n}\n"
+    words = "run", "-", "--device", "reference"
+    fusewire(*words, text=text)
+    done = fusewire(*words, "--in", "i=4", text=text, status=1)
+    assert "y: f32[] = 0.0" in done.stdout and ":2:7: error: an index was out" in done.stderr

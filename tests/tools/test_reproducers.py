@@ -7,7 +7,17 @@ import sys
 import time
 
 import pytest
-from command import AWKWARD, COMMAND, COUNTER, EXAMPLES, build_cuda, fusewire, has_device, needs
+from command import (
+    AWKWARD,
+    COMMAND,
+    COUNTER,
+    EXAMPLES,
+    SHUFFLE,
+    build_cuda,
+    fusewire,
+    has_device,
+    needs,
+)
 
 FAULTY = COMMAND.parent / "libfaulty_jit.so"
 # Python cannot load a library that was built with AddressSanitizer.
@@ -151,6 +161,7 @@ def test_the_script_fails_on_a_mismatch_and_on_a_rejected_hazard(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="this machine has no nvcc")
-def test_the_cuda_file_needs_only_nvcc(tmp_path):
-    program = build_cuda(tmp_path, "-", text=AWKWARD)
+@pytest.mark.parametrize("text", [AWKWARD, SHUFFLE], ids="ab")
+def test_the_cuda_file_needs_only_nvcc(tmp_path, text):
+    program = build_cuda(tmp_path, "-", text=text)
     assert subprocess.run([program, "2"]).returncode == (0 if has_device("cuda") else 3)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from command import AWKWARD, COUNTER, EXAMPLES, build_cuda, fusewire, has_device
+from command import AWKWARD, COUNTER, EXAMPLES, SHUFFLE, build_cuda, fusewire, has_device
 
 EXIT_SKIPPED = 77  # for CTest
 
@@ -23,7 +23,9 @@ def test_the_counter_fails_only_without_its_repair(tmp_path, size, words, status
     assert subprocess.run([program]).returncode == status
 
 
-@pytest.mark.parametrize("text", [AWKWARD, (EXAMPLES / "batch_norm.fw").read_text()], ids="ab")
+@pytest.mark.parametrize(
+    "text", [AWKWARD, SHUFFLE, (EXAMPLES / "batch_norm.fw").read_text()], ids="abc"
+)
 def test_right_kernels_pass_in_both_formats(tmp_path, text):
     assert subprocess.run([build_cuda(tmp_path, "-", text=text), "3"]).returncode == 0
     script = fusewire("repro", "-", "--format", "py", text=text).stdout
