@@ -53,6 +53,7 @@ Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, int 
 
 const Node *build_take(Graph *graph, const Node *x, const Node *index, int dim, Span span) {
     int rank = index->shape.rank;
+    REQUIRE(graph->cx, dim >= 0);
     if (rank == 0) {
         index = build_reshape(graph, index, &(Shape){1, {expr_constant(graph->exprs, 1)}}, span);
         return build_squeeze(graph, build_take(graph, x, index, dim, span), (Axes)1 << dim, span);

@@ -193,7 +193,7 @@ static bool solve_splinters(System *system, Rows rows, int k, int64_t *values, i
     bool upper = bounds.largest[1] < bounds.largest[0];
     FOR_EACH (row, rows) {
         int64_t a = upper ? -row->terms[k] : row->terms[k], most = bounds.largest[!upper];
-        for (int64_t gap = 0; a > 0 && gap < a - (a + most - 1) / most; gap++) {
+        for (int64_t gap = 0; a > 0 && most > 0 && gap < a - (a + most - 1) / most; gap++) {
             int64_t *terms = combine(system, row->terms, 1, row->terms, 0);
             terms[0] = system_sum(system, terms[0], 1, gap, -1);
             if (solve(system, with_row(system, rows, (Row){terms, true}), values, depth + 1))

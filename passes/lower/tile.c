@@ -43,20 +43,24 @@ static KirInst *begin_trips(Lowering *l, const Part *part, KirInst *block, Scope
 static void lower_in_loops(Lowering *l, const Part *part, KirInst *block) {
     Scope scope;
     KirInst *loop = begin_trips(l, part, block, &scope), **values = lower_steps(&scope);
-    Held *held = NEW_ARRAY(l->b.cx, Held, (size_t)2 * part->stores.count);
-    for (uint32_t i = 0; part->tile.wait != WAIT_NONE && i < 2 * part->stores.count; i++) {
-        const Store *store = &part->stores.items[i / 2];
-        const Step *step = i % 2 ? store->locator : store->step;
-        if (step) held[i] = hold(l, part, loop, values[step->id], i);
-    }
-    if (part->tile.wait != WAIT_NONE) {
+    if (part->tile.wait == WAIT_NONE) {
+        FOR_EACH (store, part->stores) lower_store(&scope, &store->access, values[store->step->id]);
         kir_end(&l->b, loop);
-        loop = begin_trips(l, part, block, &scope);
+        return;
     }
+    Held *held = NEW_ARRAY(l->b.cx, Held, (size_t)2 * part->stores.count);
+    uint32_t count = 0;
     FOR_EACH (store, part->stores) {
-        if (held[1].array) bind_located(&scope, store->locator, take_back(l, loop, held[1]));
-        lower_store(&scope, &store->access,
-                    held[0].array ? take_back(l, loop, held[0]) : values[store->step->id]);
+        held[count] = hold(l, part, loop, values[store->step->id], count);
+        if (store->locator)
+            held[count + 1] = hold(l, part, loop, values[store->locator->id], count + 1);
+        count += 2;
+    }
+    kir_end(&l->b, loop);
+    loop = begin_trips(l, part, block, &scope);
+    FOR_EACH (store, part->stores) {
+        if (store->locator) bind_located(&scope, store->locator, take_back(l, loop, held[1]));
+        lower_store(&scope, &store->access, take_back(l, loop, held[0]));
         held += 2;
     }
     kir_end(&l->b, loop);
@@ -69,7 +73,11 @@ typedef struct {
     KirInst **values;
 } Trip;
 
-typedef VEC(Trip) Trips;
+typedef struct {
+    Lowering *lowering;
+    const Part *part;
+    VEC(Trip) all;
+} Trips;
 
 /* A team takes a run of vectors, with its threads adjacent on each trip. */
 static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number) {
@@ -95,8 +103,8 @@ static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number
 
 /* Stores the step's operand by rows or, once all have, loads the step's value by columns. */
 static void exchange(const Trips *trips, const Step *step, uint32_t number, bool store) {
-    Lowering *l = trips->items[0].scope.lowering;
-    const Part *part = trips->items[0].scope.part;
+    Lowering *l = trips->lowering;
+    const Part *part = trips->part;
     Exprs *pool = l->plan->exprs;
     DType dtype = step->args[0]->access->buffer->dtype;
     int edge = part->tile.edge, pitch = exchange_pitch(edge, dtype);
@@ -106,7 +114,7 @@ static void exchange(const Trips *trips, const Step *step, uint32_t number, bool
     Expr place =
         expr_add(pool, expr_scale(pool, store ? row : column, pitch), store ? column : row);
     KirParam *array = shared_param(l, dtype, (int64_t)edge * pitch, number);
-    FOR_EACH (trip, *trips) {
+    FOR_EACH (trip, trips->all) {
         KirInst *index = lower_coordinate(&trip->scope, place);
         KirInst *moved = access_array(&l->b, array, index, index->lanes,
                                       store ? trip->values[step->args[0]->id] : NULL);
@@ -115,23 +123,23 @@ static void exchange(const Trips *trips, const Step *step, uint32_t number, bool
 }
 
 static void fold(const Trips *trips, const Step *step) {
-    Scope *first = &trips->items[0].scope;
-    KirBuilder *b = &first->lowering->b;
+    KirBuilder *b = &trips->lowering->b;
     KirInst *share = NULL;
-    FOR_EACH (trip, *trips) {
+    FOR_EACH (trip, trips->all) {
         KirInst *vector = kir_splat(b, trip->values[step->args[0]->id], trip->scope.lanes);
         share =
             lower_share(b, step->node, share, vector, lower_guard(&trip->scope, &step->condition));
     }
-    KirInst *total = lower_total(first->lowering, step->node, share, first->part->schedule.team);
-    FOR_EACH (trip, *trips) trip->values[step->id] = total;
+    KirInst *total = lower_total(trips->lowering, step->node, share, trips->part->schedule.team);
+    FOR_EACH (trip, trips->all) trip->values[step->id] = total;
 }
 
 /* The reads that need no other step. They come first, so that one barrier serves them all. */
 static bool is_direct_read(const Step *step) { return step->access && !step->access->indirect; }
 
 static void lower_everywhere(const Trips *trips, const Step *step) {
-    FOR_EACH (trip, *trips) trip->values[step->id] = lower_step(&trip->scope, step, trip->values);
+    FOR_EACH (trip, trips->all)
+        trip->values[step->id] = lower_step(&trip->scope, step, trip->values);
 }
 
 /* Gives whether there was any exchange, and so a barrier. */
@@ -159,9 +167,9 @@ static void lower_wait(Lowering *l, Wait wait) {
 }
 
 static void lower_in_registers(Lowering *l, const Part *part, KirInst *block) {
-    Trips trips = {0};
+    Trips trips = {l, part, {0}};
     for (int i = 0; i < part->schedule.trips; i++)
-        VEC_PUSH(l->b.cx, trips, begin_trip(l, part, block, i));
+        VEC_PUSH(l->b.cx, trips.all, begin_trip(l, part, block, i));
     bool waited = part->tile.edge && lower_exchanges(l, part, &trips);
     uint32_t exchanges = 0;
     FOR_EACH (entry, part->steps) {
@@ -177,7 +185,7 @@ static void lower_in_registers(Lowering *l, const Part *part, KirInst *block) {
     }
     if (!waited) lower_wait(l, part->tile.wait);
     FOR_EACH (store, part->stores) {
-        FOR_EACH (trip, trips)
+        FOR_EACH (trip, trips.all)
             lower_store(&trip->scope, &store->access, trip->values[store->step->id]);
     }
 }

@@ -73,8 +73,7 @@ static bool find_bands(Plan *plan, Part *part, Bands *bands) {
         Axes columns = fastest ? innermost_axes(part, bands->order, fastest) : 0;
         if (!columns || !(columns & ~(*step)->access->ignored)) continue;
         Axes rows = innermost_axes(part, order, columns);
-        bands_add(bands, all_axes(part->domain.rank) & ~rows & ~columns,
-                  expr_constant(plan->exprs, 1));
+        bands_add(bands, ~rows & ~columns, expr_constant(plan->exprs, 1));
         bands_add(bands, rows, NULL);
         bands_add(bands, columns, NULL);
         return true;

@@ -68,6 +68,7 @@ def view_batch(dtype):
             x[:, :1], table, 2
         ),
         "embedding(table, permute(select(x, 0, dim=0), dims=[1, 0]))": x[0].T[table],
+        "embedding_fwd(picks, select(x, 1, dim=0))": x[1][picks],
         "index_copy(x, picks, x, dim=1)": copied,
         "scatter(x, table, x, dim=2)": scattered,
         "triu(x)": np.triu(x),

@@ -292,7 +292,7 @@ START_TEST(verdicts_and_witnesses_are_true) {
     fflush(stdout);
     ck_assert_int_ge(tally.safe, tally.cases / 5);
     ck_assert_int_ge(tally.accepted, tally.safe - tally.safe / 100);
-    ck_assert_int_ge(tally.proved, (tally.cases - tally.safe) / 100 * 99);
+    ck_assert_int_ge(tally.proved, (tally.cases - tally.safe) - (tally.cases - tally.safe) / 100);
 }
 END_TEST
 
