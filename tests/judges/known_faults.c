@@ -158,6 +158,9 @@ static const Fault faults[] = {
      .small = 4, .large = 150001,
      .given = {RAMP("x"), LIST("i", "150001 -1 -4294967296"), RAMP("values")},
      .right = {LIST("x", "1 2 3 -2")}, .out_of_range = true},
+    {"fusion empty_rows(x: f32[3, 0], i: i64[N], rows: f32[N, 0]) {\n"
+     "  update x = index_copy(x, i, rows, dim=0)\n}",
+     .small = 2, .large = 70001, .given = {LIST("i", "9 9")}, .right = {LIST("i", "9 9")}},
     {"fusion append_and_read(cache: f32[N, 2], at: i64[1], row: f32[1, 2]) {\n"
      "  new = index_copy(cache, at, row, dim=0)\n  largest = max(new, dims=[0])\n"
      "  update cache = new\n  update at = add(at, 1)\n  return largest\n}",
