@@ -93,6 +93,8 @@ def test_indexing(device, dynamic):
                 x.scatter(1, table, -1),
                 x.scatter(1, order[None], x * 2),
                 x.T.index_put([order], x[0, 0]),
+                x.index_fill(1, -order[:3], 2),
+                x.index_fill(0, order[0] % 5, x[1, 1]),
             ),
             x.half().index_copy(1, order[:2], x[:, 1:3].half() + 1),
         )
@@ -217,3 +219,19 @@ def test_fallback_random_gives_eagers_numbers(device):
     agrees(function, lambda: [torch.ones(9, device=device)], fused)
     with pytest.raises(Exception, match="no option 'fast'"):
         compiled(lambda x: x + 1, options={"fast": True})(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        F.cross_entropy,
+        lambda x, at: F.embedding(at.int(), x),
+        lambda x, at: x.index_select(0, at),
+        lambda x, at: x.index_copy(0, at, x * 2),
+        lambda x, at: x.scatter(0, at[None], 1),
+    ],
+)
+def test_a_negative_index_is_an_error_where_it_is_in_eager(function):
+    for run in function, compiled(function):
+        with pytest.raises((IndexError, RuntimeError), match=r"out of (bounds|range)"):
+            run(torch.ones(2, 3), torch.tensor([0, -1]))

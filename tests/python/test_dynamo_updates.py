@@ -150,6 +150,31 @@ def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, d
         assert "return" not in text and fusewire.parse(text).explain()["workspace_bytes"] <= 4
 
 
+@pytest.mark.parametrize(
+    ("write", "op"),
+    [
+        (lambda x, at, rows: x.index_put_([at % 2, at], rows[:, 0]), "index_put_"),
+        (lambda x, at, rows: x[1].index_put_([at], rows[0], accumulate=True), "index_put_"),
+        (lambda x, at, rows: x.index_add_(1, at, rows * 2, alpha=3), "index_add_"),
+        (lambda x, at, rows: x[0].T.scatter_add_(1, at[None], rows[0]), "scatter_add_"),
+        (lambda x, at, rows: x.copy_(x.index_add(1, at, x[:, 4:6])), "index_add"),
+        (lambda x, at, rows: x[0].copy_(x[1].index_add(0, at, rows[0])), "index_add"),
+    ],
+)
+def test_indexed_writes_left_to_pytorch_stay_in_place_where_they_can(device, write, op):
+    def function(x, at, rows):
+        old = x.sum(1)
+        write(x, at, rows)
+        return old, x * 2
+
+    def arguments():
+        x, rows = (torch.randn(2, n, 8, device=device) for n in (64, 2))
+        return [x, torch.tensor([5, 4], device=device), rows]
+
+    agrees(function, arguments, compiled(function))
+    assert [name.split(".")[1] for name in fallbacks()] == [op]
+
+
 def rotary(a, b):
     low, high = a.chunk(2, -1)
     a.copy_(torch.cat([low * b[0, 0] - high, high * b[0, 0] + low], -1))

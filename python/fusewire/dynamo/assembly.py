@@ -9,6 +9,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from fusewire import _native
 from fusewire.dynamo.lowering import Extent, Lowering
+from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, is_update, is_view
 from fusewire.dynamo.regions import Cutter, Region
 from fusewire.dynamo.reports import Report
@@ -112,6 +113,7 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
         if is_update(node):
             node.replace_all_uses_with(node.args[0])
     cutter = Cutter(module.graph, fallback_random)
+    restore_in_place(module.graph, cutter.refusals)
     while (built := build_all(cutter, steps := cutter.cut())) is None:
         pass
     assembler = Assembler(module.graph)

@@ -20,14 +20,20 @@ def only_index(indices: list[Node | None]) -> tuple[int, Node]:
     return given[0]
 
 
-def as_line(at: Lowering, index: Node) -> Value:
-    value = at.value(index)
-    return value if value.rank == 1 else at.b.reshape(value, [size_product(value.shape)])
+def as_line(at: Lowering, index: Value) -> Value:
+    return index if index.rank == 1 else at.b.reshape(index, [size_product(index.shape)])
+
+
+def unwrapped(at: Lowering, index: Node) -> Value:
+    """For the ops in which a negative index is out of range."""
+    value = at.operand(index, "i64")
+    is_negative = at.b.op("lt", value, at.b.constant(0, "i64"))
+    return at.b.op("where", is_negative, at.b.constant(2**63 - 1, "i64"), value)
 
 
 @lowers(aten, "index_select")
 def index_select(at: Lowering, x: Node, dim: int, index: Node) -> Value:
-    return at.b.op("index_select", at.value(x), as_line(at, index), dim=dim)
+    return at.b.op("index_select", at.value(x), as_line(at, unwrapped(at, index)), dim=dim)
 
 
 @lowers(aten, "index.Tensor")
@@ -38,22 +44,29 @@ def subscript(at: Lowering, x: Node, indices: list[Node | None]) -> Value:
 
 @lowers(aten, "gather")
 def gather(at: Lowering, x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Value:
-    return at.b.op("gather", at.value(x), at.value(index), dim=dim)
+    return at.b.op("gather", at.value(x), unwrapped(at, index), dim=dim)
 
 
 @lowers(aten, "embedding")
 def embedding(at: Lowering, weight: Node, index: Node, *for_backward: Any, **options: Any) -> Value:
-    return at.b.op("embedding", at.value(index), at.value(weight))
+    return at.b.op("embedding", unwrapped(at, index), at.value(weight))
 
 
 @lowers(aten, "scatter.src scatter.value")
 def scatter(at: Lowering, x: Node, dim: int, index: Node, source: Any) -> Value:
-    return at.b.op("scatter", stored(at, x), at.value(index), stored(at, source), dim=dim)
+    return at.b.op("scatter", stored(at, x), unwrapped(at, index), stored(at, source), dim=dim)
 
 
 @lowers(aten, "index_copy")
 def index_copy(at: Lowering, x: Node, dim: int, index: Node, rows: Node) -> Value:
-    return at.b.op("index_copy", stored(at, x), as_line(at, index), stored(at, rows), dim=dim)
+    line = as_line(at, unwrapped(at, index))
+    return at.b.op("index_copy", stored(at, x), line, stored(at, rows), dim=dim)
+
+
+@lowers(aten, "index_fill.int_Scalar index_fill.int_Tensor")
+def index_fill(at: Lowering, x: Node, dim: int, index: Node, value: Any) -> Value:
+    line = as_line(at, at.value(index))
+    return at.b.op("index_copy", stored(at, x), line, stored(at, value), dim=dim)
 
 
 @lowers(aten, "index_put")
@@ -63,7 +76,7 @@ def index_put(
     if accumulate:
         raise UnsupportedError("it accumulates")
     dim, index = only_index(indices)
-    base, line, rows = stored(at, x), as_line(at, index), stored(at, values)
+    base, line, rows = stored(at, x), as_line(at, at.value(index)), stored(at, values)
     before, after = base.shape[:dim], base.shape[dim + 1 :]
     shape = [*before, *at.value(index).shape, *after]
     rows = at.b.expand(at.b.reshape(rows, rows.shape[max(rows.rank - len(shape), 0) :]), shape)

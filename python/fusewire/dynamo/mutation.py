@@ -4,18 +4,35 @@ The result is still an ATen graph that runs in order. It relies on fusewire.dyna
 mutated input overlaps another input.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
-from fusewire.dynamo.nodes import Memories, aten, example, is_bookkeeping, is_update, is_view
+from fusewire.dynamo.nodes import (
+    Memories,
+    aten,
+    example,
+    is_bookkeeping,
+    is_update,
+    is_view,
+    packet,
+)
 
 SCATTERS = {
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.select_scatter.default: aten.select.int,
 }
-INDEXED = (aten.index_put.default, aten.index_copy.default, aten.scatter.src, aten.scatter.value)
+INDEXED = {  # and their in-place forms
+    aten.index_add: aten.index_add_,
+    aten.index_copy: aten.index_copy_,
+    aten.index_fill: aten.index_fill_,
+    aten.index_put: aten.index_put_,
+    aten.index_reduce: aten.index_reduce_,
+    aten.scatter: aten.scatter_,
+    aten.scatter_add: aten.scatter_add_,
+    aten.scatter_reduce: aten.scatter_reduce_,
+}
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 SLICE_DEFAULTS = (0, None, None, 1)
 
@@ -63,10 +80,10 @@ def undoes(second: Node, first: Node) -> bool:
 
 
 def as_write(node: Node) -> Write | None:
+    if packet(node) in INDEXED:
+        return Write(node.all_input_nodes[0], [], node)
     if node.kwargs:
         return None
-    if node.target in INDEXED:
-        return Write(node.all_input_nodes[0], [], node)
     if node.target in SCATTERS:
         base, value = (operand for operand in node.args[:2] if isinstance(operand, Node))
         view = View(SCATTERS[node.target], tuple(node.args[2:]), example(value))
@@ -178,6 +195,28 @@ def land_updates(graph: Graph) -> None:
         if left := narrow(graph, update, destination, value):
             hoist(left, destination)
     graph.eliminate_dead_code()
+
+
+def stores_in_place(node: Node) -> Node | None:
+    """The update that at once stores an indexed op over its first operand, and is its only use."""
+    update = node.next
+    while is_view(update) or is_bookkeeping(update):
+        update = update.next
+    if not is_update(update) or list(node.users) != [update]:
+        return None
+    base, memories = node.all_input_nodes[0], Memories()
+    others: list[Node] = []
+    map_arg((node.args[1:], node.kwargs), others.append)
+    is_apart = all(memories.of(base).isdisjoint(memories.of(other)) for other in others)
+    return update if is_apart and path(base) == path(update.all_input_nodes[0]) else None
+
+
+def restore_in_place(graph: Graph, refused: Iterable[Node]) -> None:
+    """Spares the indexed writes that PyTorch runs a copy of their whole tensor."""
+    for node in refused:
+        if packet(node) in INDEXED and (update := stores_in_place(node)):
+            node.target = getattr(INDEXED[packet(node)], node.target._overloadname)  # type: ignore[union-attr]
+            graph.erase_node(update)
 
 
 def protect_saved(graph: Graph, result_count: int) -> None:

@@ -37,8 +37,13 @@ def is_update(node: Node) -> bool:
     return node.target is aten.copy_.default
 
 
+def packet(node: Node) -> Any:
+    """Its op, whichever the overload."""
+    return getattr(node.target, "overloadpacket", None)
+
+
 def addresses_storage(node: Node) -> bool:
-    return getattr(node.target, "overloadpacket", None) in STRIDED
+    return packet(node) in STRIDED
 
 
 def has_effects(node: Node) -> bool:
