@@ -93,7 +93,8 @@ static void fill_storage(const Trial *trial, uint32_t storage) {
 static const Node *index_input(const Node *node) {
     if (op_kind(node->op) != KIND_INDEXING) return NULL;
     const Node *base = node->operands[1];
-    while (base->op == OP_CAST || (op_kind(base->op) == KIND_VIEW && base->operand_count == 1))
+    while (base->op == OP_CAST || base->op == OP_SET || op_kind(base->op) == KIND_INDEXING ||
+           (op_kind(base->op) == KIND_VIEW && base->operand_count == 1))
         base = base->operands[0];
     return base->op == OP_INPUT && dtype_is(base->dtype, CLASS_INT) ? base : NULL;
 }

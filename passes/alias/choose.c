@@ -6,7 +6,10 @@
 
 #include <string.h>
 
-enum { SAVED_SHARE = 4 }; /* a read is saved whole if it has this many times fewer elements */
+enum {
+    SAVED_SHARE = 4,    /* a read is saved whole if it has this many times fewer elements */
+    MOST_CPU_SHIFTS = 8 /* past which a split is several times faster */
+};
 
 typedef struct {
     Plan *plan;
@@ -48,6 +51,7 @@ static const char *try_barrier(Choice *c) {
 
 /* A pair spreads better than tiles that are large, or take the whole domain. */
 static const char *try_barrier_on_rows(Choice *c) {
+    if (!c->plan->target.gpu && !c->plan->options.forced) return "a CPU is slow to hold a tile";
     const char *obstacle = try_barrier(c);
     if (obstacle || c->plan->options.forced) return obstacle;
     bool spreads = (long_axes(&c->part->domain) & ~c->hold.moved) != 0 &&
@@ -108,6 +112,8 @@ static const char *try_halo(Choice *c) {
             obstacle = add_shift(c, read);
         if (obstacle) return obstacle;
     }
+    if (!c->plan->target.gpu && !c->plan->options.forced && c->hold.shifts.count > MOST_CPU_SHIFTS)
+        return "it has many shifts";
     if (c->hold.shifts.count > shifts && !lay_out_halo(c->plan, c->part, &c->hold))
         return "too many of its elements cross blocks";
     return NULL;

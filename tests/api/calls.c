@@ -208,8 +208,8 @@ START_TEST(reject_judges_each_calls_overlaps) {
     OK(fw_run(program, &call, &error));
     set_call(8);
     REFUSED(inputs[1].data = memory + 4, HAZARD, "which shares memory with 'x'");
-    REFUSED(inputs[1].data = memory + 2, HAZARD, "reads y[5] here, which shares memory with 'x'");
-    REFUSED(inputs[1].data = memory + 3, HAZARD, "reads y[4]");
+    REFUSED(inputs[1].data = memory + 2, HAZARD, "reads y[0] here, which shares memory with 'x'");
+    REFUSED(inputs[1].data = memory + 3, HAZARD, "writes x[3]");
     inputs[1].data = memory;
     OK(fw_run(program, &call, &error));
     ck_assert(memory[7] == 14);

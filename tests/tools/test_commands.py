@@ -232,6 +232,25 @@ def test_dot_draws_a_hazard_between_its_read_and_its_write(policy, label):
     assert "b0 -> h0" in text and "h0 -> b0" in text
 
 
+def test_random_indices_are_in_range_through_a_table():
+    body = "y = gather(x, gather(set(table), i, dim=0), dim=0)\nreturn y"
+    text = f"fusion f(x: f32[8], table: i64[300], i: i64[50]) {{\n{body}\n}}\n"
+    assert "y: f32[50]" in fusewire("run", "-", "--device", "reference", text=text).stdout
+
+
+@pytest.mark.parametrize("device, repairs", [("sim", "barrier halo"), ("cpu", "pair split")])
+def test_each_device_has_its_own_cheapest_repair(device, repairs):
+    shifts = "".join(
+        f"s{k + 1} = add(s{k}, slice(y, dim=0, start={k}, stop={k - 12}))\n" for k in range(12)
+    )
+    text = (
+        "fusion f(x: f32[4096, 64], y: f32[1000000]) {\nupdate x = flip(x, dims=[1])\n"
+        f"s0 = slice(y, dim=0, start=12)\n{shifts}update s0 = s12\n}}\n"
+    )
+    report = json.loads(fusewire("check", "-", "--json", "--device", device, text=text).stdout)
+    assert [update["repair"] for update in report["updates"]] == repairs.split()
+
+
 def test_an_index_out_of_range_is_a_finding_after_the_results():
     text = "fusion f(x: f32[4], i: i64) {\n  y = select(x, i, dim=0)\n  return y\n}\n"
     words = "run", "-", "--device", "reference"
