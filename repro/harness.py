@@ -185,7 +185,7 @@ class Reproducer:
     def main(self) -> None:
         parser = argparse.ArgumentParser(description="Compares a fusion with its reference.")
         parser.add_argument("--device", choices=BACKENDS, default=self.device)
-        found = self.library if Path(self.library).exists() else "libfusewire.so"
+        found = self.library if Path(self.library).exists() else "libfusewire.so.0"
         parser.add_argument("--library", default=found)
         chosen = parser.parse_args()
         try:

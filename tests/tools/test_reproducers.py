@@ -143,6 +143,15 @@ def test_the_script_passes_where_the_library_is_right(tmp_path, device):
 
 
 @loadable
+def test_on_another_machine_the_script_finds_the_library_by_its_soname(tmp_path):
+    script = fusewire("repro", COUNTER, "--format", "py", "--device", "reference").stdout
+    elsewhere, count = re.subn(r'library="/.*"', 'library="/nonexistent"', script)
+    (tmp_path / "libfusewire.so.0").symlink_to(COMMAND.parent / "libfusewire.so")
+    done = run_script(tmp_path, elsewhere, LD_LIBRARY_PATH=str(tmp_path))
+    assert (count, done.returncode) == (1, 0), done.stderr
+
+
+@loadable
 @needs("sim")
 def test_rounding_seen_through_another_dtype_is_no_mismatch(tmp_path):
     text = "fusion f(x: f32[N], y: i32[N]) {\n update x = tanh(exp(x))\n}\n"
