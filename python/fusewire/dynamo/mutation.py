@@ -215,7 +215,8 @@ def restore_in_place(graph: Graph, refused: Iterable[Node]) -> None:
     """Spares the indexed writes that PyTorch runs a copy of their whole tensor."""
     for node in refused:
         if packet(node) in INDEXED and (update := stores_in_place(node)):
-            node.target = getattr(INDEXED[packet(node)], node.target._overloadname)  # type: ignore[union-attr]
+            overload = str(node.target).rpartition(".")[2]
+            node.target = getattr(INDEXED[packet(node)], overload)
             graph.erase_node(update)
 
 
