@@ -285,7 +285,7 @@ PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
         bind_inputs(&c, arguments[0], &room) &&
         bind_device(&c, count > 1 ? arguments[1] : Py_None, count > 1 ? arguments[2] : Py_None) &&
         run_call((Program *)self, &c);
-    PyObject *results = ran ? Py_NewRef(c.results) : NULL;
+    PyObject *results = ran ? Py_XNewRef(c.results) : NULL;
     end_call(&c);
     return results;
 }

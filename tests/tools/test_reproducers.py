@@ -20,8 +20,9 @@ from command import (
 )
 
 FAULTY = COMMAND.parent / "libfaulty_jit.so"
+SANITIZED = b"__asan_init" in COMMAND.read_bytes()
 # Python cannot load a library that was built with AddressSanitizer.
-loadable = pytest.mark.skipif(b"__asan_init" in COMMAND.read_bytes(), reason="sanitized build")
+loadable = pytest.mark.skipif(SANITIZED, reason="sanitized build")
 
 
 def forty_ops(middle="abs"):
@@ -61,7 +62,7 @@ def test_forty_ops_shrink_to_their_hazard(words):
     assert len(ops(forty_ops())) == 40
     began = time.monotonic()
     small = reduce(forty_ops(), *words)
-    assert time.monotonic() - began < 10
+    assert time.monotonic() - began < (60 if SANITIZED else 10)
     assert len(ops(small)) <= 4
     assert (
         "would race" in fusewire("check", "-", "--on-hazard", "reject", text=small, status=1).stderr
