@@ -25,6 +25,8 @@ Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
 int read_owner(const Plan *plan, const Shape *domain, const Access *read);
 /* For each update, its write and the reads that are not proved to come first. */
 Verdict *judge_updates(Plan *plan);
+/* Whether a read that races is in a later kernel than the store. */
+bool is_read_later(const Verdict *verdict);
 
 /* motion.c: how the iteration that writes an element lies to the one that reads it. */
 

@@ -79,6 +79,13 @@ Verdict *judge_updates(Plan *plan) {
     return judged.verdicts;
 }
 
+bool is_read_later(const Verdict *verdict) {
+    FOR_EACH (read, verdict->racing) {
+        if (read->kernel != verdict->write.kernel) return true;
+    }
+    return false;
+}
+
 static bool all_miss(const Plan *plan, const Site *write, const Sites *reads,
                      const int64_t *symbols) {
     FOR_EACH (read, *reads) {

@@ -126,13 +126,6 @@ static const char *try_large_halo(Choice *c) {
 
 static const char *try_semaphore(Choice *c) { return semaphore_obstacle(c->plan, c->verdict); }
 
-static bool is_read_later(const Verdict *verdict) {
-    FOR_EACH (read, verdict->racing) {
-        if (read->kernel != verdict->write.kernel) return true;
-    }
-    return false;
-}
-
 /* It holds back every store of the kernel, and so takes the place of the kernel's other repairs. */
 static const char *try_grid_sync(Choice *c) {
     Plan *plan = c->plan;

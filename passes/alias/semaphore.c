@@ -42,9 +42,7 @@ static int64_t most_elements(const Verdict *verdict) {
 }
 
 const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
-    FOR_EACH (read, verdict->racing) {
-        if (read->kernel != verdict->write.kernel) return "a later kernel reads its destination";
-    }
+    if (is_read_later(verdict)) return "a later kernel reads its destination";
     if (update_is_indexed(verdict_update(plan, verdict))) return "indices choose what it stores";
     if (!ask_at_most(&plan->signature, shape_elements(plan->exprs, &verdict->write.part->domain),
                      expr_constant(plan->exprs, most_elements(verdict))))
