@@ -167,13 +167,20 @@ static const char *load(Printer *p, const KirInst *inst) {
     return inst->args[1] ? FORMAT(p, "%s ? %s : 0", operand(p, inst, 1), value) : value;
 }
 
+static const char *on_counter(Printer *p, Helper which, const KirInst *inst) {
+    return FORMAT(p, "%s(%s + %s, %s)", helper(p, which), inst->param->name, operand(p, inst, 1),
+                  operand(p, inst, 0));
+}
+
 static const char *expression(Printer *p, const KirInst *inst) {
     switch (inst->op) {
     case KIR_BLOCK: return "blockIdx.x";
     case KIR_THREAD: return "threadIdx.x";
     case KIR_LANE: return inst->lanes == 1 ? "0" : "i";
     case KIR_REVERSE: return in_lane(p, inst->args[0], FORMAT(p, "%d - i", inst->lanes - 1));
-    case KIR_EXTRACT: return in_lane(p, inst->args[0], FORMAT(p, "%" PRId64, inst->constant.i));
+    case KIR_EXTRACT:
+        return in_lane(p, inst->args[0],
+                       FORMAT(p, "%" PRId64 "%s", inst->constant.i, inst->lanes > 1 ? " + i" : ""));
     case KIR_ADD: return wrapping(p, inst, "+");
     case KIR_SUB: return wrapping(p, inst, "-");
     case KIR_MUL: return product(p, inst);
@@ -208,13 +215,16 @@ static const char *expression(Printer *p, const KirInst *inst) {
         return FORMAT(p, "__shfl_xor_sync(0xffffffffu, %s, %" PRId64 ")", operand(p, inst, 0),
                       inst->constant.i);
     case KIR_BARRIER_ANY: return FORMAT(p, "%s != 0", call(p, "__syncthreads_or", inst));
-    case KIR_ARRIVE:
-        return FORMAT(p, "%s(%s, %s)", helper(p, HELPER_ARRIVE), inst->param->name,
-                      operand(p, inst, 0));
+    case KIR_ARRIVE: return on_counter(p, HELPER_ARRIVE, inst);
     case KIR_CONSTANT:
     case KIR_PARAM:
     case KIR_SPLAT:
     case KIR_STORE:
+    case KIR_PREFETCH:
+    case KIR_FETCH:
+    case KIR_AWAIT:
+    case KIR_SEND:
+    case KIR_CLUSTER_BARRIER:
     case KIR_SET:
     case KIR_IF:
     case KIR_LOOP:
@@ -287,6 +297,12 @@ static const char *store(Printer *p, const KirInst *inst) {
     return each_lane(p, inst, masked(p, inst, assignment));
 }
 
+static const char *fetch(Printer *p, const KirInst *inst) {
+    return masked(p, inst,
+                  FORMAT(p, "%s<%d, %d>(&%s[%s], &%s);", helper(p, HELPER_FETCH), inst->alignment,
+                         inst->lanes, inst->into->name, operand(p, inst, 2), element(p, inst)));
+}
+
 static const char *fault(Printer *p, const KirInst *inst) {
     return each_lane(p, inst,
                      FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0),
@@ -297,11 +313,20 @@ static const char *fault(Printer *p, const KirInst *inst) {
 static const char *statement(Printer *p, const KirInst *inst) {
     if (inst->op == KIR_LOAD && is_run(inst)) return load_run(p, inst);
     if (inst->op == KIR_STORE) return store(p, inst);
-    if (inst->op == KIR_SET) return FORMAT(p, "%s = %s;", operand(p, inst, 0), operand(p, inst, 1));
+    if (inst->op == KIR_SET)
+        return each_lane(p, inst, FORMAT(p, "%s = %s;", operand(p, inst, 0), operand(p, inst, 1)));
     if (inst->op == KIR_BARRIER) return "__syncthreads();";
     if (inst->op == KIR_GRID_BARRIER)
-        return FORMAT(p, "%s(%s, %s);", helper(p, HELPER_GRID_BARRIER), inst->param->name,
-                      operand(p, inst, 0));
+        return FORMAT(p, "%s;", on_counter(p, HELPER_GRID_BARRIER, inst));
+    if (inst->op == KIR_CLUSTER_BARRIER)
+        return FORMAT(p, "%s();", helper(p, HELPER_CLUSTER_BARRIER));
+    if (inst->op == KIR_AWAIT) return "asm volatile(\"cp.async.wait_all;\" ::: \"memory\");";
+    if (inst->op == KIR_FETCH) return fetch(p, inst);
+    if (inst->op == KIR_PREFETCH)
+        return masked(p, inst, FORMAT(p, "%s(&%s);", helper(p, HELPER_PREFETCH), element(p, inst)));
+    if (inst->op == KIR_SEND)
+        return FORMAT(p, "%s(&%s, %s, %s);", helper(p, HELPER_SEND), element(p, inst),
+                      operand(p, inst, 1), operand(p, inst, 2));
     if (inst->op == KIR_FAULT) return fault(p, inst);
     if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
     if (inst->op == KIR_LOOP)
@@ -339,9 +364,28 @@ static const char *parameter(Printer *p, const KirParam *param) {
     return FORMAT(p, "%s *%s", dtype, param->name);
 }
 
+static void print_shared(Printer *p, const KirKernel *kernel) {
+    bool dynamic = kernel_dynamic_bytes(kernel) > 0;
+    uint32_t offset = 0;
+    if (dynamic) print_line(p, "extern __shared__ __align__(16) char shared[];", NULL);
+    FOR_EACH (item, kernel->shared) {
+        const KirParam *array = *item;
+        const char *dtype = type(p, array->dtype);
+        print_line(p,
+                   dynamic ? FORMAT(p, "%s *%s = (%s *)(shared + %" PRIu32 ");", dtype, array->name,
+                                    dtype, offset)
+                           : FORMAT(p, "__shared__ __align__(16) %s %s[%" PRIu32 "];", dtype,
+                                    array->name, array->index > 0 ? array->index : 1),
+                   array->about);
+        offset += shared_array_bytes(array);
+    }
+}
+
 static void print_kernel(Printer *p, const KirKernel *kernel) {
-    text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n",
-                kernel->threads, kernel->name);
+    text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d", kernel->threads);
+    if (kernel->resident) text_printf(&p->text, ", %d", kernel->resident);
+    if (kernel->cluster > 1) text_printf(&p->text, ") __cluster_dims__(%d", kernel->cluster);
+    text_printf(&p->text, ") %s(\n", kernel->name);
     p->depth = 1;
     for (uint32_t i = 0; i < kernel->params.count; i++) {
         const KirParam *param = kernel->params.items[i];
@@ -349,13 +393,7 @@ static void print_kernel(Printer *p, const KirKernel *kernel) {
         print_line(p, FORMAT(p, "%s%s", parameter(p, param), comma), param->about);
     }
     text_add(&p->text, ") {\n");
-    FOR_EACH (item, kernel->shared) {
-        const KirParam *array = *item;
-        print_line(p,
-                   FORMAT(p, "__shared__ __align__(16) %s %s[%" PRIu32 "];", type(p, array->dtype),
-                          array->name, array->index > 0 ? array->index : 1),
-                   array->about);
-    }
+    print_shared(p, kernel);
     p->depth = 0;
     print_region(p, kernel->body);
     text_add(&p->text, "}\n");

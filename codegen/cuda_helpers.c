@@ -177,6 +177,46 @@ static const struct {
          "    if constexpr (sizeof value == 8) LOAD_NEAR(\"u64\", unsigned long long, \"=l\")\n"
          "    return value;\n"
          "}\n"},
+    [HELPER_PREFETCH] = {"prefetch", DEVICE "void prefetch(const void *address) {\n"
+                                            "    asm volatile(\"prefetch.global.L2 [%0];\" :: "
+                                            "\"l\"(__cvta_generic_to_global(address)));\n"
+                                            "}\n"},
+    [HELPER_FETCH] =
+        {"fetch",
+         "template <int Bytes, int N, typename T> " DEVICE "void fetch(T *into, const T *from) {\n"
+         "    #pragma unroll\n"
+         "    for (int at = 0; at < N * (int)sizeof(T); at += Bytes) {\n"
+         "        unsigned to = (unsigned)__cvta_generic_to_shared(into) + at;\n"
+         "        unsigned long long source = __cvta_generic_to_global(from) + at;\n"
+         "        if constexpr (Bytes == 16)\n"
+         "            asm volatile(\"cp.async.cg.shared.global [%0], [%1], 16;\"\n"
+         "                         :: \"r\"(to), \"l\"(source) : \"memory\");\n"
+         "        else\n"
+         "            asm volatile(\"cp.async.ca.shared.global [%0], [%1], %2;\"\n"
+         "                         :: \"r\"(to), \"l\"(source), \"n\"(Bytes) : \"memory\");\n"
+         "    }\n"
+         "}\n"},
+    [HELPER_SEND] =
+        {"send",
+         "// Stores to the same place in the shared memory of another block of the cluster.\n"
+         "template <typename T> " DEVICE "void send(T *place, unsigned block, T value) {\n"
+         "    unsigned long long word = 0;\n"
+         "    memcpy(&word, &value, sizeof value);\n"
+         "    unsigned there = (unsigned)__cvta_generic_to_shared(place);\n"
+         "    asm(\"mapa.shared::cluster.u32 %0, %0, %1;\" : \"+r\"(there) : \"r\"(block));\n"
+         "    if constexpr (sizeof value == 8)\n"
+         "        asm volatile(\"st.shared::cluster.u64 [%0], %1;\"\n"
+         "                     :: \"r\"(there), \"l\"(word) : \"memory\");\n"
+         "    else\n"
+         "        asm volatile(\"st.shared::cluster.u32 [%0], %1;\"\n"
+         "                     :: \"r\"(there), \"r\"((unsigned)word) : \"memory\");\n"
+         "}\n"},
+    [HELPER_CLUSTER_BARRIER] =
+        {"cluster_barrier",
+         DEVICE "void cluster_barrier() {\n"
+                "    asm volatile(\"barrier.cluster.arrive;\\n\\tbarrier.cluster.wait;\" ::: "
+                "\"memory\");\n"
+                "}\n"},
     [HELPER_FAULT] =
         {"report_fault",
          DEVICE "void report_fault(unsigned *status, unsigned fault) {\n"

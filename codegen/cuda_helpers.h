@@ -27,7 +27,11 @@ typedef enum {
     HELPER_GRID_BARRIER, /* needs HELPER_ARRIVE */
     HELPER_FAULT,
     HELPER_STORE_ANY,
-    HELPER_LOAD_NEAR
+    HELPER_LOAD_NEAR,
+    HELPER_PREFETCH,
+    HELPER_FETCH,
+    HELPER_SEND,
+    HELPER_CLUSTER_BARRIER
 } Helper;
 
 /* All zeros is an empty one. */

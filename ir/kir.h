@@ -22,7 +22,7 @@
     X(LANE, "lane", 0, true)         /* 0, 1, 2... across the lanes; u32 or u64 */                 \
     X(SPLAT, "splat", 1, true)       /* a one-lane operand in every lane */                        \
     X(REVERSE, "reverse", 1, true)   /* the lanes in the opposite order */                         \
-    X(EXTRACT, "extract", 1, true)   /* lane number `constant` of its operand */                   \
+    X(EXTRACT, "extract", 1, true)   /* its operand's lanes from `constant` on */                  \
     X(ADD, "add", 2, true)           /* arithmetic is on numbers, and integers wrap */             \
     X(SUB, "sub", 2, true)                                                                         \
     X(MUL, "mul", 2, true)                                                                         \
@@ -48,16 +48,21 @@
     X(MATH, "math", 2, true)          /* the function `math`, of one or two operands; below */     \
     X(LOAD, "load", 2, false)         /* index, optional mask; below */                            \
     X(STORE, "store", 3, false)       /* index, optional mask, value; below */                     \
-    X(VARIABLE, "variable", 1, false) /* a mutable one-lane cell, with its first value */          \
+    X(PREFETCH, "prefetch", 2, false) /* index, optional mask: a hint that a LOAD will follow */   \
+    X(FETCH, "fetch", 3, false)       /* index, optional mask, index in `into`; below */           \
+    X(AWAIT, "await", 0, false)       /* until the thread's FETCHes have landed */                 \
+    X(SEND, "send", 3, false)         /* index, block, value; below */                             \
+    X(VARIABLE, "variable", 1, false) /* a mutable cell, with its first value */                   \
     X(GET, "get", 1, false)           /* variable */                                               \
     X(SET, "set", 2, false)           /* variable, value */                                        \
     X(IF, "if", 1, false)             /* one-lane condition; runs `body`, else `otherwise` */      \
     X(LOOP, "loop", 3, false)         /* begin, end, step, all unsigned; its value is the index */ \
     X(SHUFFLE, "shuffle", 1, false)   /* from thread ^ `constant` of a full warp; 4 or 8 bytes */  \
     X(BARRIER, "barrier", 0, false)   /* for the whole block */                                    \
-    X(BARRIER_ANY, "barrier_any", 1, false)   /* also gives whether any thread passed true */      \
-    X(GRID_BARRIER, "grid_barrier", 1, false) /* for `operand` (u32) blocks; below */              \
-    X(ARRIVE, "arrive", 1, false)             /* see below */                                      \
+    X(BARRIER_ANY, "barrier_any", 1, false) /* also gives whether any thread passed true */        \
+    X(CLUSTER_BARRIER, "cluster_barrier", 0, false) /* for all threads of the cluster */           \
+    X(GRID_BARRIER, "grid_barrier", 2, false)       /* blocks, counter; below */                   \
+    X(ARRIVE, "arrive", 2, false)                   /* arrivals, counter; below */                 \
     X(FAULT, "fault", 1, false) /* if any lane is true, sets the status `param` to `constant` */
 
 /* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
@@ -76,10 +81,17 @@
  * if `math` is set, on one lane of i64: OP_SET keeps any of their values, and OP_MAX the greatest,
  * the element's own included.
  *
- * ARRIVE counts one arrival on the u32 `param`, with acquire and release order across the device,
- * and gives true to the last of `operand` (u32) arrivals, which leaves the counter at zero.
- * GRID_BARRIER waits on such a counter, and leaves it at zero too. Every thread of every block
- * passes exactly one, and the kernel is `cooperative`. */
+ * FETCH starts to copy a run, aligned to 4 bytes or more, from `param` to the shared array `into`.
+ * SEND stores one lane to the shared array `param` of the block with that number in the cluster,
+ * after a CLUSTER_BARRIER has shown that it runs. These and PREFETCH are for GPUs.
+ *
+ * ARRIVE counts one arrival on a word of `param`, with acquire and release order across the device,
+ * and gives true to the last arrival, which leaves the word at zero. GRID_BARRIER waits on such a
+ * word, and leaves it at zero too. Every thread of every block passes it once, and the kernel is
+ * `cooperative`. All their operands are u32. */
+
+/* The words of a PARAM_COUNTER. A reduction across blocks has those from FIRST_FOLD_COUNTER on. */
+enum { COUNTER_WORDS = 1024, FIRST_FOLD_COUNTER = 64 };
 
 #define AS_KIR_OP(id, ...) KIR_##id,
 typedef enum { KIR_OPS(AS_KIR_OP) } KirOp;
@@ -96,9 +108,12 @@ static inline const KirOpInfo *kir_op_info(KirOp op) {
     return &table[op];
 }
 
+/* Whether its operands begin with an index and an optional mask. */
+static inline bool kir_op_is_access(KirOp op) { return op >= KIR_LOAD && op <= KIR_FETCH; }
+
 typedef enum {
     PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
-    PARAM_COUNTER,    /* the address of a zeroed u32, which the device supplies */
+    PARAM_COUNTER,    /* the address of COUNTER_WORDS zeroed u32, which the device supplies */
     PARAM_STATUS,     /* the address of a u32 for faults, likewise */
     PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
     PARAM_SIZE,       /* the low bits of `size` */
@@ -145,7 +160,7 @@ struct KirInst {
     Op math;
     int alignment;
     bool streaming; /* a hint: a STORE should bypass the caches, and a LOAD fetch what is near */
-    KirParam *param;
+    KirParam *param, *into;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */
     /* For the builder. */
@@ -156,6 +171,8 @@ struct KirInst {
 typedef struct {
     const char *name; /* a C identifier, unique in the module, like fw_counter_axpy_k0 */
     int threads;      /* in a block; 1 on a CPU */
+    int cluster;  /* adjacent blocks that run together, at most 8; 1 where there are no clusters */
+    int resident; /* blocks whose registers must fit in one multiprocessor; 0 for no promise */
     bool cooperative; /* all its blocks must run at once; GPUs only */
     Expr blocks;      /* 0 means that there is nothing to launch */
     Expr work;        /* iterations in all, to judge whether more CPU threads would pay */
@@ -170,6 +187,17 @@ static inline bool kernel_takes(const KirKernel *kernel, ParamKind kind) {
         if ((*param)->kind == kind) return true;
     }
     return false;
+}
+
+static inline uint32_t shared_array_bytes(const KirParam *array) {
+    return ((array->index ? array->index : 1) * (uint32_t)dtype_bytes(array->dtype) + 15) / 16 * 16;
+}
+
+/* The shared memory that a CUDA launch must ask for: none, unless it is too much to declare. */
+static inline uint32_t kernel_dynamic_bytes(const KirKernel *kernel) {
+    uint32_t bytes = 0;
+    FOR_EACH (array, kernel->shared) bytes += shared_array_bytes(*array);
+    return bytes > 48 * 1024 ? bytes : 0;
 }
 
 /* A plan's kernels, in launch order. */

@@ -13,6 +13,7 @@ KirBuilder kir_begin(Context *cx, const char *name, int threads) {
     KirBuilder b = {.cx = cx, .kernel = NEW(cx, KirKernel)};
     b.kernel->name = name;
     b.kernel->threads = threads;
+    b.kernel->cluster = 1;
     b.region = b.floor = b.kernel->body = new_region(&b, NULL);
     return b;
 }
@@ -88,6 +89,12 @@ static KirInst *emit_across_lanes(KirBuilder *b, KirInst inst) {
     return kir_emit(b, inst);
 }
 
+KirInst *kir_extract(KirBuilder *b, KirInst *value, int first, int lanes) {
+    if (value->lanes == lanes) return value;
+    return kir_emit(
+        b, (KirInst){KIR_EXTRACT, value->dtype, lanes, .args = {value}, .constant.i = first});
+}
+
 KirInst *kir_unary(KirBuilder *b, KirOp op, KirInst *x) {
     return emit_across_lanes(b, (KirInst){op, x->dtype, .args = {x}});
 }
@@ -128,15 +135,15 @@ KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y) {
 }
 
 KirInst *kir_variable(KirBuilder *b, KirInst *first) {
-    return kir_emit(b, (KirInst){KIR_VARIABLE, first->dtype, .args = {first}});
+    return kir_emit(b, (KirInst){KIR_VARIABLE, first->dtype, first->lanes, .args = {first}});
 }
 
 KirInst *kir_get(KirBuilder *b, KirInst *cell) {
-    return kir_emit(b, (KirInst){KIR_GET, cell->dtype, .args = {cell}});
+    return kir_emit(b, (KirInst){KIR_GET, cell->dtype, cell->lanes, .args = {cell}});
 }
 
 void kir_set(KirBuilder *b, KirInst *cell, KirInst *value) {
-    kir_emit(b, (KirInst){KIR_SET, cell->dtype, .args = {cell, value}});
+    kir_emit(b, (KirInst){KIR_SET, cell->dtype, cell->lanes, .args = {cell, value}});
 }
 
 /* A control instruction joins its region only when it ends, so that what moves out of its body
@@ -179,6 +186,7 @@ static void sweep(KirRegion *region) {
         for (int a = 0; a < KIR_MAX_ARITY; a++)
             if (inst->args[a]) inst->args[a]->live = true;
         if (inst->param) inst->param->position = 0;
+        if (inst->into) inst->into->position = 0;
         region->insts.items[--kept] = inst;
     }
     if (kept == 0) return;

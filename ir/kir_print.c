@@ -4,8 +4,9 @@
 static void print_region(Text *text, const KirRegion *region, int indent);
 
 static bool has_value(const KirInst *inst) {
-    return inst->op != KIR_STORE && inst->op != KIR_SET && inst->op != KIR_IF &&
-           inst->op != KIR_BARRIER && inst->op != KIR_GRID_BARRIER && inst->op != KIR_FAULT;
+    KirOp op = inst->op;
+    return kir_op_info(op)->pure || op == KIR_LOAD || op == KIR_VARIABLE || op == KIR_GET ||
+           op == KIR_LOOP || op == KIR_SHUFFLE || op == KIR_BARRIER_ANY || op == KIR_ARRIVE;
 }
 
 static void end_line(Text *text, const char *about) {
@@ -22,12 +23,13 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
     text_add(text, kir_op_info(inst->op)->name);
     if (inst->math) text_printf(text, " %s", op_name(inst->math));
     if (inst->param) text_printf(text, " %s", inst->param->name);
+    if (inst->into) text_printf(text, " into %s, %d lanes,", inst->into->name, inst->lanes);
     if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE || inst->op == KIR_EXTRACT ||
         inst->op == KIR_FAULT) {
         text_add(text, " ");
         scalar_print(text, inst->op == KIR_CONSTANT ? inst->dtype : DTYPE_I64, inst->constant);
     }
-    bool is_access = inst->op == KIR_LOAD || inst->op == KIR_STORE;
+    bool is_access = kir_op_is_access(inst->op);
     for (int i = 0; i < KIR_MAX_ARITY; i++)
         if (inst->args[i])
             text_printf(text, "%s %sv%u", i ? "," : "", is_access && i == 1 ? "if " : "",
@@ -63,8 +65,11 @@ static void print_param(Text *text, const KirParam *param) {
 void kir_print(Text *text, const KirModule *module) {
     FOR_EACH (entry, module->kernels) {
         const KirKernel *kernel = *entry;
-        text_printf(text, "kernel %s, %d thread%s to a block {\n", kernel->name, kernel->threads,
+        text_printf(text, "kernel %s, %d thread%s to a block", kernel->name, kernel->threads,
                     kernel->threads == 1 ? "" : "s");
+        if (kernel->cluster > 1) text_printf(text, ", %d blocks to a cluster", kernel->cluster);
+        if (kernel->resident) text_printf(text, ", %d resident", kernel->resident);
+        text_add(text, " {\n");
         FOR_EACH (param, kernel->params) print_param(text, *param);
         FOR_EACH (param, kernel->shared) print_param(text, *param);
         print_region(text, kernel->body, 2);

@@ -35,7 +35,7 @@ static bool access_is_typed(const KirInst *inst) {
             (inst->op == KIR_STORE && inst->dtype == DTYPE_I64 && inst->lanes == 1)) &&
            is_power_of_two(inst->alignment) && inst->alignment >= bytes && inst->alignment <= 16 &&
            inst->alignment <= bytes * (inst->lanes / index->lanes) &&
-           (inst->op == KIR_LOAD || (!buffer->read_only && same_type(inst, inst->args[2])));
+           (inst->op != KIR_STORE || (!buffer->read_only && same_type(inst, inst->args[2])));
 }
 
 static bool is_typed(const KirInst *inst) {
@@ -50,8 +50,7 @@ static bool is_typed(const KirInst *inst) {
     case KIR_THREAD:
     case KIR_LANE: return is_index(inst->dtype);
     case KIR_SPLAT: return x->lanes == 1 && x->dtype == inst->dtype;
-    case KIR_EXTRACT:
-        return inst->lanes == 1 && x->dtype == inst->dtype && inst->constant.i < x->lanes;
+    case KIR_EXTRACT: return x->dtype == inst->dtype && inst->constant.i + inst->lanes <= x->lanes;
     case KIR_REVERSE:
     case KIR_VARIABLE:
     case KIR_SHUFFLE: return uniform;
@@ -79,6 +78,14 @@ static bool is_typed(const KirInst *inst) {
     case KIR_SELECT: return condition && same_type(inst, y) && same_type(inst, inst->args[2]);
     case KIR_CONVERT: return x->lanes == inst->lanes && converts(x->dtype, inst->dtype);
     case KIR_BITCAST: return dtype_bytes(x->dtype) == dtype_bytes(inst->dtype);
+    case KIR_FETCH:
+        return access_is_typed(inst) && x->lanes == 1 && (!y || y->lanes == 1) &&
+               inst->alignment >= 4 && inst->into->kind == PARAM_SHARED &&
+               inst->into->dtype == inst->dtype;
+    case KIR_SEND:
+        return inst->param->kind == PARAM_SHARED && inst->param->dtype == inst->dtype &&
+               inst->lanes == 1 && same_type(inst, inst->args[2]) && y->dtype == DTYPE_U32;
+    case KIR_PREFETCH:
     case KIR_LOAD:
     case KIR_STORE: return access_is_typed(inst);
     case KIR_GET:
@@ -88,7 +95,10 @@ static bool is_typed(const KirInst *inst) {
     case KIR_LOOP: return uniform && is_index(inst->dtype);
     case KIR_FAULT: return condition && inst->param->kind == PARAM_STATUS;
     case KIR_GRID_BARRIER:
-    case KIR_ARRIVE: return inst->param->kind == PARAM_COUNTER && x->dtype == DTYPE_U32;
+    case KIR_ARRIVE:
+        return inst->param->kind == PARAM_COUNTER && x->dtype == DTYPE_U32 && y->dtype == DTYPE_U32;
+    case KIR_AWAIT:
+    case KIR_CLUSTER_BARRIER:
     case KIR_BARRIER: break;
     }
     return true;
@@ -104,8 +114,7 @@ static void expect(const Verifier *v, bool holds, const KirInst *inst, const cha
 static void verify_region(const Verifier *v, const KirRegion *region) {
     FOR_EACH (entry, region->insts) {
         const KirInst *inst = *entry;
-        bool second_optional =
-            inst->op == KIR_LOAD || inst->op == KIR_STORE || inst->op == KIR_MATH;
+        bool second_optional = kir_op_is_access(inst->op) || inst->op == KIR_MATH;
         for (int i = 0; i < KIR_MAX_ARITY; i++) {
             const KirInst *operand = inst->args[i];
             bool wanted = i < kir_op_info(inst->op)->arity;

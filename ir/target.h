@@ -9,6 +9,8 @@ typedef struct {
     bool gpu;
     char arch[15];       /* on a GPU, like "sm_90a" */
     int multiprocessors; /* on a GPU */
+    int shared_bytes;    /* on a GPU: the most that one block can have */
+    int cluster;         /* on a GPU: the most blocks in a cluster, or 1 */
     int has_library;     /* for matrix products: cuBLASLt, or a CBLAS */
     int vector_bytes;    /* the widest access: 16 on a GPU */
 } Target;

@@ -96,6 +96,8 @@ static inline bool reads_old_value(const Step *step) {
     return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
 }
 
+static inline bool part_folds(const Part *part) { return part->reduction != NULL; }
+
 static inline bool part_is_product(const Part *part) {
     return part->reduction && part->reduction->op == OP_MATMUL;
 }

@@ -21,6 +21,7 @@ int64_t plan_value(const Plan *plan, Expr size) {
 
 Kernel *add_kernel(Plan *plan) {
     Kernel *kernel = NEW(plan->cx, Kernel);
+    kernel->cluster = 1;
     VEC_PUSH(plan->cx, plan->kernels, kernel);
     return kernel;
 }

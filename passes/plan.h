@@ -20,8 +20,12 @@ typedef enum {
 enum { REPAIR_COUNT = REPAIR_SPLIT + 1 };
 const char *repair_name(Repair repair);
 
+/* What comes between a reduction and the other blocks that read it. */
+typedef enum { REMEDY_CHEAPEST, REMEDY_SPLIT, REMEDY_COOPERATIVE } Remedy;
+
 typedef struct {
     fw_on_hazard on_hazard;
+    Remedy remedy;
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
     bool no_hoist;
@@ -188,6 +192,7 @@ typedef struct {
     Hold hold;
     Tile tile;
     Schedule schedule;
+    struct Twins *twins; /* other parts that run the same code on other tensors */
     /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
     Rewrite *to_loops, *to_vector;
 } Part;
@@ -216,9 +221,11 @@ typedef struct {
     const Buffer *scratch; /* NULL on a CPU */
 } LibraryCall;
 
-typedef struct {
+typedef struct Kernel {
     Parts phases[PHASE_COUNT];
     int threads;
+    int cluster, resident;      /* as in the kernel IR */
+    struct Kernel *next;        /* runs in the same launch, after a grid barrier */
     int64_t shared_bytes;       /* promised so far */
     const LibraryCall *library; /* if set, this runs in place of its one part */
     const KirKernel *code;      /* lower, for the others */

@@ -164,13 +164,15 @@ static LLVMValueRef emit_access(const Translator *t, const KirInst *inst, LLVMVa
     return loaded;
 }
 
-static LLVMValueRef emit_arrive(const Translator *t, const KirInst *inst, LLVMValueRef arrivals) {
+static LLVMValueRef emit_arrive(const Translator *t, const KirInst *inst, LLVMValueRef arrivals,
+                                LLVMValueRef word) {
     LLVMBuilderRef builder = t->e.builder;
     LLVMValueRef last =
         LLVMBuildSub(builder, arrivals, integer_constant(&t->e, DTYPE_U32, 1, 1), "");
-    LLVMValueRef earlier =
-        LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpUIncWrap, param_value(t, inst->param), last,
-                           LLVMAtomicOrderingAcquireRelease, false);
+    LLVMValueRef counter =
+        LLVMBuildGEP2(builder, LLVMTypeOf(word), param_value(t, inst->param), &word, 1, "");
+    LLVMValueRef earlier = LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpUIncWrap, counter, last,
+                                              LLVMAtomicOrderingAcquireRelease, false);
     return LLVMBuildICmp(builder, LLVMIntEQ, earlier, last, "");
 }
 
@@ -235,6 +237,12 @@ static LLVMValueRef compare(const Translator *t, const KirInst *inst, LLVMIntPre
                          b, "");
 }
 
+static LLVMValueRef emit_extract(const Translator *t, const KirInst *inst, LLVMValueRef vector) {
+    LLVMValueRef lanes = sequence_constant(&t->e, DTYPE_U32, inst->lanes, (int)inst->constant.i, 1);
+    if (inst->lanes == 1) return LLVMBuildExtractElement(t->e.builder, vector, lanes, "");
+    return LLVMBuildShuffleVector(t->e.builder, vector, vector, lanes, "");
+}
+
 static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     const Emitter *e = &t->e;
     LLVMBuilderRef builder = e->builder;
@@ -290,13 +298,18 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_SET: value = LLVMBuildStore(builder, b, a); break;
     case KIR_IF: return emit_if(t, inst, a);
     case KIR_LOOP: return emit_loop(t, inst, a, b, c);
-    case KIR_EXTRACT:
+    case KIR_EXTRACT: value = emit_extract(t, inst, a); break;
+    case KIR_PREFETCH:
+    case KIR_FETCH:
+    case KIR_AWAIT:
+    case KIR_SEND:
+    case KIR_CLUSTER_BARRIER:
     case KIR_SHUFFLE:
     case KIR_GRID_BARRIER: break;
     case KIR_FAULT: value = emit_fault(t, inst, a); break;
     case KIR_BARRIER: return FW_OK;
     case KIR_BARRIER_ANY: value = a; break;
-    case KIR_ARRIVE: value = emit_arrive(t, inst, a); break;
+    case KIR_ARRIVE: value = emit_arrive(t, inst, a, b); break;
     }
     if (!value)
         return FAILURE(t->error, FW_ERR_INTERNAL, "%s: this %s on %s cannot run on a CPU",

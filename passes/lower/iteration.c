@@ -128,6 +128,13 @@ void lower_store(Scope *scope, const Access *access, KirInst *value) {
     kir_emit(b, store);
 }
 
+KirInst *access_array(KirBuilder *b, KirParam *array, KirInst *index, int lanes, KirInst *stored) {
+    if (stored) stored = kir_splat(b, kir_convert(b, stored, array->dtype), lanes);
+    return kir_emit(b, (KirInst){stored ? KIR_STORE : KIR_LOAD, array->dtype, lanes,
+                                 .args = {index, NULL, stored},
+                                 .alignment = dtype_bytes(array->dtype), .param = array});
+}
+
 static KirInst *lower_source(Lowering *l, const Node *node) {
     if (node->op == OP_CONSTANT) return lower_constant(&l->b, node->dtype, node->attributes.value);
     if (node->op == OP_SIZE) return size_value(l, node->attributes.size, DTYPE_I64);

@@ -92,7 +92,7 @@ static void lower_grid(Lowering *l, const Kernel *kernel) {
         if (parts->count > 1 || kernel_has_semaphore(kernel))
             own = open_part(l, part,
                             kir_binary(b, KIR_LT, block, index_size(l, part->schedule.blocks)));
-        if (part->reduction)
+        if (part_folds(part))
             lower_reduction(l, part, block);
         else if (part->tile.slots)
             lower_tile(l, part, block);
@@ -138,7 +138,7 @@ static bool defers_only_scalars(const Lowering *l, const Kernel *kernel) {
 static void lower_semaphore(Lowering *l, const Kernel *kernel) {
     KirBuilder *b = &l->b;
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
-                      .args = {size_value(l, l->blocks, DTYPE_U32)}};
+                      .args = {size_value(l, l->blocks, DTYPE_U32), kir_int(b, DTYPE_U32, 0)}};
     bool alone = kernel->threads == 1 || defers_only_scalars(l, kernel);
     KirInst *last = alone ? NULL : kir_variable(b, kir_int(b, DTYPE_BOOL, 0)), *leader = NULL;
     if (kernel->threads > 1) {
@@ -162,6 +162,8 @@ static KirKernel *lower_kernel(Plan *plan, const Kernel *kernel, uint32_t number
     Exprs *pool = plan->exprs;
     const char *name = context_format(plan->cx, "fw_%.64s_k%u", plan->graph->name, number);
     Lowering l = {.plan = plan, .b = kir_begin(plan->cx, name, kernel->threads)};
+    l.b.kernel->cluster = kernel->cluster;
+    l.b.kernel->resident = kernel->resident;
     if (plan->options.no_hoist) l.b.floor = NULL;
     l.written = NEW_ARRAY(plan->cx, bool, plan->buffers.count);
     Expr work = expr_constant(pool, 0);

@@ -51,6 +51,8 @@ void bind_located(Scope *scope, const Step *step, KirInst *value);
 /* Runs the part's steps, and gives their values. */
 KirInst **lower_steps(Scope *scope);
 void lower_store(Scope *scope, const Access *access, KirInst *value);
+/* `index` has one lane for a run, or else those of the value. `stored` is NULL for a load. */
+KirInst *access_array(KirBuilder *b, KirParam *array, KirInst *index, int lanes, KirInst *stored);
 /* The steps, then the stores. */
 void lower_iteration(Scope scope);
 
@@ -71,7 +73,8 @@ KirInst *lower_total(Lowering *l, const Node *reduction, KirInst *share, int tea
 /* One term of a matrix product, in the type that it is summed in. */
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
-/* tile.c */
+/* tile.c and tile_loops.c */
+void lower_tile_in_loops(Lowering *l, const Part *part, KirInst *block);
 void lower_tile(Lowering *l, const Part *part, KirInst *block);
 
 static inline KirInst *lane_index(Lowering *l, const Part *part) {

@@ -1,72 +1,7 @@
 /* Lowers a tile. A GPU thread keeps the values of all its trips in registers, and takes each step
- * for all of them before the next. A CPU's one thread loops, and keeps what it holds in arrays. */
+ * for all of them before the next. */
 #include "passes/lower/lower.h"
 #include "passes/schedule/schedule.h"
-
-/* `index` has one lane for a run, or else those of the value. `stored` is NULL for a load. */
-static KirInst *access_array(KirBuilder *b, KirParam *array, KirInst *index, int lanes,
-                             KirInst *stored) {
-    if (stored) stored = kir_splat(b, kir_convert(b, stored, array->dtype), lanes);
-    return kir_emit(b, (KirInst){stored ? KIR_STORE : KIR_LOAD, array->dtype, lanes,
-                                 .args = {index, NULL, stored},
-                                 .alignment = dtype_bytes(array->dtype), .param = array});
-}
-
-/* CPUs */
-
-typedef struct {
-    KirParam *array;
-    int lanes;
-} Held;
-
-static Held hold(Lowering *l, const Part *part, KirInst *vector, KirInst *value, uint32_t number) {
-    Held held = {shared_param(l, value->dtype, part->tile.slots, number), value->lanes};
-    access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
-                 value);
-    return held;
-}
-
-static KirInst *take_back(Lowering *l, KirInst *vector, Held held) {
-    return access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
-                        NULL);
-}
-
-static KirInst *begin_trips(Lowering *l, const Part *part, KirInst *block, Scope *scope) {
-    KirBuilder *b = &l->b;
-    KirInst *loop =
-        kir_loop(b, kir_int(b, block->dtype, 0), kir_int(b, block->dtype, part->schedule.trips), 1);
-    *scope = vector_scope(l, part, loop);
-    scope->variables[VARIABLE_BLOCK] = block;
-    return loop;
-}
-
-static void lower_in_loops(Lowering *l, const Part *part, KirInst *block) {
-    Scope scope;
-    KirInst *loop = begin_trips(l, part, block, &scope), **values = lower_steps(&scope);
-    if (part->tile.wait == WAIT_NONE) {
-        FOR_EACH (store, part->stores) lower_store(&scope, &store->access, values[store->step->id]);
-        kir_end(&l->b, loop);
-        return;
-    }
-    Held *held = NEW_ARRAY(l->b.cx, Held, (size_t)2 * part->stores.count);
-    uint32_t count = 0;
-    FOR_EACH (store, part->stores) {
-        held[count] = hold(l, part, loop, values[store->step->id], count);
-        if (store->locator)
-            held[count + 1] = hold(l, part, loop, values[store->locator->id], count + 1);
-        count += 2;
-    }
-    kir_end(&l->b, loop);
-    loop = begin_trips(l, part, block, &scope);
-    FOR_EACH (store, part->stores) {
-        if (store->locator) bind_located(&scope, store->locator, take_back(l, loop, held[1]));
-        lower_store(&scope, &store->access, take_back(l, loop, held[0]));
-        held += 2;
-    }
-    kir_end(&l->b, loop);
-}
-
-/* GPUs */
 
 typedef struct {
     Scope scope;
@@ -161,7 +96,8 @@ static void lower_wait(Lowering *l, Wait wait) {
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
     if (wait != WAIT_GRID) return;
     b->kernel->cooperative = true;
-    kir_emit(b, (KirInst){KIR_GRID_BARRIER, .args = {size_value(l, l->blocks, DTYPE_U32)},
+    kir_emit(b, (KirInst){KIR_GRID_BARRIER,
+                          .args = {size_value(l, l->blocks, DTYPE_U32), kir_int(b, DTYPE_U32, 0)},
                           .param = device_param(l, PARAM_COUNTER),
                           .about = "every block's reads are done"});
 }
@@ -191,5 +127,5 @@ static void lower_in_registers(Lowering *l, const Part *part, KirInst *block) {
 }
 
 void lower_tile(Lowering *l, const Part *part, KirInst *block) {
-    (l->plan->target.gpu ? lower_in_registers : lower_in_loops)(l, part, block);
+    (l->plan->target.gpu ? lower_in_registers : lower_tile_in_loops)(l, part, block);
 }

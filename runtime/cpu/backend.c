@@ -86,25 +86,18 @@ static int threads_for(uint64_t work) {
 
 static fw_status launch_batch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
     (void)queue;
-    /* Counters end each launch at zero, so launches share them, by parameter position. */
-    uint32_t most_params = 1;
-    for (size_t i = 0; i < batch->launch_count; i++) {
-        uint32_t count = batch->launches[i].kernel->params.count;
-        if (count > most_params) most_params = count;
-    }
-    uint32_t *counters = calloc(most_params, sizeof *counters);
-    if (!counters) return OUT_OF_MEMORY(error);
+    (void)error;
+    uint32_t counters[COUNTER_WORDS] = {0}; /* each launch leaves them at zero */
     for (size_t i = 0; i < batch->launch_count; i++) {
         const Launch *launch = &batch->launches[i];
         for (uint32_t p = 0; p < launch->kernel->params.count; p++) {
             ParamKind kind = launch->kernel->params.items[p]->kind;
-            if (kind == PARAM_COUNTER) launch->params[p] = (uintptr_t)&counters[p];
+            if (kind == PARAM_COUNTER) launch->params[p] = (uintptr_t)counters;
             if (kind == PARAM_STATUS) launch->params[p] = (uintptr_t)batch->fault;
         }
         pool_run(host.jit->runner(code, launch->position), launch->params, launch->blocks,
                  threads_for(launch->work));
     }
-    free(counters);
     return FW_OK;
 }
 

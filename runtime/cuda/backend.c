@@ -82,6 +82,10 @@ static fw_status load_functions(Code *code, CUfunction *functions, fw_error *err
         TRY(DRIVER(error, cuLibraryGetKernel, &kernel, code->library,
                    code->module->kernels.items[i]->name));
         TRY(DRIVER(error, cuKernelGetFunction, &functions[i], kernel));
+        int shared = (int)kernel_dynamic_bytes(code->module->kernels.items[i]);
+        if (shared > 0)
+            TRY(DRIVER(error, cuFuncSetAttribute, functions[i],
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared));
     }
     return FW_OK;
 }
@@ -170,10 +174,11 @@ static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_er
         point_at_parameters(launch, counter, loaded->status, pointers);
         CUfunction function = loaded->functions[launch->position];
         unsigned blocks = (unsigned)launch->blocks, threads = (unsigned)launch->kernel->threads;
+        unsigned shared = kernel_dynamic_bytes(launch->kernel);
         status = launch->kernel->cooperative
                      ? DRIVER(error, cuLaunchCooperativeKernel, function, blocks, 1, 1, threads, 1,
-                              1, 0, queue->stream, pointers)
-                     : DRIVER(error, cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0,
+                              1, shared, queue->stream, pointers)
+                     : DRIVER(error, cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, shared,
                               queue->stream, pointers, NULL);
     }
     if (pointers != usual) free(pointers);

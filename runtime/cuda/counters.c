@@ -1,10 +1,12 @@
 /* Counters come from slabs of device memory, which last as long as their context. */
 #include "runtime/cuda/counters.h"
 
+#include "ir/kir.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { SLAB_COUNTERS = 1024, COUNTER_SPACING = 32 };
+enum { SLAB_COUNTERS = 256, COUNTER_SPACING = COUNTER_WORDS * sizeof(uint32_t) };
 enum { SLAB_BYTES = SLAB_COUNTERS * COUNTER_SPACING };
 
 struct Counter {

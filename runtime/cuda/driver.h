@@ -28,6 +28,7 @@
     X(cuLibraryLoadData, "")                                     \
     X(cuLibraryGetKernel, "")                                    \
     X(cuLibraryUnload, "")                                       \
+    X(cuFuncSetAttribute, "")                                    \
     X(cuKernelGetFunction, "")                                   \
     X(cuLaunchKernel, "")                                        \
     X(cuLaunchCooperativeKernel, "")                             \

@@ -31,6 +31,9 @@ fw_status cuda_target_for_arch(const char *arch, Target *target, fw_error *error
     target->gpu = true;
     snprintf(target->arch, sizeof target->arch, "%s", arch);
     target->multiprocessors = H100_MULTIPROCESSORS;
+    bool is_large = number == 90 || number == 100 || number == 103;
+    target->shared_bytes = (is_large ? 227 : number == 80 || number == 87 ? 163 : 99) * 1024;
+    target->cluster = number >= 90 ? 8 : 1;
     target->vector_bytes = WIDEST_ACCESS;
     return FW_OK;
 }

@@ -54,31 +54,34 @@ static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *op
                            fw_error *error) {
     for (size_t i = 0; i < batch->memory_count; i++)
         TRY(add_tensor(memory, &batch->memories[i], error));
-    uint32_t counter = 0;
+    uint32_t counters[COUNTER_WORDS] = {0};
     fw_sim_region region = {.struct_size = sizeof region,
                             .name = "the semaphore",
-                            .address = &counter,
-                            .bytes = sizeof counter};
+                            .address = counters,
+                            .bytes = sizeof counters};
     TRY(fw_sim_memory_add(memory, &region, error));
     region.name = "the status word";
     region.address = batch->fault;
+    region.bytes = sizeof *batch->fault;
     if (batch->fault) TRY(fw_sim_memory_add(memory, &region, error));
     for (size_t i = 0; i < batch->launch_count; i++) {
         const KirKernel *kernel = batch->launches[i].kernel;
-        point_at_parameters(&batch->launches[i], (uintptr_t)&counter, (uintptr_t)batch->fault,
+        point_at_parameters(&batch->launches[i], (uintptr_t)counters, (uintptr_t)batch->fault,
                             pointers);
         fw_sim_launch launch = {.struct_size = sizeof launch,
                                 .kernel = kernel->name,
                                 .grid = {(uint32_t)batch->launches[i].blocks},
                                 .block = {(uint32_t)kernel->threads},
+                                .shared_bytes = kernel_dynamic_bytes(kernel),
                                 .cooperative = kernel->cooperative,
                                 .parameters = pointers,
                                 .parameter_count = kernel->params.count};
         TRY(fw_sim_run(module, memory, &launch, options, NULL, error));
-        if (counter != 0)
-            return FAILURE(error, FW_ERR_FINDING,
-                           "%s left its semaphore at %" PRIu32 ", and the next launch needs 0",
-                           kernel->name, counter);
+        for (int word = 0; word < COUNTER_WORDS; word++)
+            if (counters[word] != 0)
+                return FAILURE(error, FW_ERR_FINDING,
+                               "%s left its semaphore at %" PRIu32 ", and the next launch needs 0",
+                               kernel->name, counters[word]);
     }
     return FW_OK;
 }
