@@ -1,9 +1,9 @@
 /* The pipeline, from a graph to the kernel IR. */
-#include "passes/passes.h"
+#include "passes/schedule/launches.h"
 
 static void (*const passes[])(Plan *) = {
-    simplify,       bind_arguments, materialize, use_library, segment, check_aliases,
-    repair_hazards, tile,           schedule,    vectorize,   lower,
+    simplify,       bind_arguments, materialize, use_library, segment,    check_aliases,
+    repair_hazards, tile,           schedule,    vectorize,   pack_parts, lower,
 };
 
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,

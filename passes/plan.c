@@ -1,5 +1,5 @@
 /* Making and walking the pieces of a plan. */
-#include "passes/passes.h"
+#include "passes/schedule/launches.h"
 
 #include <string.h>
 
@@ -34,19 +34,18 @@ static void renumber_sites(const Plan *plan, uint32_t from, int change) {
     }
 }
 
+Kernel *insert_kernel(Plan *plan, uint32_t at) {
+    Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
+    memmove((void *)(place + 1), (void *)place, (plan->kernels.count - 1 - at) * sizeof(void *));
+    *place = kernel;
+    renumber_sites(plan, at, 1);
+    return kernel;
+}
+
 void insert_parts(Plan *plan, uint32_t at, const Parts *parts) {
-    Kernel *kernel = NULL;
-    for (uint32_t i = 0; i < parts->count; i++) {
-        if (i % MAX_PARTS == 0) {
-            kernel = add_kernel(plan);
-            Kernel **place = plan->kernels.items + at;
-            memmove((void *)(place + 1), (void *)place,
-                    (plan->kernels.count - 1 - at) * sizeof(void *));
-            *place = kernel;
-            renumber_sites(plan, at, 1);
-        }
+    Kernel *kernel = parts->count > 0 ? insert_kernel(plan, at) : NULL;
+    for (uint32_t i = 0; i < parts->count; i++)
         VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], parts->items[i]);
-    }
 }
 
 void remove_kernel(Plan *plan, uint32_t at) {
