@@ -139,6 +139,17 @@ def test_ties_nans_and_signs(device, dtype):
     assert fallbacks() == set()
 
 
+def test_softmax_and_logsumexp_of_infinities(device, caplog):
+    def function(x):
+        return x.softmax(1), x.logsumexp(1), x.half().logsumexp((0, 1), True), x[:, :0].logsumexp(1)
+
+    inf, nan = float("inf"), float("nan")
+    x = torch.tensor([[1, -inf, 3], [-inf, -inf, -inf], [inf, 0, -inf], [nan, inf, 0]])
+    with caplog.at_level("DEBUG", "fusewire"):
+        agrees(function, lambda: [x.to(device)])
+    assert "reciprocal(" in caplog.text and "div(" not in caplog.text
+
+
 def test_dropout_under_activation_checkpointing(device):
     def function(x):
         return checkpoint(lambda x: F.dropout(x, 0.5), x, use_reentrant=False)

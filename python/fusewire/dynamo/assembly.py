@@ -12,7 +12,7 @@ from fusewire.dynamo.lowering import Extent, Lowering
 from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, is_update, is_view
 from fusewire.dynamo.regions import Cutter, Region
-from fusewire.dynamo.reports import Report
+from fusewire.dynamo.reports import Report, log
 from fusewire.errors import InvalidError
 from fusewire.kinds import HOST, kind_in
 from fusewire.programs import Options, program_for
@@ -40,7 +40,8 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
     gpu = HOST if region.device.type == "cpu" else region.device.index
     options = Options(touches=False)  # AOTAutograd tells autograd about updates
     # Planning now finds what is too large or too complex, while PyTorch can still take it.
-    example = text + "call {\n" + "\n".join(at.examples) + "\n}\n"
+    example = text + "call {\n" + "".join(f"  {line}\n" for line in at.examples) + "}\n"
+    log.debug("%s", example)
     program_for(_native.Graph("<fusion>", example), example, options).look(None, "check")
     run, kind = program_for(at.b.graph, text, options).run, kind_in("torch")
     seed = at.b.seed_position

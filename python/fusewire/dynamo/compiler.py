@@ -1,6 +1,5 @@
 """From Dynamo's graph, through AOTAutograd's functional graphs, to a callable."""
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +13,8 @@ from fusewire.dynamo.decompositions import decompositions
 from fusewire.dynamo.mutation import land_updates, protect_saved
 from fusewire.dynamo.nodes import addresses_storage
 from fusewire.dynamo.overlap import guard_overlaps
-from fusewire.dynamo.reports import add_to_report
+from fusewire.dynamo.reports import add_to_report, log
 from fusewire.errors import InvalidError
-
-log = logging.getLogger("fusewire")
 
 
 def compile_graph(module: GraphModule, fallback_random: bool) -> Callable[..., Any]:

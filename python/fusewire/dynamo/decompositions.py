@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from fusewire.dynamo.nodes import aten
 
@@ -21,7 +22,7 @@ PYTORCHS_OWN = """
     gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward
     leaky_relu leaky_relu_backward linalg_vector_norm log_sigmoid_backward log_sigmoid_forward
-    logaddexp logit logit_backward logsumexp masked_fill mish mish_backward mse_loss
+    logaddexp logit logit_backward masked_fill mish mish_backward mse_loss
     mse_loss_backward nan_to_num nansum native_batch_norm native_batch_norm_backward
     native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
     native_layer_norm_backward nll_loss_forward pixel_shuffle pixel_unshuffle rad2deg
@@ -84,6 +85,17 @@ def std_mean(x: Tensor, *arguments: Any, **options: Any) -> Any:
     return variance.sqrt(), mean
 
 
+def logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Any:
+    """Sums exp(x - max(x)) as softmax does, which takes one pass, and mends infinities after."""
+    if not x.is_floating_point() or guard_or_false(x.numel() == 0):
+        return pytorchs_own("logsumexp")[aten.logsumexp.default](x, dim, keepdim)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    top = wide.amax(dim, keepdim=True)
+    total = (wide - top).exp().sum(dim, keepdim)
+    top = top.reshape(total.shape)
+    return torch.where(top.isinf(), top, total.log() + top).to(x.dtype)
+
+
 def extreme(name: str, x: Tensor, dim: int, keepdim: bool = False) -> Any:
     if x.dtype == torch.bool:
         return NotImplemented
@@ -99,6 +111,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
     return table | {
         aten._foreach_norm.Scalar: norms,
+        aten.logsumexp.default: logsumexp,
         aten.max.dim: partial(extreme, "max"),
         aten.min.dim: partial(extreme, "min"),
         aten.std_mean.correction: std_mean,

@@ -126,8 +126,9 @@ def bound(at: Lowering, given: Any) -> Size | None:
 def slice_(
     at: Lowering, x: Node, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Value:
+    whole = at.value(x)  # first, so that its extents name the sizes, which cannot then be negative
     bounds = {"start": bound(at, start), "stop": bound(at, end), "step": at.size(step)}
-    return at.b.op("slice", at.value(x), dim=dim, **bounds)
+    return at.b.op("slice", whole, dim=dim, **bounds)
 
 
 @lowers(aten, "select.int")

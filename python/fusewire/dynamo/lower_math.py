@@ -10,7 +10,7 @@ from torch.fx import Node
 from fusewire.builder import Value
 from fusewire.dtypes import FLOATS
 from fusewire.dynamo.lowering import Lowering, dtype_of, lowers
-from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, is_tensor, prims
+from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, is_tensor, origin, prims
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
 
@@ -84,6 +84,8 @@ def rsub(at: Lowering, a: Any, b: Any, alpha: Any = 1) -> Value:
 
 @lowers(aten, BOTH.format("div") + " div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def div(at: Lowering, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    if origin(at.node) in (aten._softmax, aten._safe_softmax):  # one division for each row
+        return at.b.op("mul", at.operand(a, at.wide), smooth("reciprocal", at, b))
     if not rounding_mode:
         return smooth("div", at, a, b)
     # Eager leaves a Python number in f32 here.
@@ -160,8 +162,7 @@ def cast(at: Lowering, x: Node, dtype: Any = None, **options: Any) -> Value:
     if options.get("pin_memory"):
         raise UnsupportedError("it pins memory")
     # A decomposition casts only to compute in f32, which is how halves are held anyway.
-    origin = getattr(at.node.meta.get("original_aten"), "overloadpacket", aten._to_copy)
-    is_users = origin in (aten._to_copy, aten.to, prims.convert_element_type)
+    is_users = origin(at.node) in (None, aten._to_copy, aten.to, prims.convert_element_type)
     if at.dtype not in FLOATS:
         return at.rounded(x, at.dtype)
     return at.operand(x, at.dtype if is_users else at.wide)

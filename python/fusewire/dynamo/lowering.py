@@ -4,6 +4,7 @@ A value of a half dtype may be held in f32. It is rounded where it is stored, ca
 compared or multiplied as a matrix.
 """
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,6 +77,14 @@ def stride_order(tensor: torch.Tensor) -> list[int]:
     axes = range(tensor.ndim)
     order = sorted(axes, key=lambda axis: (strides[axis] or 0, sizes[axis] != 1, -axis))
     return [order.index(axis) for axis in axes]
+
+
+def unusual_strides(tensor: torch.Tensor) -> list[int] | None:
+    """Its strides at tracing, unless they are row-major or not known."""
+    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
+    if None in (*sizes, *strides):
+        return None
+    return None if strides == [math.prod(sizes[at + 1 :]) for at in range(len(sizes))] else strides
 
 
 class Lowering:
@@ -167,9 +176,11 @@ class Lowering:
                 shape = self.sizes(given.shape)
             elif given.ndim > 0 or given.device.type != "cpu":
                 raise UnsupportedError("it moves data between devices")
-        value = self.b.input(f"x{len(self.inputs)}", dtype, shape)
+        name = f"x{len(self.inputs)}"
         self.inputs.append(node)
-        return value
+        if shape and (strides := unusual_strides(given)):
+            self.examples.append(f"tensor {name} = view({name}, strides={strides})")
+        return self.b.input(name, dtype, shape)
 
     def value(self, node: Node) -> Value:
         """In its own dtype, or in f32 for a half."""

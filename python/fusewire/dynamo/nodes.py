@@ -42,6 +42,11 @@ def packet(node: Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
+def origin(node: Node) -> Any:
+    """The op that was decomposed into it, if that is known."""
+    return getattr(node.meta.get("original_aten"), "overloadpacket", None)
+
+
 def addresses_storage(node: Node) -> bool:
     return packet(node) in STRIDED
 

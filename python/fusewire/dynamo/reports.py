@@ -1,10 +1,13 @@
 """Which ops were compiled, and which run in PyTorch and why."""
 
 import copy
+import logging
 import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+log = logging.getLogger("fusewire")
 
 
 @dataclass
