@@ -1,33 +1,22 @@
 """Times the workloads under eager, torch.compile and Fusewire, and writes a table and a chart.
 
-usage: ./dev bench [--sizes published|awkward|tiny] [--only NAME...] [--out-dir DIR]
+usage: ./dev bench [--sizes SET...] [--only NAME...] [--out-dir DIR]
 """
 
 import argparse
-import math
 import statistics
 import sys
-import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
-from workloads import Workload, suite
+from fusions import compile_only
+from method import bandwidth, markdown, mismatch, outcome, rotated_inputs, seconds_per_call
+from workloads import AWKWARD, SIZES, Workload, suite
 
 import fusewire.dynamo
 
-SIZES: dict[str, dict[str, Any]] = {
-    "published": {},
-    "awkward": dict(
-        n=61_000_003, rows=14_344, hidden=3584, side=7507, vocab=151_655, image=(80, 224, 49, 49)
-    ),
-    "tiny": dict(n=4099, rows=48, hidden=256, side=65, vocab=301, image=(4, 6, 5, 5)),
-}
 BACKENDS = {"eager": None, "torch.compile": "inductor", "Fusewire": "fusewire"}
-ROTATED_BYTES = 400e6  # past L2
-LEAST_CALLS, MOST_CALLS, REPLAYS = 2, 64, 15
 
 
 class Row(NamedTuple):
@@ -35,100 +24,49 @@ class Row(NamedTuple):
     floor: float
     seconds: dict[str, float]
     fallbacks: str
+    wrong: list[str]  # the contenders whose values are not eager's
 
 
-def seconds_per_call(function: Callable[..., Any], copies: Sequence[Sequence[Tensor]]) -> float:
-    """On a GPU the calls are captured in one graph. The median of the replays."""
-
-    def calls() -> None:
-        for inputs in copies:
-            function(*inputs)
-
-    calls()
-    on_gpu = copies[0][0].is_cuda
-    if on_gpu:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            calls()
-
-    def replay() -> float:
-        if not on_gpu:
-            began = time.perf_counter()
-            calls()
-            return time.perf_counter() - began
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        stop.record()
-        stop.synchronize()
-        return float(start.elapsed_time(stop)) / 1e3
-
-    replay()
-    return statistics.median(replay() for _ in range(REPLAYS)) / len(copies)
-
-
-def bandwidth(on_gpu: bool) -> float:
-    """Of `a.add_(b)`, in bytes a second: on a GPU, over tensors of 1 GiB."""
-    a, b = (torch.ones(1 << (28 if on_gpu else 24)) for _ in range(2))
-    return 3 * int(a.nbytes) / seconds_per_call(Tensor.add_, [(a, b)] * 4)
-
-
-def outcome(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
-    copies = [tensor.clone() for tensor in inputs]
-    results = function(*copies)
-    return [
-        *(results if isinstance(results, tuple) else [] if results is None else [results]),
-        *copies,
-    ]
-
-
-def require_close(label: str, actual: list[Tensor], expected: list[Tensor]) -> None:
-    """Eager rounds a half after each op, and a fused chain does not. A long sum may cancel."""
-    terms = max(tensor.numel() for tensor in expected)
-    for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        share = 3e-2 if theirs.element_size() == 2 else 1e-4
-        slack = (
-            share * float(theirs.float().abs().mean()) + 1e-5 * (terms / theirs.numel() - 1) ** 0.5
-        )
-        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, share, slack):
-            sys.exit(f"{label}: tensor {number} is\n{ours}\nand eager's is\n{theirs}")
-
-
-def rotated_inputs(workload: Workload) -> list[Sequence[Tensor]]:
-    first = workload.make_inputs()
-    count = math.ceil(ROTATED_BYTES / sum(tensor.nbytes for tensor in first))
-    rest = (workload.make_inputs() for _ in range(min(max(count, LEAST_CALLS), MOST_CALLS) - 1))
-    return [first, *rest]
-
-
-def measure(workload: Workload, contenders: list[str], rate: float) -> Row:
-    copies, seconds = rotated_inputs(workload), {}
+def measure(workload: Workload, contenders: list[str], named: list[str], rate: float) -> Row:
+    copies, seconds, wrong = rotated_inputs(workload), {}, []
     fusewire.dynamo.reset_report()
     for name in contenders:
         torch.compiler.reset()
         function, backend = workload.function, BACKENDS[name]
         if backend:
-            function = torch.compile(function, backend=backend, dynamic=False, fullgraph=True)
+            function = torch.compile(
+                function, backend=backend, dynamic=name in named, fullgraph=True
+            )
             inputs = workload.make_inputs()
-            expected = outcome(workload.function, inputs)
-            require_close(f"{workload.name} under {name}", outcome(function, inputs), expected)
-            del inputs, expected
+            if fault := mismatch(outcome(function, inputs), outcome(workload.function, inputs)):
+                print(f"{workload.name} under {name}: {fault}", file=sys.stderr)
+                wrong.append(name)
+            del inputs
         seconds[name] = seconds_per_call(function, copies)
     left = ", ".join(op.split(".")[1] for op, _ in fusewire.dynamo.report().fallbacks)
-    return Row(workload, workload.floor_bytes / rate, seconds, left)
+    return Row(workload, workload.floor_bytes / rate, seconds, left, wrong)
+
+
+def cells(row: Row) -> list[str]:
+    times = [f"{1e6 * t:.1f}{' WRONG' * (name in row.wrong)}" for name, t in row.seconds.items()]
+    ours, peers = row.seconds.get("Fusewire"), row.seconds.keys() - {"Fusewire"}
+    ratio = f"{ours / min(row.seconds[name] for name in peers):.2f}" if ours and peers else ""
+    start = [row.workload.name, "yes" * row.workload.in_place, f"{1e6 * row.floor:.1f}"]
+    return [*start, *times, ratio, row.fallbacks]
 
 
 def table(rows: list[Row], contenders: list[str]) -> str:
-    lines = [["Workload", "In place", "Floor", *contenders, "Left to PyTorch"]]
-    lines.append(["---"] * len(lines[0]))
-    for workload, floor, seconds, left in rows:
-        times = (f"{1e6 * taken:.0f}" for taken in (floor, *seconds.values()))
-        lines.append([workload.name, "yes" * workload.in_place, *times, left])
+    heading = [
+        "Workload",
+        "In place",
+        "Floor",
+        *contenders,
+        "Over the best peer",
+        "Left to PyTorch",
+    ]
     means = (statistics.geometric_mean(r.seconds[c] / r.floor for r in rows) for c in contenders)
-    lines.append(
-        ["**geometric mean over the floor**", "", "1.00", *map("{:.2f}".format, means), ""]
-    )
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    last = ["**geometric mean over the floor**", "", "1.00", *map("{:.2f}".format, means), "", ""]
+    return markdown(heading, [*map(cells, rows), last])
 
 
 def draw(rows: list[Row], contenders: list[str], title: str, path: Path) -> None:
@@ -151,32 +89,70 @@ def draw(rows: list[Row], contenders: list[str], title: str, path: Path) -> None
         figure.savefig(path)
 
 
-def main() -> None:
+def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Times Fusewire beside eager and torch.compile.")
-    parser.add_argument("--sizes", choices=SIZES, default="published")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["published"])
     parser.add_argument("--only", nargs="+", choices=[w.name for w in suite()], metavar="NAME")
     parser.add_argument("--contenders", nargs="+", choices=BACKENDS, default=list(BACKENDS))
+    parser.add_argument(
+        "--named",
+        nargs="*",
+        choices=BACKENDS,
+        help=f"who compiles with dynamic=True; by default Fusewire, for {', '.join(AWKWARD)}",
+    )
+    parser.add_argument(
+        "--precompile",
+        nargs=2,
+        type=int,
+        metavar=("K", "N"),
+        help="only fill Inductor's cache, with share K of N, counted from 0; it runs no kernel",
+    )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--out-dir", type=Path, default=Path("build/results"))
     options = parser.parse_args()
-    on_gpu, contenders = options.device == "cuda", list(dict.fromkeys(options.contenders))
-    if on_gpu and not torch.cuda.is_available():
+    if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; --device cpu times the CPU")
-    options.out_dir.mkdir(parents=True, exist_ok=True)
+    if options.precompile and not 0 <= options.precompile[0] < options.precompile[1]:
+        parser.error("--precompile needs 0 <= K < N")
+    return options
 
+
+def chosen(sizes: str, options: argparse.Namespace) -> list[Workload]:
+    return [w for w in suite(**SIZES[sizes]) if not options.only or w.name in options.only]
+
+
+def time_set(sizes: str, options: argparse.Namespace, rate: float) -> list[Row]:
+    contenders, rows = list(dict.fromkeys(options.contenders)), []
+    named = ["Fusewire"] * (sizes in AWKWARD) if options.named is None else options.named
+    for workload in chosen(sizes, options):
+        rows.append(measure(workload, contenders, named, rate))
+        print(*cells(rows[-1]), file=sys.stderr, flush=True)
+    device = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
+    title = f"{device}, PyTorch {torch.__version__}, {sizes} sizes, {rate / 1e9:.0f} GB/s"
+    note = f" Sizes are named for {' and '.join(named)}." if named else ""
+    text = f"{title}.{note} Times are in microseconds.\n\n{table(rows, contenders)}"
+    print(text, flush=True)
+    (options.out_dir / f"{sizes}.md").write_text(text)
+    draw(rows, contenders, title, options.out_dir / f"{sizes}.svg")
+    return rows
+
+
+def main() -> None:
+    options = read_options()
     torch.manual_seed(0)
     torch.set_default_device(options.device)
-    rate, rows = bandwidth(on_gpu), []
-    name = torch.cuda.get_device_name() if on_gpu else "CPU"
-    title = f"{name}, PyTorch {torch.__version__}, {options.sizes} sizes, {rate / 1e9:.0f} GB/s"
-    for workload in suite(**SIZES[options.sizes]):
-        if not options.only or workload.name in options.only:
-            print(workload.name, file=sys.stderr, flush=True)
-            rows.append(measure(workload, contenders, rate))
-    text = f"{title}. Times are in microseconds.\n\n{table(rows, contenders)}"
-    print(text, end="")
-    (options.out_dir / f"{options.sizes}.md").write_text(text)
-    draw(rows, contenders, title, options.out_dir / f"{options.sizes}.svg")
+    if options.precompile:
+        share, count = options.precompile
+        for workload in [w for sizes in options.sizes for w in chosen(sizes, options)][
+            share::count
+        ]:
+            compile_only(workload, "inductor", "torch.compile" in (options.named or ()))
+        return
+    options.out_dir.mkdir(parents=True, exist_ok=True)
+    rate = bandwidth(options.device == "cuda")
+    rows = [row for sizes in options.sizes for row in time_set(sizes, options, rate)]
+    if wrong := [row.workload.name for row in rows if row.wrong]:
+        sys.exit(f"wrong values in {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

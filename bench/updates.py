@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from suite import SIZES, bandwidth, outcome, require_close, rotated_inputs, seconds_per_call
+from method import bandwidth, outcome, require_close, rotated_inputs, seconds_per_call
 from torch import Tensor
-from workloads import suite
+from workloads import SIZES, suite
 
 import fusewire
 

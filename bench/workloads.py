@@ -15,6 +15,24 @@ from torch import Tensor
 
 F32, BF16 = torch.float32, torch.bfloat16
 
+SIZES: dict[str, dict[str, Any]] = {  # the arguments of `suite`
+    "published": {},
+    "awkward": dict(
+        n=61_000_003, rows=14_344, hidden=3584, side=7507, vocab=151_655, image=(80, 224, 49, 49)
+    ),
+    "narrow": dict(
+        n=45_000_017, rows=50_021, hidden=1283, side=6007, vocab=32_003, image=(53, 96, 113, 113)
+    ),
+    "wide": dict(
+        n=79_999_987, rows=6007, hidden=11_008, side=9001, vocab=200_019, image=(301, 1000, 14, 14)
+    ),
+    "cpu": dict(
+        n=1 << 24, rows=4096, hidden=4096, side=4096, vocab=32_064, image=(20, 256, 56, 56)
+    ),
+    "tiny": dict(n=4099, rows=48, hidden=256, side=65, vocab=301, image=(4, 6, 5, 5)),
+}
+AWKWARD = ("awkward", "narrow", "wide")  # which Fusewire is given as named sizes
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -170,7 +188,7 @@ def suite(
                 f32(rows, 1, 64).cos(),
                 f32(rows, 1, 64).sin(),
             ),
-            4 * cells + 512 * rows,
+            512 * rows * (hidden // 128 + 1),
         ),
         ("symmetrize", True, symmetrize, lambda: (f32(side, side),), 8 * square),
         ("smooth", True, smooth, lambda: (f32(n),), 8 * n),
@@ -191,7 +209,13 @@ def suite(
             lambda: (randn(side, side), randn(side, side)),
             6 * square,
         ),
-        ("softmax_short", False, softmax, lambda: (randn(rows * 32, hidden // 32),), 4 * cells),
+        (
+            "softmax_short",
+            False,
+            softmax,
+            lambda: (randn(rows * 32, hidden // 32),),
+            128 * rows * (hidden // 32),
+        ),
         ("softmax", False, softmax, lambda: (randn(rows, hidden),), 4 * cells),
         (
             "softmax_long",
