@@ -63,6 +63,10 @@ def outcome(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tens
     ]
 
 
+def bits(tensor: Tensor) -> Tensor:
+    return tensor.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
 def mismatch(actual: list[Tensor], expected: list[Tensor]) -> str | None:
     """Eager rounds a half after each op, and a fused chain does not. A long sum may cancel."""
     terms = max(tensor.numel() for tensor in expected)
