@@ -95,7 +95,8 @@ typedef enum {
     FW_SIM_DIVERGENT_BARRIER = 6,
     FW_SIM_DEADLOCK = 7, /* this and the next two stop the launch */
     FW_SIM_TRAP = 8,
-    FW_SIM_STEP_LIMIT = 9
+    FW_SIM_STEP_LIMIT = 9,
+    FW_SIM_ABSENT_BLOCK = 10 /* shared memory of a block that may not have begun, or has ended */
 } fw_sim_kind;
 
 /* One thread at one instruction. */

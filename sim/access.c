@@ -7,7 +7,8 @@ static void note_fault(Machine *m, const MemoryAccess *access, fw_sim_kind kind,
     sim_note_finding(m, (Finding){kind,
                                   {site_of(access->warp, access->lane, access->in)},
                                   .address = address,
-                                  .bytes = access->bytes});
+                                  .bytes = access->bytes,
+                                  .owner = access->owner->serial});
 }
 
 /* A region that holds the whole access and has none of the `unwanted` flags, or NULL. */
@@ -20,12 +21,24 @@ static const Region *find_region(const Machine *m, const MemoryAccess *access, u
     return NULL;
 }
 
+/* Takes the rank out of a shared address. One that the instruction cannot reach keeps it, and so
+ * lies in no region. */
+static void find_owner(const Machine *m, MemoryAccess *access) {
+    Block *own = access->owner = access->warp->block;
+    uint32_t rank = rank_tag(access->address) - 1;
+    if (space_of(access->address) != SPACE_SHARED || rank >= m->cluster_size) return;
+    Block *owner = &own->cluster->blocks[rank];
+    if (owner != own && access->in->modifier[MOD_SPACE] && !access->in->reaches_cluster) return;
+    access->owner = owner;
+    access->address = with_rank_tag(access->address, 0);
+}
+
 /* NULL, after a finding, if the access may not go ahead. */
 static const Region *permit(Machine *m, const MemoryAccess *access) {
     const Instruction *in = access->in;
     uint32_t unwanted = in->opcode == PTX_LOAD ? 0 : FW_SIM_READ_ONLY;
     Space named = in->modifier[MOD_SPACE];
-    if (access->address & (access->bytes - 1)) {
+    if (access->address & ((in->copy_bytes ? in->copy_bytes : access->bytes) - 1)) {
         note_fault(m, access, FW_SIM_MISALIGNED, access->address);
         return NULL;
     }
@@ -52,40 +65,55 @@ static void track_writes(Machine *m, const MemoryAccess *access, ByteMask *writt
     if (access->in->opcode != PTX_LOAD) *written |= bytes;
 }
 
-/* For an access within one granule of global or shared memory. */
-static void track(Machine *m, const MemoryAccess *access, const Region *region) {
-    Block *block = access->warp->block;
-    bool shared = space_of(access->address) == SPACE_SHARED;
-    uint64_t granule = (access->address - window_of(SPACE_SHARED)) / GRANULE_BYTES;
-    if (region->meets_unwritten)
-        track_writes(m, access,
-                     shared ? &block->shared_written[granule]
-                            : shadow_at(&m->memory->cx, &m->memory->written, access->address,
-                                        sizeof(ByteMask)));
-    if (region->meets_writable && !m->options.no_race_detection)
-        race_check(m, access,
-                   shared ? &block->shared_cells[granule]
-                          : shadow_at(&m->cx, &m->cells, access->address, sizeof(Cell)));
+static uint64_t shared_offset(const MemoryAccess *access) {
+    return access->address - window_of(SPACE_SHARED);
 }
 
-/* Where the bytes are kept; NULL if the access is faulty. */
-static uint8_t *reach(Machine *m, MemoryAccess access) {
-    const Region *region = permit(m, &access);
-    if (!region) return NULL;
-    Warp *warp = access.warp;
-    Space space = space_of(access.address);
-    uint64_t start = access.address, end = start + access.bytes;
-    if (space == SPACE_LOCAL)
-        return warp->local + access.lane * m->kernel->local_bytes + (start - region->low);
-    if (space == SPACE_GLOBAL || space == SPACE_SHARED) {
-        warp->last_access[access.lane] = access.in;
-        /* The elements of a strong vector are separate accesses. */
-        if (is_strong(access.in)) access.bytes = ptx_bits(access.in->type) / 8;
-        if (access.bytes > GRANULE_BYTES) access.bytes = GRANULE_BYTES;
-        for (; access.address < end; access.address += access.bytes) track(m, &access, region);
+static Cell *cell_of(Machine *m, const MemoryAccess *access) {
+    return space_of(access->address) == SPACE_SHARED
+               ? &access->owner->shared_cells[shared_offset(access) / GRANULE_BYTES]
+               : shadow_at(&m->cx, &m->cells, access->address, sizeof(Cell));
+}
+
+static ByteMask *written_bytes(Machine *m, const MemoryAccess *access) {
+    return space_of(access->address) == SPACE_SHARED
+               ? &access->owner->shared_written[shared_offset(access) / GRANULE_BYTES]
+               : shadow_at(&m->memory->cx, &m->memory->written, access->address, sizeof(ByteMask));
+}
+
+static bool may_race(const Machine *m, const Region *region) {
+    return region->meets_writable && !m->options.no_race_detection;
+}
+
+/* For an access to global or shared memory, a granule at a time. */
+static void track(Machine *m, MemoryAccess access, const Region *region) {
+    uint64_t end = access.address + access.bytes;
+    access.warp->last_access[access.lane] = access.in;
+    if (access.owner != access.warp->block) sim_visit_block(m, &access);
+    /* The elements of a strong vector are separate accesses. */
+    if (is_strong(access.in)) access.bytes = ptx_bits(access.in->type) / 8;
+    if (access.bytes > GRANULE_BYTES) access.bytes = GRANULE_BYTES;
+    for (; access.address < end; access.address += access.bytes) {
+        if (region->meets_unwritten) track_writes(m, &access, written_bytes(m, &access));
+        if (may_race(m, region)) race_check(m, &access, cell_of(m, &access));
     }
-    return space == SPACE_SHARED ? warp->block->shared + (start - window_of(SPACE_SHARED))
-                                 : region->host + (start - region->low);
+}
+
+uint8_t *sim_reach(Machine *m, MemoryAccess *access) {
+    find_owner(m, access);
+    const Region *region = permit(m, access);
+    if (!region) return NULL;
+    Space space = space_of(access->address);
+    uint64_t offset = access->address - region->low;
+    if (space == SPACE_LOCAL)
+        return access->warp->local + access->lane * m->kernel->local_bytes + offset;
+    if (space == SPACE_GLOBAL || space == SPACE_SHARED) track(m, *access, region);
+    return space == SPACE_SHARED ? access->owner->shared + shared_offset(access)
+                                 : region->host + offset;
+}
+
+void sim_complete_access(Machine *m, const MemoryAccess *access) {
+    if (may_race(m, permit(m, access))) race_complete(m, access, cell_of(m, access));
 }
 
 /* The copies have constant sizes, so that each is one move. */
@@ -160,18 +188,17 @@ static Lanes twins_of(const Warp *warp, const Instruction *in, unsigned lane, La
 void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
     size_t bytes = ptx_bits(in->type) / 8;
     unsigned count = vector_length(in);
-    const uint64_t *base = slot_row(warp->registers, in->base);
-    uint64_t window = generic_base(in->modifier[MOD_SPACE]);
-    bool twinned = may_have_twins(in, base, lanes);
+    bool twinned = may_have_twins(in, slot_row(warp->registers, in->base), lanes);
     for (EACH_LANE(lane, lanes)) {
-        uint64_t address = window + ((base[lane] + in->offset) & in->base_mask);
+        uint64_t address = address_of(warp, in, lane);
         MemoryAccess access = {in,
                                warp,
                                lane,
                                address,
                                (unsigned)bytes * count,
-                               twinned ? twins_of(warp, in, lane, lanes) : 0};
-        uint8_t *host = reach(m, access);
+                               twinned ? twins_of(warp, in, lane, lanes) : 0,
+                               NULL};
+        uint8_t *host = sim_reach(m, &access);
         if (in->opcode == PTX_ATOMIC) run_atomic(m, &access, host);
         for (unsigned i = 0; i < count && in->opcode == PTX_LOAD; i++)
             warp->registers.rows[in->results[i]][lane] =

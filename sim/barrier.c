@@ -74,10 +74,30 @@ static void open_if_complete(Machine *m, Block *block, Barrier *barrier) {
     *barrier = (Barrier){0};
 }
 
+/* Whether the live lanes all wait for the same thing. If not, they wait for ever. */
+static bool lanes_agree(Machine *m, const Warp *warp, Site first) {
+    for (EACH_LANE(lane, warp->live)) {
+        const Instruction *own = instruction_at(m, warp, lane);
+        check_aligned(m, first, site_of(warp, lane, own));
+        if (own->opcode != first.in->opcode) return false;
+        if (own->opcode == PTX_CLUSTER_BARRIER
+                ? own->variant != first.in->variant
+                : (uint32_t)source_value(warp, own, 0, lane) !=
+                      (uint32_t)source_value(warp, first.in, 0, first_lane(warp->live)))
+            return false;
+    }
+    return true;
+}
+
 static void arrive(Machine *m, Warp *warp) {
     unsigned leader = first_lane(warp->live);
     const Instruction *in = instruction_at(m, warp, leader);
     Site site = site_of(warp, leader, in);
+    if (!lanes_agree(m, warp, site)) return;
+    if (in->opcode == PTX_CLUSTER_BARRIER) {
+        sim_settle_cluster(m, warp);
+        return;
+    }
     bool reduces = in->variant >= BARRIER_AND, counted = in->source_count == 2 + reduces;
     uint32_t id = (uint32_t)source_value(warp, in, 0, leader);
     uint32_t threads = counted ? (uint32_t)source_value(warp, in, 1, leader) : 0;
@@ -90,8 +110,6 @@ static void arrive(Machine *m, Warp *warp) {
     uint32_t votes = 0;
     for (EACH_LANE(lane, warp->live)) {
         const Instruction *own = instruction_at(m, warp, lane);
-        check_aligned(m, site, site_of(warp, lane, own));
-        if ((uint32_t)source_value(warp, own, 0, lane) != id) return; /* which is a deadlock */
         votes +=
             (source_value(warp, own, own->source_count - 1U, lane) & 1) != own->predicate_negated;
     }
@@ -122,4 +140,5 @@ void sim_settle_barriers(Machine *m, Warp *warp) {
     if (warp->live && warp->at_barrier == warp->live) arrive(m, warp);
     for (int id = 0; id < BARRIER_COUNT && !warp->live; id++)
         open_if_complete(m, warp->block, &warp->block->barriers[id]);
+    if (!warp->live) sim_settle_cluster(m, warp);
 }

@@ -225,11 +225,22 @@ LANEWISE(permute_by_mode, permuted(joined(a, b), mode_selectors(in->variant, c))
 
 /* Moves */
 
+static uint64_t own_rank(Registers registers) { return registers.rows[ROW_CLUSTER_CTARANK][0]; }
+
+static uint64_t rank_of(uint64_t address, Registers registers) {
+    return rank_tag(address) ? rank_tag(address) - 1 : own_rank(registers);
+}
+
 LANEWISE(copy, a + in->offset)
 LANEWISE(choose, (c & 1) != in->predicate_negated ? a : b)
 LANEWISE(to_generic, a + in->offset + generic_base(in->modifier[MOD_SPACE]))
 LANEWISE(from_generic, a + in->offset - generic_base(in->modifier[MOD_SPACE]))
-LANEWISE(is_in_space, space_of(a) == in->modifier[MOD_SPACE])
+LANEWISE(is_in_space, space_of(a) == in->modifier[MOD_SPACE] &&
+                          (space_of(a) != SPACE_SHARED || in->reaches_cluster ||
+                           rank_of(a, registers) == own_rank(registers)))
+LANEWISE(map_to_rank,
+         with_rank_tag(a + in->offset, (uint32_t)b < UINT8_MAX ? (uint8_t)(b + 1) : UINT8_MAX))
+LANEWISE(find_rank, rank_of(a, registers))
 LANEWISE(active_lanes, lanes)
 LANEWISE(no_effect, 0)
 
@@ -307,6 +318,8 @@ const Form sim_integer_forms[] = {
     {"cvta", "dn", TYPE(U64), .required = GROUP(SPACE), .compute = to_generic},
     {"cvta.to", "dn", TYPE(U64), .required = GROUP(SPACE), .compute = from_generic},
     {"isspacep", "du", .required = GROUP(SPACE), .compute = is_in_space},
+    {"mapa", "dnu", TYPE(U32) | TYPE(U64), GROUP(SPACE), .compute = map_to_rank},
+    {"getctarank", "dn", TYPE(U32) | TYPE(U64), GROUP(SPACE), .compute = find_rank},
     {"activemask", "d", TYPE(B32), .compute = active_lanes},
     {"nanosleep", "u", TYPE(U32), .compute = no_effect},
     {"prefetch|prefetchu", "m", .allowed = GROUP(SPACE) | GROUP(HINT), .compute = no_effect},

@@ -37,13 +37,30 @@ static void check_shape(Machine *m) {
         check_extents(m, "grid", m->launch.grid, (uint32_t[]){INT32_MAX, UINT16_MAX, UINT16_MAX});
     m->thread_count = check_extents(m, "block", m->launch.block, (uint32_t[]){1024, 1024, 64});
     m->warp_count = (m->thread_count + WARP_SIZE - 1) / WARP_SIZE;
-    bool fits = !kernel->max_threads || m->thread_count <= kernel->max_threads;
-    for (int axis = 0; axis < 3 && kernel->required_block[0]; axis++)
-        fits &= kernel->required_block[axis] == m->launch.block[axis];
+    bool fits = !kernel->bounds.max_threads || m->thread_count <= kernel->bounds.max_threads;
+    for (int axis = 0; axis < 3 && kernel->bounds.block[0]; axis++)
+        fits &= kernel->bounds.block[axis] == m->launch.block[axis];
     if (!fits)
         fail(&m->cx, FW_ERR_INVALID,
              "a block of %" PRIu32 " threads breaks the launch bounds of %s", m->thread_count,
              kernel->name);
+}
+
+static void check_cluster(Machine *m) {
+    const LaunchBounds *bounds = &m->kernel->bounds;
+    if (bounds->needs_cluster && !bounds->cluster[0])
+        fail(&m->cx, FW_ERR_INVALID,
+             "%s needs clusters, and has no .reqnctapercluster to size them", m->kernel->name);
+    for (int axis = 0; axis < 3; axis++)
+        m->cluster[axis] = bounds->cluster[0] ? (uint32_t)bounds->cluster[axis] : 1;
+    m->cluster_size =
+        check_extents(m, "cluster", m->cluster,
+                      (uint32_t[]){MAX_CLUSTER_BLOCKS, MAX_CLUSTER_BLOCKS, MAX_CLUSTER_BLOCKS});
+    for (int axis = 0; axis < 3; axis++)
+        if (m->launch.grid[axis] % m->cluster[axis] != 0)
+            fail(&m->cx, FW_ERR_INVALID,
+                 "the grid's %c is %" PRIu32 ", which is no multiple of the cluster's %" PRIu32,
+                 "xyz"[axis], m -> launch.grid[axis], m->cluster[axis]);
 }
 
 static void apply_options(Machine *m) {
@@ -61,6 +78,10 @@ static void apply_options(Machine *m) {
         fail(&m->cx, FW_ERR_INVALID, "%" PRIu64 " bytes of shared memory do not fit a block",
              shared);
     if (!options->resident_blocks) options->resident_blocks = SM_COUNT * per_sm;
+    if (m->cluster_size > options->resident_blocks)
+        fail(&m->cx, FW_ERR_INVALID,
+             "a cluster of %" PRIu32 " blocks, where %" PRIu64 " can be resident", m->cluster_size,
+             options->resident_blocks);
     if (m->launch.cooperative && m->block_count > options->resident_blocks)
         fail(&m->cx, FW_ERR_INVALID,
              "a cooperative launch of %" PRIu32 " blocks, where %" PRIu64 " can be resident",
@@ -141,6 +162,7 @@ static void run(void *argument) {
     Machine *m = argument;
     m->clocks.cx = &m->cx;
     check_shape(m);
+    check_cluster(m);
     apply_options(m);
     lay_out_memory(m);
     sim_run_grid(m);

@@ -4,6 +4,8 @@
  *   schedule.c    admits blocks, gives warps their turns, and notices when nothing can move
  *   warp.c        runs one warp's turn, a group of converged lanes at a time
  *   barrier.c     block barriers      collective.c  shuffles, votes and warp barriers
+ *   cluster.c     cluster barriers, and whether another block is there to be reached
+ *   copy.c        asynchronous copies
  *   access.c      loads, stores and atomics: bounds, alignment and unwritten bytes
  *   order.c       happens-before      race.c        compares each access with the earlier ones
  *   report.c      keeps the findings, and words them
@@ -16,12 +18,18 @@
 #include "sim/clock.h"
 #include "sim/memory.h"
 
-enum { MAX_WARPS = 32, BARRIER_COUNT = 16 };
+enum { MAX_WARPS = 32, BARRIER_COUNT = 16, MAX_CLUSTER_BLOCKS = 16 };
+
+/* The time of an asynchronous access until it completes. Nothing is ordered after it. */
+#define IN_FLIGHT UINT32_MAX
 
 typedef struct Block Block;
+typedef struct Cluster Cluster;
+typedef struct Copy Copy;
 typedef struct Record Record;
 typedef struct Signal Signal;
 typedef struct StrongState StrongState;
+typedef struct Visits Visits;
 
 /* One thread at one instruction. */
 typedef struct {
@@ -33,8 +41,8 @@ typedef struct {
 /* What one thread knows to have happened. The arrays are indexed by Scope - 1. */
 typedef struct {
     Clock *known;
-    Clock *fenced[2];   /* at its last fence: what a later strong write releases */
-    Clock *observed[2]; /* by its strong reads: what a later fence acquires */
+    Clock *fenced[SCOPE_DEVICE];   /* at its last fence: what a later strong write releases */
+    Clock *observed[SCOPE_DEVICE]; /* by its strong reads: what a later fence acquires */
 } ThreadOrder;
 
 typedef struct {
@@ -50,6 +58,10 @@ typedef struct {
     bool polled, changed_memory; /* since its last backward branch */
     uint32_t laps;               /* backward branches since it last gave way */
     const Instruction *last_access[WARP_SIZE]; /* to global or shared memory */
+    uint32_t cluster_arrivals, cluster_waits;  /* how many of each it has completed */
+    bool awaits_cluster;
+    VEC(Copy) copies;                /* in flight, the oldest first */
+    uint32_t copy_groups[WARP_SIZE]; /* how many each lane has committed */
     ThreadOrder order[WARP_SIZE];
 } Warp;
 
@@ -73,19 +85,29 @@ struct Block {
     uint32_t serial;
     uint32_t time;       /* advances whenever one of its threads releases */
     uint32_t all_met_at; /* the time of the last barrier that every thread was in */
-    bool has_released;   /* to other blocks */
+    Cluster *cluster;
     unsigned live_warps;
     Warp *warps;
     Barrier barriers[BARRIER_COUNT];
     uint8_t *shared;
     ByteMask *shared_written;
     Cell *shared_cells;
+    Visits *visits; /* to its shared memory, by each warp of the cluster; NULL until the first */
+};
+
+/* Its blocks start and end together, and their serial numbers follow their ranks. Without
+ * .reqnctapercluster each block is a cluster. */
+struct Cluster {
+    Block *blocks;
+    bool has_released;        /* to other clusters */
+    uint32_t phase;           /* how often its barrier has opened */
+    Clock *released, *opened; /* by the arrivals of this phase, and of the last */
 };
 
 typedef enum {
     BLOCK_RUNNING,
     BLOCK_ENDED,
-    BLOCK_ENDED_SILENTLY /* without a release, so no other block is ordered after it */
+    BLOCK_ENDED_SILENTLY /* without a release, so no other cluster is ordered after it */
 } BlockState;
 
 typedef struct {
@@ -95,6 +117,7 @@ typedef struct {
     uint64_t address; /* generic */
     unsigned bytes;   /* within one granule */
     Lanes twins;      /* the other lanes that store the same value there in this step */
+    Block *owner;     /* of shared memory. Once it is found, the address has no rank tag */
 } MemoryAccess;
 
 typedef struct {
@@ -102,7 +125,8 @@ typedef struct {
     Site sites[2];
     uint64_t address;
     unsigned bytes;      /* 0 if no memory is involved */
-    const char *problem; /* a phrase for the findings that involve no memory */
+    const char *problem; /* a phrase, for the kinds that have none of their own */
+    uint32_t owner;      /* the serial number of the block whose shared memory it is */
 } Finding;
 
 typedef struct {
@@ -113,6 +137,7 @@ typedef struct {
     fw_sim_launch launch;
     fw_sim_options options; /* with the defaults filled in */
     uint32_t block_count, thread_count, warp_count;
+    uint32_t cluster[3], cluster_size;
     uint64_t dynamic_shared_address, shared_end;
 
     VEC(Region) regions;          /* the memory's, and then those of the module and the kernel */
@@ -149,6 +174,12 @@ static inline uint64_t source_value(const Warp *warp, const Instruction *in, uns
     return slot_row(warp->registers, in->sources[index])[lane];
 }
 
+/* Generic. */
+static inline uint64_t address_of(const Warp *warp, const Instruction *in, unsigned lane) {
+    uint64_t base = slot_row(warp->registers, in->base)[lane];
+    return generic_base(in->modifier[MOD_SPACE]) + ((base + in->offset) & in->base_mask);
+}
+
 static inline Lanes runnable_lanes(const Warp *warp) {
     return warp->live & ~(warp->at_barrier | warp->at_collective);
 }
@@ -174,9 +205,28 @@ void sim_settle_collectives(Machine *m, Warp *warp);
 /* Reports those of the ended `lanes` that went past the instruction where `waiter` waits. */
 void sim_check_bypass(Machine *m, Site waiter, const Warp *warp, Lanes lanes);
 
+/* cluster.c */
+
+/* Call when all of a warp's live lanes wait at the cluster's barrier, or when it has ended. */
+void sim_settle_cluster(Machine *m, Warp *warp);
+/* For an access to the shared memory of another block. */
+void sim_visit_block(Machine *m, const MemoryAccess *access);
+/* Reports the visits that the ended block did not wait for. */
+void sim_check_visits(Machine *m, const Block *block);
+
+/* copy.c */
+
+void sim_start_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void sim_group_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void sim_await_all_copies(Machine *m, Warp *warp, Lanes lanes);
+
 /* access.c */
 
 void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+/* Checks an access and records it. Returns where its bytes are kept, or NULL if it is faulty. */
+uint8_t *sim_reach(Machine *m, MemoryAccess *access);
+/* For a side of a copy, which sim_reach has left in flight. */
+void sim_complete_access(Machine *m, const MemoryAccess *access);
 
 /* order.c */
 
@@ -184,6 +234,8 @@ void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lane
 void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clock *released);
 /* Adds what the lanes have done, and what they know of, to *released. */
 void order_release(Machine *m, Warp *warp, Lanes lanes, Clock **released);
+/* Adds `released` to what the lanes know. */
+void order_acquire(Machine *m, Warp *warp, Lanes lanes, Clock *released);
 void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
 /* `signals` holds the release sequences of the access's granule. */
 void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals);
@@ -193,10 +245,17 @@ void order_end_block(Machine *m, Block *block);
 /* Those of `lanes`, of some warp at some time, that do not happen before `access`. */
 Lanes order_concurrent(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
                        uint32_t time);
+/* Whether some thread of `block` is ordered after what the thread at `site` did at `time`. */
+bool order_block_knows(const Machine *m, const Block *block, Site site, uint32_t time);
+/* That all of a cluster's blocks have started is an event too. */
+void order_add_start(Machine *m, const Cluster *cluster, Clock **clock);
+bool order_knows_start(const Warp *warp, unsigned lane);
 
 /* race.c */
 
 void race_check(Machine *m, const MemoryAccess *access, Cell *cell);
+/* Gives an access that was in flight the present time. */
+void race_complete(Machine *m, const MemoryAccess *access, Cell *cell);
 void race_clear(Machine *m, Cell *cell);
 
 /* report.c */

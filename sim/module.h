@@ -72,7 +72,8 @@ typedef enum {
     SPACE_SHARED,
     SPACE_LOCAL,
     SPACE_CONST,
-    SPACE_PARAM
+    SPACE_PARAM,
+    SPACE_CLUSTER /* only while decoding: it becomes SPACE_SHARED, with `reaches_cluster` */
 } Space;
 
 /* The driver keeps the start of each block's shared memory, and lends cooperative groups a part. */
@@ -94,6 +95,16 @@ static inline Space space_of(uint64_t generic) {
     return window >= SPACE_SHARED && window <= SPACE_PARAM ? (Space)window : SPACE_GLOBAL;
 }
 
+/* The top byte of a 32-bit shared address is 0 for the thread's own block, or 1 + a block's rank.
+ */
+enum { RANK_SHIFT = 24 };
+
+static inline uint32_t rank_tag(uint64_t address) { return (uint32_t)address >> RANK_SHIFT; }
+
+static inline uint64_t with_rank_tag(uint64_t address, uint8_t tag) {
+    return (address & ~((uint64_t)UINT8_MAX << RANK_SHIFT)) | (uint64_t)tag << RANK_SHIFT;
+}
+
 /* Operands */
 
 typedef uint32_t Slot;
@@ -109,7 +120,11 @@ enum {
     ROW_NTID = ROW_TID + 3,
     ROW_CTAID = ROW_NTID + 3,
     ROW_NCTAID = ROW_CTAID + 3,
-    ROW_LANEID = ROW_NCTAID + 3,
+    ROW_CLUSTERID = ROW_NCTAID + 3,
+    ROW_NCLUSTERID = ROW_CLUSTERID + 3,
+    ROW_CLUSTER_CTAID = ROW_NCLUSTERID + 3,
+    ROW_CLUSTER_NCTAID = ROW_CLUSTER_CTAID + 3,
+    ROW_LANEID = ROW_CLUSTER_NCTAID + 3,
     ROW_WARPID,
     ROW_LANEMASK_EQ,
     ROW_LANEMASK_LT,
@@ -121,6 +136,9 @@ enum {
     ROW_RESERVED_SHARED_ADDRESS,
     ROW_GRID_WORKSPACE_HIGH,
     ROW_GRID_WORKSPACE_LOW,
+    ROW_CLUSTER_CTARANK,
+    ROW_CLUSTER_NCTARANK,
+    ROW_IS_EXPLICIT_CLUSTER,
     ROW_CLOCK,
     ROW_FIRST_DECLARED
 };
@@ -142,10 +160,13 @@ typedef enum {
     PTX_STORE,
     PTX_ATOMIC, /* variant: AtomicKind */
     PTX_FENCE,
-    PTX_BRANCH, /* this and the rest move lanes, or make them wait */
+    PTX_COPY, /* followed by its two sides, a load and a store, which do not run by themselves */
+    PTX_COPY_GROUP, /* variant: CopyGroupKind */
+    PTX_BRANCH,     /* this and the rest move lanes, or make them wait */
     PTX_EXIT,
     PTX_TRAP,
-    PTX_BARRIER, /* variant: BarrierKind */
+    PTX_BARRIER,         /* variant: BarrierKind */
+    PTX_CLUSTER_BARRIER, /* variant: BARRIER_SYNC to wait, or BARRIER_ARRIVE */
     PTX_WARP_BARRIER,
     PTX_SHUFFLE, /* variant: ShuffleKind */
     PTX_VOTE,    /* variant: VoteKind */
@@ -155,6 +176,7 @@ typedef enum {
 
 typedef enum { ATOMIC_COMBINE, ATOMIC_COMPARE_AND_SWAP } AtomicKind;
 typedef enum { BARRIER_SYNC, BARRIER_ARRIVE, BARRIER_AND, BARRIER_OR, BARRIER_POPC } BarrierKind;
+typedef enum { COPY_COMMIT, COPY_WAIT_ALL, COPY_WAIT_GROUP } CopyGroupKind;
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
 typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
 typedef enum { MATCH_ANY, MATCH_ALL } MatchKind;
@@ -185,7 +207,7 @@ typedef enum {
 
 typedef enum { ROUND_NEAREST = 1, ROUND_ZERO, ROUND_DOWN, ROUND_UP } Rounding;
 typedef enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8 } Relation;
-typedef enum { SCOPE_BLOCK = 1, SCOPE_DEVICE } Scope;
+typedef enum { SCOPE_BLOCK = 1, SCOPE_CLUSTER, SCOPE_DEVICE } Scope;
 
 typedef enum {
     COMBINE_AND = 1,
@@ -217,6 +239,8 @@ struct Instruction {
     bool guard_negated;
     bool predicate_negated; /* of the one source that may be written !p */
     bool informs;           /* some instruction of the kernel reads a result of this one */
+    bool reaches_cluster;   /* it names .shared::cluster */
+    uint8_t copy_bytes;     /* of a copy and of its sides; 0 for any other instruction */
     uint8_t variant;        /* which of its form's alternatives the mnemonic named */
     uint8_t result_count, source_count;
     uint8_t modifier[MOD_COUNT];
@@ -238,6 +262,9 @@ static inline unsigned vector_length(const Instruction *in) {
     return in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
 }
 
+/* Where a copy's sides lie, counted from it. */
+enum { COPY_SOURCE = 1, COPY_DESTINATION = 2 };
+
 /* Kernels and modules */
 
 typedef struct {
@@ -249,20 +276,26 @@ typedef struct {
 typedef VEC(Variable) Variables;
 
 typedef struct {
+    uint64_t max_threads; /* 0 without .maxntid */
+    uint64_t block[3];    /* 0 without .reqntid */
+    uint64_t cluster[3];  /* 0 without .reqnctapercluster */
+    bool needs_cluster;   /* .explicitcluster */
+} LaunchBounds;
+
+typedef struct {
     const char *name;
     int32_t file; /* the number of the one that defines it; 0 without line information */
     VEC(Instruction) code;
     const Row *constants;
     uint32_t row_count;
-    uint32_t special_rows; /* bit n: the kernel reads row n */
+    uint64_t special_rows; /* bit n: the kernel reads row n */
     Variables parameters, shared;
     const size_t *parameter_sizes;
     uint64_t parameter_bytes, local_bytes;
     uint64_t static_shared_bytes;
     uint64_t shared_end;             /* where dynamic shared memory may begin */
     const char *dynamic_shared_name; /* NULL if the kernel uses none */
-    uint64_t max_threads;            /* 0 without .maxntid */
-    uint64_t required_block[3];      /* 0 without .reqntid */
+    LaunchBounds bounds;
 } PtxKernel;
 
 typedef struct {

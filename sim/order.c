@@ -5,42 +5,76 @@
  * that thread, for its warp or for its whole block; the wider keys keep clocks small. */
 #include "sim/machine.h"
 
-/* What the writes of one release sequence have released, to one block or to all. */
+/* What the writes of one release sequence have released, to one block, one cluster or all. */
 struct Signal {
     Signal *next;
     Clock *clock;
-    uint32_t audience; /* a block's serial number, or EVERY_BLOCK */
+    uint32_t audience; /* a block's serial number, perhaps with ITS_CLUSTER; or EVERY_BLOCK */
     ByteMask bytes;
 };
 
 #define EVERY_BLOCK UINT32_MAX
+#define ITS_CLUSTER 0x80000000U
 
-enum { WARP_KEYS = MAX_WARPS * WARP_SIZE, BLOCK_KEY = WARP_KEYS + MAX_WARPS, KEY_BITS = 11 };
+enum {
+    WARP_KEYS = MAX_WARPS * WARP_SIZE,
+    BLOCK_KEY = WARP_KEYS + MAX_WARPS,
+    START_KEY,
+    KEY_BITS = 11
+};
 
 static uint64_t key_of(uint32_t block, unsigned member) {
     return (uint64_t)block << KEY_BITS | member;
 }
 
+static Lanes unknown_lanes(const Clock *known, uint32_t block, unsigned warp, Lanes lanes,
+                           uint32_t time) {
+    if (!lanes || vclock_time(known, key_of(block, BLOCK_KEY)) > time ||
+        vclock_time(known, key_of(block, WARP_KEYS + warp)) > time)
+        return 0;
+    Lanes unknown = 0;
+    for (EACH_LANE(lane, lanes))
+        if (vclock_time(known, key_of(block, warp * WARP_SIZE + lane)) <= time)
+            unknown |= 1U << lane;
+    return unknown;
+}
+
 Lanes order_concurrent(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
                        uint32_t time) {
     const Warp *own = access->warp;
+    if (time == IN_FLIGHT) return lanes;
     if (block == own->block->serial) {
         if (time < own->block->all_met_at) return 0;
         if (warp == own->index) lanes &= ~(1U << access->lane);
     }
-    const Clock *known = own->order[access->lane].known;
-    if (!lanes || vclock_time(known, key_of(block, BLOCK_KEY)) > time ||
-        vclock_time(known, key_of(block, WARP_KEYS + warp)) > time)
-        return 0;
-    Lanes concurrent = 0;
-    for (EACH_LANE(lane, lanes))
-        if (vclock_time(known, key_of(block, warp * WARP_SIZE + lane)) <= time)
-            concurrent |= 1U << lane;
-    return concurrent;
+    return unknown_lanes(own->order[access->lane].known, block, warp, lanes, time);
+}
+
+bool order_block_knows(const Machine *m, const Block *block, Site site, uint32_t time) {
+    const Clock *previous = NULL;
+    for (const Warp *warp = block->warps; warp < block->warps + m->warp_count; warp++) {
+        for (EACH_LANE(lane, warp->all)) {
+            const Clock *known = warp->order[lane].known;
+            if (known != previous && !unknown_lanes(known, site.block, site.thread / WARP_SIZE,
+                                                    1U << site.thread % WARP_SIZE, time))
+                return true;
+            previous = known;
+        }
+    }
+    return false;
+}
+
+void order_add_start(Machine *m, const Cluster *cluster, Clock **clock) {
+    vclock_advance(&m->clocks, clock, key_of(cluster->blocks->serial, START_KEY), 1);
+}
+
+bool order_knows_start(const Warp *warp, unsigned lane) {
+    uint32_t first = warp->block->cluster->blocks->serial;
+    return vclock_time(warp->order[lane].known, key_of(first, START_KEY)) > 0;
 }
 
 static uint32_t tick(Machine *m, Block *block) {
-    if (block->time == UINT32_MAX)
+    if (block->time == IN_FLIGHT - 1)
         fail(&m->cx, FW_ERR_INVALID, "a block synchronized more than 2^32 times");
     return ++block->time;
 }
@@ -94,6 +128,21 @@ void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clo
     vclock_assign(&m->clocks, &common, NULL);
 }
 
+void order_acquire(Machine *m, Warp *warp, Lanes lanes, Clock *released) {
+    Clock *before = NULL, *after = released;
+    for (EACH_LANE(lane, lanes)) {
+        Clock **known = &warp->order[lane].known;
+        if (*known == before) {
+            vclock_assign(&m->clocks, known, after);
+            continue;
+        }
+        vclock_assign(&m->clocks, &before, *known);
+        vclock_join(&m->clocks, known, released);
+        after = *known;
+    }
+    vclock_assign(&m->clocks, &before, NULL);
+}
+
 void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
     unsigned semantics = in->modifier[MOD_SEMANTICS], scopes = in->modifier[MOD_SCOPE];
     for (EACH_LANE(lane, lanes)) {
@@ -105,15 +154,16 @@ void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
         if (!(semantics & SEMANTICS_RELEASE)) continue;
         vclock_assign(&m->clocks, &thread->fenced[0], NULL);
         order_release(m, warp, 1U << lane, &thread->fenced[0]);
-        if (scopes == SCOPE_DEVICE)
-            vclock_assign(&m->clocks, &thread->fenced[1], thread->fenced[0]);
+        for (unsigned i = 1; i < scopes; i++)
+            vclock_assign(&m->clocks, &thread->fenced[i], thread->fenced[0]);
     }
 }
 
-/* Shared memory reaches one block, whatever the instruction says. */
+/* Shared memory reaches one cluster, whatever the instruction says. */
 static Scope scope_of(const MemoryAccess *access) {
-    return space_of(access->address) == SPACE_SHARED ? SCOPE_BLOCK
-                                                     : access->in->modifier[MOD_SCOPE];
+    Scope named = access->in->modifier[MOD_SCOPE];
+    return named == SCOPE_DEVICE && space_of(access->address) == SPACE_SHARED ? SCOPE_CLUSTER
+                                                                              : named;
 }
 
 static void drop_signal(Machine *m, Signal **link) {
@@ -132,7 +182,7 @@ void order_drop_signals(Machine *m, Signal **signals) {
 static Signal *find_signal(Machine *m, Signal **link, ByteMask bytes, uint32_t audience) {
     while (*link && ((*link)->audience != audience || (*link)->bytes != bytes)) {
         uint32_t block = (*link)->audience;
-        if (block != EVERY_BLOCK && m->block_states.items[block] != BLOCK_RUNNING)
+        if (block != EVERY_BLOCK && m->block_states.items[block & ~ITS_CLUSTER] != BLOCK_RUNNING)
             drop_signal(m, link);
         else
             link = &(*link)->next;
@@ -140,8 +190,12 @@ static Signal *find_signal(Machine *m, Signal **link, ByteMask bytes, uint32_t a
     return *link;
 }
 
-static uint32_t audience_of(const MemoryAccess *access, unsigned scope) {
-    return scope == SCOPE_DEVICE ? EVERY_BLOCK : access->warp->block->serial;
+static uint32_t audience_of(const Machine *m, const MemoryAccess *access, unsigned scope) {
+    const Block *block = access->warp->block;
+    if (scope == SCOPE_DEVICE) return EVERY_BLOCK;
+    return scope == SCOPE_CLUSTER && m->cluster_size > 1
+               ? block->cluster->blocks->serial | ITS_CLUSTER
+               : block->serial;
 }
 
 void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals) {
@@ -149,7 +203,7 @@ void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals)
     bool acquires = access->in->modifier[MOD_SEMANTICS] & SEMANTICS_ACQUIRE;
     ByteMask bytes = byte_mask(access->address, access->bytes);
     for (unsigned scope = SCOPE_BLOCK; scope <= scope_of(access); scope++) {
-        const Signal *signal = find_signal(m, signals, bytes, audience_of(access, scope));
+        const Signal *signal = find_signal(m, signals, bytes, audience_of(m, access, scope));
         if (!signal) continue;
         vclock_join(&m->clocks, acquires ? &thread->known : &thread->observed[scope - 1],
                     signal->clock);
@@ -185,8 +239,8 @@ void order_write(Machine *m, const MemoryAccess *access, Signal **signals) {
     for (unsigned scope = SCOPE_BLOCK; scope <= scope_of(access); scope++) {
         Clock *released = own ? own : access->warp->order[access->lane].fenced[scope - 1];
         if (!released) continue;
-        publish(m, signals, bytes, audience_of(access, scope), released);
-        access->warp->block->has_released |= scope == SCOPE_DEVICE;
+        publish(m, signals, bytes, audience_of(m, access, scope), released);
+        access->warp->block->cluster->has_released |= scope == SCOPE_DEVICE;
     }
     vclock_assign(&m->clocks, &own, NULL);
 }
@@ -194,10 +248,11 @@ void order_write(Machine *m, const MemoryAccess *access, Signal **signals) {
 void order_end_block(Machine *m, Block *block) {
     for (Warp *warp = block->warps; warp < block->warps + m->warp_count; warp++) {
         for (ThreadOrder *thread = warp->order; thread < warp->order + WARP_SIZE; thread++) {
-            Clock **clocks[] = {&thread->known, &thread->fenced[0], &thread->fenced[1],
-                                &thread->observed[0], &thread->observed[1]};
-            for (size_t i = 0; i < COUNT_OF(clocks); i++)
-                if (*clocks[i]) vclock_assign(&m->clocks, clocks[i], NULL);
+            vclock_assign(&m->clocks, &thread->known, NULL);
+            for (int i = 0; i < SCOPE_DEVICE; i++) {
+                if (thread->fenced[i]) vclock_assign(&m->clocks, &thread->fenced[i], NULL);
+                if (thread->observed[i]) vclock_assign(&m->clocks, &thread->observed[i], NULL);
+            }
         }
     }
     for (int i = 0; i < BARRIER_COUNT; i++)

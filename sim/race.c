@@ -67,7 +67,8 @@ static bool compare(Machine *m, const MemoryAccess *access, const Record *record
                      (Finding){noncoherent ? FW_SIM_NONCOHERENT_LOAD : FW_SIM_RACE,
                                {first, site_of(access->warp, access->lane, access->in)},
                                .address = granule + (unsigned)__builtin_ctz(record->bytes & bytes),
-                               .bytes = 1});
+                               .bytes = 1,
+                               .owner = access->owner->serial});
     return true;
 }
 
@@ -102,12 +103,14 @@ static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, Byt
     }
 }
 
-static bool are_morally_strong(const MemoryAccess *access, const Record *record,
+static bool are_morally_strong(const Machine *m, const MemoryAccess *access, const Record *record,
                                const Instruction *earlier) {
+    uint32_t own = access->warp->block->serial;
+    Scope needed = record->block == own                                       ? SCOPE_BLOCK
+                   : record->block / m->cluster_size == own / m->cluster_size ? SCOPE_CLUSTER
+                                                                              : SCOPE_DEVICE;
     return ptx_bits(earlier->type) == ptx_bits(access->in->type) &&
-           (record->block == access->warp->block->serial ||
-            (earlier->modifier[MOD_SCOPE] == SCOPE_DEVICE &&
-             access->in->modifier[MOD_SCOPE] == SCOPE_DEVICE));
+           earlier->modifier[MOD_SCOPE] >= needed && access->in->modifier[MOD_SCOPE] >= needed;
 }
 
 /* An atomic observes the writes before it, and so stands in for them. One whose result is unused
@@ -119,7 +122,7 @@ static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, B
         Record *record = *link;
         const Instruction *earlier = instruction_of(m, record);
         if (!(record->bytes & bytes) || !(writes(earlier) || writes(access->in))) continue;
-        if (!are_morally_strong(access, record, earlier)) {
+        if (!are_morally_strong(m, access, record, earlier)) {
             compare(m, access, record, bytes);
         } else if (access->in->opcode == PTX_ATOMIC && writes(earlier) &&
                    earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE]) {
@@ -165,15 +168,17 @@ static int32_t compact(Machine *m, Record **link) {
     return kept;
 }
 
-static void add_record(Machine *m, const MemoryAccess *access, ByteMask bytes, Cell *cell,
-                       Record **list) {
+static Record record_of(const Machine *m, const MemoryAccess *access, uint32_t time) {
     const Warp *warp = access->warp;
-    Record added = {.pc = (uint32_t)(access->in - m->kernel->code.items),
+    return (Record){.pc = (uint32_t)(access->in - m->kernel->code.items),
                     .block = warp->block->serial,
-                    .time = warp->block->time,
+                    .time = time,
                     .lanes = 1U << access->lane | access->twins,
-                    .bytes = bytes,
+                    .bytes = byte_mask(access->address, access->bytes),
                     .warp = (uint8_t)warp->index};
+}
+
+static void add_record(Machine *m, Record added, Cell *cell, Record **list) {
     Record **link = list;
     for (int seen = 0; *link && seen < NEARBY && list != &cell->writes; seen++) {
         Record *record = *link;
@@ -205,6 +210,7 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
     if (is_strong(in) && !cell->strong) cell->strong = NEW(&m->cx, StrongState);
     StrongState *strong = cell->strong;
     bool strong_access = strong && is_strong(in);
+    Record added = record_of(m, access, in->copy_bytes ? IN_FLIGHT : access->warp->block->time);
 
     /* An acquire comes before its own access, and a release after it. `red` returns nothing, and
      * acquires nothing. */
@@ -213,15 +219,29 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
     if (writes(in) && cell->read & bytes) compare_with_weak(m, access, bytes, &cell->reads);
     if (strong_access) {
         compare_strong_with_strong(m, access, bytes, &strong->accesses);
-        add_record(m, access, bytes, cell, &strong->accesses);
+        add_record(m, added, cell, &strong->accesses);
         if (writes(in)) strong->written |= bytes;
     } else {
         if (!writes(in)) cell->read |= bytes;
         if (strong) compare_weak_with_strong(m, access, bytes, strong);
         if (!has_later_twin(access))
-            add_record(m, access, bytes, cell, writes(in) ? &cell->writes : &cell->reads);
+            add_record(m, added, cell, writes(in) ? &cell->writes : &cell->reads);
     }
     if (strong && writes(in)) order_write(m, access, &strong->signals);
+}
+
+void race_complete(Machine *m, const MemoryAccess *access, Cell *cell) {
+    Record done = record_of(m, access, access->warp->block->time);
+    Record **list = writes(access->in) ? &cell->writes : &cell->reads;
+    for (Record **link = list; *link; link = step(m, link)) {
+        if ((*link)->time != IN_FLIGHT || !same_but_for_time(*link, &done) ||
+            !((*link)->lanes & done.lanes))
+            continue;
+        (*link)->lanes &= ~done.lanes;
+        step(m, link);
+        add_record(m, done, cell, list);
+        return;
+    }
 }
 
 void race_clear(Machine *m, Cell *cell) {

@@ -9,7 +9,7 @@
 enum { NEAR_BYTES = 1 << 30, MAX_QUOTE = 160 };
 
 void sim_note_finding(Machine *m, Finding finding) {
-    bool stops = finding.kind >= FW_SIM_DEADLOCK;
+    bool stops = finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT;
     if (m->stopped) return;
     m->stopped = stops;
     uintptr_t first = (uintptr_t)finding.sites[0].in->text;
@@ -155,8 +155,10 @@ static void add_element(SimReport *report, const Finding *finding, fw_sim_findin
     const Machine *m = report->m;
     uint64_t address = finding->address;
     unsigned scalar_bytes = widest_scalar(finding);
-    const Region *region = nearest_region(m, address);
     made->space = spaces[space_of(address)];
+    bool in_other_block = space_of(address) == SPACE_SHARED && rank_tag(address) > 0 &&
+                          rank_tag(address) <= MAX_CLUSTER_BLOCKS + 1;
+    const Region *region = in_other_block ? NULL : nearest_region(m, address);
     if (!region) {
         text_printf(text, "the %s address 0x%" PRIx64, made->space,
                     address - generic_base(space_of(address)));
@@ -180,6 +182,11 @@ static void add_element(SimReport *report, const Finding *finding, fw_sim_findin
         region_name_element(at, address, scalar_bytes, text);
     }
     if (space_of(address) != SPACE_GLOBAL) text_printf(text, " in %s memory", made->space);
+    if (space_of(address) != SPACE_SHARED || m->cluster_size == 1 || rank_tag(address)) return;
+    uint32_t owner[3];
+    sim_block_coordinates(m, finding->owner, owner);
+    text_add(text, " of block ");
+    add_coordinates(text, owner, m->launch.grid);
 }
 
 static const fw_sim_finding *make_finding(SimReport *report, const Finding *finding) {
@@ -196,6 +203,7 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
         [FW_SIM_DEADLOCK] = {"deadlock", NULL},
         [FW_SIM_TRAP] = {"trap", NULL},
         [FW_SIM_STEP_LIMIT] = {"step-limit", NULL},
+        [FW_SIM_ABSENT_BLOCK] = {"absent-block", NULL},
     };
     const Machine *m = report->m;
     fw_sim_finding *made = NEW(&report->cx, fw_sim_finding);
@@ -203,10 +211,9 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
     made->kind_name = kinds[finding->kind].name;
     Text text = {.cx = &report->cx};
     text_printf(&text, "%s in %s: ", made->kind_name, m->kernel->name);
-    if (finding->problem) {
-        text_add(&text, finding->problem);
-    } else {
-        text_printf(&text, "%s ", kinds[finding->kind].opening);
+    text_add(&text, finding->problem ? finding->problem : kinds[finding->kind].opening);
+    if (finding->bytes > 0) {
+        text_add(&text, " ");
         add_element(report, finding, made, &text);
     }
     for (const Site *site = finding->sites; site < finding->sites + 2 && site->in; site++) {

@@ -53,6 +53,7 @@ static void branch(Machine *m, Warp *warp, const Instruction *in, uint32_t pc, L
 }
 
 static void end_lanes(Machine *m, Warp *warp, Lanes lanes) {
+    sim_await_all_copies(m, warp, lanes);
     warp->live &= ~lanes;
     if (!warp->live) warp->block->live_warps--;
     sim_settle_collectives(m, warp);
@@ -72,6 +73,7 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         }
         m->steps++;
         Lanes lanes = apply_guard(warp, in, group);
+        if (in->opcode == PTX_COPY) pc += COPY_DESTINATION;
         if (!lanes) continue;
         if (in->opcode >= PTX_BRANCH) {
             set_pc(warp, lanes, pc);
@@ -79,6 +81,8 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         }
         switch (in->opcode) {
         case PTX_COMPUTE: compute(warp, in, lanes); break;
+        case PTX_COPY: sim_start_copies(m, warp, in, lanes); break;
+        case PTX_COPY_GROUP: sim_group_copies(m, warp, in, lanes); break;
         case PTX_LOAD:
         case PTX_STORE:
         case PTX_ATOMIC: sim_access_memory(m, warp, in, lanes); break;
@@ -90,6 +94,7 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
                  "the kernel trapped, or an assertion failed");
             return;
         case PTX_BARRIER:
+        case PTX_CLUSTER_BARRIER:
             warp->at_barrier |= lanes;
             sim_settle_barriers(m, warp);
             return;

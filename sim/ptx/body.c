@@ -151,6 +151,16 @@ static void read_call(PtxParser *p, Instruction in) {
     p->place = in.place;
 }
 
+static void read_copy(PtxParser *p, Instruction in) {
+    Instruction copy[3] = {in};
+    ptx_read_copy(p, copy);
+    for (size_t i = 0; i < COUNT_OF(copy); i++) {
+        copy[i].text_length = (uint32_t)(p->lexer.at->text - in.text);
+        VEC_PUSH(p->cx, p->kernel->code, copy[i]);
+    }
+    ptx_expect(&p->lexer, ";");
+}
+
 static void read_instruction(PtxParser *p, const uint32_t *return_target) {
     PtxLexer *lexer = &p->lexer;
     Instruction in = {.text = lexer->at->text, .ptx_line = lexer->at->line, .place = p->place};
@@ -160,7 +170,12 @@ static void read_instruction(PtxParser *p, const uint32_t *return_target) {
         return;
     }
     bool returns = return_target && ptx_is(lexer->at, "ret");
-    ptx_read_operands(p, ptx_read_mnemonic(lexer, &in), &in);
+    const Form *form = ptx_read_mnemonic(lexer, &in);
+    if (in.opcode == PTX_COPY) {
+        read_copy(p, in);
+        return;
+    }
+    ptx_read_operands(p, form, &in);
     emit(p, returns ? as_branch(in, return_target) : in);
 }
 
@@ -208,10 +223,8 @@ void ptx_decode_kernel(PtxParser *p, PtxFunction *function, PtxKernel *kernel) {
         .name = context_string(p->cx, function->name->text, function->name->length),
         .row_count = ROW_FIRST_DECLARED,
         .shared_end = RESERVED_SHARED_BYTES,
-        .max_threads = function->max_threads,
+        .bounds = function->bounds,
     };
-    for (int axis = 0; axis < 3; axis++)
-        kernel->required_block[axis] = function->required_block[axis];
     p->kernel = kernel;
     p->constant_slots = p->shared_addresses = (Table){0};
     p->constants.count = 0;

@@ -39,14 +39,18 @@ static void read_extents(PtxLexer *lexer, uint64_t extents[3]) {
         extents[axis] = axis == 0 || ptx_accept(lexer, ",") ? ptx_integer(lexer, UINT16_MAX) : 1;
 }
 
-static void read_tuning(PtxLexer *lexer, PtxFunction *function) {
+static void read_tuning(PtxLexer *lexer, LaunchBounds *bounds) {
     for (;;) {
         if (ptx_accept(lexer, ".maxntid")) {
             uint64_t extents[3];
             read_extents(lexer, extents);
-            function->max_threads = extents[0] * extents[1] * extents[2];
+            bounds->max_threads = extents[0] * extents[1] * extents[2];
         } else if (ptx_accept(lexer, ".reqntid")) {
-            read_extents(lexer, function->required_block);
+            read_extents(lexer, bounds->block);
+        } else if (ptx_accept(lexer, ".reqnctapercluster")) {
+            read_extents(lexer, bounds->cluster);
+        } else if (ptx_accept(lexer, ".explicitcluster")) {
+            bounds->needs_cluster = true;
         } else if (ptx_accept(lexer, ".minnctapersm") || ptx_accept(lexer, ".maxnreg") ||
                    ptx_accept(lexer, ".maxclusterrank")) {
             ptx_integer(lexer, UINT32_MAX);
@@ -65,7 +69,7 @@ static void read_function(PtxParser *p, bool is_kernel) {
     if (!is_kernel) function->results = read_parameters(p);
     function->name = ptx_take(lexer, PTX_TOKEN_NAME, "a function's name");
     function->parameters = read_parameters(p);
-    read_tuning(lexer, function);
+    read_tuning(lexer, &function->bounds);
     if (!ptx_accept(lexer, ";")) {
         function->body = lexer->at;
         ptx_skip_braces(lexer);

@@ -20,11 +20,17 @@ static const Form machine_forms[] = {
     {"atom.add", "Vmv", FLOAT_TYPES, ORDERED | GROUP(VECTOR), .opcode = PTX_ATOMIC},
     {"red.add", "mv", FLOAT_TYPES, ORDERED | GROUP(VECTOR), .opcode = PTX_ATOMIC},
     {"fence|membar", "", 0, GROUP(SEMANTICS), GROUP(SCOPE), .opcode = PTX_FENCE},
+    {"cp.async.ca|cg.shared.global", "", 0, GROUP(HINT), .opcode = PTX_COPY},
+    {"cp.async.ca|cg.shared::cta.global", "", 0, GROUP(HINT), .opcode = PTX_COPY},
+    {"cp.async.commit_group|wait_all", "", .opcode = PTX_COPY_GROUP},
+    {"cp.async.wait_group", "u", .opcode = PTX_COPY_GROUP, .first_variant = COPY_WAIT_GROUP},
     {"bra", "l", 0, GROUP(HINT), .opcode = PTX_BRANCH},
     {"brx.idx", "ut", 0, GROUP(HINT), .opcode = PTX_BRANCH},
     {"exit|ret", "", 0, GROUP(HINT), .opcode = PTX_EXIT},
     {"trap|brkpt", "", .opcode = PTX_TRAP},
     {"bar.warp.sync", "u", .opcode = PTX_WARP_BARRIER},
+    {"barrier.cluster.wait|arrive", "", 0, GROUP(SEMANTICS) | GROUP(ALIGNED),
+     .opcode = PTX_CLUSTER_BARRIER},
     {"barrier.sync|arrive", "u?u", 0, BARRIER, .opcode = PTX_BARRIER},
     {"barrier.red.and|or|popc", "duop", TYPE(PRED) | TYPE(U32), BARRIER, .opcode = PTX_BARRIER,
      .first_variant = BARRIER_AND},
@@ -50,7 +56,6 @@ enum {
     RELEASE = SEMANTICS_STRONG | SEMANTICS_RELEASE
 };
 
-/* A launch has no clusters, so each block is a cluster of its own. */
 static const Modifier modifiers[] = {
     {MOD_ROUND, ROUND_NEAREST, "rn"},
     {MOD_ROUND, ROUND_ZERO, "rz"},
@@ -92,7 +97,8 @@ static const Modifier modifiers[] = {
     {MOD_COMBINE, COMBINE_DEC, "dec"},
     {MOD_COMBINE, COMBINE_EXCHANGE, "exch"},
     {MOD_SPACE, SPACE_GLOBAL, "global"},
-    {MOD_SPACE, SPACE_SHARED, "shared|shared::cta|shared::cluster"},
+    {MOD_SPACE, SPACE_SHARED, "shared|shared::cta"},
+    {MOD_SPACE, SPACE_CLUSTER, "shared::cluster"},
     {MOD_SPACE, SPACE_LOCAL, "local"},
     {MOD_SPACE, SPACE_CONST, "const"},
     {MOD_SPACE, SPACE_PARAM, "param|param::entry|param::func"},
@@ -101,7 +107,8 @@ static const Modifier modifiers[] = {
     {MOD_SEMANTICS, ACQUIRE, "acquire"},
     {MOD_SEMANTICS, RELEASE, "release"},
     {MOD_SEMANTICS, ACQUIRE | RELEASE, "acq_rel|sc"},
-    {MOD_SCOPE, SCOPE_BLOCK, "cta|cluster"},
+    {MOD_SCOPE, SCOPE_BLOCK, "cta"},
+    {MOD_SCOPE, SCOPE_CLUSTER, "cluster"},
     {MOD_SCOPE, SCOPE_DEVICE, "gpu|sys|gl"},
     {MOD_VECTOR, 2, "v2"},
     {MOD_VECTOR, 4, "v4"},
@@ -192,6 +199,9 @@ static void apply_defaults(const PtxToken *name, const Form *form, Instruction *
     uint8_t *semantics = &in->modifier[MOD_SEMANTICS];
     if (in->opcode == PTX_ATOMIC) *semantics |= SEMANTICS_STRONG;
     if (in->opcode == PTX_FENCE && !*semantics) *semantics = ACQUIRE | RELEASE;
+    if (in->opcode == PTX_CLUSTER_BARRIER && !*semantics) *semantics = ACQUIRE | RELEASE;
+    in->reaches_cluster = in->modifier[MOD_SPACE] == SPACE_CLUSTER;
+    if (in->reaches_cluster) in->modifier[MOD_SPACE] = SPACE_SHARED;
     if (*semantics && !in->modifier[MOD_SCOPE]) in->modifier[MOD_SCOPE] = SCOPE_DEVICE;
     if (in->opcode == PTX_BARRIER && ptx_is(name, "bar")) in->modifier[MOD_ALIGNED] = 1;
 }

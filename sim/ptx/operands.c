@@ -27,7 +27,7 @@ uint64_t ptx_read_constant(PtxParser *p, PtxType type) {
 }
 
 static Slot special_slot(PtxParser *p, Slot row) {
-    p->kernel->special_rows |= 1U << row;
+    p->kernel->special_rows |= (uint64_t)1 << row;
     return row;
 }
 
@@ -40,6 +40,13 @@ static Slot read_special_register(PtxParser *p, const PtxToken *name) {
         {"%ntid", ROW_NTID},
         {"%ctaid", ROW_CTAID},
         {"%nctaid", ROW_NCTAID},
+        {"%clusterid", ROW_CLUSTERID},
+        {"%nclusterid", ROW_NCLUSTERID},
+        {"%cluster_ctaid", ROW_CLUSTER_CTAID},
+        {"%cluster_nctaid", ROW_CLUSTER_NCTAID},
+        {"%cluster_ctarank", ROW_CLUSTER_CTARANK},
+        {"%cluster_nctarank", ROW_CLUSTER_NCTARANK},
+        {"%is_explicit_cluster", ROW_IS_EXPLICIT_CLUSTER},
         {"%laneid", ROW_LANEID},
         {"%warpid", ROW_WARPID},
         {"%lanemask_eq", ROW_LANEMASK_EQ},
@@ -212,7 +219,7 @@ static void check_vectors(PtxParser *p, const Form *form, const Instruction *in)
         fits = in->source_count == elements &&
                (!in->result_count || in->result_count == elements) &&
                elements * ptx_bits(in->type) <= 128;
-    else if (strchr(form->operands, 'n') && parts > 1)
+    else if (form->operands[0] && strcmp(form->operands + 1, "n") == 0 && parts > 1)
         fits = form->operands[0] == 'V' && (parts == 2 || parts == 4) &&
                (in->result_count == 1 || in->source_count == 1) && ptx_bits(in->type) >= parts * 8;
     if (!fits) ptx_fail(&p->lexer, p->lexer.at, "the vector does not suit the instruction");
@@ -231,4 +238,33 @@ void ptx_read_operands(PtxParser *p, const Form *form, Instruction *in) {
         read_operand(p, *letter, in);
     }
     check_vectors(p, form, in);
+}
+
+static void read_copy_side(PtxParser *p, Instruction *side, PtxOpcode opcode, Space space) {
+    side->opcode = opcode;
+    side->type = PTX_B32;
+    side->modifier[MOD_SPACE] = space;
+    read_address(p, side);
+    ptx_expect(&p->lexer, ",");
+}
+
+void ptx_read_copy(PtxParser *p, Instruction copy[3]) {
+    PtxLexer *lexer = &p->lexer;
+    copy[COPY_SOURCE] = copy[COPY_DESTINATION] = *copy;
+    read_copy_side(p, &copy[COPY_DESTINATION], PTX_STORE, SPACE_SHARED);
+    read_copy_side(p, &copy[COPY_SOURCE], PTX_LOAD, SPACE_GLOBAL);
+    const PtxToken *at = lexer->at;
+    uint8_t bytes = (uint8_t)ptx_integer(lexer, UINT8_MAX);
+    bool through_l1 = copy->variant == 0;
+    if (bytes != 16 && !(through_l1 && (bytes == 4 || bytes == 8)))
+        ptx_fail(lexer, at, "this copy must be of %s16 bytes", through_l1 ? "4, 8 or " : "");
+    copy->copy_bytes = copy[COPY_SOURCE].copy_bytes = copy[COPY_DESTINATION].copy_bytes = bytes;
+    if (!ptx_accept(lexer, ",")) {
+        add_source(p, copy, constant_slot(p, bytes));
+        return;
+    }
+    const PtxSymbol *symbol = next_symbol(p, SYMBOL_REGISTER);
+    if (ptx_is(lexer->at, "!") || (symbol && symbol->declared.type == PTX_PRED))
+        copy->source_type = PTX_PRED;
+    read_operand(p, copy->source_type == PTX_PRED ? 'p' : 'u', copy);
 }

@@ -27,7 +27,7 @@ typedef struct {
     Declarations results, parameters;
     bool is_kernel;
     bool being_decoded;
-    uint64_t max_threads, required_block[3];
+    LaunchBounds bounds;
 } PtxFunction;
 
 typedef enum {
@@ -113,6 +113,9 @@ Slot ptx_read_predicate(PtxParser *p, bool *negated);
 /* Reads a label, whose instruction is stored in *target by the time that its function ends. */
 void ptx_read_label(PtxParser *p, uint32_t *target);
 void ptx_read_operands(PtxParser *p, const Form *form, Instruction *in);
+/* Reads the operands of a PTX_COPY, and makes its sides. Its source is the number of bytes to read,
+ * or, if its source_type is PTX_PRED, whether to read none. */
+void ptx_read_copy(PtxParser *p, Instruction copy[3]);
 
 /* body.c */
 

@@ -73,7 +73,7 @@ static const Refusal modules[] = {
     {HEADER ".func f() { call f; } .entry k() { call f; }", "the recursion of `f`"},
     {HEADER ".func f(.param .b32 a) {} .entry k() { call f; }", "does not match `f`"},
     {HEADER ".func f() {} .entry k() { .reg .b64 a; mov.u64 a, f; }", "address of the function"},
-    {HEADER ".entry k() .reqnctapercluster 2 {}", "`.reqnctapercluster`"},
+    {HEADER ".entry k() .blocksareclusters {}", "`.blocksareclusters`"},
 };
 
 START_TEST(a_bad_module_is_refused) { expect_refusal(modules[_i].text, 1, modules[_i].message); }

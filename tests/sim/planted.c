@@ -1,4 +1,4 @@
-/* Every fault in planted.cu is reported in every order, and every corrected twin is clean. */
+/* Every fault in planted*.cu is reported in every order, and every corrected twin is clean. */
 #include "tests/sim/harness.h"
 
 #include <stdio.h>
@@ -52,6 +52,32 @@ static const struct {
     {"barrier_count_too_high", 1, 64, "deadlock", NULL},
     {"flag_never_set", 2, 64, "deadlock", NULL},
     {"failed_assertion", 1, 32, "trap", NULL},
+    {"copy_never_awaited", 1, 32, "race", "tile[7]"},
+    {"copy_behind_barrier", 1, 64, "race", "tile[7]"},
+    {"copy_never_committed", 1, 32, "race", "tile[7]"},
+    {"copy_in_latest_group", 1, 32, "race", "tile[39]"},
+    {"copy_of_another_thread", 1, 64, "race", "tile[7]"},
+    {"copy_over_a_read", 1, 64, "race", "tile[3]"},
+    {"copy_source_overwritten", 1, 32, "race", "x[7]"},
+    {"copies_to_one_place", 1, 32, "race", "tile[0]"},
+    {"copy_past_end", 1, 32, "out-of-bounds", "flag[6]"},
+    {"copy_past_shared_end", 1, 32, "out-of-bounds", "dynamic[16]"},
+    {"copy_misaligned", 1, 32, "misaligned", "x[6]"},
+    {"copy_of_unwritten", 1, 32, "unwritten-read", "y[1]"},
+    {"send_without_barrier", 4, 64, "race", "slot[1]"},
+    {"send_behind_relaxed_barrier", 4, 64, "race", "slot[1]"},
+    {"send_after_arriving", 4, 64, "race", "slot[1]"},
+    {"send_before_start", 4, 64, "absent-block", "slot[1]"},
+    {"read_after_exit", 4, 64, "absent-block", "slot[0]"},
+    {"read_of_unwritten_neighbour", 4, 64, "unwritten-read", "slot[1]"},
+    {"send_beyond_cluster", 4, 64, "out-of-bounds", NULL},
+    {"send_as_own_memory", 4, 64, "out-of-bounds", NULL},
+    {"block_scope_in_cluster", 4, 64, "race", "slot[0]"},
+    {"cluster_scope_in_grid", 4, 64, "race", "x[2]"},
+    {"cluster_barrier_in_grid", 4, 64, "race", "x[9]"},
+    {"cluster_message_without_release", 4, 64, "race", "slot[1]"},
+    {"cluster_arrival_repeated", 4, 64, "divergent-barrier", NULL},
+    {"cluster_wait_without_arrival", 4, 64, "deadlock", NULL},
 };
 
 static char *source;
@@ -148,7 +174,11 @@ START_TEST(a_race_names_both_threads_in_the_order_that_they_ran) {
 END_TEST
 
 Suite *test_suite(void) {
-    source = read_text("tests/sim/planted.cu");
+    char *first = read_text("tests/sim/planted.cu");
+    char *second = read_text("tests/sim/planted_async.cu");
+    if (asprintf(&source, "%s%s", first, second) < 0) abort();
+    free(first);
+    free(second);
     planted = load_cuda("enum { PLANTED = 1 };", source);
     corrected = load_cuda("enum { PLANTED = 0 };", source);
     Suite *suite = suite_create("planted faults");
