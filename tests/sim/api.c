@@ -2,6 +2,7 @@
 #include "tests/sim/harness.h"
 
 #include <fenv.h>
+#include <stdio.h>
 
 #define ASSERT_REFUSED(call, part)              \
     do {                                        \
@@ -92,6 +93,62 @@ START_TEST(a_bad_launch_is_refused_and_changes_nothing) {
                    bad_launches[_i].message);
     ck_assert_ptr_null(report);
     ck_assert_int_eq(data[0], 9);
+    fw_sim_memory_destroy(memory);
+    fw_sim_module_destroy(module);
+}
+END_TEST
+
+static const struct {
+    const char *directives, *message;
+} bad_clusters[] = {
+    {".explicitcluster", "has no .reqnctapercluster"},
+    {".reqnctapercluster 4", "the grid's x is 6, which is no multiple of the cluster's 4"},
+    {".reqnctapercluster 2, 2", "the grid's y is 1"},
+    {".reqnctapercluster 6, 3", "the cluster has 18 members"},
+    {".reqnctapercluster 6", "a cluster of 6 blocks, where 5 can be resident"},
+};
+
+static fw_sim_module *load_clustered(const char *directives, const char *body) {
+    char ptx[1000];
+    snprintf(ptx, sizeof ptx,
+             ".version 8.0 .target sm_90 .address_size 64 .entry k(.param .u64 data) %s {%s}",
+             directives, body);
+    return load_ptx(ptx, NULL);
+}
+
+START_TEST(a_bad_cluster_is_refused) {
+    fw_sim_module *module = load_clustered(bad_clusters[_i].directives, "");
+    fw_sim_memory *memory = memory_for(on_data(1, 1, order_options(0)));
+    fw_sim_launch launch = LAUNCH("k", {6}, {1}, ON_DATA);
+    fw_sim_options options = {sizeof options, .resident_blocks = 5};
+    ASSERT_REFUSED(fw_sim_run(module, memory, &launch, &options, NULL, &error),
+                   bad_clusters[_i].message);
+    fw_sim_memory_destroy(memory);
+    fw_sim_module_destroy(module);
+}
+END_TEST
+
+/* Each block stores these as the digits of one number. */
+static const char cluster_registers[] =
+    ".reg .b32 n, r; .reg .b64 p; .shared .b32 s; ld.param.u64 p, [data];"
+    "mov.u32 n, %nclusterid.x; mad.lo.u32 n, n, 10, %clusterid.x;"
+    "mad.lo.u32 n, n, 10, %cluster_nctaid.y; mad.lo.u32 n, n, 10, %cluster_ctaid.y;"
+    "mad.lo.u32 n, n, 10, %cluster_nctarank; mad.lo.u32 n, n, 10, %cluster_ctarank;"
+    "mapa.shared::cluster.u32 r, s, 4; getctarank.shared::cluster.u32 r, r; mad.lo.u32 n, n, 10, r;"
+    "mad.lo.u32 r, %ctaid.y, 4, %ctaid.x; mad.wide.u32 p, r, 4, p; st.u32 [p], n;";
+
+START_TEST(a_block_knows_its_place_in_its_cluster) {
+    fw_sim_module *module =
+        load_clustered(".explicitcluster .reqnctapercluster 2, 3", cluster_registers);
+    fw_sim_memory *memory = memory_for(on_data(1, 1, order_options(0)));
+    fw_sim_launch launch = LAUNCH("k", {4, 6}, {1}, ON_DATA);
+    fw_sim_options options = order_options(_i);
+    options.struct_size = sizeof options;
+    ck_assert_int_eq(fw_sim_run(module, memory, &launch, &options, NULL, &error), FW_OK);
+    for (int i = 0; i < 24; i++) {
+        int x = i % 4, y = i / 4 % 3;
+        ck_assert_int_eq(data[i], 2030604 + x / 2 * 100000 + y * 1000 + (y * 2 + x % 2) * 10);
+    }
     fw_sim_memory_destroy(memory);
     fw_sim_module_destroy(module);
 }
@@ -290,6 +347,22 @@ START_TEST(race_detection_can_be_left_out) {
 }
 END_TEST
 
+START_TEST(a_copy_lands_only_when_it_is_awaited) {
+    fw_sim_options options = {.no_race_detection = true};
+    data[0] = data[1] = 5;
+    fw_sim_report *report = simulate_body(
+        ".shared .align 8 .b32 s[2]; st.shared.v2.u32 [s], {1, 1}; setp.eq.u32 %p1, %r0, 0;"
+        "cp.async.ca.shared::cta.global.L2::128B [s], [%d0], 4, !%p1;"
+        "cp.async.ca.shared.global [s+4], [%d0+4], 4, %p1;"
+        "ld.shared.u64 %d1, [s]; cp.async.wait_all; ld.shared.u64 %d2, [s];"
+        "st.u64 [%d0], %d1; st.u64 [%d0+8], %d2;",
+        on_data(1, 1, options));
+    ck_assert_msg(report->finding_count == 0, "%s", report->text);
+    ck_assert_mem_eq(data, ((int32_t[]){1, 1, 5, 0}), 4 * sizeof *data);
+    fw_sim_report_destroy(report);
+}
+END_TEST
+
 START_TEST(the_callers_rounding_mode_is_ignored_and_kept) {
     fesetround(FE_UPWARD);
     fw_sim_report_destroy(simulate_body("add.f32 %r1, 0f3F800000, 0f00800000; st.b32 [%d0], %r1;"
@@ -308,6 +381,7 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, null_arguments_are_refused);
     tcase_add_loop_test(tcase, a_bad_launch_is_refused_and_changes_nothing, 0,
                         COUNT_OF(bad_launches));
+    tcase_add_loop_test(tcase, a_bad_cluster_is_refused, 0, COUNT_OF(bad_clusters));
     tcase_add_loop_test(tcase, a_bad_region_is_refused, 0, COUNT_OF(bad_regions));
     tcase_add_test(tcase, a_newer_struct_is_taken_unless_it_sets_a_new_field);
     tcase = add_case(suite, "regions");
@@ -321,6 +395,8 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, a_shuffle_follows_its_seed);
     tcase_add_test(tcase, the_finding_limit_keeps_what_stopped_the_launch);
     tcase_add_loop_test(tcase, race_detection_can_be_left_out, 0, 2);
+    tcase_add_loop_test(tcase, a_block_knows_its_place_in_its_cluster, 0, ORDER_COUNT);
+    tcase_add_test(tcase, a_copy_lands_only_when_it_is_awaited);
     tcase_add_test(tcase, the_callers_rounding_mode_is_ignored_and_kept);
     return suite;
 }

@@ -43,6 +43,8 @@ static const Refusal statements[] = {
     {"atom.add.v2.f32 %r1, [%d0], {%r1, %r2};", "the vector does not suit"},
     {"mov.b64 %d1, {%r1, %r2, %r3};", "the vector does not suit"},
     {"ld.shared.u64 %d1, [data];", "`data` is in another state space"},
+    {"cp.async.cg.shared.global [%r1], [%d0], 8;", "this copy must be of 16 bytes"},
+    {"cp.async.ca.shared.global [%r1], [%d0], 2;", "this copy must be of 4, 8 or 16 bytes"},
     {"bra nowhere;", "there is no label `nowhere`"},
     {"A: A:", "`A` is declared twice"},
     {"call vprintf;", "`vprintf` is not a function that this module defines"},

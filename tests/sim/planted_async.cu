@@ -232,7 +232,7 @@ CLUSTER_KERNEL(cluster_barrier_in_grid) {
     if (B == 0 && T == 0) y[0] = x[9]; // <-
 }
 
-// The message also keeps its reader there until the writer is done, since nothing follows it.
+// The message also keeps its reader from ending before the writer is done.
 CLUSTER_KERNEL(cluster_message_without_release) {
     __shared__ int slot[2];
     if (T == 0) slot[0] = 0;
