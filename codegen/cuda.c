@@ -155,10 +155,15 @@ static const char *math(Printer *p, const KirInst *inst) {
     return call(p, FORMAT(p, "%s%s", function, inst->dtype == DTYPE_F32 ? "f" : ""), inst);
 }
 
+static const char *entry(Printer *p, const KirParam *table, const KirInst *row) {
+    return FORMAT(p, "%s.row[%s]", table->name, in_lane(p, row, NULL));
+}
+
 static const char *element(Printer *p, const KirInst *access) {
     DType signed_index = access->args[0]->dtype == DTYPE_U32 ? DTYPE_I32 : DTYPE_I64;
-    return FORMAT(p, "%s[(%s)%s]", access->param->name, type(p, signed_index),
-                  operand(p, access, 0));
+    const KirParam *buffer = access->param;
+    return FORMAT(p, "%s[(%s)%s]", buffer->row ? entry(p, buffer, buffer->row) : buffer->name,
+                  type(p, signed_index), operand(p, access, 0));
 }
 
 static const char *load(Printer *p, const KirInst *inst) {
@@ -174,6 +179,8 @@ static const char *on_counter(Printer *p, Helper which, const KirInst *inst) {
 
 static const char *expression(Printer *p, const KirInst *inst) {
     switch (inst->op) {
+    case KIR_ENTRY: return entry(p, inst->param, inst->args[0]);
+    case KIR_BLOCKS: return "gridDim.x";
     case KIR_BLOCK: return "blockIdx.x";
     case KIR_THREAD: return "threadIdx.x";
     case KIR_LANE: return inst->lanes == 1 ? "0" : "i";
@@ -357,6 +364,10 @@ static void print_region(Printer *p, const KirRegion *region) {
 
 static const char *parameter(Printer *p, const KirParam *param) {
     const char *dtype = type(p, param->dtype);
+    if (param->rows)
+        return FORMAT(p, "const __grid_constant__ %s<%s%s%s, %" PRIu32 "> %s",
+                      helper(p, HELPER_TABLE), param->read_only ? "const " : "", dtype,
+                      param_is_address(param) ? " *" : "", param->rows, param->name);
     if (!param_is_address(param)) return FORMAT(p, "%s %s", dtype, param->name);
     /* Only these may be loaded with .nc, or moved across a barrier. */
     if (param->kind == PARAM_BUFFER && param->read_only)

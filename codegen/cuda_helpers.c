@@ -61,6 +61,7 @@ static const struct {
                               "    EACH_LANE(N) all &= mask[i];\n"
                               "    return all;\n"
                               "}\n"},
+    [HELPER_TABLE] = {"Table", "template <typename T, int N> struct Table { T row[N]; };\n"},
     [HELPER_F16_TO_F32] = {"f16_to_f32",
                            DEVICE "float f16_to_f32(unsigned short x) {\n"
                                   "    float y;\n"

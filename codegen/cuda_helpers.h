@@ -13,6 +13,7 @@ typedef enum {
     HELPER_LOAD_RUN, /* this and the next need HELPER_PIECE */
     HELPER_STORE_RUN,
     HELPER_ALL,
+    HELPER_TABLE,
     HELPER_F16_TO_F32,
     HELPER_F32_TO_F16,
     HELPER_BF16_TO_F32,

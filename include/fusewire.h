@@ -164,6 +164,9 @@ typedef struct {
     fw_backend backend;
     const char *repair; /* like "halo", to force one (docs/aliasing.md); NULL takes the cheapest */
     const char *arch;   /* like "sm_90a"; NULL takes the GPU's, or sm_90a where there is none */
+    /* "split" or "cooperative", to force what comes between a reduction and the other blocks that
+     * read it: a kernel's end, or a grid barrier. NULL takes the cheaper. */
+    const char *reduction;
 } fw_options;
 
 /* Device memory for results and temporaries. Both functions are ordered on `stream`: a block is

@@ -17,6 +17,8 @@
 #define KIR_OPS(X)                   /* id, text, operands (optional ones may be NULL), is pure */ \
     X(CONSTANT, "constant", 0, true) /* `constant` in every lane; never of a half type */          \
     X(PARAM, "param", 0, true)       /* the value of `param`, which is not a buffer */             \
+    X(ENTRY, "entry", 1, true)       /* likewise, in that row of a table */                        \
+    X(BLOCKS, "blocks", 0, true)     /* how many were launched; u32, on a GPU */                   \
     X(BLOCK, "block", 0, true)       /* the block's number; u32 or u64 */                          \
     X(THREAD, "thread", 0, true)     /* the thread's number in its block; u32 or u64 */            \
     X(LANE, "lane", 0, true)         /* 0, 1, 2... across the lanes; u32 or u64 */                 \
@@ -119,10 +121,13 @@ typedef enum {
     PARAM_SIZE,       /* the low bits of `size` */
     PARAM_MULTIPLIER, /* with the next, turns division by `size` into a multiply and a shift */
     PARAM_SHIFT,
+    PARAM_START, /* in a table: the sum of `size` over the rows before */
     PARAM_SHARED /* not passed: `index` elements, aligned to 16 bytes, that one block shares */
 } ParamKind;
 
-typedef struct {
+typedef struct KirInst KirInst;
+
+typedef struct KirParam {
     ParamKind kind;
     DType dtype;       /* of the value, or of a buffer's elements */
     uint32_t position; /* among the kernel's `params`, or its `shared` */
@@ -131,6 +136,10 @@ typedef struct {
     bool read_only;    /* the kernel writes none of this buffer's bytes, through any argument */
     const char *name;  /* a C identifier, unique in the kernel, that begins with "p" and a digit */
     const char *about; /* for a comment: one line of printable ASCII with no backslash, or NULL */
+    /* A table is an array of parameters of one dtype, passed by value: all buffers, or none. */
+    uint32_t rows; /* 0 for any other parameter */
+    const struct KirParam *entries;
+    KirInst *row; /* that every access to a table of buffers takes */
 } KirParam;
 
 static inline bool param_is_address(const KirParam *param) {
@@ -138,7 +147,16 @@ static inline bool param_is_address(const KirParam *param) {
            param->kind == PARAM_STATUS;
 }
 
-typedef struct KirInst KirInst;
+/* Any parameter as a table. */
+static inline uint32_t param_count(const KirParam *param) { return param->rows ? param->rows : 1; }
+static inline const KirParam *param_entry(const KirParam *param, uint32_t row) {
+    return param->rows ? &param->entries[row] : param;
+}
+
+/* Of the parameter, or of one of its entries. */
+static inline uint32_t param_value_bytes(const KirParam *param) {
+    return param_is_address(param) ? 8 : (uint32_t)dtype_bytes(param->dtype);
+}
 
 typedef struct KirRegion {
     VEC(KirInst *) insts;
@@ -174,6 +192,7 @@ typedef struct {
     int cluster;  /* adjacent blocks that run together, at most 8; 1 where there are no clusters */
     int resident; /* blocks whose registers must fit in one multiprocessor; 0 for no promise */
     bool cooperative; /* all its blocks must run at once; GPUs only */
+    bool elastic;     /* any number of blocks will do, so a launch takes no more than fit */
     Expr blocks;      /* 0 means that there is nothing to launch */
     Expr work;        /* iterations in all, to judge whether more CPU threads would pay */
     VEC(KirParam *) params;
@@ -189,14 +208,27 @@ static inline bool kernel_takes(const KirKernel *kernel, ParamKind kind) {
     return false;
 }
 
+/* With each parameter padded to a word. */
+static inline uint32_t kernel_param_bytes(const KirKernel *kernel) {
+    uint32_t bytes = 0;
+    FOR_EACH (param, kernel->params)
+        bytes += (param_count(*param) * param_value_bytes(*param) + 7) / 8 * 8;
+    return bytes;
+}
+
 static inline uint32_t shared_array_bytes(const KirParam *array) {
     return ((array->index ? array->index : 1) * (uint32_t)dtype_bytes(array->dtype) + 15) / 16 * 16;
 }
 
-/* The shared memory that a CUDA launch must ask for: none, unless it is too much to declare. */
-static inline uint32_t kernel_dynamic_bytes(const KirKernel *kernel) {
+static inline uint32_t kernel_shared_bytes(const KirKernel *kernel) {
     uint32_t bytes = 0;
     FOR_EACH (array, kernel->shared) bytes += shared_array_bytes(*array);
+    return bytes;
+}
+
+/* The shared memory that a CUDA launch must ask for: none, unless it is too much to declare. */
+static inline uint32_t kernel_dynamic_bytes(const KirKernel *kernel) {
+    uint32_t bytes = kernel_shared_bytes(kernel);
     return bytes > 48 * 1024 ? bytes : 0;
 }
 

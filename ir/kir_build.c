@@ -186,6 +186,7 @@ static void sweep(KirRegion *region) {
         for (int a = 0; a < KIR_MAX_ARITY; a++)
             if (inst->args[a]) inst->args[a]->live = true;
         if (inst->param) inst->param->position = 0;
+        if (inst->param && inst->param->row) inst->param->row->live = true;
         if (inst->into) inst->into->position = 0;
         region->insts.items[--kept] = inst;
     }

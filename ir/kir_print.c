@@ -23,6 +23,7 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
     text_add(text, kir_op_info(inst->op)->name);
     if (inst->math) text_printf(text, " %s", op_name(inst->math));
     if (inst->param) text_printf(text, " %s", inst->param->name);
+    if (inst->param && inst->param->row) text_printf(text, "[v%u]", inst->param->row->id);
     if (inst->into) text_printf(text, " into %s, %d lanes,", inst->into->name, inst->lanes);
     if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE || inst->op == KIR_EXTRACT ||
         inst->op == KIR_FAULT) {
@@ -59,6 +60,7 @@ static void print_param(Text *text, const KirParam *param) {
     else
         text_printf(text, "  param %s: %s%s%s", param->name, param->read_only ? "read-only " : "",
                     dtype_name(param->dtype), param_is_address(param) ? "*" : "");
+    if (param->rows) text_printf(text, "[%u]", param->rows);
     end_line(text, param->about);
 }
 

@@ -45,7 +45,11 @@ static bool is_typed(const KirInst *inst) {
     bool condition = x && x->dtype == DTYPE_BOOL && x->lanes == inst->lanes;
     switch (inst->op) {
     case KIR_CONSTANT: return !dtype_is(inst->dtype, CLASS_HALF);
-    case KIR_PARAM: return inst->dtype == inst->param->dtype && !param_is_address(inst->param);
+    case KIR_PARAM:
+    case KIR_ENTRY:
+        return inst->dtype == inst->param->dtype && !param_is_address(inst->param) &&
+               (inst->param->rows > 0) == (x != NULL) && (!x || is_index(x->dtype));
+    case KIR_BLOCKS: return inst->dtype == DTYPE_U32;
     case KIR_BLOCK:
     case KIR_THREAD:
     case KIR_LANE: return is_index(inst->dtype);
@@ -122,6 +126,8 @@ static void verify_region(const Verifier *v, const KirRegion *region) {
                    "it has its op's operands");
             expect(v, !operand || v->visible[operand->id], inst, "operands are visible");
         }
+        const KirInst *row = inst->param ? inst->param->row : NULL;
+        expect(v, !row || v->visible[row->id], inst, "its table's row is visible");
         expect(v, is_power_of_two(inst->lanes) && inst->lanes <= 64 && is_typed(inst), inst,
                "its types suit its op");
         v->visible[inst->id] = true;

@@ -61,11 +61,21 @@ Part *new_part(const Plan *plan, const Shape *domain) {
     return part;
 }
 
+Expr kernel_blocks(const Plan *plan, const Kernel *kernel) {
+    Exprs *pool = plan->exprs;
+    Expr blocks = expr_constant(pool, 0);
+    FOR_EACH (part, kernel->phases[PHASE_GRID])
+        blocks = expr_add(pool, blocks, (*part)->schedule.blocks);
+    if (kernel->phases[PHASE_LAST].count == 0) return blocks;
+    return expr_max(pool, blocks, expr_constant(pool, 1));
+}
+
 void visit_parts(Plan *plan, PartVisitor *visit) {
-    for (uint32_t kernel = 0; kernel < plan->kernels.count; kernel++) {
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, plan->kernels.items[kernel]->phases[phase]) {
-                visit(plan, *part, (Site){kernel, (Phase)phase, *part, NULL});
+    for (uint32_t i = 0; i < plan->kernels.count; i++) {
+        for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
+            for (int phase = 0; phase < PHASE_COUNT; phase++) {
+                FOR_EACH (part, stage->phases[phase])
+                    visit(plan, *part, (Site){i, (Phase)phase, *part, NULL});
             }
         }
     }

@@ -16,8 +16,8 @@ extern const char cuda_harness[];
 
 enum { MAX_HASHES = 256, EXACT_SAMPLES = 64, INEXACT_SAMPLES = 2048 };
 
-/* The harness's storages are the example's, then the results, the workspace, and the counter with
- * the status word after it. */
+/* The harness's storages are the example's, then the results, the workspace, and the counters with
+ * the status word after them. */
 typedef struct {
     Text *text;
     const Plan *plan;
@@ -31,18 +31,32 @@ static void print_argument(const Writer *w, const KirParam *param, uint64_t word
     const char *type = dtype_name(param->dtype);
     uint32_t inputs = w->plan->graph->inputs.count,
              arguments = inputs + w->plan->graph->outputs.count;
-    if (param->kind == PARAM_SCALAR) {
+    if (param->kind == PARAM_SCALAR || (param->size && dtype_is(param->dtype, CLASS_SIGNED))) {
         text_printf(w->text, "harness::from_bits<%s>(0x%" PRIx64 ")", type, word);
     } else if (!param_is_address(param)) {
         text_printf(w->text, "%" PRIu64 "u", param->dtype == DTYPE_U32 ? (uint32_t)word : word);
     } else {
-        if (param->kind == PARAM_STATUS) word = sizeof(uint32_t);
+        if (param->kind == PARAM_STATUS) word = COUNTER_WORDS * sizeof(uint32_t);
         uint32_t storage = param->kind != PARAM_BUFFER ? w->counter
                            : param->index < inputs     ? w->example->inputs[param->index].storage
                            : param->index < arguments  ? w->results + param->index - inputs
                                                        : w->workspace;
         text_printf(w->text, "(%s *)(memory[%u] + %" PRIu64 ")", type, storage, word);
     }
+}
+
+static void print_table(const Writer *w, const KirParam *table, const char *entries) {
+    size_t bytes = param_value_bytes(table);
+    text_printf(w->text, "Table<%s%s%s, %u>{{", table->read_only ? "const " : "",
+                dtype_name(table->dtype), param_is_address(table) ? " *" : "", table->rows);
+    for (uint32_t row = 0; row < table->rows; row++) {
+        uint64_t word = 0;
+        memcpy(&word, entries + row * bytes, bytes);
+        text_add(w->text, "\n            ");
+        print_argument(w, &table->entries[row], word);
+        text_add(w->text, ",");
+    }
+    text_add(w->text, "}}");
 }
 
 /* With every storage at address 0, an address is an offset. */
@@ -58,15 +72,24 @@ static void print_launches(const Writer *w) {
     for (const Launch *launch = batch.launches; launch < batch.launches + batch.launch_count;
          launch++) {
         const KirKernel *kernel = launch->kernel;
+        uint32_t shared = kernel_dynamic_bytes(kernel);
+        const char *name = kernel->name, *blocks = context_format(cx, "%" PRIu64, launch->blocks);
+        if (kernel->elastic)
+            blocks = context_format(cx, "harness::fit(%s, %s, %d, %u)", name, blocks,
+                                    kernel->threads, shared);
         if (kernel->cooperative)
-            text_printf(w->text, "    harness::together(%s, %" PRIu64 ", %d,", kernel->name,
-                        launch->blocks, kernel->threads);
+            text_printf(w->text, "    harness::together(%s, %s, %d, %u,", name, blocks,
+                        kernel->threads, shared);
         else
-            text_printf(w->text, "    %s<<<%" PRIu64 ", %d, harness::claim(%s)>>>(", kernel->name,
-                        launch->blocks, kernel->threads, kernel->name);
+            text_printf(w->text, "    %s<<<%s, %d, harness::claim(%s, %u, %s)>>>(", name, blocks,
+                        kernel->threads, name, shared, kernel->cluster > 1 ? "true" : "false");
         for (uint32_t i = 0; i < kernel->params.count; i++) {
+            const KirParam *param = kernel->params.items[i];
             text_add(w->text, i ? ",\n        " : "\n        ");
-            print_argument(w, kernel->params.items[i], launch->params[i]);
+            if (param->rows)
+                print_table(w, param, (const char *)(uintptr_t)launch->params[i]);
+            else
+                print_argument(w, param, launch->params[i]);
         }
         text_add(w->text, ");\n");
     }
@@ -89,9 +112,10 @@ static void print_storages(const Writer *w) {
                     w->plan->graph->outputs.items[i].name);
     }
     text_printf(text,
-                "    {%zu, \"%s\"}, // the workspace\n    {8, \"00\"}, // the semaphore and the "
+                "    {%zu, \"%s\"}, // the workspace\n    {%zu, \"00\"}, // the counters and the "
                 "status word\n};\n",
-                w->sizing.workspace_bytes, w->sizing.workspace_bytes ? "7b" : "");
+                w->sizing.workspace_bytes, w->sizing.workspace_bytes ? "7b" : "",
+                (COUNTER_WORDS + 1) * sizeof(uint32_t));
 }
 
 /* As harness::is_right computes them. */

@@ -132,23 +132,32 @@ __global__ void occupy(volatile Signals *shared) {
     for (long long start = clock64(); !shared->leave && clock64() - start < 1ll << 31;) {}
 }
 
-// The dynamic shared memory to launch a kernel with.
-template <typename Kernel> size_t claim(Kernel *kernel) {
-    if (!crowded) return 0;
+// The dynamic shared memory to launch a kernel with, which needs `bytes` of it. Clusters and
+// cooperative grids run `whole`, so the crowd must leave.
+template <typename Kernel> size_t claim(Kernel *kernel, int bytes = 0, bool whole = false) {
     cudaFuncAttributes attributes;
     require(cudaFuncGetAttributes(&attributes, kernel), 3);
-    int bytes = shared_limit - (int)attributes.sharedSizeBytes;
-    require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
+    if (crowded && whole) ((volatile Signals *)signals)->leave = 1;
+    if (crowded && !whole) bytes = shared_limit - (int)attributes.sharedSizeBytes;
+    if (bytes > 0)
+        require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
     return bytes;
 }
 
-// A cooperative launch needs all its blocks at once, so the crowd must leave.
+// For a kernel whose blocks share out its work: as many as run at once, or as it can use.
+template <typename Kernel> int fit(Kernel *kernel, int blocks, int threads, int bytes) {
+    int sms, each;
+    require(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0), 3);
+    require(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, bytes), 3);
+    return blocks < sms * each ? blocks : sms * each;
+}
+
 template <typename... Parameters, typename... Arguments>
-void together(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, Arguments... given) {
-    if (crowded) ((volatile Signals *)signals)->leave = 1;
+void together(void (*kernel)(Parameters...), int blocks, int threads, int bytes, Arguments... given) {
+    claim(kernel, bytes, true);
     [=](Parameters... values) {
         void *addresses[] = {(void *)&values...};
-        require(cudaLaunchCooperativeKernel((void *)kernel, blocks, threads, addresses), 3);
+        require(cudaLaunchCooperativeKernel((void *)kernel, blocks, threads, addresses, bytes), 3);
     }(given...);
 }
 

@@ -37,6 +37,7 @@ class Options(ctypes.Structure):
         ("backend", c_int32),
         ("repair", c_char_p),
         ("arch", c_char_p),
+        ("reduction", c_char_p),
     )
 
 
@@ -148,6 +149,7 @@ class Reproducer:
     reject: bool
     repair: bytes | None
     arch: bytes | None
+    reduction: bytes | None
     inputs: list[View]
     outputs: list[View]
     storages: list[Storage]
@@ -172,7 +174,8 @@ class Reproducer:
         )
         text, graph, program = self.fusion.encode(), c_void_p(), c_void_p()
         size = ctypes.sizeof(Options)
-        options = Options(size, self.reject, BACKENDS[device], self.repair, self.arch)
+        backend = BACKENDS[device]
+        options = Options(size, self.reject, backend, self.repair, self.arch, self.reduction)
         arguments = Call(ctypes.sizeof(Call), inputs, len(inputs), None, outputs, len(outputs))
         call("fw_graph_parse", text, c_size_t(len(text)), b"fusion", byref(graph))
         call("fw_compile", graph, byref(options), byref(program))

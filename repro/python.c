@@ -77,11 +77,13 @@ static void print_settings(Text *text, const Options *options) {
         text_printf(text, plain ? "%c" : *c < 0x80 ? "\\x%02x" : "\\udc%02x", *c);
     }
     text_printf(
-        text, "%s/libfusewire.so\",\n    reject=%s,\n    repair=%s,\n    arch=%s,\n",
+        text,
+        "%s/libfusewire.so\",\n    reject=%s,\n    repair=%s,\n    arch=%s,\n    reduction=%s,\n",
         is_beside ? "" : "/../lib",
         options->plan.on_hazard == FW_ON_HAZARD_REJECT ? "True" : "False",
         bytes_or_none(cx, options->plan.forced != REPAIR_NONE, repair_name(options->plan.forced)),
-        bytes_or_none(cx, options->arch[0], options->arch));
+        bytes_or_none(cx, options->arch[0], options->arch),
+        bytes_or_none(cx, options->plan.remedy, remedy_names[options->plan.remedy]));
 }
 
 void repro_print_python(Text *text, const Graph *recorded, const Options *options) {

@@ -97,6 +97,8 @@ static void print_command(Text *text, const Options *options) {
     if (options->plan.on_hazard == FW_ON_HAZARD_REJECT) text_add(text, " --on-hazard reject");
     if (options->plan.forced != REPAIR_NONE)
         text_printf(text, " --repair %s", repair_name(options->plan.forced));
+    if (options->plan.remedy)
+        text_printf(text, " --reduction %s", remedy_names[options->plan.remedy]);
     if (options->arch[0]) text_printf(text, " --arch %s", options->arch);
 }
 

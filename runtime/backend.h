@@ -27,8 +27,9 @@ typedef struct {
     uint32_t position; /* of the kernel in its module */
     uint64_t blocks;   /* at least 1, and below 2^31 */
     uint64_t work;
-    /* One word for each parameter, with narrower values in its low bytes. The back end fills in a
-     * PARAM_COUNTER and a PARAM_STATUS. */
+    /* One word for each parameter, with narrower values in its low bytes, and for a table the
+     * host address of its packed entries. The back end fills in a PARAM_COUNTER and a PARAM_STATUS.
+     */
     uint64_t *params;
     const Gemm *gemm; /* if set, the rest is not; no back end's `launch` sees such a one */
 } Launch;

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const GemmSlots *gemm; /* or else the rest */
     uint32_t blocks, work;
-    uint32_t *params; /* by position; for those that follow from a size */
+    uint32_t *params; /* for each parameter, or each of its entries; set where it has a size */
 } KernelSlots;
 
 struct Launcher {
@@ -45,10 +45,14 @@ static const GemmSlots *add_gemm(Context *cx, Tape *tape, const LibraryCall *cal
 static void add_code(Context *cx, Tape *tape, const KirKernel *kernel, KernelSlots *slots) {
     slots->blocks = tape_add(cx, tape, kernel->blocks);
     slots->work = tape_add(cx, tape, kernel->work);
-    slots->params = NEW_ARRAY(cx, uint32_t, kernel->params.count);
+    VEC(uint32_t) params = {0};
     FOR_EACH (param, kernel->params) {
-        if ((*param)->size) slots->params[(*param)->position] = tape_add(cx, tape, (*param)->size);
+        for (uint32_t row = 0; row < param_count(*param); row++) {
+            Expr size = param_entry(*param, row)->size;
+            VEC_PUSH(cx, params, size ? tape_add(cx, tape, size) : 0);
+        }
     }
+    slots->params = params.items;
 }
 
 Launcher *launcher_create(Context *cx, const Plan *plan) {
@@ -135,6 +139,7 @@ static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uin
     case PARAM_SCALAR:
         memcpy(&word, arguments[param->index].data, (size_t)dtype_bytes(param->dtype));
         break;
+    case PARAM_START:
     case PARAM_SIZE: return (uint64_t)sizing->values[slot];
     case PARAM_MULTIPLIER:
     case PARAM_SHIFT: return division_parameter(param->kind, sizing->values[slot]);
@@ -143,6 +148,20 @@ static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uin
     case PARAM_SHARED: break;
     }
     return word;
+}
+
+static void *fill_table(Context *cx, const Sizing *sizing, const KirParam *table,
+                        const uint32_t *slots, const View *arguments, const char *workspace) {
+    size_t bytes = param_value_bytes(table);
+    char *entries = context_alloc(cx, table->rows, bytes);
+    uint64_t start = 0;
+    for (uint32_t row = 0; row < table->rows; row++) {
+        uint64_t word =
+            parameter_value(sizing, &table->entries[row], slots[row], arguments, workspace);
+        memcpy(entries + row * bytes, table->kind == PARAM_START ? &start : &word, bytes);
+        start += word;
+    }
+    return entries;
 }
 
 /* Matrices that follow one another and share their `b` are one tall matrix, which is faster. */
@@ -202,9 +221,14 @@ Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, ch
         if (blocks > INT32_MAX)
             fail(cx, FW_ERR_INVALID, "%s would need more than 2^31 blocks", kernel->name);
         uint64_t *params = NEW_ARRAY(cx, uint64_t, kernel->params.count);
-        for (uint32_t p = 0; p < kernel->params.count; p++)
-            params[p] = parameter_value(sizing, kernel->params.items[p], slots->params[p],
-                                        arguments, workspace);
+        const uint32_t *slot = slots->params;
+        for (uint32_t p = 0; p < kernel->params.count; p++) {
+            const KirParam *param = kernel->params.items[p];
+            params[p] = param->rows
+                            ? (uintptr_t)fill_table(cx, sizing, param, slot, arguments, workspace)
+                            : parameter_value(sizing, param, *slot, arguments, workspace);
+            slot += param_count(param);
+        }
         batch.launches[batch.launch_count++] =
             (Launch){kernel, position, (uint64_t)blocks, (uint64_t)sizing->values[slots->work],
                      params, NULL};

@@ -26,6 +26,16 @@ static fw_status read_repair(const char *name, Repair *repair, fw_error *error) 
         name);
 }
 
+const char *const remedy_names[] = {[REMEDY_SPLIT] = "split", [REMEDY_COOPERATIVE] = "cooperative"};
+
+static fw_status read_remedy(const char *name, Remedy *remedy, fw_error *error) {
+    for (*remedy = REMEDY_SPLIT; *remedy <= REMEDY_COOPERATIVE; ++*remedy)
+        if (strcmp(remedy_names[*remedy], name) == 0) return FW_OK;
+    return FAILURE(error, FW_ERR_INVALID,
+                   "unknown remedy '%s' for a reduction; the remedies are split and cooperative",
+                   name);
+}
+
 fw_status options_read(const fw_options *given, Options *options, fw_error *error) {
     fw_options own = {0};
     if (given)
@@ -37,6 +47,7 @@ fw_status options_read(const fw_options *given, Options *options, fw_error *erro
         return FAILURE(error, FW_ERR_INVALID, "unknown back end %d", (int)own.backend);
     *options = (Options){.backend = own.backend, .plan.on_hazard = own.on_hazard};
     if (own.repair) TRY(read_repair(own.repair, &options->plan.forced, error));
+    if (own.reduction) TRY(read_remedy(own.reduction, &options->plan.remedy, error));
     if (!own.arch) return FW_OK;
     Target target = {0};
     TRY(cuda_target_for_arch(own.arch, &target, error));

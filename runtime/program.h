@@ -27,6 +27,9 @@ fw_status listing_create(const Graph *graph, const Options *options, const fw_ca
 extern const char *const backend_names[];
 static inline const char *backend_name(fw_backend backend) { return backend_names[backend]; }
 
+/* As --reduction spells them, and NULL for REMEDY_CHEAPEST. */
+extern const char *const remedy_names[];
+
 /* What `auto` means where no tensor decides: CUDA if it is usable, and otherwise the CPU. */
 fw_backend default_backend(void);
 

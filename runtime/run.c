@@ -135,13 +135,22 @@ static fw_status submit(Run *run, void *code, const Batch *batch) {
     return FW_OK;
 }
 
+/* The code must suit the architecture that was asked for, and the device too. */
+static void take_arch(Run *run, const char *arch, Target *target) {
+    Target named;
+    fail_unless_ok(&run->cx, cuda_target_for_arch(arch, &named, run->cx.error));
+    memcpy(target->arch, named.arch, sizeof target->arch);
+    if (named.cluster < target->cluster) target->cluster = named.cluster;
+    if (named.shared_bytes < target->shared_bytes) target->shared_bytes = named.shared_bytes;
+}
+
 static Target open_queue(Run *run) {
     const char *arch = run->program->options.arch;
     Target target;
     memset(&target, 0, sizeof target);
     fail_unless_ok(&run->cx, run->backend->open(&run->queue, &target, run->cx.error));
     run->opened = true;
-    if (target.gpu && arch[0]) memcpy(target.arch, arch, sizeof target.arch);
+    if (target.gpu && arch[0]) take_arch(run, arch, &target);
     target.has_library = run->program->multiplies && backend_has_library(run->backend);
     return target;
 }

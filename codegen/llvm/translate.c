@@ -80,7 +80,24 @@ static LLVMValueRef stack_slot(const Translator *t, LLVMTypeRef type, const char
     return slot;
 }
 
+static LLVMTypeRef pointer_type(const Emitter *e) {
+    return LLVMPointerTypeInContext(e->context, 0);
+}
+
+static LLVMTypeRef param_type(const Emitter *e, const KirParam *param) {
+    return param_is_address(param) ? pointer_type(e) : value_type(e, param->dtype, 1);
+}
+
+/* A table is passed by its address. */
+static LLVMValueRef table_entry(const Translator *t, const KirParam *table, LLVMValueRef row) {
+    LLVMTypeRef type = param_type(&t->e, table);
+    LLVMValueRef address =
+        LLVMBuildGEP2(t->e.builder, type, LLVMGetParam(t->function, table->position), &row, 1, "");
+    return LLVMBuildLoad2(t->e.builder, type, address, "");
+}
+
 static LLVMValueRef param_value(const Translator *t, const KirParam *param) {
+    if (param->row) return table_entry(t, param, t->values[param->row->id]);
     return param->kind == PARAM_SHARED ? t->shared[param->position]
                                        : LLVMGetParam(t->function, param->position);
 }
@@ -256,6 +273,7 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
                                              : integer_constant(e, dtype, lanes, inst->constant.i);
         break;
     case KIR_PARAM: value = param_value(t, inst->param); break;
+    case KIR_ENTRY: value = table_entry(t, inst->param, a); break;
     case KIR_BLOCK:
         value = LLVMBuildTrunc(builder, LLVMGetLastParam(t->function), value_type(e, dtype, 1), "");
         break;
@@ -305,6 +323,7 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_SEND:
     case KIR_CLUSTER_BARRIER:
     case KIR_SHUFFLE:
+    case KIR_BLOCKS:
     case KIR_GRID_BARRIER: break;
     case KIR_FAULT: value = emit_fault(t, inst, a); break;
     case KIR_BARRIER: return FW_OK;
@@ -325,10 +344,6 @@ static fw_status emit_region(const Translator *t, const KirRegion *region) {
 
 /* Functions */
 
-static LLVMTypeRef pointer_type(const Emitter *e) {
-    return LLVMPointerTypeInContext(e->context, 0);
-}
-
 static void begin_function(Translator *t, const char *name, LLVMTypeRef *params, unsigned count) {
     LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(t->e.context), params, count, false);
     t->function = LLVMAddFunction(t->e.module, name, type);
@@ -348,8 +363,7 @@ static fw_status emit_block_function(Translator *t, LLVMTypeRef *types) {
     unsigned count = kernel->params.count;
     for (unsigned i = 0; i < count; i++) {
         const KirParam *param = kernel->params.items[i];
-        types[i] =
-            param_is_address(param) ? pointer_type(&t->e) : value_type(&t->e, param->dtype, 1);
+        types[i] = param->rows ? pointer_type(&t->e) : param_type(&t->e, param);
     }
     types[count] = value_type(&t->e, DTYPE_U64, 1);
     begin_function(t, "one.block", types, count + 1);
@@ -357,7 +371,7 @@ static fw_status emit_block_function(Translator *t, LLVMTypeRef *types) {
     for (unsigned i = 0; i < count; i++) {
         const KirParam *param = kernel->params.items[i];
         name_param(t, i, param->name);
-        if (param->kind == PARAM_BUFFER && param->read_only)
+        if (param->rows || (param->kind == PARAM_BUFFER && param->read_only))
             add_attribute(&t->e, t->function, i + 1, "noalias");
     }
     name_param(t, count, "block");

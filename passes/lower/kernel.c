@@ -1,7 +1,8 @@
-/* Lowers each kernel: which block and thread runs which iteration, and the semaphore. */
-#include "passes/lower/lower.h"
+/* Lowers each kernel: which block and thread runs which iteration, the semaphore, and the stages of
+ * a cooperative launch. */
+#include "passes/lower/kernel.h"
 
-enum { MAX_PARAMS = 4000 }; /* of 8 bytes; CUDA allows 32,764 bytes */
+#include "passes/schedule/launches.h"
 
 static void lower_at(Lowering *l, const Part *part, KirInst *position) {
     lower_iteration((Scope){l, part, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
@@ -80,66 +81,111 @@ static void close_part(Lowering *l, KirInst *branch) {
     if (l->b.floor) l->b.floor = l->b.region;
 }
 
-static void lower_grid(Lowering *l, const Kernel *kernel) {
+void lower_part(Lowering *l, const Part *part, Phase phase, KirInst *start) {
+    Expr positions = part_positions(l->plan, part);
+    if (phase != PHASE_GRID && extent_is_unit(positions)) {
+        lower_at(l, part, kir_int(&l->b, l->plan->index_type, 0));
+    } else if (phase != PHASE_GRID) {
+        KirInst *own =
+            open_part(l, part, kir_binary(&l->b, KIR_LT, start, index_size(l, positions)));
+        if (positions->high <= l->b.kernel->threads)
+            lower_at(l, part, start);
+        else
+            lower_scalar_loop(l, part, start, l->b.kernel->threads);
+        close_part(l, own);
+    } else if (part_folds(part)) {
+        lower_reduction(l, part, start);
+    } else if (part->tile.slots) {
+        lower_tile(l, part, start);
+    } else if (part->schedule.spacing > 1) {
+        lower_spaced(l, part, start);
+    } else {
+        lower_adjacent(l, part, start);
+    }
+}
+
+/* The first of the twins stands for them all. */
+static bool has_code(const Part *part) {
+    return !part->twins || part->twins->parts.items[0] == part;
+}
+
+static Expr blocks_with_twins(const Lowering *l, const Part *part) {
+    if (!part->twins) return part->schedule.blocks;
+    return kernel_blocks(l->plan, &(Kernel){.phases[PHASE_GRID] = part->twins->parts});
+}
+
+static void lower_grid(Lowering *l, const Kernel *kernel, KirInst *block_in_grid) {
     KirBuilder *b = &l->b;
     const Parts *parts = &kernel->phases[PHASE_GRID];
-    Expr blocks = expr_constant(l->plan->exprs, 0);
+    Expr before = expr_constant(l->plan->exprs, 0);
     FOR_EACH (entry, *parts) {
         const Part *part = *entry;
-        KirInst *block = kir_emit(b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});
-        block = kir_binary(b, KIR_SUB, block, index_size(l, blocks));
-        KirInst *own = NULL;
+        if (!has_code(part)) continue;
+        Expr blocks = blocks_with_twins(l, part);
+        KirInst *block = kir_binary(b, KIR_SUB, block_in_grid, index_size(l, before)), *own = NULL;
         if (parts->count > 1 || kernel_has_semaphore(kernel))
-            own = open_part(l, part,
-                            kir_binary(b, KIR_LT, block, index_size(l, part->schedule.blocks)));
-        if (part_folds(part))
-            lower_reduction(l, part, block);
-        else if (part->tile.slots)
-            lower_tile(l, part, block);
-        else if (part->schedule.spacing > 1)
-            lower_spaced(l, part, block);
-        else
-            lower_adjacent(l, part, block);
+            own = open_part(l, part, kir_binary(b, KIR_LT, block, index_size(l, blocks)));
+        if (part->twins) {
+            KirInst *row = find_row(l, part->twins, &block);
+            lower_twins(l, part->twins, PHASE_GRID, block, row);
+        } else {
+            lower_part(l, part, PHASE_GRID, block);
+        }
         if (own) close_part(l, own);
-        blocks = expr_add(l->plan->exprs, blocks, part->schedule.blocks);
+        before = expr_add(l->plan->exprs, before, blocks);
     }
 }
 
 /* The semaphore */
 
-/* The first `threads` threads of one block run the deferred parts. */
-static void lower_deferred(Lowering *l, const Kernel *kernel, int threads) {
+/* The threads share out the rows of scalars, and take other rows together. */
+static void lower_deferred_twins(Lowering *l, const Part *part, Phase phase, KirInst *thread) {
     KirBuilder *b = &l->b;
-    KirInst *thread = threads > 1 ? thread_index(l) : kir_int(b, l->plan->index_type, 0);
-    for (int phase = PHASE_LAST; phase < PHASE_COUNT; phase++) {
-        if (phase == PHASE_LANDED && kernel->phases[phase].count > 0 && threads > 1)
+    bool scalars = extent_is_unit(part_positions(l->plan, part));
+    KirInst *row = kir_loop(b, scalars ? thread : kir_int(b, thread->dtype, 0),
+                            kir_int(b, thread->dtype, part->twins->parts.count),
+                            scalars ? b->kernel->threads : 1);
+    row->about = describe(l, part);
+    lower_twins(l, part->twins, phase, thread, row);
+    kir_end(b, row);
+}
+
+/* One block runs the deferred parts, or with `alone` one thread. */
+static void lower_deferred(Lowering *l, const Kernel *kernel, bool alone) {
+    KirBuilder *b = &l->b;
+    KirInst *thread = alone ? kir_int(b, l->plan->index_type, 0) : thread_index(l);
+    for (Phase phase = PHASE_LAST; phase <= PHASE_LANDED; phase++) {
+        if (phase == PHASE_LANDED && kernel->phases[phase].count > 0 && !alone)
             kir_emit(b, (KirInst){.op = KIR_BARRIER});
-        FOR_EACH (part, kernel->phases[phase]) {
-            Expr positions = part_positions(l->plan, *part);
-            KirInst *own =
-                open_part(l, *part, kir_binary(b, KIR_LT, thread, index_size(l, positions)));
-            if (positions->high <= threads)
-                lower_at(l, *part, thread);
-            else
-                lower_scalar_loop(l, *part, thread, threads);
-            close_part(l, own);
+        FOR_EACH (entry, kernel->phases[phase]) {
+            const Part *part = *entry;
+            if (part->twins) {
+                if (has_code(part)) lower_deferred_twins(l, part, phase, thread);
+                continue;
+            }
+            bool scalar = extent_is_unit(part_positions(l->plan, part));
+            KirInst *own = scalar ? open_part(l, part, kir_with(b, KIR_LT, thread, 1)) : NULL;
+            lower_part(l, part, phase, thread);
+            if (own) close_part(l, own);
         }
     }
 }
 
-static bool defers_only_scalars(const Lowering *l, const Kernel *kernel) {
-    FOR_EACH (part, kernel->phases[PHASE_LAST]) {
-        if (!extent_is_unit(part_positions(l->plan, *part))) return false;
+static bool defers_few_scalars(const Lowering *l, const Kernel *kernel) {
+    for (int phase = PHASE_LAST; phase < PHASE_COUNT; phase++) {
+        FOR_EACH (part, kernel->phases[phase]) {
+            if ((*part)->twins || !extent_is_unit(part_positions(l->plan, *part))) return false;
+        }
     }
     return true;
 }
 
 /* A block arrives once all its threads have read. Arriving at its end costs nothing that shows. */
-static void lower_semaphore(Lowering *l, const Kernel *kernel) {
+static void lower_semaphore(Lowering *l, const Kernel *kernel, KirInst *blocks) {
     KirBuilder *b = &l->b;
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
-                      .args = {size_value(l, l->blocks, DTYPE_U32), kir_int(b, DTYPE_U32, 0)}};
-    bool alone = kernel->threads == 1 || defers_only_scalars(l, kernel);
+                      .args = {blocks, kir_int(b, DTYPE_U32, 0)}};
+    bool alone = kernel->threads == 1 || defers_few_scalars(l, kernel);
     KirInst *last = alone ? NULL : kir_variable(b, kir_int(b, DTYPE_BOOL, 0)), *leader = NULL;
     if (kernel->threads > 1) {
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
@@ -153,51 +199,103 @@ static void lower_semaphore(Lowering *l, const Kernel *kernel) {
     }
     KirInst *branch = kir_if(b, is_last);
     branch->about = "every block's reads are done";
-    lower_deferred(l, kernel, alone ? 1 : kernel->threads);
+    lower_deferred(l, kernel, alone);
     kir_end(b, branch);
     if (alone && leader) kir_end(b, leader);
 }
 
-static KirKernel *lower_kernel(Plan *plan, const Kernel *kernel, uint32_t number) {
+/* Kernels */
+
+static KirInst *block_index(Lowering *l) {
+    return kir_emit(&l->b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});
+}
+
+/* A kernel with no grid is one block, which has nobody to count. */
+static void lower_block(Lowering *l, const Kernel *kernel, KirInst *block) {
+    if (kernel->phases[PHASE_GRID].count > 0)
+        lower_grid(l, kernel, block);
+    else
+        lower_deferred(l, kernel, kernel->threads == 1);
+}
+
+/* The blocks of the launch share out the stage's, so their number changes no result. No load may
+ * move out of the loop, where it could come before the last stage's barrier. */
+static void lower_stage(Lowering *l, const Kernel *stage, int number) {
+    KirBuilder *b = &l->b;
+    KirInst *launched = kir_emit(b, (KirInst){.op = KIR_BLOCKS, .dtype = DTYPE_U32});
+    if (number > 0)
+        kir_emit(b, (KirInst){KIR_GRID_BARRIER, .args = {launched, kir_int(b, DTYPE_U32, number)},
+                              .param = device_param(l, PARAM_COUNTER),
+                              .about = "the stage before is done"});
+    KirInst *step = kir_convert(b, launched, l->plan->index_type);
+    KirInst *loop = kir_loop(b, block_index(l), index_size(l, l->blocks), 1);
+    loop->args[2] = step;
+    if (b->floor) b->floor = b->region;
+    lower_block(l, stage, loop);
+    if (b->kernel->shared.count > 0)
+        kir_emit(b, (KirInst){KIR_BARRIER, .about = "shared memory is free again"});
+    close_part(l, loop);
+    if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
+}
+
+static const char *kernel_name(const Plan *plan, const Kernel *kernel) {
+    uint32_t number = 0;
+    while (plan->kernels.items[number] != kernel) number++;
+    return context_format(plan->cx, "fw_%.64s_k%u", plan->graph->name, number);
+}
+
+Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
     Exprs *pool = plan->exprs;
-    const char *name = context_format(plan->cx, "fw_%.64s_k%u", plan->graph->name, number);
-    Lowering l = {.plan = plan, .b = kir_begin(plan->cx, name, kernel->threads)};
-    l.b.kernel->cluster = kernel->cluster;
-    l.b.kernel->resident = kernel->resident;
+    Lowering l = {.plan = plan,
+                  .b = kir_begin(plan->cx, kernel_name(plan, kernel), kernel->threads),
+                  .written = NEW_ARRAY(plan->cx, bool, plan->buffers.count),
+                  .blocks = kernel_blocks(plan, kernel)};
     if (plan->options.no_hoist) l.b.floor = NULL;
-    l.written = NEW_ARRAY(plan->cx, bool, plan->buffers.count);
-    Expr work = expr_constant(pool, 0);
-    for (int phase = 0; phase < PHASE_COUNT; phase++) {
-        FOR_EACH (part, kernel->phases[phase]) {
-            work = expr_add(pool, work, shape_elements(pool, &(*part)->domain));
-            FOR_EACH (store, (*part)->stores) l.written[store->access.buffer->id] = true;
+    KirKernel *code = l.b.kernel;
+    code->cluster = kernel->cluster;
+    code->resident = kernel->resident;
+    code->cooperative = code->elastic = kernel->next != NULL;
+    code->blocks = l.blocks;
+    code->work = expr_constant(pool, 0);
+    for (const Kernel *stage = kernel; stage; stage = stage->next) {
+        if (stage->resident < code->resident) code->resident = stage->resident;
+        if (stage != kernel)
+            code->blocks = expr_max(pool, code->blocks, kernel_blocks(plan, stage));
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            FOR_EACH (part, stage->phases[phase]) {
+                code->work = expr_add(pool, code->work, shape_elements(pool, &(*part)->domain));
+                FOR_EACH (store, (*part)->stores) l.written[store->access.buffer->id] = true;
+            }
         }
     }
-    l.blocks = expr_constant(pool, 0);
-    FOR_EACH (part, kernel->phases[PHASE_GRID])
-        l.blocks = expr_add(pool, l.blocks, (*part)->schedule.blocks);
-    if (kernel->phases[PHASE_LAST].count > 0)
-        l.blocks = expr_max(pool, l.blocks, expr_constant(pool, 1));
-    lower_grid(&l, kernel);
-    if (kernel_has_semaphore(kernel))
-        lower_semaphore(&l, kernel);
-    else
-        lower_deferred(&l, kernel, kernel->threads); /* one block has nobody to count */
-    l.b.kernel->blocks = l.blocks;
-    l.b.kernel->work = work;
+    return l;
+}
+
+KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
+    Lowering l = begin_lowering(plan, kernel);
+    if (!kernel->next) {
+        lower_block(&l, kernel, block_index(&l));
+        if (kernel_has_semaphore(kernel))
+            lower_semaphore(&l, kernel, size_value(&l, l.blocks, DTYPE_U32));
+        return kir_finish(&l.b);
+    }
+    for (int number = 0; kernel; kernel = kernel->next, number++) {
+        l.blocks = kernel_blocks(plan, kernel);
+        lower_stage(&l, kernel, number);
+    }
     return kir_finish(&l.b);
 }
 
 void lower(Plan *plan) {
-    for (uint32_t i = 0; i < plan->kernels.count; i++) {
-        if (plan->kernels.items[i]->library) continue;
-        KirKernel *kernel = lower_kernel(plan, plan->kernels.items[i], i);
-        plan->kernels.items[i]->code = kernel;
-        if (kernel->params.count > MAX_PARAMS)
+    FOR_EACH (kernel, plan->kernels) {
+        if ((*kernel)->library) continue;
+        KirKernel *code = lower_kernel(plan, *kernel);
+        (*kernel)->code = code;
+        if (kernel_param_bytes(code) > MAX_PARAM_BYTES)
             GRAPH_FAIL(
                 plan->graph, ((Span){0, 0}),
                 "a kernel would take %u parameters, and the limit is %d; cut it with segment_set",
-                kernel->params.count, MAX_PARAMS);
-        VEC_PUSH(plan->cx, plan->module.kernels, kernel);
+                kernel_param_bytes(code) / 8, MAX_PARAM_BYTES / 8);
+        VEC_PUSH(plan->cx, plan->module.kernels, code);
     }
 }

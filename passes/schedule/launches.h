@@ -1,14 +1,21 @@
-/* The passes between vectorize and lower, which decide what one launch holds. */
+/* The passes that decide what one launch holds. */
 #ifndef FW_PASSES_SCHEDULE_LAUNCHES_H
 #define FW_PASSES_SCHEDULE_LAUNCHES_H
 
 #include "passes/passes.h"
 
-/* Cuts each kernel that has too much code or too many parameters for one launch. */
+/* Gives a part of its own to each of many scalars that do not depend on each other. */
+void separate_scalars(Plan *plan);
+/* Finds twins, and cuts each kernel that has too much code or too many parameters for a launch. */
 void pack_parts(Plan *plan);
+/* Joins reductions and the kernels that read them into cooperative launches. */
+void chain_kernels(Plan *plan);
 
 /* A new kernel, which runs just before number `at`. */
 Kernel *insert_kernel(Plan *plan, uint32_t at);
+
+/* Of this kernel alone, whatever is chained to it. */
+Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
 
 static inline bool kernel_waits_for_grid(const Kernel *kernel) {
     FOR_EACH (part, kernel->phases[PHASE_GRID]) {

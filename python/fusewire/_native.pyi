@@ -27,6 +27,7 @@ class Program:
         repair: str | None,
         arch: str | None,
         touches: bool,
+        reduction: str | None,
         /,
     ) -> Program: ...
     def run(

@@ -17,6 +17,7 @@ from fusewire.programs import Options, lack_of, program_for
 T = TypeVar("T")
 Inputs = Sequence[Any]
 Policy = Literal["repair", "reject"]
+Remedy = Literal["split", "cooperative"]
 IDLE_OPTIONS = {
     "profile",
     "capture_debug_output",
@@ -57,11 +58,17 @@ class Fusion(_native.Executor):
     """Every read sees the inputs as they were at entry, and every update lands at exit."""
 
     def __init__(
-        self, on_hazard: Policy = "repair", repair: str | None = None, arch: str | None = None
+        self,
+        on_hazard: Policy = "repair",
+        repair: str | None = None,
+        arch: str | None = None,
+        reduction: Remedy | None = None,
     ) -> None:
         if on_hazard not in ("repair", "reject"):
             raise InvalidError(f"on_hazard is 'repair' or 'reject', and not {on_hazard!r}")
-        self._options = Options(on_hazard == "reject", repair=repair, arch=arch)
+        self._options = Options(
+            on_hazard == "reject", repair=repair, arch=arch, reduction=reduction
+        )
         self._graph: _native.Graph | None = None
         self._identity: object = None
         self._roles: list[tuple[str, bool, bool]] = []
@@ -239,8 +246,9 @@ class Fusion(_native.Executor):
 
     def _keywords(self) -> list[str]:
         """The options that are not the defaults, as Python."""
-        rejects, _, repair, arch, _ = self._options
+        rejects, _, repair, arch, _, reduction = self._options
         given = {"on_hazard": "reject" if rejects else None, "repair": repair, "arch": arch}
+        given["reduction"] = reduction
         return [f"{key}={value!r}" for key, value in given.items() if value]
 
     def __repr__(self) -> str:
@@ -270,10 +278,11 @@ def parse(
     path: str = "<text>",
     repair: str | None = None,
     arch: str | None = None,
+    reduction: Remedy | None = None,
 ) -> Fusion:
-    """Reads the text of a `.fw` file. `path` labels messages, and `repair` forces one."""
+    """Reads the text of a `.fw` file. `path` labels messages; the rest are as the flags."""
     if not isinstance(text, str | bytes):
         raise InvalidError(f"parse takes the text of a fusion, and not {type(text)}")
-    fusion = Fusion(on_hazard, repair, arch)
+    fusion = Fusion(on_hazard, repair, arch, reduction)
     fusion._adopt(_native.Graph(str(path), text), (path, text))
     return fusion

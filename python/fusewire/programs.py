@@ -16,6 +16,7 @@ class Options(NamedTuple):
     repair: str | None = None
     arch: str | None = None
     touches: bool = True  # tells the arrays' library about updates
+    reduction: str | None = None
 
 
 class Program(_native.Program):
@@ -27,8 +28,8 @@ _programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueD
 
 def program_for(graph: _native.Graph, identity: object, options: Options) -> _native.Program:
     """`identity` stands for the graph and its source, which messages quote."""
-    rejects, backend, repair, arch, touches = options
-    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches)
+    rejects, backend, repair, arch, touches, reduction = options
+    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches, reduction)
     return _programs.setdefault((identity, options), fresh)
 
 

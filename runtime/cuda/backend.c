@@ -13,12 +13,17 @@
 
 enum { USUAL_PARAMETERS = 128 };
 
+typedef struct {
+    CUfunction handle;
+    unsigned most_blocks; /* that fit on the GPU at once; for an elastic kernel */
+} Function;
+
 /* A module's kernels in one context. */
 typedef struct Loaded {
     const ContextState *context;
     struct Loaded *next;
     CUdeviceptr status;
-    CUfunction functions[];
+    Function functions[];
 } Loaded;
 
 typedef struct {
@@ -69,24 +74,36 @@ static void cuda_destroy(void *argument) {
     free(code);
 }
 
+static fw_status load_function(CUlibrary library, const KirKernel *kernel, Function *function,
+                               fw_error *error) {
+    CUkernel handle;
+    TRY(DRIVER(error, cuLibraryGetKernel, &handle, library, kernel->name));
+    TRY(DRIVER(error, cuKernelGetFunction, &function->handle, handle));
+    int shared = (int)kernel_dynamic_bytes(kernel), each = 0, multiprocessors = 0;
+    if (shared > 0)
+        TRY(DRIVER(error, cuFuncSetAttribute, function->handle,
+                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared));
+    if (!kernel->elastic) return FW_OK;
+    CUdevice device;
+    TRY(DRIVER(error, cuCtxGetDevice, &device));
+    TRY(DRIVER(error, cuDeviceGetAttribute, &multiprocessors,
+               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+    TRY(DRIVER(error, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, function->handle,
+               kernel->threads, (size_t)shared));
+    function->most_blocks = (unsigned)(each * multiprocessors);
+    return FW_OK;
+}
+
 /* Asking for a function loads it, so that no launch has to. */
-static fw_status load_functions(Code *code, CUfunction *functions, fw_error *error) {
+static fw_status load_functions(Code *code, Function *functions, fw_error *error) {
     if (!code->library) {
         CUlibrary library;
         TRY(DRIVER(error, cuLibraryLoadData, &library, code->cubin.bytes, NULL, NULL, 0, NULL, NULL,
                    0));
         code->library = library;
     }
-    for (uint32_t i = 0; i < code->module->kernels.count; i++) {
-        CUkernel kernel;
-        TRY(DRIVER(error, cuLibraryGetKernel, &kernel, code->library,
-                   code->module->kernels.items[i]->name));
-        TRY(DRIVER(error, cuKernelGetFunction, &functions[i], kernel));
-        int shared = (int)kernel_dynamic_bytes(code->module->kernels.items[i]);
-        if (shared > 0)
-            TRY(DRIVER(error, cuFuncSetAttribute, functions[i],
-                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared));
-    }
+    for (uint32_t i = 0; i < code->module->kernels.count; i++)
+        TRY(load_function(code->library, code->module->kernels.items[i], &functions[i], error));
     return FW_OK;
 }
 
@@ -114,7 +131,7 @@ static uint32_t cuda_take_fault(void *argument) {
 }
 
 static fw_status load(Code *code, const ContextState *context, Loaded **result, fw_error *error) {
-    Loaded *loaded = calloc(1, sizeof *loaded + code->module->kernels.count * sizeof(CUfunction));
+    Loaded *loaded = calloc(1, sizeof *loaded + code->module->kernels.count * sizeof(Function));
     if (!loaded) return OUT_OF_MEMORY(error);
     CUstreamCaptureMode mode = capture_relax();
     fw_status status = load_functions(code, loaded->functions, error);
@@ -155,6 +172,24 @@ static bool needs_counter(const Batch *batch) {
     return false;
 }
 
+static fw_status launch_kernel(const Function *function, const Launch *launch, CUstream stream,
+                               void **parameters, fw_error *error) {
+    const KirKernel *kernel = launch->kernel;
+    unsigned blocks = (unsigned)launch->blocks, threads = (unsigned)kernel->threads;
+    unsigned shared = kernel_dynamic_bytes(kernel);
+    if (!kernel->cooperative)
+        return DRIVER(error, cuLaunchKernel, function->handle, blocks, 1, 1, threads, 1, 1, shared,
+                      stream, parameters, NULL);
+    if (kernel->elastic && blocks > function->most_blocks) blocks = function->most_blocks;
+    for (;; blocks /= 2) {
+        CUresult result = driver.cuLaunchCooperativeKernel(function->handle, blocks, 1, 1, threads,
+                                                           1, 1, shared, stream, parameters);
+        /* Under MPS limits, or in a green context, only part of the GPU is there. */
+        if (result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || !kernel->elastic || blocks <= 1)
+            return driver_status(result, "cuLaunchCooperativeKernel", error);
+    }
+}
+
 static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
     if (batch->launch_count == 0) return FW_OK;
     ContextState *context = queue->state;
@@ -172,14 +207,8 @@ static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_er
     for (size_t i = 0; i < batch->launch_count && status == FW_OK; i++) {
         const Launch *launch = &batch->launches[i];
         point_at_parameters(launch, counter, loaded->status, pointers);
-        CUfunction function = loaded->functions[launch->position];
-        unsigned blocks = (unsigned)launch->blocks, threads = (unsigned)launch->kernel->threads;
-        unsigned shared = kernel_dynamic_bytes(launch->kernel);
-        status = launch->kernel->cooperative
-                     ? DRIVER(error, cuLaunchCooperativeKernel, function, blocks, 1, 1, threads, 1,
-                              1, shared, queue->stream, pointers)
-                     : DRIVER(error, cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, shared,
-                              queue->stream, pointers, NULL);
+        status = launch_kernel(&loaded->functions[launch->position], launch, queue->stream,
+                               pointers, error);
     }
     if (pointers != usual) free(pointers);
     return status;

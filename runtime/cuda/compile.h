@@ -7,7 +7,7 @@
 
 typedef enum { PRODUCT_CUBIN, PRODUCT_PTX /* with line information */ } Product;
 
-enum { OLDEST_ARCH = 80 };
+enum { OLDEST_ARCH = 80, H100_MULTIPROCESSORS = 132 };
 
 /* `arch` is one that cuda_target_for_arch accepts. Fails with FW_ERR_INVALID if NVRTC does not know
  * it, and with FW_ERR_INTERNAL and NVRTC's log if the source is wrong. */

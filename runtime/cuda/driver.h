@@ -30,6 +30,7 @@
     X(cuLibraryUnload, "")                                       \
     X(cuFuncSetAttribute, "")                                    \
     X(cuKernelGetFunction, "")                                   \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "")           \
     X(cuLaunchKernel, "")                                        \
     X(cuLaunchCooperativeKernel, "")                             \
     X(cuMemHostRegister, "_v2")                                  \

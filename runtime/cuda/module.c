@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { H100_MULTIPROCESSORS = 132, WIDEST_ACCESS = 16 };
+enum { WIDEST_ACCESS = 16 };
 
 /* 90 for sm_90a, and 0 for a name of another form. */
 static long arch_number(const char *arch) {

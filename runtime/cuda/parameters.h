@@ -20,7 +20,8 @@ static inline void point_at_parameters(const Launch *launch, uint64_t counter, u
     for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
         if (launch->kernel->params.items[i]->kind == PARAM_COUNTER) launch->params[i] = counter;
         if (launch->kernel->params.items[i]->kind == PARAM_STATUS) launch->params[i] = status;
-        pointers[i] = &launch->params[i];
+        bool is_table = launch->kernel->params.items[i]->rows > 0;
+        pointers[i] = is_table ? (void *)(uintptr_t)launch->params[i] : &launch->params[i];
     }
 }
 

@@ -49,6 +49,13 @@ static fw_status add_tensor(fw_sim_memory *memory, const Memory *tensor, fw_erro
     return fw_sim_memory_add(memory, &region, error);
 }
 
+/* One block to a multiprocessor fits any kernel. */
+static uint32_t grid_for(const Launch *launch, const fw_sim_options *options) {
+    uint64_t fit =
+        options && options->resident_blocks ? options->resident_blocks : H100_MULTIPROCESSORS;
+    return (uint32_t)(launch->kernel->elastic && fit < launch->blocks ? fit : launch->blocks);
+}
+
 static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *options,
                            const Batch *batch, fw_sim_memory *memory, void **pointers,
                            fw_error *error) {
@@ -70,7 +77,7 @@ static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *op
                             pointers);
         fw_sim_launch launch = {.struct_size = sizeof launch,
                                 .kernel = kernel->name,
-                                .grid = {(uint32_t)batch->launches[i].blocks},
+                                .grid = {grid_for(&batch->launches[i], options)},
                                 .block = {(uint32_t)kernel->threads},
                                 .shared_bytes = kernel_dynamic_bytes(kernel),
                                 .cooperative = kernel->cooperative,

@@ -38,6 +38,9 @@ static const struct {
     /* No repair: a row's fold orders its reads, by way of a barrier. */
     {"fusion f(x: f32[2, 4096]) {\nupdate x = div(x, sum(x, dims=[1], keepdim=true))\n}",
      REPAIR_NONE, NO_BARRIER, "race"},
+    /* Nor here: a grid barrier comes between a reduction and the blocks that read it. */
+    {"fusion f(x: f32[300, 100]) {\nupdate x = sub(x, sum(x, dims=[0]))\n}", REPAIR_NONE,
+     NO_GRID_BARRIER, "race"},
 };
 
 static void cut_region(KirRegion *region, Cut cut) {
@@ -68,8 +71,9 @@ static void simulate(void *argument) {
     Repair repair = cases[attempt->number].repair;
     Cut cut = cases[attempt->number].cut;
     const Trial *trial = trial_create(cx, graph_parse(cx, text, strlen(text), "f.fw"));
-    const Plan *plan =
-        plan_for_call(cx, trial->graph, &(Options){FW_BACKEND_SIM, .plan.forced = repair}, NULL);
+    Remedy remedy = cut == NO_GRID_BARRIER ? REMEDY_COOPERATIVE : REMEDY_SPLIT;
+    Options options = {FW_BACKEND_SIM, .plan = {.forced = repair, .remedy = remedy}};
+    const Plan *plan = plan_for_call(cx, trial->graph, &options, NULL);
     REQUIRE(cx, plan->verdicts[plan->graph->updates.count - 1].repair == repair);
     FOR_EACH (kernel, plan->module.kernels) {
         if (attempt->cuts) cut_region((*kernel)->body, cut);

@@ -155,9 +155,9 @@ static void check_witness(const Plan *plan, const Verdict *verdict, bool unprove
 
 static void check_case(void *argument) {
     int number = *(int *)argument;
-    const Plan *plan = plan_of(cases[number].text, (PlanOptions){0});
-    const Plan *strict =
-        plan_of(cases[number].text, (PlanOptions){.on_hazard = FW_ON_HAZARD_REJECT});
+    const Plan *plan = plan_of(cases[number].text, (PlanOptions){.remedy = REMEDY_SPLIT});
+    const Plan *strict = plan_of(cases[number].text, (PlanOptions){.on_hazard = FW_ON_HAZARD_REJECT,
+                                                                   .remedy = REMEDY_SPLIT});
     Text repairs = {.cx = &cx};
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         const Verdict *verdict = &plan->verdicts[i];

@@ -64,6 +64,17 @@ call {
 }
 """
 
+# Tables, and the stages of a cooperative launch.
+STAGES = """
+fusion stages(x: f32[300, 100], a: f32[9000], b: f32[800], c: f32[40], d: f32[12], s: f32) {
+  update x = sub(x, sum(x, dims=[0]))
+  update a = mul(a, s)
+  update b = mul(b, s)
+  update c = mul(c, s)
+  update d = mul(d, s)
+}
+"""
+
 # A cooperative launch, and a status word.
 SHUFFLE = """
 fusion shuffle(x: f32[30000], i: i32[30000]) {

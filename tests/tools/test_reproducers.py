@@ -13,6 +13,7 @@ from command import (
     COUNTER,
     EXAMPLES,
     SHUFFLE,
+    STAGES,
     build_cuda,
     fusewire,
     has_device,
@@ -171,7 +172,7 @@ def test_the_script_fails_on_a_mismatch_and_on_a_rejected_hazard(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="this machine has no nvcc")
-@pytest.mark.parametrize("text", [AWKWARD, SHUFFLE], ids="ab")
+@pytest.mark.parametrize("text", [AWKWARD, SHUFFLE, STAGES], ids="abc")
 def test_the_cuda_file_needs_only_nvcc(tmp_path, text):
-    program = build_cuda(tmp_path, "-", text=text)
+    program = build_cuda(tmp_path, "-", "--reduction", "cooperative", text=text)
     assert subprocess.run([program, "2"]).returncode == (0 if has_device("cuda") else 3)

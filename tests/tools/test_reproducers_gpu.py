@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from command import AWKWARD, COUNTER, EXAMPLES, SHUFFLE, build_cuda, fusewire, has_device
+from command import AWKWARD, COUNTER, EXAMPLES, SHUFFLE, STAGES, build_cuda, fusewire, has_device
 
 EXIT_SKIPPED = 77  # for CTest
 
@@ -31,3 +31,9 @@ def test_right_kernels_pass_in_both_formats(tmp_path, text):
     script = fusewire("repro", "-", "--format", "py", text=text).stdout
     done = subprocess.run([sys.executable, "-"], input=script, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "matches the reference on cuda\n"), done.stderr
+
+
+@pytest.mark.parametrize("remedy", ["split", "cooperative"])
+def test_tables_and_stages_pass(tmp_path, remedy):
+    program = build_cuda(tmp_path, "-", "--reduction", remedy, text=STAGES)
+    assert subprocess.run([program, "4"]).returncode == 0

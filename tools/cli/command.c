@@ -21,13 +21,11 @@ Graph *command_graph(Context *cx, const Invocation *invocation) {
 Options command_options(Context *cx, const Invocation *invocation) {
     static const char *const policies[] = {
         [FW_ON_HAZARD_REPAIR] = "repair", [FW_ON_HAZARD_REJECT] = "reject", NULL};
-    static const char *const remedies[] = {"split", "cooperative", NULL};
-    if (flag_choice(cx, invocation, FLAG_REDUCTION, remedies) != 0)
-        fail(cx, FW_ERR_INVALID,
-             "--reduction cooperative is not supported by this version; use --reduction split");
+    flag_choice(cx, invocation, FLAG_REDUCTION, (const char *[]){"split", "cooperative", NULL});
     fw_options given = {.struct_size = sizeof given,
                         .repair = flag_value(invocation, FLAG_REPAIR),
-                        .arch = flag_value(invocation, FLAG_ARCH)};
+                        .arch = flag_value(invocation, FLAG_ARCH),
+                        .reduction = flag_value(invocation, FLAG_REDUCTION)};
     given.on_hazard = (fw_on_hazard)flag_choice(cx, invocation, FLAG_ON_HAZARD, policies);
     given.backend = (fw_backend)flag_choice(cx, invocation, FLAG_DEVICE, backend_names);
     Options options;

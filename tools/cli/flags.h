@@ -4,25 +4,25 @@
 
 #include "support/text.h"
 
-#define FLAGS(X) /* id, text, its value or NULL, whether it may repeat, help */                    \
-    X(DEVICE, "--device", "NAME", false, "auto (the default), cuda, cpu, sim or reference")        \
-    X(IN, "--in", "NAME=F.npy", true, "an input; one of rank 0 may be a literal, as in lr=0.01")   \
-    X(OUT_DIR, "--out-dir", "DIR", false, "write NAME.npy for each result and updated input")      \
-    X(CHECK, "--check", NULL, false, "compare with the reference evaluator")                       \
-    X(REPEAT, "--repeat", "K", false, "run K times, and compare the runs bit for bit")             \
-    X(JSON, "--json", NULL, false, "print JSON")                                                   \
-    X(STAGE, "--stage", "NAME", false, "graph, segments, schedule, kernel, cuda, ptx, llvm, dot")  \
-    X(NO_HOIST, "--no-hoist", NULL, false, "leave loop-invariant work where the graph put it")     \
-    X(FORMAT, "--format", "NAME", false, "fw (the default), cu or py")                             \
-    X(REDUCE, "--reduce", NULL, false, "first shrink the fusion, while its finding stays")         \
-    X(UNGUARDED, "--unguarded", NULL, false, "leave the repairs out, to show a hazard")            \
-    X(STEP_LIMIT, "--step-limit", "K", false, "stop a simulated kernel after K instructions")      \
-    X(SEED, "--seed", "K", false, "seed the random inputs, and the simulator's shuffles")          \
-    X(SIZE, "--size", "N=K", true, "set a named size")                                             \
-    X(ARCH, "--arch", "NAME", false, "like sm_90a, which is the default without a GPU")            \
-    X(ON_HAZARD, "--on-hazard", "POLICY", false, "repair (the default) or reject")                 \
-    X(REPAIR, "--repair", "NAME", false, "force one repair, such as split")                        \
-    X(REDUCTION, "--reduction", "REMEDY", false, "split: end a kernel before a reduction is read") \
+#define FLAGS(X) /* id, text, its value or NULL, whether it may repeat, help */                   \
+    X(DEVICE, "--device", "NAME", false, "auto (the default), cuda, cpu, sim or reference")       \
+    X(IN, "--in", "NAME=F.npy", true, "an input; one of rank 0 may be a literal, as in lr=0.01")  \
+    X(OUT_DIR, "--out-dir", "DIR", false, "write NAME.npy for each result and updated input")     \
+    X(CHECK, "--check", NULL, false, "compare with the reference evaluator")                      \
+    X(REPEAT, "--repeat", "K", false, "run K times, and compare the runs bit for bit")            \
+    X(JSON, "--json", NULL, false, "print JSON")                                                  \
+    X(STAGE, "--stage", "NAME", false, "graph, segments, schedule, kernel, cuda, ptx, llvm, dot") \
+    X(NO_HOIST, "--no-hoist", NULL, false, "leave loop-invariant work where the graph put it")    \
+    X(FORMAT, "--format", "NAME", false, "fw (the default), cu or py")                            \
+    X(REDUCE, "--reduce", NULL, false, "first shrink the fusion, while its finding stays")        \
+    X(UNGUARDED, "--unguarded", NULL, false, "leave the repairs out, to show a hazard")           \
+    X(STEP_LIMIT, "--step-limit", "K", false, "stop a simulated kernel after K instructions")     \
+    X(SEED, "--seed", "K", false, "seed the random inputs, and the simulator's shuffles")         \
+    X(SIZE, "--size", "N=K", true, "set a named size")                                            \
+    X(ARCH, "--arch", "NAME", false, "like sm_90a, which is the default without a GPU")           \
+    X(ON_HAZARD, "--on-hazard", "POLICY", false, "repair (the default) or reject")                \
+    X(REPAIR, "--repair", "NAME", false, "force one repair, such as split")                       \
+    X(REDUCTION, "--reduction", "REMEDY", false, "force split or cooperative after a reduction")  \
     X(HELP, "--help", NULL, false, "print this")
 
 #define AS_FLAG(id, ...) FLAG_##id,

@@ -9,7 +9,7 @@ from fusewire import _native
 from fusewire.builder import Builder, Number, Value
 from fusewire.dtypes import FLOATS
 from fusewire.errors import InvalidError
-from fusewire.fusion import Fusion, Inputs, Policy
+from fusewire.fusion import Fusion, Inputs, Policy, Remedy
 from fusewire.kinds import BY_TYPE, HOST, Torch, layout_of
 from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
 from fusewire.nvfuser.layouts import compute_tensor_descriptor
@@ -41,8 +41,9 @@ class FusionDefinition(Fusion, Recorder):
         on_hazard: Policy = "repair",
         repair: str | None = None,
         arch: str | None = None,
+        reduction: Remedy | None = None,
     ) -> None:
-        super().__init__(on_hazard, repair, arch)
+        super().__init__(on_hazard, repair, arch, reduction)
         self._id = id
         self._fd = self
         self._builder = Builder("fusion")

@@ -1,0 +1,266 @@
+/* Twins are found by lowering each part apart and comparing the instructions. The operands that may
+ * differ are holes: buffers, parameters and the constants that sizes become. A column is one hole
+ * across all the parts, and becomes a table unless they agree on it. */
+#include "passes/lower/kernel.h"
+
+#include <string.h>
+
+enum { FEWEST_TWINS = 4 }; /* fewer are faster with their sizes as constants */
+
+/* What fills a hole. It is compared as bytes. */
+typedef struct {
+    int64_t dtype, constant;
+    const KirParam *param;
+} Filling;
+
+typedef struct {
+    Filling filling;
+    KirInst **operand; /* or else */
+    KirParam **buffer;
+} Hole;
+
+typedef struct {
+    Context *cx;
+    Phase phase;
+    KirRegion *region;
+    VEC(uint64_t) form; /* all but the holes */
+    VEC(Hole) holes;
+    Table arrays;
+} Body;
+
+typedef VEC(Body) Bodies;
+
+static void note(Body *body, uint64_t word) { VEC_PUSH(body->cx, body->form, word); }
+
+/* A divisor and a loop's step are worth more as constants. */
+static bool is_hole(const KirInst *user, int position) {
+    const KirInst *operand = user->args[position];
+    const int64_t most = (int64_t)1 << 62;
+    if (operand->op != KIR_CONSTANT) return operand->op == KIR_PARAM;
+    if ((position == 1 && (user->op == KIR_DIV || user->op == KIR_REM)) ||
+        (position == 2 && user->op == KIR_LOOP))
+        return false;
+    DType dtype = operand->dtype;
+    return (dtype == DTYPE_U32 || dtype == DTYPE_U64 || dtype == DTYPE_I64) &&
+           operand->constant.i > -most && operand->constant.i < most;
+}
+
+static void note_operand(Body *body, KirInst *user, int position) {
+    const KirInst *operand = user->args[position];
+    enum {
+        ABSENT,
+        HOLE,
+        CONSTANT,
+        VALUE
+    } kind = !operand                      ? ABSENT
+             : is_hole(user, position)     ? HOLE
+             : operand->op == KIR_CONSTANT ? CONSTANT
+                                           : VALUE;
+    note(body, kind);
+    if (!operand) return;
+    note(body, (uint64_t)operand->lanes << 32 | operand->dtype);
+    if (kind == HOLE)
+        VEC_PUSH(body->cx, body->holes,
+                 (Hole){{operand->dtype, operand->constant.i, operand->param},
+                        .operand = &user->args[position]});
+    else
+        note(body, kind == CONSTANT ? (uint64_t)operand->constant.i : operand->id);
+}
+
+/* A block runs one part of the grid, so any arrays will do. The later phases hand theirs on. */
+static void note_param(Body *body, KirParam **slot) {
+    const KirParam *param = *slot;
+    note(body, param ? (uint64_t)(param->kind + 1) << 32 | param->dtype : 0);
+    if (param && param->kind == PARAM_BUFFER)
+        VEC_PUSH(body->cx, body->holes, (Hole){{param->dtype, 0, param}, .buffer = slot});
+    if (!param || param->kind != PARAM_SHARED) return;
+    uintptr_t address = (uintptr_t)param;
+    uint32_t number = body->arrays.count;
+    if (!table_find(&body->arrays, &address, sizeof address, &number))
+        table_set(body->cx, &body->arrays, &address, sizeof address, number);
+    note(body, body->phase == PHASE_GRID ? (uint64_t)param->index << 32 | number : address);
+}
+
+/* An instruction's id is free until the kernel is finished. The one from outside has 0. */
+static void note_region(Body *body, const KirRegion *region) {
+    for (uint32_t i = 0; region && i < region->insts.count; i++) {
+        KirInst *inst = region->insts.items[i];
+        if (inst->op == KIR_CONSTANT || inst->op == KIR_PARAM) continue;
+        const uint64_t traits[] = {inst->op,
+                                   inst->dtype,
+                                   (uint64_t)inst->lanes,
+                                   inst->math,
+                                   (uint64_t)inst->constant.i,
+                                   (uint64_t)inst->alignment,
+                                   inst->streaming};
+        for (size_t trait = 0; trait < COUNT_OF(traits); trait++) note(body, traits[trait]);
+        inst->id = body->form.count;
+        for (int position = 0; position < KIR_MAX_ARITY; position++)
+            note_operand(body, inst, position);
+        note_param(body, &inst->param);
+        note_param(body, &inst->into);
+        note_region(body, inst->body);
+        note_region(body, inst->otherwise);
+    }
+    note(body, UINT64_MAX);
+}
+
+/* In a region with no parent, which so shares no value but `start` with the code round it. */
+static Body lower_apart(Lowering *l, const Part *part, Phase phase, KirInst *start) {
+    KirBuilder outside = l->b;
+    Body body = {l->b.cx, phase, .region = NEW(l->b.cx, KirRegion)};
+    body.region->depth = outside.region->depth + 1;
+    l->b.region = body.region;
+    if (l->b.floor) l->b.floor = body.region;
+    lower_part(l, part, phase, start);
+    l->b = outside;
+    note_region(&body, body.region);
+    return body;
+}
+
+static size_t form_bytes(const Body *body) { return body->form.count * sizeof(uint64_t); }
+
+/* Columns */
+
+typedef struct {
+    Filling *fillings; /* by row */
+    bool varies;
+} Column;
+
+typedef struct {
+    VEC(Column) distinct;
+    uint32_t *numbers; /* by hole */
+} Columns;
+
+static Columns gather_columns(Context *cx, const Body *bodies, uint32_t rows) {
+    Columns columns = {.numbers = NEW_ARRAY(cx, uint32_t, bodies->holes.count)};
+    Table known = {0};
+    for (uint32_t hole = 0; hole < bodies->holes.count; hole++) {
+        Column column = {NEW_ARRAY(cx, Filling, rows), false};
+        for (uint32_t row = 0; row < rows; row++) {
+            column.fillings[row] = bodies[row].holes.items[hole].filling;
+            column.varies |= memcmp(&column.fillings[row], column.fillings, sizeof(Filling)) != 0;
+        }
+        uint32_t *number = &columns.numbers[hole];
+        if (table_find(&known, column.fillings, rows * sizeof(Filling), number)) continue;
+        *number = columns.distinct.count;
+        table_set(cx, &known, column.fillings, rows * sizeof(Filling), *number);
+        VEC_PUSH(cx, columns.distinct, column);
+    }
+    return columns;
+}
+
+static KirParam entry_for(const Lowering *l, const Filling *filling) {
+    if (filling->param) return *filling->param;
+    return (KirParam){PARAM_SIZE, (DType)filling->dtype,
+                      .size = expr_constant(l->plan->exprs, filling->constant), .name = "size"};
+}
+
+/* Finding them */
+
+static Twins make_twins(const Lowering *l, Part *const *parts, const Body *bodies, uint32_t rows) {
+    Twins twins = {.fixed_bytes = 3 * sizeof(uint64_t), /* its blocks, the counter and the status */
+                   .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
+    for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, twins.parts, parts[row]);
+    Columns columns = gather_columns(l->b.cx, bodies, rows);
+    FOR_EACH (column, columns.distinct) {
+        KirParam entry = entry_for(l, column->fillings);
+        if (column->varies) twins.row_bytes += param_value_bytes(&entry);
+        if (column->varies || column->fillings->param) twins.fixed_bytes += sizeof(uint64_t);
+    }
+    return twins;
+}
+
+Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
+    typedef struct {
+        Parts parts;
+        Bodies bodies;
+    } Group;
+    Context *cx = plan->cx;
+    Lowering l = begin_lowering(plan, kernel);
+    KirInst *start = kir_emit(&l.b, (KirInst){.op = KIR_BLOCK, .dtype = plan->index_type});
+    VEC(Group) groups = {0};
+    Table numbers = {0};
+    FOR_EACH (part, kernel->phases[phase]) {
+        Body body = lower_apart(&l, *part, phase, start);
+        uint32_t number = groups.count;
+        if (!groups.items || !table_find(&numbers, body.form.items, form_bytes(&body), &number)) {
+            table_set(cx, &numbers, body.form.items, form_bytes(&body), number);
+            VEC_PUSH(cx, groups, (Group){0});
+        }
+        VEC_PUSH(cx, groups.items[number].parts, *part);
+        VEC_PUSH(cx, groups.items[number].bodies, body);
+    }
+    Families families = {0};
+    FOR_EACH (group, groups) {
+        uint32_t rows = group->parts.count < FEWEST_TWINS ? 1 : group->parts.count;
+        for (uint32_t at = 0; at < group->parts.count; at += rows)
+            VEC_PUSH(cx, families,
+                     make_twins(&l, group->parts.items + at, group->bodies.items + at, rows));
+    }
+    return families;
+}
+
+/* Lowering them */
+
+static KirParam *add_table(Lowering *l, const KirParam *entries, uint32_t rows) {
+    KirParam table = {entries->kind, entries->dtype, .read_only = true, .rows = rows,
+                      .entries = entries};
+    for (uint32_t row = 0; row < rows; row++) table.read_only &= entries[row].read_only;
+    return kir_add_param(&l->b, table, entries->name);
+}
+
+static KirInst *entry_in(Lowering *l, KirParam *table, KirInst *row) {
+    return kir_emit(&l->b, (KirInst){KIR_ENTRY, table->dtype, .args = {row}, .param = table});
+}
+
+/* The last row that starts at or before the block. Empty rows start where the next does. */
+KirInst *find_row(Lowering *l, const Twins *twins, KirInst **block) {
+    KirBuilder *b = &l->b;
+    uint32_t rows = twins->parts.count;
+    KirParam *entries = NEW_ARRAY(b->cx, KirParam, rows);
+    for (uint32_t i = 0; i < rows; i++)
+        entries[i] = (KirParam){PARAM_START, l->plan->index_type, .name = "first_block",
+                                .size = twins->parts.items[i]->schedule.blocks};
+    KirParam *starts = add_table(l, entries, rows);
+    KirInst *row = kir_int(b, l->plan->index_type, 0);
+    for (uint32_t left = rows; left > 1; left -= left / 2) {
+        KirInst *probe = kir_with(b, KIR_ADD, row, left / 2);
+        row = kir_select(b, kir_binary(b, KIR_LE, entry_in(l, starts, probe), *block), probe, row);
+    }
+    *block = kir_binary(b, KIR_SUB, *block, entry_in(l, starts, row));
+    return row;
+}
+
+static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, KirInst *row) {
+    KirParam *entries = NEW_ARRAY(l->b.cx, KirParam, rows);
+    for (uint32_t i = 0; i < rows; i++) entries[i] = entry_for(l, &column->fillings[i]);
+    KirParam *table = add_table(l, entries, rows);
+    if (table->kind == PARAM_BUFFER) table->row = row;
+    return table;
+}
+
+void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, KirInst *row) {
+    Context *cx = l->b.cx;
+    uint32_t rows = twins->parts.count;
+    Body *bodies = NEW_ARRAY(cx, Body, rows);
+    for (uint32_t i = 0; i < rows; i++) {
+        bodies[i] = lower_apart(l, twins->parts.items[i], phase, start);
+        REQUIRE(cx, bodies[i].form.count == bodies->form.count &&
+                        memcmp(bodies[i].form.items, bodies->form.items, form_bytes(bodies)) == 0);
+    }
+    Columns columns = gather_columns(cx, bodies, rows);
+    KirParam **tables = context_alloc(cx, columns.distinct.count, sizeof(void *));
+    for (uint32_t i = 0; i < bodies->holes.count; i++) {
+        const Hole *hole = &bodies->holes.items[i];
+        const Column *column = &columns.distinct.items[columns.numbers[i]];
+        KirParam **table = &tables[columns.numbers[i]];
+        if (!column->varies) continue;
+        if (!*table) *table = column_table(l, column, rows, row);
+        if (hole->buffer)
+            *hole->buffer = *table;
+        else
+            *hole->operand = kir_splat(&l->b, entry_in(l, *table, row), (*hole->operand)->lanes);
+    }
+    FOR_EACH (inst, bodies->region->insts) VEC_PUSH(cx, l->b.region->insts, *inst);
+}
