@@ -18,7 +18,9 @@ void segment(Plan *plan);
 void check_aliases(Plan *plan);
 /* Gives each hazard a repair, if the policy allows. */
 void repair_hazards(Plan *plan);
-/* Lays parts out in tiles: for their repairs, to keep rows across a reduction, and to transpose. */
+/* Joins reductions with each other and with what uses them, and schedules the parts that result. */
+void join_reductions(Plan *plan);
+/* Lays parts out in tiles, for their repairs and to transpose. */
 void tile(Plan *plan);
 void schedule(Plan *plan);
 void vectorize(Plan *plan);
@@ -82,10 +84,10 @@ static inline Axes long_axes(const Shape *shape) {
 
 /* The variables that replace those of a part's domain, which are numbered by axis. */
 enum {
-    VARIABLE_POSITION =
-        MAX_RANK,    /* counts the iterations, a reduction's results, or a tile's slots */
-    VARIABLE_FOLDED, /* counts the elements that make one result */
-    VARIABLE_BLOCK,  /* counts the tiles */
+    VARIABLE_POSITION = MAX_RANK, /* counts the iterations, a tile's slots, or a run's elements */
+    VARIABLE_KEPT,                /* where a part folds, these two count along the other axes */
+    VARIABLE_FOLDED,
+    VARIABLE_BLOCK,  /* counts the tiles, or the teams that fold columns */
     VARIABLE_VECTOR, /* position = vector * lanes + lane */
     VARIABLE_LANE,
     VARIABLE_COUNT
@@ -96,20 +98,22 @@ static inline bool reads_old_value(const Step *step) {
     return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
 }
 
-static inline bool part_folds(const Part *part) { return part->reduction != NULL; }
+static inline bool part_folds(const Part *part) { return part->reduction || part->folding; }
 
 static inline bool part_is_product(const Part *part) {
     return part->reduction && part->reduction->op == OP_MATMUL;
 }
 
-/* The axes that a part folds, and how many positions are left. */
+/* The axes that a part folds, and the extent of VARIABLE_POSITION. */
 static inline Axes folded_axes(const Part *part) {
     const Node *node = part->reduction;
+    if (part->folding) return part->folding->axes;
     return !node ? 0 : node->op == OP_MATMUL ? (Axes)1 << node->shape.rank : node->attributes.axes;
 }
 static inline Expr part_positions(const Plan *plan, const Part *part) {
     if (part->tile.slots) return part->domain.extents[1];
-    return shape_count(plan->exprs, &part->domain, ~folded_axes(part));
+    return shape_count(plan->exprs, &part->domain,
+                       part->folding ? part->folding->run : ~folded_axes(part));
 }
 
 /* A guard's index for a whole vector, or NULL if the lanes may not agree on it. */

@@ -89,9 +89,10 @@ typedef enum {
      * args[1] that is not `index`. With a `node`, out of range where condition.outer holds is a
      * fault. */
     STEP_LOCATE,
-    /* The next two take values from other iterations of a tile. */
-    STEP_EXCHANGE, /* args[0], from across the diagonal */
-    STEP_FOLD /* the reduction `node` of args[0], over the row's slots where `condition` holds */
+    STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
+    /* The reduction `node` of args[0], over the row. A variance is taken about args[1], and a
+     * product adds that as its bias. If `node` is an exp, this sums exp(args[0] - their max). */
+    STEP_FOLD
 } StepKind;
 
 /* One scalar operation of one iteration. */
@@ -109,6 +110,9 @@ typedef struct Step {
 
 enum { NO_UPDATE = -1 };
 
+/* What a part that folds stores one value for. A column's is a share of the reduction `value`. */
+typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Grain;
+
 /* A value that a part writes to memory, one element in each iteration. */
 typedef struct {
     const Node *value;       /* computed in the part, or else */
@@ -118,6 +122,7 @@ typedef struct {
     int update;              /* whose destination it writes */
     bool indexed;            /* `value` scatters, and only what it moves is stored */
     Op merge;                /* with `indexed`: each index's position is stored instead */
+    Grain grain;
     Span span;
     /* inline */
     const Step *step, *locator;
@@ -129,7 +134,7 @@ typedef struct {
     int lanes;              /* iterations that a thread takes at once */
     int spacing;            /* between those iterations: 1, or a block's threads */
     int trips;              /* how many times it does so */
-    int team;               /* threads that share one result of a reduction, or a row of a tile */
+    int team;               /* the threads of a block that share a row, where the part folds */
     Expr blocks;
 } Schedule;
 
@@ -171,10 +176,37 @@ typedef struct {
     int64_t slots; /* 0 for any other part */
     Wait wait;     /* between its last read and its first store */
     int edge;      /* of the square that a STEP_EXCHANGE turns */
-    int row;       /* the slots that a STEP_FOLD takes */
-    int lanes;     /* where a STEP_FOLD fixes them */
     int widest;    /* element, in bytes, of the part that was tiled, where broadcasts showed */
 } Tile;
+
+/* Where a row waits between a fold and what follows from it. A streamed one is passed once. */
+typedef enum { ROW_STREAMED, ROW_IN_REGISTERS, ROW_IN_SHARED, ROW_IN_CACHE } RowHome;
+
+/* The whole vectors of a run, or the single elements that they leave at its ends. */
+typedef struct {
+    int lanes;
+    Expr count; /* in one run */
+    int trips;  /* that a thread takes at once */
+    int held;   /* trips that shared memory has room for */
+} Stretch;
+
+enum { STRETCH_VECTORS, STRETCH_ENDS, STRETCH_COUNT };
+
+/* How a part with a STEP_FOLD runs. A row is the iterations that fold into one result, and a run
+ * is those along the axes that are innermost in memory. */
+typedef struct {
+    Axes axes, run;
+    bool outer; /* a run lies across the rows, so that each lane has a row of its own */
+    bool empty; /* a row is */
+    RowHome home;
+    Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
+    Stretch stretches[STRETCH_COUNT];
+    int threads, resident;
+    Expr tiles;              /* groups of rows, with one row for each team of a block */
+    Expr splits;             /* the blocks that share a tile: a cluster, unless it is streamed */
+    int share;               /* on a CPU: the vectors that each of those takes */
+    const Buffer **partials; /* two for each step, where the blocks of a streamed tile meet */
+} Folding;
 
 enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
 
@@ -183,6 +215,7 @@ enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
 typedef struct {
     Shape domain;
     const Node *reduction; /* if set, the only store's value is folded over its axes */
+    Folding *folding;      /* join: takes the place of that */
     /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
     const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
     const Step *factors[MATRIX_RESULT];  /* inline: its element */

@@ -19,13 +19,26 @@ static void print_axes(Text *text, const char *label, Axes axes) {
     }
 }
 
+static void print_folding(Text *text, const Part *part) {
+    static const char *const homes[] = {"streamed", "in registers", "in shared memory",
+                                        "in the cache"};
+    const Folding *folding = part->folding;
+    int team = part->schedule.team;
+    text_printf(text, "; %s rows %s; %d thread%s to a row", folding->outer ? "outer" : "inner",
+                homes[folding->home], team, team > 1 ? "s" : "");
+    if (!expr_is(folding->splits, 1))
+        text_printf(text, " in each of %s blocks, %s", expr_string(text->cx, folding->splits),
+                    folding->partials ? "of which the last finishes" : "a cluster");
+    text_printf(text, "; %d trips", folding->stretches[STRETCH_VECTORS].trips);
+    if (folding->stretches[STRETCH_ENDS].trips > 0) text_add(text, ", and ragged ends");
+}
+
 static void print_loops(Text *text, const Part *part) {
     const Schedule *s = &part->schedule;
     text_add(text, "    loops:");
     for (int i = 0; i < part->domain.rank; i++) text_printf(text, " i%d", s->order[i]);
     if (part->domain.rank == 0) text_add(text, " none");
-    if (part->reduction)
-        text_printf(text, "; %d thread%s to a result", s->team, s->team > 1 ? "s" : "");
+    if (part->folding) print_folding(text, part);
     if (s->lanes > 1) text_printf(text, "; %d lanes, %d apart", s->lanes, s->spacing);
     if (s->trips > 1) text_printf(text, "; %d trips", s->trips);
     if (s->blocks) text_printf(text, "; blocks: %s", expr_string(text->cx, s->blocks));
@@ -44,11 +57,15 @@ static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bo
         text_add(text, part->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
     FOR_EACH (step, part->steps) {
         if ((*step)->kind == STEP_FOLD)
-            text_printf(text, ", %s of each row", op_name((*step)->node->op));
+            text_printf(text, ", %s%s", (*step)->node->op == OP_EXP ? "sum of " : "",
+                        op_name((*step)->node->op));
         if ((*step)->kind == STEP_EXCHANGE)
             text_printf(text, ", turning %s", (*step)->args[0]->access->buffer->name);
     }
     print_axes(text, " along", folded_axes(part));
+    FOR_EACH (store, part->stores) {
+        if (store->grain == PER_COLUMN) text_printf(text, ", %s across", op_name(store->value->op));
+    }
     text_add(text, "\n");
     if (scheduled) print_loops(text, part);
     Accesses accesses = part_accesses(plan, part);

@@ -1,4 +1,4 @@
-/* Copies the graph twice. The first copy gives equal sizes one name and spells out mean and var;
+/* Copies the graph twice. The first copy gives equal sizes one name and spells out var in f64;
  * the second merges what that repeated. Each drops dead nodes, repeats and identities, and no rule
  * changes a result's bits. */
 #include "ir/build.h"
@@ -82,11 +82,11 @@ static const Node *repeated_operand(const Node *node) {
     return same && shapes_identical(&same->shape, &node->shape) ? same : NULL;
 }
 
-static const Node *spell_out_statistic(Graph *graph, const Node *node) {
+/* A variance that is folded in one pass needs a wider type than its own. */
+static const Node *spell_out_variance(Graph *graph, const Node *node) {
     const Node *x = node->operands[0];
     const Attributes *given = &node->attributes;
     Span span = node->span;
-    if (node->op == OP_MEAN) return build_wide_mean(graph, x, given->axes, given->keepdim, span);
     const Node *correction =
         build_constant(graph, DTYPE_F64, (Scalar){.f = given->correction}, span);
     const Node *zero = build_constant(graph, DTYPE_F64, (Scalar){.f = 0}, span);
@@ -124,9 +124,8 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
         for (int axis = 0; axis < node.shape.rank; axis++)
             node.shape.extents[axis] = copy_size(copier, node.shape.extents[axis]);
     }
-    if (node.op == OP_MEAN || node.op == OP_VAR)
-        return build_cast(copier->graph, spell_out_statistic(copier->graph, &node), node.dtype,
-                          node.span);
+    if (node.op == OP_VAR && node.dtype == DTYPE_F64)
+        return spell_out_variance(copier->graph, &node);
     const Node *same = repeated_operand(&node);
     return same ? same : find_or_append(copier, &node);
 }

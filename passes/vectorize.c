@@ -11,6 +11,7 @@ typedef struct {
     Plan *plan;
     int lanes;
     Expr vector, lane;
+    Expr lead;           /* the position of the first vector */
     VEC(Expr) scattered; /* the located variables that differ between lanes */
 } Vectorizer;
 
@@ -56,7 +57,8 @@ static Expr replace_position(Rewrite *rewrite, Expr atom) {
     if (!atom->varying) return atom;
     if (atom->kind == EXPR_VARIABLE && atom->index != VARIABLE_POSITION) return atom;
     if (atom->kind == EXPR_VARIABLE)
-        return expr_add(pool, expr_scale(pool, v->vector, v->lanes), v->lane);
+        return expr_add(pool, expr_scale(pool, v->vector, v->lanes),
+                        expr_add(pool, v->lead, v->lane));
     if (atom->kind == EXPR_HELD) return hold_without_lane(v, expr_rewrite(rewrite, atom->a));
     if (atom->kind != EXPR_DIV) return NULL;
     Expr dividend = within_period(v, expr_rewrite(rewrite, atom->a), atom->b);
@@ -76,7 +78,8 @@ Expr vector_guard_index(const Part *part, const Guard *guard) {
 static bool is_worth_streaming(Plan *plan, const Part *part, const Access *access) {
     const Buffer *buffer = access->buffer;
     bool stored = false;
-    FOR_EACH (store, part->stores) stored |= &store->access == access;
+    FOR_EACH (store, part->stores)
+        stored |= &store->access == access && store->grain == PER_ELEMENT;
     return !plan->target.gpu && stored && buffer->kind != BUFFER_INPUT && !access->guard &&
            ask_at_most(&plan->signature,
                        expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
@@ -106,6 +109,7 @@ static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
     step->uniform = step->access ? step->access->lanes == LANES_SAME : step->kind != STEP_EXCHANGE;
     for (int i = 0; step->kind != STEP_FOLD && i < MAX_ARITY; i++)
         if (step->args[i]) step->uniform &= step->args[i]->uniform;
+    if (step->kind == STEP_FOLD) step->uniform = !part->folding->outer;
     if (step->uniform && step->index)
         step->uniform = find_pattern(v, in_vector(part, step->index), &unused) == LANES_SAME;
     if (step->uniform && step->kind == STEP_CHOOSE)
@@ -173,6 +177,7 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
                       lanes,
                       expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
                       expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes)),
+                      part->folding ? part->folding->lead : expr_constant(pool, 0),
                       {0}};
     part->to_vector = NEW(plan->cx, Rewrite);
     *part->to_vector = (Rewrite){pool, replace_position, .user = v};
@@ -180,7 +185,7 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
     FOR_EACH (store, part->stores) vectorize_access(v, part, &store->access);
 
     /* The order of a fold's additions must not depend on alignment. */
-    if (plan->target.gpu && !part->tile.row && needs_spacing(part, &accesses))
+    if (plan->target.gpu && !part->folding && needs_spacing(part, &accesses))
         space_lanes(plan, part, &accesses, plan->kernels.items[site.kernel]->threads);
 }
 

@@ -1,8 +1,6 @@
 /* Lowers one iteration: its indices, guards, loads, arithmetic and stores. */
 #include "passes/lower/lower.h"
 
-static KirInst *lower_index(Scope *scope, Expr e);
-
 static KirInst *lower_sum(Scope *scope, Expr e) {
     Lowering *l = scope->lowering;
     VaryingSum sum = expr_by_varying(l->plan->exprs, e);
@@ -40,7 +38,7 @@ static KirInst *remember(Scope *scope, Expr e, KirInst *value) {
     return value;
 }
 
-static KirInst *lower_index(Scope *scope, Expr e) {
+KirInst *lower_index(Scope *scope, Expr e) {
     if (!e->varying) return index_size(scope->lowering, e);
     uint32_t at;
     if (table_find(&scope->known, &e->id, sizeof e->id, &at)) return scope->values.items[at];
@@ -62,7 +60,7 @@ KirInst *lower_guard(Scope *scope, const Guard *guard) {
         KirInst *index =
             shared ? lower_index(scope, shared) : lower_coordinate(scope, guard->index);
         KirInst *inside = kir_binary(&l->b, KIR_LT, index, index_size(l, guard->extent));
-        holds = holds ? kir_binary(&l->b, KIR_AND, holds, inside) : inside;
+        holds = both(&l->b, holds, inside);
     }
     return holds;
 }
@@ -79,7 +77,7 @@ static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *val
 static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
     Lowering *l = scope->lowering;
     KirParam *buffer = buffer_param(l, access->buffer);
-    KirInst *mask = lower_guard(scope, access->guard);
+    KirInst *mask = both(&l->b, scope->mask, lower_guard(scope, access->guard));
     if (is_run(scope, access))
         return (KirInst){op,
                          buffer->dtype,
@@ -107,7 +105,7 @@ static bool can_read_ahead(const Scope *scope, const Access *access) {
         if (buffers_overlap(scope->lowering->plan, access->buffer, store->access.buffer))
             return false;
     }
-    return !access->offset->varying && !access->guard && !scope->part->reduction;
+    return !access->offset->varying && !access->guard && !scope->part->folding;
 }
 
 static KirInst *lower_read(Scope *scope, const Access *access) {
@@ -116,6 +114,28 @@ static KirInst *lower_read(Scope *scope, const Access *access) {
     load.streaming = access->streaming;
     KirInst *value = can_read_ahead(scope, access) ? kir_emit_pure(b, load) : kir_emit(b, load);
     return lower_cast(b, in_memory_order(scope, access, value), access->buffer->dtype);
+}
+
+static bool moves_whole(const Scope *scope, const KirInst *access) {
+    return access->lanes == scope->lanes && access->args[0]->lanes == 1 &&
+           (!access->args[1] || access->args[1]->lanes == 1);
+}
+
+void lower_prefetch(Scope *scope, const Access *access) {
+    KirInst prefetch = memory_access(scope, KIR_PREFETCH, access);
+    if (moves_whole(scope, &prefetch)) kir_emit(&scope->lowering->b, prefetch);
+}
+
+void lower_fetch(Scope *scope, const Access *access, KirParam *array, KirInst *slot) {
+    KirBuilder *b = &scope->lowering->b;
+    KirInst fetch = memory_access(scope, KIR_FETCH, access);
+    fetch.args[2] = slot;
+    fetch.into = array;
+    if (moves_whole(scope, &fetch) && fetch.alignment >= 4 && !access->guard &&
+        access->lanes != LANES_REVERSED)
+        kir_emit(b, fetch);
+    else
+        access_whole(b, array, slot, scope->lanes, scope->mask, lower_read(scope, access));
 }
 
 void lower_store(Scope *scope, const Access *access, KirInst *value) {
@@ -158,7 +178,7 @@ static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, Kir
     if (step->node) {
         KirInst *faulty = kir_unary(b, KIR_NOT, valid),
                 *wanted = lower_guard(scope, step->condition.outer);
-        if (wanted) faulty = kir_binary(b, KIR_AND, faulty, wanted);
+        faulty = both(b, faulty, both(b, scope->mask, wanted));
         kir_emit(b, (KirInst){KIR_FAULT, DTYPE_BOOL, faulty->lanes, .args = {faulty},
                               .constant.i = span_fault(step->node->span),
                               .param = device_param(l, PARAM_STATUS)});

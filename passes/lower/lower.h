@@ -22,7 +22,8 @@ typedef struct {
     KirInst *variables[VARIABLE_COUNT];
     bool adjacent; /* its lanes are; VECTOR and LANE are then set, in place of POSITION */
     int lanes;
-    Table known; /* from an expression to its place in `values` */
+    KirInst *mask; /* one lane; where it is false there is no such iteration. May be NULL */
+    Table known;   /* from an expression to its place in `values` */
     VEC(KirInst *) values;
 } Scope;
 
@@ -40,6 +41,8 @@ KirInst *divide_index(Lowering *l, KirInst *dividend, Expr divisor);
 /* iteration.c */
 /* Where vector number `vector` of a part, or with one lane that iteration, runs. */
 Scope vector_scope(Lowering *l, const Part *part, KirInst *vector);
+/* `e` is over the scope's own variables. */
+KirInst *lower_index(Scope *scope, Expr e);
 /* `e` is over the variables of the part's domain. */
 KirInst *lower_coordinate(Scope *scope, Expr e);
 /* Gives NULL for a guard that always holds. */
@@ -50,6 +53,10 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values);
 void bind_located(Scope *scope, const Step *step, KirInst *value);
 /* Runs the part's steps, and gives their values. */
 KirInst **lower_steps(Scope *scope);
+/* Asks for what a read will load, if that is a run. */
+void lower_prefetch(Scope *scope, const Access *access);
+/* Copies what a read gives to a shared array, from `slot` on. It is there after an AWAIT. */
+void lower_fetch(Scope *scope, const Access *access, KirParam *array, KirInst *slot);
 void lower_store(Scope *scope, const Access *access, KirInst *value);
 /* `index` has one lane for a run, or else those of the value. `stored` is NULL for a load. */
 KirInst *access_array(KirBuilder *b, KirParam *array, KirInst *index, int lanes, KirInst *stored);
@@ -64,12 +71,8 @@ KirInst *lower_constant(KirBuilder *b, DType dtype, Scalar value);
 
 /* reduction.c; `block` counts from the part's first. */
 void lower_reduction(Lowering *l, const Part *part, KirInst *block);
-/* Folds one more vector, where `mask` is NULL or true, into a thread's `share`, which starts as
- * NULL. */
-KirInst *lower_share(KirBuilder *b, const Node *reduction, KirInst *share, KirInst *vector,
-                     KirInst *mask);
-/* Gives every thread of a team the result. All the block's threads take part. */
-KirInst *lower_total(Lowering *l, const Node *reduction, KirInst *share, int team);
+
+/* fold.c */
 /* One term of a matrix product, in the type that it is summed in. */
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
@@ -79,6 +82,19 @@ void lower_tile(Lowering *l, const Part *part, KirInst *block);
 
 static inline KirInst *lane_index(Lowering *l, const Part *part) {
     return kir_emit(&l->b, (KirInst){KIR_LANE, l->plan->index_type, .lanes = part->schedule.lanes});
+}
+/* A run of `lanes` elements whose index is a multiple of that. `stored` is NULL for a load. */
+static inline KirInst *access_whole(KirBuilder *b, KirParam *array, KirInst *index, int lanes,
+                                    KirInst *mask, KirInst *stored) {
+    int bytes = dtype_bytes(array->dtype) * (b->kernel->threads > 1 ? lanes : 1);
+    if (stored) stored = kir_splat(b, kir_convert(b, stored, array->dtype), lanes);
+    return kir_emit(b, (KirInst){stored ? KIR_STORE : KIR_LOAD, array->dtype, lanes,
+                                 .args = {index, mask, stored},
+                                 .alignment = bytes < 16 ? bytes : 16, .param = array});
+}
+/* Either may be NULL, for true. */
+static inline KirInst *both(KirBuilder *b, KirInst *x, KirInst *y) {
+    return x && y ? kir_binary(b, KIR_AND, x, y) : x ? x : y;
 }
 static inline DType stored_dtype(DType dtype) { return dtype == DTYPE_BOOL ? DTYPE_U8 : dtype; }
 static inline KirInst *index_size(Lowering *l, Expr size) {

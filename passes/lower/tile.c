@@ -14,7 +14,7 @@ typedef struct {
     VEC(Trip) all;
 } Trips;
 
-/* A team takes a run of vectors, with its threads adjacent on each trip. */
+/* The threads are adjacent on each trip. */
 static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number) {
     KirBuilder *b = &l->b;
     const Schedule *s = &part->schedule;
@@ -25,11 +25,7 @@ static Trip begin_trip(Lowering *l, const Part *part, KirInst *block, int number
         trip.scope = (Scope){
             l, part, {[VARIABLE_VECTOR] = first, [VARIABLE_LANE] = lanes}, .lanes = s->lanes};
     } else {
-        if (s->team < b->kernel->threads && s->trips > 1)
-            first = kir_binary(b, KIR_ADD, first,
-                               kir_with(b, KIR_MUL, kir_with(b, KIR_DIV, first, s->team),
-                                        (int64_t)s->team * (s->trips - 1)));
-        KirInst *vector = kir_with(b, KIR_ADD, first, (int64_t)number * s->team);
+        KirInst *vector = kir_with(b, KIR_ADD, first, (int64_t)number * b->kernel->threads);
         trip.scope = vector_scope(l, part, vector);
     }
     trip.scope.variables[VARIABLE_BLOCK] = block;
@@ -55,18 +51,6 @@ static void exchange(const Trips *trips, const Step *step, uint32_t number, bool
                                       store ? trip->values[step->args[0]->id] : NULL);
         if (!store) trip->values[step->id] = lower_cast(&l->b, moved, dtype);
     }
-}
-
-static void fold(const Trips *trips, const Step *step) {
-    KirBuilder *b = &trips->lowering->b;
-    KirInst *share = NULL;
-    FOR_EACH (trip, trips->all) {
-        KirInst *vector = kir_splat(b, trip->values[step->args[0]->id], trip->scope.lanes);
-        share =
-            lower_share(b, step->node, share, vector, lower_guard(&trip->scope, &step->condition));
-    }
-    KirInst *total = lower_total(trips->lowering, step->node, share, trips->part->schedule.team);
-    FOR_EACH (trip, trips->all) trip->values[step->id] = total;
 }
 
 /* The reads that need no other step. They come first, so that one barrier serves them all. */
@@ -113,8 +97,6 @@ static void lower_in_registers(Lowering *l, const Part *part, KirInst *block) {
         if (part->tile.edge && is_direct_read(step)) continue;
         if (step->kind == STEP_EXCHANGE)
             exchange(&trips, step, exchanges++, false);
-        else if (step->kind == STEP_FOLD)
-            fold(&trips, step);
         else
             lower_everywhere(&trips, step);
         waited &= !step->access;

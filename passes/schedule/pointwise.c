@@ -30,7 +30,6 @@ int64_t iteration_steps(const Part *part) {
 }
 
 static int choose_lanes(const Plan *plan, const Part *part, int threads) {
-    if (part->tile.lanes) return part->tile.lanes;
     if (part->stores.items[0].merge) return 1;
     int lanes =
         plan->target.vector_bytes / (part->tile.slots ? part->tile.widest : widest_element(part));
@@ -46,7 +45,6 @@ void schedule_pointwise(Plan *plan, Part *part, int threads) {
     schedule->lanes = choose_lanes(plan, part, threads);
     if (tile->slots) {
         schedule->trips = (int)(tile->slots / threads / schedule->lanes);
-        schedule->team = tile->row ? tile->row / schedule->lanes / schedule->trips : threads;
         schedule->blocks = part->domain.extents[0];
         return;
     }

@@ -1,28 +1,123 @@
-/* The reduction schedule: a thread, a warp or a block folds each result. No result is shared
- * between blocks, so the order of the additions is fixed. */
-#include "passes/schedule/schedule.h"
+/* The streaming schedule, for inner, outer and full reductions of any length. A thread folds
+ * several vectors at a time as they arrive. Where there are too few rows to fill the device, blocks
+ * share them: each stores what it has, and the last to arrive folds all that in a fixed order. */
+#include "passes/schedule/folding.h"
 
-enum { THREAD_FOLDS = 16, WARP_FOLDS = 2048 }; /* elements, at most */
+enum {
+    STREAM_BYTES = 64, /* that a thread loads at once */
+    MOST_TRIPS = 8,
+    SHARE_BYTES = 128,  /* of a thread's registers, for its shares of an outer fold */
+    OUTER_VECTORS = 16, /* side by side in a block */
+    STREAM_RESIDENT = 2,
+    STREAM_WAVES = 8, /* of blocks, where one wave would leave much of the device idle */
+    MOST_SPLIT_TILES = COUNTER_WORDS - FIRST_FOLD_COUNTER,
+    CPU_SHARE_BYTES = 768,
+    CPU_OUTER_LANES = 64,
+    CPU_TRIPS = 4,
+    CPU_BLOCK_ELEMENTS = 16 * 1024
+};
 
-/* Whether neighbours in memory fold into one result, so that a team's loads are adjacent. */
-static bool folds_innermost_axis(const Part *part) {
-    for (int i = part->domain.rank - 1; i >= 0; i--) {
-        int8_t axis = part->schedule.order[i];
-        if (!extent_is_unit(part->domain.extents[axis])) return has_axis(folded_axes(part), axis);
+static int share_bytes(const Part *part) {
+    int bytes = 0;
+    FOR_EACH (step, part->steps) {
+        DType dtypes[SHARE_WORDS];
+        int words = (*step)->kind == STEP_FOLD ? share_dtypes((*step)->node, true, dtypes) : 0;
+        for (int i = 0; i < words; i++) bytes += dtype_bytes(dtypes[i]);
     }
-    return false;
+    return bytes;
 }
 
-static int choose_team(Plan *plan, const Part *part, int threads) {
-    if (!plan->target.gpu || !folds_innermost_axis(part)) return 1;
-    Expr folded = shape_count(plan->exprs, &part->domain, folded_axes(part));
-    if (ask_at_most(&plan->signature, folded, expr_constant(plan->exprs, THREAD_FOLDS))) return 1;
-    if (ask_at_most(&plan->signature, folded, expr_constant(plan->exprs, WARP_FOLDS)))
-        return WARP_THREADS;
-    return threads;
+static void choose_vectors(Plan *plan, Part *part) {
+    bool gpu = plan->target.gpu;
+    int64_t steps = iteration_steps(part);
+    int lanes = part->folding->outer && !gpu ? CPU_OUTER_LANES : full_lanes(plan, part), loaded = 0;
+    while (part->folding->outer && lanes > 1 &&
+           (lanes * share_bytes(part) > (gpu ? SHARE_BYTES : CPU_SHARE_BYTES) ||
+            lanes * steps > MAX_VECTOR_STEPS))
+        lanes /= 2;
+    cut_runs(plan, part, lanes, true);
+    lanes = part->schedule.lanes;
+    FOR_EACH (step, part->steps) {
+        if (reads_throughout(*step)) loaded += lanes * dtype_bytes((*step)->access->buffer->dtype);
+    }
+    int trips = gpu ? MOST_TRIPS : CPU_TRIPS;
+    while (trips > 1 &&
+           ((gpu && trips * loaded > STREAM_BYTES) || steps * lanes * trips > MAX_VECTOR_STEPS))
+        trips /= 2;
+    part->folding->stretches[STRETCH_VECTORS].trips = trips;
 }
 
-void schedule_reduction(Plan *plan, Part *part, int threads) {
-    int team = part->schedule.team = choose_team(plan, part, threads);
-    part->schedule.blocks = expr_ceil_div(plan->exprs, part_positions(plan, part), threads / team);
+/* A thread has at least two rounds of trips, where there are as many. */
+static int choose_team(Plan *plan, const Part *part, Expr length, Expr across) {
+    const Folding *folding = part->folding;
+    int64_t enough = 2 * (int64_t)folding->stretches[STRETCH_VECTORS].trips;
+    int team = 1, side_by_side = 1;
+    if (!plan->target.gpu) return 1;
+    while (folding->outer && side_by_side < OUTER_VECTORS &&
+           !size_at_most(plan, across, side_by_side))
+        side_by_side *= 2;
+    while (team * side_by_side < folding->threads && !size_at_most(plan, length, team * enough))
+        team *= 2;
+    return team;
+}
+
+/* NULL if a block has its rows to itself. */
+static Expr choose_splits(Plan *plan, Part *part, Expr length) {
+    Exprs *pool = plan->exprs;
+    Folding *folding = part->folding;
+    const Stretch *vectors = &folding->stretches[STRETCH_VECTORS];
+    int64_t wave = (int64_t)plan->target.multiprocessors * STREAM_RESIDENT;
+    int64_t least = plan->target.gpu ? 2 * (int64_t)vectors->trips * part->schedule.team
+                                     : CPU_BLOCK_ELEMENTS / vectors->lanes;
+    if (size_at_most(plan, length, 2 * least) ||
+        !size_at_most(plan, folding->tiles, MOST_SPLIT_TILES))
+        return NULL;
+    Expr most = expr_ceil_div(pool, length, least);
+    folding->share = (int)least;
+    if (!plan->target.gpu) return most;
+    int64_t blocks = size_at_most(plan, folding->tiles, wave / 4) ? wave : wave * STREAM_WAVES;
+    Expr one = expr_constant(pool, 1);
+    Expr each = expr_div(pool, expr_constant(pool, blocks), expr_max(pool, folding->tiles, one));
+    return expr_min(pool, most, expr_max(pool, each, one));
+}
+
+static void add_partials(Plan *plan, const Part *part) {
+    Folding *folding = part->folding;
+    folding->partials =
+        context_alloc(plan->cx, (size_t)SHARE_WORDS * part->steps.count, sizeof(void *));
+    FOR_EACH (entry, part->steps) {
+        const Step *step = *entry;
+        DType dtypes[SHARE_WORDS];
+        int words = step->kind == STEP_FOLD ? share_dtypes(step->node, true, dtypes) : 0;
+        for (int i = 0; i < words; i++) {
+            const Node like = {.dtype = dtypes[i],
+                               .shape = {2, {folding->splits, row_count(plan, part)}}};
+            const char *name = context_format(plan->cx, "%s_%u_by_block%s", op_name(step->node->op),
+                                              step->node->id, i ? "_2" : "");
+            folding->partials[SHARE_WORDS * step->id + i] =
+                add_buffer(plan, BUFFER_TEMPORARY, name, &like);
+        }
+    }
+}
+
+void schedule_streamed(Plan *plan, Part *part, Kernel *kernel) {
+    Exprs *pool = plan->exprs;
+    Folding *folding = part->folding;
+    folding->home = ROW_STREAMED;
+    choose_vectors(plan, part);
+    Expr vectors = stretch_total(plan, part, STRETCH_VECTORS);
+    Expr length = folding->outer ? row_length(plan, part) : vectors;
+    Expr across = folding->outer ? expr_add(pool, vectors, stretch_total(plan, part, STRETCH_ENDS))
+                                 : row_count(plan, part);
+    int team = part->schedule.team = choose_team(plan, part, length, across);
+    folding->tiles = expr_ceil_div(pool, across, folding->threads / team);
+    Expr splits = choose_splits(plan, part, length);
+    if (splits) folding->splits = splits;
+    if (splits) add_partials(plan, part);
+    if (splits && plan->target.gpu) folding->resident = STREAM_RESIDENT;
+    part->schedule.blocks = expr_mul(pool, folding->tiles, folding->splits);
+    int sharing = folding->threads / WARP_THREADS * (folding->outer ? folding->threads / team : 1);
+    if (sharing > folding->threads) sharing = folding->threads;
+    kernel->shared_bytes =
+        (int64_t)sharing * (folding->outer ? part->schedule.lanes : 1) * share_bytes(part);
 }

@@ -49,28 +49,26 @@ static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t
     index_split(plan->exprs, position, &part->domain, order, count, coordinates);
 }
 
-/* One counter stands for all the axes. Where memory is contiguous, the divisions that recover the
+/* One counter stands for several axes. Where memory is contiguous, the divisions that recover the
  * coordinates cancel. */
-static void flatten_loops(const Plan *plan, Part *part) {
+void flatten_loops(const Plan *plan, Part *part) {
     Index *coordinates = NEW(plan->cx, Index);
-    Axes tiles = part->tile.slots ? 1 : 0;
+    Axes tiles = part->tile.slots ? 1 : 0, run = part->folding ? part->folding->run : ~tiles;
     flatten_axes(plan, part, tiles, VARIABLE_BLOCK, "b", coordinates);
-    flatten_axes(plan, part, ~folded_axes(part) & ~tiles, VARIABLE_POSITION, "p", coordinates);
-    flatten_axes(plan, part, folded_axes(part), VARIABLE_FOLDED, "k", coordinates);
+    flatten_axes(plan, part, run, VARIABLE_POSITION, "p", coordinates);
+    flatten_axes(plan, part, ~folded_axes(part) & ~run & ~tiles, VARIABLE_KEPT, "r", coordinates);
+    flatten_axes(plan, part, folded_axes(part) & ~run, VARIABLE_FOLDED, "k", coordinates);
     part->to_loops = NEW(plan->cx, Rewrite);
     *part->to_loops = (Rewrite){plan->exprs, replace_coordinate, .user = coordinates};
 }
 
 static void schedule_part(Plan *plan, Part *part, Site site) {
-    if (plan->kernels.items[site.kernel]->library) return;
+    if (part_folds(part)) return; /* a library has it, or else it was scheduled as it was joined */
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
     order_axes(plan, part, part->tile.slots ? NULL : find_guide(plan, part), part->schedule.order);
     flatten_loops(plan, part);
-    if (part->reduction)
-        schedule_reduction(plan, part, threads);
-    else if (site.phase == PHASE_GRID)
-        schedule_pointwise(plan, part, threads);
+    if (site.phase == PHASE_GRID) schedule_pointwise(plan, part, threads);
 }
 
 static Expr magnitude(Exprs *pool, Expr e) { return expr_max(pool, e, expr_scale(pool, e, -1)); }

@@ -15,6 +15,8 @@ enum {
 const Access *find_guide(const Plan *plan, Part *part);
 /* The axes of the domain as they lie in the memory of `guide`, outermost first. */
 void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t *order);
+/* Sets part->to_loops, from the order of its loops. */
+void flatten_loops(const Plan *plan, Part *part);
 /* In bytes, among the accesses that are not broadcast. */
 int widest_element(const Part *part);
 /* How much code one iteration takes. */
@@ -26,6 +28,5 @@ static inline int exchange_pitch(int edge, DType dtype) {
 }
 
 void schedule_pointwise(Plan *plan, Part *part, int threads);
-void schedule_reduction(Plan *plan, Part *part, int threads);
 
 #endif

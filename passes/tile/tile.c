@@ -4,17 +4,15 @@
 static Part *tile_part(Plan *plan, Kernel *kernel, Part *part, Parts *saves) {
     if (part->hold.repair == REPAIR_PAIR) return tile_pair(plan, kernel, part);
     if (part->hold.repair != REPAIR_NONE) return tile_held(plan, part, saves);
-    if (part->reduction || part->stores.items[0].merge) return part;
-    Part *tiled = tile_rows(plan, kernel, part);
-    if (!tiled) tiled = tile_transpose(plan, kernel, part);
+    if (part_folds(part) || part->stores.items[0].merge) return part;
+    Part *tiled = tile_transpose(plan, kernel, part);
     return tiled ? tiled : part;
 }
 
 void tile(Plan *plan) {
     Parts saves = {0};
-    Kernels kernels = plan->kernels;
-    kernels.items = context_copy(plan->cx, (void *)kernels.items, kernels.count, sizeof(void *));
-    FOR_EACH (kernel, kernels) {
+    join_reductions(plan);
+    FOR_EACH (kernel, plan->kernels) {
         FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
             int widest = widest_element(*part);
             *part = tile_part(plan, *kernel, *part, &saves);

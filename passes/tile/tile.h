@@ -58,8 +58,4 @@ void copy_square(Copier *copier, const Part *part, const Bands *bands, const Spo
 /* NULL if the part needs no such tiles. */
 Part *tile_transpose(Plan *plan, Kernel *kernel, Part *part);
 
-/* rows.c: takes in the reductions that the part reads row by row, and removes their kernels. NULL
- * if there are none. */
-Part *tile_rows(Plan *plan, Kernel *kernel, Part *part);
-
 #endif

@@ -154,7 +154,7 @@ static void note_plan(Round *round, const Graph *graph) {
         if ((*kernel)->library) continue;
         FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
             round->has[FEATURE_BLOCKS] |= plan_value(plan, (*part)->schedule.blocks) > 1;
-            round->has[FEATURE_ROWS] |= (*part)->tile.row > 0;
+            round->has[FEATURE_ROWS] |= (*part)->folding && (*part)->folding->home != ROW_STREAMED;
             round->has[FEATURE_SQUARES] |= (*part)->tile.edge > 0;
         }
     }
