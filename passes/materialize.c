@@ -3,9 +3,9 @@
  *
  * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
  * product's operands are kept since it reads each element many times, and a scatter since only
- * memory can turn its indices around. The other cuts only
- * keep code and index maps from growing without limit. */
-#include "passes/passes.h"
+ * memory can turn its indices around. Other values are kept where that moves fewer bytes, which
+ * passes/traffic.c weighs, or so that code and index maps do not grow without limit. */
+#include "passes/traffic.h"
 
 enum {
     MAX_ROUTES = 16, /* a value is recomputed at no more indices than this, for one element */
@@ -77,6 +77,7 @@ static bool *choose_kept(const Plan *plan) {
     Demand *demands = NEW_ARRAY(plan->cx, Demand, graph->nodes.count);
     bool *kept = NEW_ARRAY(plan->cx, bool, graph->nodes.count);
     const bool *cheap = find_cheap(plan);
+    Traffic *traffic = traffic_begin(plan, kept);
     FOR_EACH (output, graph->outputs) add_route(&demands[output->value->id], 0);
     FOR_EACH (update, graph->updates) {
         if (!update_is_indexed(update)) add_route(&demands[update->value->id], 0);
@@ -89,23 +90,71 @@ static bool *choose_kept(const Plan *plan) {
         if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
         for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
             keep_factor(node->operands[i], kept);
-        kept[id] |= folds(node) || op_scatters(node->op) || node->op == OP_SEGMENT_SET ||
-                    (demand->route_count > MAX_ROUTES && !cheap[id]) ||
-                    demand->nesting >= MAX_NESTING;
+        kept[id] |= needs_home(node) || (demand->route_count > MAX_ROUTES && !cheap[id]) ||
+                    demand->nesting >= MAX_NESTING || is_worth_keeping(traffic, node);
         if (kept[id]) *demand = (Demand){.route_count = 1};
         pass_on(node, demands);
+        traffic_settle(traffic, node);
     }
     return kept;
 }
 
-static const Buffer *make_home(Plan *plan, const Node *node) {
+/* Homes */
+
+typedef struct {
+    const Buffer *result; /* the first that it is returned in */
+    const Buffer *like;   /* an argument that it follows element by element */
+    uint32_t uses;        /* of its value, or of its memory through another input */
+    int update;           /* that stores it over all its first operand */
+    bool is_factor;       /* of a product, or seen through a view, which may lead to one */
+} Usage;
+
+static Usage *find_usage(const Plan *plan) {
     const Graph *graph = plan->graph;
-    for (uint32_t i = 0; i < graph->outputs.count; i++)
-        if (graph->outputs.items[i].value == node)
-            return plan->buffers.items[graph->inputs.count + i];
+    Usage *usage = NEW_ARRAY(plan->cx, Usage, graph->nodes.count);
+    FOR_EACH (entry, graph->nodes) {
+        const Node *node = *entry;
+        Usage *own = &usage[node->id];
+        *own = (Usage){.like = plan->homes[node->id], .update = NO_UPDATE};
+        for (uint32_t i = 0; i < node->operand_count; i++) {
+            Usage *operand = &usage[node->operands[i]->id];
+            operand->uses++;
+            operand->is_factor |= node->op == OP_MATMUL || op_kind(node->op) == KIND_VIEW;
+            if (!own->like && op_is_pointwise(node->op) &&
+                shapes_identical(&node->shape, &node->operands[i]->shape))
+                own->like = operand->like;
+        }
+    }
+    for (uint32_t i = graph->outputs.count; i-- > 0;) {
+        Usage *own = &usage[graph->outputs.items[i].value->id];
+        own->result = plan->buffers.items[graph->inputs.count + i];
+        own->uses++;
+    }
+    FOR_EACH (overlap, plan->signature.layout.overlaps) {
+        usage[graph->inputs.items[overlap->first].node->id].uses++;
+        usage[graph->inputs.items[overlap->second].node->id].uses++;
+    }
+    FOR_EACH (update, graph->updates) {
+        Usage *own = &usage[update->value->id];
+        own->uses++;
+        if (update_is_indexed(update)) own->update = (int)(update - graph->updates.items);
+    }
+    return usage;
+}
+
+/* A temporary's axes lie as those of its operands do, so that filling it transposes nothing. */
+static const Buffer *make_home(Plan *plan, const Node *node, const Usage *usage) {
+    if (usage->result) return usage->result;
     const char *name =
         node->name ? node->name : context_format(plan->cx, "%s_%u", op_name(node->op), node->id);
-    return add_buffer(plan, BUFFER_TEMPORARY, name, node);
+    Buffer *home = add_buffer(plan, BUFFER_TEMPORARY, name, node);
+    Expr stride = expr_constant(plan->exprs, 1);
+    for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
+        int8_t axis = home->order[i] = usage->like->order[i];
+        home->strides[axis] = stride;
+        stride = expr_mul(plan->exprs, stride, node->shape.extents[axis]);
+    }
+    return home;
 }
 
 static void add_alone(Plan *plan, Part *part, Store store) {
@@ -115,8 +164,8 @@ static void add_alone(Plan *plan, Part *part, Store store) {
     VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], part);
 }
 
-static void keep_value(Plan *plan, const Node *node) {
-    const Buffer *home = plan->homes[node->id] = make_home(plan, node);
+static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
+    const Buffer *home = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
     const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
     Part *part = new_part(plan, &value->shape);
     part->reduction = folds(node) ? node : NULL;
@@ -149,34 +198,19 @@ static void find_winners(Plan *plan, const Node *node) {
 
 /* The update by this scatter of a whole input whose old value nothing else needs, or NO_UPDATE. It
  * can land at once, and serve as the scatter's home. */
-static int lands_early(const Plan *plan, const Node *node) {
-    const Graph *graph = plan->graph;
+static int lands_early(const Node *node, const Usage *usage) {
     const Node *x = node->operands[0];
-    if (x->op != OP_INPUT) return NO_UPDATE;
-    int found = NO_UPDATE, uses = 0;
-    FOR_EACH (user, graph->nodes) {
-        for (uint32_t i = 0; i < (*user)->operand_count; i++) uses += (*user)->operands[i] == x;
-    }
-    FOR_EACH (output, graph->outputs) uses += output->value == x;
-    FOR_EACH (overlap, plan->signature.layout.overlaps) {
-        uses += overlap->first == x->attributes.input || overlap->second == x->attributes.input;
-    }
-    for (uint32_t i = 0; i < graph->updates.count; i++) {
-        uses += graph->updates.items[i].value == x;
-        if (graph->updates.items[i].value == node && graph->updates.items[i].destination == x)
-            found = (int)i;
-    }
-    return uses == 1 ? found : NO_UPDATE;
+    return x->op == OP_INPUT && usage[x->id].uses == 1 ? usage[node->id].update : NO_UPDATE;
 }
 
-static void keep_scatter(Plan *plan, const Node *node) {
-    Store store = {node, .update = lands_early(plan, node), .indexed = true, .span = node->span};
+static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
+    Store store = {node, .update = lands_early(node, usage), .indexed = true, .span = node->span};
     if (store.update != NO_UPDATE) {
         store.destination = node->operands[0];
         store.span = plan->graph->updates.items[store.update].span;
         plan->homes[node->id] = plan->homes[store.destination->id];
     } else {
-        store.buffer = plan->homes[node->id] = make_home(plan, node);
+        store.buffer = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
         add_alone(plan, new_part(plan, &node->shape),
                   (Store){node->operands[0], .buffer = store.buffer, .update = NO_UPDATE,
                           .span = node->span});
@@ -186,10 +220,11 @@ static void keep_scatter(Plan *plan, const Node *node) {
 
 void materialize(Plan *plan) {
     const bool *kept = choose_kept(plan);
+    const Usage *usage = find_usage(plan);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
         if (op_scatters(node->op)) find_winners(plan, node);
-        if (kept[node->id]) (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node);
+        if (kept[node->id]) (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
     }
 }
