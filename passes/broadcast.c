@@ -1,50 +1,55 @@
 /* Finds the axes of its domain that each access ignores: those that the operand lacks, declares as
  * 1, or has with a stride of 0. The schedule leaves such small operands out of its choices. */
-#include "passes/passes.h"
+#include "passes/steps.h"
 
-/* A variable of the domain, or a located one, and the axes that it follows. */
+/* An expression's causes are the axes that it follows, and this if a located variable is in it. */
+enum { LOCATED = 1 << MAX_RANK };
+
 typedef struct {
-    Expr variable;
-    Axes axes;
-    bool located;
-} Cause;
+    Context *cx;
+    Axes all;
+    Table causes; /* by expression */
+} Detector;
 
-typedef VEC(Cause) Causes;
+static void note(Detector *detector, Expr e, Axes causes) {
+    table_set(detector->cx, &detector->causes, &e->id, sizeof e->id, causes);
+}
 
-static void detect_in_access(Context *cx, const Causes *causes, Axes all, Access *access) {
-    access->ignored = all;
-    access->axes = 0;
-    access->indirect = false;
-    FOR_EACH (cause, *causes) {
-        if (expr_mentions(cx, access->offset, cause->variable))
-            access->ignored &= ~cause->axes;
-        else if (!guard_mentions(cx, access->guard, cause->variable))
-            continue;
-        access->axes |= cause->axes;
-        access->indirect |= cause->located;
-    }
+static Axes causes_of(Detector *detector, Expr e) {
+    Axes causes = 0;
+    if (!e || !e->varying || table_find(&detector->causes, &e->id, sizeof e->id, &causes))
+        return causes;
+    causes = causes_of(detector, e->a) | causes_of(detector, e->b);
+    for (uint32_t i = 0; i < e->term_count; i++) causes |= causes_of(detector, e->terms[i].factor);
+    note(detector, e, causes);
+    return causes;
+}
+
+static Axes causes_under(Detector *detector, Expr index, const Guard *guard) {
+    Axes causes = causes_of(detector, index);
+    for (; guard; guard = guard->outer) causes |= causes_of(detector, guard->index);
+    return causes;
+}
+
+static void detect_in_access(Detector *detector, Access *access) {
+    Axes causes = causes_under(detector, access->offset, access->guard);
+    access->ignored = detector->all & ~causes_of(detector, access->offset);
+    access->axes = detector->all & causes;
+    access->indirect = (causes & LOCATED) != 0;
 }
 
 void detect_broadcasts(const Plan *plan, Part *part) {
-    Context *cx = plan->cx;
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
-    const Axes all = long_axes(&part->domain);
-    Causes causes = {0};
+    Detector detector = {plan->cx, .all = long_axes(&part->domain)};
     for (int axis = 0; axis < part->domain.rank; axis++)
-        if (has_axis(all, axis))
-            VEC_PUSH(cx, causes, (Cause){iteration.at[axis], (Axes)1 << axis, false});
+        if (has_axis(detector.all, axis)) note(&detector, iteration.at[axis], (Axes)1 << axis);
     FOR_EACH (entry, part->steps) {
         Step *step = *entry;
-        if (step->access) detect_in_access(cx, &causes, all, step->access);
-        step->axes = step->access ? step->access->axes : 0;
+        if (step->access) detect_in_access(&detector, step->access);
+        step->axes = detector.all & causes_under(&detector, step_index(step), step_guard(step));
         for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) step->axes |= step->args[i]->axes;
-        FOR_EACH (cause, causes) {
-            if (!step->access && step_mentions(cx, step, cause->variable))
-                step->axes |= cause->axes;
-        }
-        if (step->kind == STEP_LOCATE)
-            VEC_PUSH(cx, causes, (Cause){step->condition.index, step->axes, true});
+        if (step->kind == STEP_LOCATE) note(&detector, step->condition.index, step->axes | LOCATED);
     }
-    FOR_EACH (store, part->stores) detect_in_access(cx, &causes, all, &store->access);
+    FOR_EACH (store, part->stores) detect_in_access(&detector, &store->access);
 }

@@ -3,8 +3,8 @@
  *
  * Stores of one shape that have a tensor in common share a part. A part that broadcasts into a
  * larger one, as a step counter does into what it scales, rides in that part's kernel: a launch of
- * its own would cost more than the repair. Other parts share a kernel if neither writes what the
- * other reads, and otherwise run with the reader first. */
+ * its own would cost more than the repair. Other parts, however many, share a kernel if
+ * neither writes what the other reads, and otherwise run with the reader first. */
 #include "passes/passes.h"
 
 #include <string.h>
@@ -80,117 +80,202 @@ static Parts make_parts(const Plan *plan) {
 
 /* Parts into kernels */
 
-typedef struct {
-    Part *part;
-    Accesses accesses;
-    uint8_t *uses; /* by buffer */
-    bool rides, placed;
-    uint32_t kernel;
-    uint32_t waits; /* for this many parts that read what it writes */
-} Member;
-
-typedef VEC(Member) Members;
-
 enum { READS = 1, WRITES = 2 };
 
-static Member make_member(const Plan *plan, Part *part) {
-    Member member = {.part = part, .accesses = part_accesses(plan, part)};
-    member.uses = NEW_ARRAY(plan->cx, uint8_t, plan->buffers.count);
-    for (uint32_t i = 0; i < member.accesses.count; i++)
-        member.uses[member.accesses.items[i]->buffer->id] |=
-            i < part->stores.count ? WRITES : READS;
-    return member;
+/* The parts of one domain that touch a buffer. */
+typedef struct {
+    const Shape *domain;
+    uint32_t last_kernel;
+} Peers;
+
+/* A buffer, and the parts that touch it. */
+typedef struct {
+    VEC(Peers *) peers;
+    int most_axes;                      /* that are long, in a domain of those */
+    VEC(struct Use *) writers;          /* among the hosts */
+    uint32_t readers;                   /* among the hosts that are not yet placed */
+    const Kernel *read_in, *written_in; /* by the hosts, most lately */
+    struct Use *latest;
+} Tensor;
+
+typedef struct Use {
+    uint32_t member;
+    Tensor *tensor;
+    Peers *peers;
+    int how;
+    bool waits; /* for other hosts to read it */
+} Use;
+
+typedef struct {
+    Part *part;
+    int axes; /* that are long */
+    VEC(Use *) uses;
+    bool rides, placed;
+    uint32_t waits; /* of its uses */
+} Member;
+
+typedef struct {
+    Plan *plan;
+    Member *members;
+    uint32_t count;
+    Tensor *tensors; /* by buffer */
+    bool *ready;     /* by member: a host that waits for no other, and is not yet placed */
+    Table numbers;
+    VEC(Peers *) peers;
+} Placing;
+
+static Peers *find_peers(Placing *placing, const Buffer *buffer, const Shape *domain) {
+    Context *cx = placing->plan->cx;
+    uintptr_t key[MAX_RANK + 1] = {buffer->id};
+    for (int axis = 0; axis < domain->rank; axis++)
+        key[axis + 1] = (uintptr_t)domain->extents[axis];
+    size_t size = (size_t)(domain->rank + 1) * sizeof *key;
+    uint32_t number;
+    if (placing->peers.items && table_find(&placing->numbers, key, size, &number))
+        return placing->peers.items[number];
+    Peers *peers = NEW(cx, Peers);
+    peers->domain = domain;
+    table_set(cx, &placing->numbers, key, size, placing->peers.count);
+    VEC_PUSH(cx, placing->peers, peers);
+    VEC_PUSH(cx, placing->tensors[buffer->id].peers, peers);
+    return peers;
 }
 
-static bool share_buffer(const Member *a, int use_by_a, const Member *b, int use_by_b) {
-    FOR_EACH (access, a->accesses) {
-        uint32_t id = (*access)->buffer->id;
-        if (a != b && (a->uses[id] & use_by_a) && (b->uses[id] & use_by_b)) return true;
+static void add_member(Placing *placing, Part *part) {
+    Context *cx = placing->plan->cx;
+    uint32_t number = placing->count++;
+    Member *member = &placing->members[number];
+    *member = (Member){part, .axes = __builtin_popcount(long_axes(&part->domain))};
+    const Accesses accesses = part_accesses(placing->plan, part);
+    for (uint32_t i = 0; i < accesses.count; i++) {
+        const Buffer *buffer = accesses.items[i]->buffer;
+        Tensor *tensor = &placing->tensors[buffer->id];
+        if (!tensor->latest || tensor->latest->member != number) {
+            tensor->latest = NEW(cx, Use);
+            *tensor->latest =
+                (Use){number, tensor, .peers = find_peers(placing, buffer, &part->domain)};
+            VEC_PUSH(cx, member->uses, tensor->latest);
+        }
+        tensor->latest->how |= i < part->stores.count ? WRITES : READS;
+        if (member->axes > tensor->most_axes) tensor->most_axes = member->axes;
     }
-    return false;
 }
 
-static int long_count(const Shape *shape) { return __builtin_popcount(long_axes(shape)); }
-
-static bool can_ride(const Member *rider, const Member *host) {
-    const Shape *small = &rider->part->domain, *large = &host->part->domain;
-    if (long_count(small) >= long_count(large)) return false;
+static bool broadcasts_into(const Shape *small, const Shape *large) {
+    if (__builtin_popcount(long_axes(small)) >= __builtin_popcount(long_axes(large))) return false;
     for (int axis = 0, at = 0; axis < small->rank; axis++) {
         if (extent_is_unit(small->extents[axis])) continue;
         while (at < large->rank && large->extents[at] != small->extents[axis]) at++;
         if (at++ == large->rank) return false;
     }
-    return share_buffer(host, READS | WRITES, rider, READS | WRITES);
+    return true;
+}
+
+/* Of the parts that it can ride with, those that run last, or NULL. */
+static const Peers *find_carrier(const Member *rider) {
+    const Peers *last = NULL;
+    FOR_EACH (use, rider->uses) {
+        if ((*use)->tensor->most_axes <= rider->axes) continue;
+        FOR_EACH (peers, (*use)->tensor->peers) {
+            if ((!last || (*peers)->last_kernel > last->last_kernel) &&
+                broadcasts_into(&rider->part->domain, (*peers)->domain))
+                last = *peers;
+        }
+    }
+    return last;
 }
 
 static void place(Plan *plan, Member *member, uint32_t kernel) {
     Parts *parts = &plan->kernels.items[kernel]->phases[PHASE_GRID];
     VEC_PUSH(plan->cx, *parts, member->part);
     member->placed = true;
-    member->kernel = kernel;
+    FOR_EACH (use, member->uses) {
+        if (kernel > (*use)->peers->last_kernel) (*use)->peers->last_kernel = kernel;
+    }
     if (!member->rides) return;
     /* The first blocks start first, so a small part does not lengthen the kernel's tail. */
     memmove((void *)(parts->items + 1), (void *)parts->items, (parts->count - 1) * sizeof(void *));
     parts->items[0] = member->part;
 }
 
-/* The first host that waits for no other; in a cycle, the first that is left. */
-static Member *next_host(const Members *members) {
-    Member *next = NULL;
-    FOR_EACH (member, *members) {
-        if (member->rides || member->placed) continue;
-        if (member->waits == 0) return member;
-        if (!next) next = member;
+/* Works out again whether each writer waits for a reader other than itself. */
+static void review_writers(Placing *placing, const Tensor *tensor) {
+    FOR_EACH (entry, tensor->writers) {
+        Use *use = *entry;
+        Member *writer = &placing->members[use->member];
+        writer->waits -= use->waits;
+        use->waits = tensor->readers > (use->how & READS ? 1u : 0u);
+        writer->waits += use->waits;
+        placing->ready[use->member] = !writer->placed && writer->waits == 0;
     }
-    return next;
 }
 
-static bool fits_last_kernel(const Plan *plan, const Members *members, const Member *host) {
-    uint32_t neighbours = 0;
-    FOR_EACH (other, *members) {
-        if (!other->placed || other->kernel != plan->kernels.count - 1) continue;
-        if (share_buffer(host, READS, other, WRITES) || share_buffer(host, WRITES, other, READS))
+static void enrol_host(Placing *placing, const Member *host) {
+    FOR_EACH (use, host->uses) {
+        Tensor *tensor = (*use)->tensor;
+        tensor->readers += ((*use)->how & READS) != 0;
+        if ((*use)->how & WRITES) VEC_PUSH(placing->plan->cx, tensor->writers, *use);
+    }
+}
+
+static bool fits_last_kernel(const Plan *plan, const Member *host) {
+    if (plan->kernels.count == plan->first_storing) return false;
+    const Kernel *last = plan->kernels.items[plan->kernels.count - 1];
+    FOR_EACH (use, host->uses) {
+        if (((*use)->how & READS && (*use)->tensor->written_in == last) ||
+            ((*use)->how & WRITES && (*use)->tensor->read_in == last))
             return false;
-        neighbours++;
     }
-    return neighbours > 0 && neighbours < MAX_PARTS;
+    return true;
 }
 
-static void place_hosts(Plan *plan, const Members *members) {
-    FOR_EACH (writer, *members) {
-        FOR_EACH (reader, *members) {
-            writer->waits += !reader->rides && share_buffer(reader, READS, writer, WRITES);
-        }
+static void place_host(Placing *placing, Member *host) {
+    Plan *plan = placing->plan;
+    if (!fits_last_kernel(plan, host)) add_kernel(plan);
+    const Kernel *kernel = plan->kernels.items[plan->kernels.count - 1];
+    place(plan, host, plan->kernels.count - 1);
+    placing->ready[host - placing->members] = false;
+    FOR_EACH (use, host->uses) {
+        Tensor *tensor = (*use)->tensor;
+        if ((*use)->how & WRITES) tensor->written_in = kernel;
+        if (!((*use)->how & READS)) continue;
+        tensor->read_in = kernel;
+        if (--tensor->readers <= 1) review_writers(placing, tensor);
     }
-    for (Member *host = next_host(members); host; host = next_host(members)) {
-        if (!fits_last_kernel(plan, members, host)) add_kernel(plan);
-        place(plan, host, plan->kernels.count - 1);
-        FOR_EACH (writer, *members) writer->waits -= share_buffer(host, READS, writer, WRITES);
+}
+
+/* Each turn takes the first host that waits for no other; in a cycle, the first that is left. */
+static void place_hosts(Placing *placing) {
+    for (uint32_t i = 0; i < placing->plan->buffers.count; i++)
+        review_writers(placing, &placing->tensors[i]);
+    for (uint32_t first = 0; first < placing->count; first++) {
+        while (!placing->members[first].rides && !placing->members[first].placed) {
+            const bool *next = memchr(placing->ready + first, true, placing->count - first);
+            place_host(placing, &placing->members[next ? next - placing->ready : first]);
+        }
     }
 }
 
 /* Larger riders go first, since smaller ones may ride on them. */
-static void place_riders(Plan *plan, const Members *members) {
+static void place_riders(Placing *placing) {
     for (int axes = MAX_RANK - 1; axes >= 0; axes--) {
-        FOR_EACH (rider, *members) {
-            if (!rider->rides || long_count(&rider->part->domain) != axes) continue;
-            uint32_t last = 0;
-            FOR_EACH (host, *members) {
-                if (host->kernel > last && can_ride(rider, host)) last = host->kernel;
-            }
-            place(plan, rider, last);
-        }
+        for (Member *rider = placing->members; rider < placing->members + placing->count; rider++)
+            if (rider->rides && rider->axes == axes)
+                place(placing->plan, rider, find_carrier(rider)->last_kernel);
     }
 }
 
 void segment(Plan *plan) {
     plan->first_storing = plan->kernels.count;
     Parts parts = make_parts(plan);
-    Members members = {0};
-    FOR_EACH (part, parts) VEC_PUSH(plan->cx, members, make_member(plan, *part));
-    FOR_EACH (rider, members) {
-        FOR_EACH (host, members) rider->rides = rider->rides || can_ride(rider, host);
+    Placing placing = {plan, NEW_ARRAY(plan->cx, Member, parts.count),
+                       .tensors = NEW_ARRAY(plan->cx, Tensor, plan->buffers.count),
+                       .ready = NEW_ARRAY(plan->cx, bool, parts.count)};
+    FOR_EACH (part, parts) add_member(&placing, *part);
+    for (Member *member = placing.members; member < placing.members + placing.count; member++) {
+        member->rides = find_carrier(member) != NULL;
+        if (!member->rides) enrol_host(&placing, member);
     }
-    place_hosts(plan, &members);
-    place_riders(plan, &members);
+    place_hosts(&placing);
+    place_riders(&placing);
 }

@@ -14,9 +14,22 @@ size_t layout_symbol_count(const Graph *graph) {
     return count;
 }
 
+static UpdateNumbers *find_writers(Context *cx, const Graph *graph, const Layout *layout) {
+    UpdateNumbers *writers = NEW_ARRAY(cx, UpdateNumbers, graph->inputs.count);
+    for (uint32_t i = 0; i < graph->updates.count; i++)
+        VEC_PUSH(cx, writers[graph->updates.items[i].input], i);
+    const UpdateNumbers *own = context_copy(cx, writers, graph->inputs.count, sizeof *writers);
+    FOR_EACH (overlap, layout->overlaps) {
+        if (overlap->first == overlap->second) continue;
+        FOR_EACH (update, own[overlap->first]) VEC_PUSH(cx, writers[overlap->second], *update);
+        FOR_EACH (update, own[overlap->second]) VEC_PUSH(cx, writers[overlap->first], *update);
+    }
+    return writers;
+}
+
 Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout) {
     Context *cx = pool->cx;
-    Signature signature = {.exprs = pool};
+    Signature signature = {.exprs = pool, .writers = find_writers(cx, graph, layout)};
     signature.layout.patterns = context_copy(
         cx, layout->patterns, graph->inputs.count + graph->outputs.count, sizeof(StridePattern));
     signature.layout.symbols =

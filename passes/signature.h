@@ -48,9 +48,12 @@ typedef struct {
     bool non_negative;
 } Fact;
 
+typedef VEC(uint32_t) UpdateNumbers;
+
 typedef struct {
     Exprs *exprs;
-    Layout layout; /* of the call that the plan was made for */
+    Layout layout;          /* of the call that the plan was made for */
+    UpdateNumbers *writers; /* by input: the updates of it, and of the inputs that overlap it */
     VEC(Fact) facts;
     Tape tape;
     Table asked;

@@ -1,5 +1,5 @@
 /* Making the steps of a part, and following what they depend on. */
-#include "passes/passes.h"
+#include "passes/steps.h"
 
 Step *add_step(const Plan *plan, Part *part, Step step) {
     step.id = part->steps.count;
@@ -45,11 +45,18 @@ bool guard_mentions(Context *cx, const Guard *guard, Expr atom) {
 }
 
 bool step_mentions(Context *cx, const Step *step, Expr atom) {
-    if (step->access)
-        return expr_mentions(cx, step->access->offset, atom) ||
-               guard_mentions(cx, step->access->guard, atom);
-    const Guard *condition = step->kind == STEP_LOCATE ? step->condition.outer : &step->condition;
-    return expr_mentions(cx, step->index, atom) || guard_mentions(cx, condition, atom);
+    return expr_mentions(cx, step_index(step), atom) || guard_mentions(cx, step_guard(step), atom);
+}
+
+/* Notes the expression, and all within it that varies. */
+static void note_mentions(Context *cx, Table *mentioned, Expr e) {
+    uint32_t unused;
+    if (!e || table_find(mentioned, &e->id, sizeof e->id, &unused)) return;
+    table_set(cx, mentioned, &e->id, sizeof e->id, 0);
+    if (!e->varying) return;
+    for (uint32_t i = 0; i < e->term_count; i++) note_mentions(cx, mentioned, e->terms[i].factor);
+    note_mentions(cx, mentioned, e->a);
+    note_mentions(cx, mentioned, e->b);
 }
 
 bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count) {
@@ -58,14 +65,18 @@ bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint
         needed[store->step->id] = true;
         if (store->locator) needed[store->locator->id] = true;
     }
-    for (uint32_t id = part->steps.count; id-- > 0;) {
+    Table mentioned = {0};
+    for (uint32_t id = part->steps.count, unused; id-- > 0;) {
         const Step *step = part->steps.items[id];
-        for (uint32_t user = id + 1;
-             step->kind == STEP_LOCATE && !needed[id] && user < part->steps.count; user++)
-            needed[id] = needed[user] &&
-                         step_mentions(plan->cx, part->steps.items[user], step->condition.index);
-        for (int i = 0; needed[id] && i < MAX_ARITY; i++)
+        if (step->kind == STEP_LOCATE)
+            needed[id] |= table_find(&mentioned, &step->condition.index->id, sizeof id, &unused);
+        if (!needed[id]) continue;
+        for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) needed[step->args[i]->id] = true;
+        if (part->located == 0) continue;
+        note_mentions(plan->cx, &mentioned, step_index(step));
+        for (const Guard *guard = step_guard(step); guard; guard = guard->outer)
+            note_mentions(plan->cx, &mentioned, guard->index);
     }
     return needed;
 }

@@ -4,6 +4,11 @@
 
 #include "passes/passes.h"
 
+/* The updates whose inputs may have bytes in common with the buffer. */
+static inline UpdateNumbers writers_of(const Plan *plan, const Buffer *buffer) {
+    return buffer->kind == BUFFER_INPUT ? plan->signature.writers[buffer->id] : (UpdateNumbers){0};
+}
+
 /* collide.c */
 
 typedef enum { MEET_NEVER, MEET_PERHAPS, MEET_SURELY } Meeting;
@@ -47,9 +52,11 @@ bool find_reach(Plan *plan, const Shape *domain, const Motion *motion, int16_t *
 
 /* Why the update's destination is too much for one block to store, or NULL. */
 const char *semaphore_misfit(Plan *plan, const Verdict *verdict);
-/* Why the update cannot take a semaphore beside the repairs chosen so far, or NULL. */
-const char *semaphore_obstacle(Plan *plan, const Verdict *verdict);
-/* Sets the scratch that each semaphore needs. Gives one that there is no room for, or NULL. */
+/* Why the update cannot take a semaphore beside the repairs chosen so far, or NULL. `notes` starts
+ * empty, and serves until another kind of repair is chosen. */
+const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes);
+/* Sets the scratch that each semaphore needs. Takes the repair from those that a kernel has no room
+ * for, and then gives one of them, and must be called again. Otherwise gives NULL. */
 Verdict *share_scratch(Plan *plan);
 
 /* choose.c: gives each hazard its repair, and marks the parts and reads that the repair changes. */

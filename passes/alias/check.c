@@ -14,9 +14,9 @@ static Expr element_number(Exprs *pool, const Buffer *buffer, Index index) {
 
 int read_owner(const Plan *plan, const Shape *domain, const Access *read) {
     const Buffer *buffer = read->buffer;
-    if (buffer->kind != BUFFER_INPUT) return NO_UPDATE;
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        const Update *update = &plan->graph->updates.items[i];
+    const UpdateNumbers writers = writers_of(plan, buffer);
+    FOR_EACH (number, writers) {
+        const Update *update = &plan->graph->updates.items[*number];
         const Buffer *target = plan->buffers.items[update->input];
         if ((buffer != target && !same_tensor(plan, buffer, target)) || update_is_indexed(update) ||
             !shapes_identical(&update->value->shape, domain))
@@ -26,7 +26,7 @@ int read_owner(const Plan *plan, const Shape *domain, const Access *read) {
         Expr element = element_number(plan->exprs, buffer, read->index);
         if (element->kind != EXPR_TOO_LARGE &&
             element == element_number(plan->exprs, target, written))
-            return (int)i;
+            return (int)*number;
     }
     return NO_UPDATE;
 }
@@ -46,7 +46,6 @@ static bool comes_first(const Site *read, const Site *write) {
 static void judge_read(const Plan *plan, Verdict *verdict, const Site *read, int owner) {
     const Site *write = &verdict->write;
     bool owned = owner == verdict - plan->verdicts;
-    if (!buffers_overlap(plan, read->access->buffer, write->access->buffer)) return;
     if (comes_first(read, write)) {
         verdict->grounds |= GROUND_EARLIER;
     } else if (owned && read->part == write->part) {
@@ -66,8 +65,8 @@ static void find_racing_reads(Plan *plan, Part *part, Site read) {
         if (!reads_old_value(*step)) continue;
         read.access = (*step)->access;
         int owner = read_owner(plan, &part->domain, read.access);
-        for (uint32_t i = 0; i < plan->graph->updates.count; i++)
-            judge_read(plan, &plan->verdicts[i], &read, owner);
+        const UpdateNumbers writers = writers_of(plan, read.access->buffer);
+        FOR_EACH (number, writers) judge_read(plan, &plan->verdicts[*number], &read, owner);
     }
 }
 

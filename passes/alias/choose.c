@@ -17,6 +17,7 @@ typedef struct {
     Part *part; /* that stores it */
     Hold hold;  /* the part's, with this update taken in */
     Accesses saved;
+    Table *notes; /* that last as long as one repair is on offer */
 } Choice;
 
 /* Each of these says why its repair does not apply, or gives NULL. */
@@ -124,15 +125,19 @@ static const char *try_large_halo(Choice *c) {
     return try_halo(c);
 }
 
-static const char *try_semaphore(Choice *c) { return semaphore_obstacle(c->plan, c->verdict); }
+static const char *try_semaphore(Choice *c) {
+    return semaphore_obstacle(c->plan, c->verdict, c->notes);
+}
 
 /* It holds back every store of the kernel, and so takes the place of the kernel's other repairs. */
 static const char *try_grid_sync(Choice *c) {
     Plan *plan = c->plan;
     if (!plan->target.gpu) return "only a GPU has it";
     if (is_read_later(c->verdict)) return "a later kernel reads its destination";
-    if (!lay_out_grid(plan, plan->kernels.items[c->verdict->write.kernel]))
-        return "the kernel's values do not fit on the chip";
+    Kernel *kernel = plan->kernels.items[c->verdict->write.kernel];
+    if (kernel->phases[PHASE_GRID].count > MAX_PARTS)
+        return "its kernel has too many loops for one launch";
+    if (!lay_out_grid(plan, kernel)) return "the kernel's values do not fit on the chip";
     c->hold = c->part->hold;
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *other = &plan->verdicts[i];
@@ -156,11 +161,12 @@ static _Noreturn void refuse(const Plan *plan, const Verdict *verdict, const cha
 
 static void offer(Plan *plan, Repair repair, Attempt *attempt) {
     if (plan->options.forced && plan->options.forced != repair) return;
+    Table notes = {0};
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count == 0 || verdict->repair != REPAIR_NONE) continue;
         Part *part = (Part *)verdict->write.part;
-        Choice choice = {plan, verdict, part, .hold = part->hold};
+        Choice choice = {plan, verdict, part, .hold = part->hold, .notes = &notes};
         const char *obstacle = attempt(&choice);
         if (obstacle && plan->options.forced) refuse(plan, verdict, obstacle);
         if (obstacle) continue;
@@ -182,10 +188,8 @@ void choose_repairs(Plan *plan) {
     offer(plan, REPAIR_BARRIER, try_barrier);
     offer(plan, REPAIR_HALO, try_large_halo);
     offer(plan, REPAIR_SEMAPHORE, try_semaphore);
-    for (Verdict *crowded = share_scratch(plan); crowded; crowded = share_scratch(plan)) {
+    for (Verdict *crowded = share_scratch(plan); crowded; crowded = share_scratch(plan))
         if (plan->options.forced) refuse(plan, crowded, "the kernel's shared memory is used up");
-        crowded->repair = REPAIR_NONE;
-    }
     offer(plan, REPAIR_GRID_SYNC, try_grid_sync);
     offer(plan, REPAIR_SPLIT, try_split);
     visit_parts(plan, mark_reads);

@@ -8,33 +8,27 @@ enum {
     SCRATCH_BYTES = 32 * 1024    /* in one kernel */
 };
 
-/* The reads that one update's value needs, out of all those of its part. */
-static Accesses reads_of_value(const Plan *plan, const Verdict *verdict) {
-    const Part *part = verdict->write.part;
-    const Store *store = part->stores.items;
-    while (&store->access != verdict->write.access) store++;
-    const bool *needed = needed_steps(plan, part, store, 1);
-    Accesses reads = {0};
-    FOR_EACH (step, part->steps) {
-        if (needed[(*step)->id] && (*step)->kind == STEP_READ)
-            VEC_PUSH(plan->cx, reads, (*step)->access);
-    }
-    return reads;
-}
+typedef VEC(Store) Stores;
 
-/* Whether `reads`, of `reader`'s value, may see what update `written` stores. With `in_step`, a
- * read in the very iteration that stores the element does not count. */
-static bool may_see(const Plan *plan, const Verdict *reader, const Accesses *reads,
-                    uint32_t written, bool in_step) {
-    const Site *write = &plan->verdicts[written].write;
-    if (write->kernel != reader->write.kernel) return false;
-    FOR_EACH (read, *reads) {
-        if (!buffers_overlap(plan, (*read)->buffer, write->access->buffer)) continue;
-        int owner = read_owner(plan, &reader->write.part->domain, *read);
-        if (owner == NO_UPDATE) return true;
-        if (owner == (int)written && !(in_step && write->part == reader->write.part)) return true;
+/* The updates of this kernel whose stores may be seen by the values of some of a part's stores.
+ * With `in_step`, a read in the very iteration that stores the element does not count. */
+static UpdateNumbers seen_by(const Plan *plan, const Site *reader, const Store *stores,
+                             uint32_t count, bool in_step) {
+    const Part *part = reader->part;
+    const bool *needed = needed_steps(plan, part, stores, count);
+    UpdateNumbers seen = {0};
+    FOR_EACH (step, part->steps) {
+        if (!needed[(*step)->id] || (*step)->kind != STEP_READ) continue;
+        int owner = read_owner(plan, &part->domain, (*step)->access);
+        const UpdateNumbers writers = writers_of(plan, (*step)->access->buffer);
+        FOR_EACH (number, writers) {
+            const Site *write = &plan->verdicts[*number].write;
+            bool is_owner = owner == (int)*number && !(in_step && write->part == part);
+            if (write->kernel == reader->kernel && (owner == NO_UPDATE || is_owner))
+                VEC_PUSH(plan->cx, seen, *number);
+        }
     }
-    return false;
+    return seen;
 }
 
 static int64_t most_elements(const Verdict *verdict) {
@@ -50,41 +44,90 @@ const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
     return NULL;
 }
 
-const char *semaphore_obstacle(Plan *plan, const Verdict *verdict) {
+static bool sees_stored(const Plan *plan, const Site *reader, const Store *stores, uint32_t count) {
+    const UpdateNumbers seen = seen_by(plan, reader, stores, count, false);
+    FOR_EACH (number, seen) {
+        const Verdict *other = &plan->verdicts[*number];
+        if (other->racing.count == 0 ||
+            (other->repair != REPAIR_NONE && other->repair != REPAIR_SEMAPHORE))
+            return true;
+    }
+    return false;
+}
+
+const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes) {
     const char *misfit = semaphore_misfit(plan, verdict);
     if (misfit) return misfit;
-    Accesses reads = reads_of_value(plan, verdict);
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        const Verdict *other = &plan->verdicts[i];
-        bool stored = other->racing.count == 0 ||
-                      (other->repair != REPAIR_NONE && other->repair != REPAIR_SEMAPHORE);
-        if (stored && may_see(plan, verdict, &reads, i, false))
-            return "its value reads what another update has stored by then";
+    /* One answer usually serves all of a part's stores, which may be hundreds of counters. */
+    const Part *part = verdict->write.part;
+    const uintptr_t key = (uintptr_t)part;
+    const Store *store = part->stores.items;
+    uint32_t any_sees;
+    if (!table_find(notes, &key, sizeof key, &any_sees)) {
+        any_sees = sees_stored(plan, &verdict->write, store, part->stores.count);
+        table_set(plan->cx, notes, &key, sizeof key, any_sees);
     }
-    return NULL;
+    if (!any_sees) return NULL;
+    while (&store->access != verdict->write.access) store++;
+    return sees_stored(plan, &verdict->write, store, 1)
+               ? "its value reads what another update has stored by then"
+               : NULL;
+}
+
+static Stores delayed_stores(const Plan *plan, const Part *part) {
+    Stores stores = {0};
+    FOR_EACH (store, part->stores) {
+        if (store->update != NO_UPDATE && plan->verdicts[store->update].repair == REPAIR_SEMAPHORE)
+            VEC_PUSH(plan->cx, stores, *store);
+    }
+    return stores;
+}
+
+static bool take_scratch(Plan *plan, Kernel *kernel, Verdict *verdict) {
+    int64_t most = shape_elements(plan->exprs, &verdict->write.part->domain)->high;
+    int64_t scratch = most < 1 ? 1 : most < most_elements(verdict) ? most : most_elements(verdict);
+    int64_t bytes = (scratch * dtype_bytes(verdict->write.access->buffer->dtype) + 15) / 16 * 16;
+    if (kernel->shared_bytes + bytes > SCRATCH_BYTES) return false;
+    kernel->shared_bytes += bytes;
+    verdict->scratch = scratch;
+    return true;
+}
+
+/* The last block runs its loops one after another, so it takes no more than MAX_PARTS of them. */
+static Verdict *share_in_kernel(Plan *plan, Kernel *kernel) {
+    Verdict *crowded = NULL;
+    int loops = 0;
+    kernel->shared_bytes = 0;
+    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
+        const Stores stores = delayed_stores(plan, *part);
+        if (stores.count == 0) continue;
+        if (++loops > MAX_PARTS && !plan->options.forced) {
+            FOR_EACH (store, stores) {
+                crowded = &plan->verdicts[store->update];
+                crowded->repair = REPAIR_NONE;
+            }
+            continue;
+        }
+        const UpdateNumbers seen = seen_by(plan, &plan->verdicts[stores.items->update].write,
+                                           stores.items, stores.count, true);
+        FOR_EACH (number, seen) {
+            Verdict *verdict = &plan->verdicts[*number];
+            if (verdict->repair != REPAIR_SEMAPHORE || verdict->scratch > 0 ||
+                take_scratch(plan, kernel, verdict))
+                continue;
+            crowded = verdict;
+            crowded->repair = REPAIR_NONE;
+        }
+    }
+    return crowded;
 }
 
 Verdict *share_scratch(Plan *plan) {
-    uint32_t count = plan->graph->updates.count;
-    FOR_EACH (kernel, plan->kernels) (*kernel)->shared_bytes = 0;
-    for (uint32_t i = 0; i < count; i++) plan->verdicts[i].scratch = 0;
-    for (const Verdict *reader = plan->verdicts; reader < plan->verdicts + count; reader++) {
-        if (reader->repair != REPAIR_SEMAPHORE) continue;
-        Accesses reads = reads_of_value(plan, reader);
-        for (uint32_t i = 0; i < count; i++) {
-            Verdict *verdict = &plan->verdicts[i];
-            if (verdict->repair != REPAIR_SEMAPHORE || verdict->scratch > 0 ||
-                !may_see(plan, reader, &reads, i, true))
-                continue;
-            int64_t most = shape_elements(plan->exprs, &verdict->write.part->domain)->high;
-            verdict->scratch = most < 1                        ? 1
-                               : most < most_elements(verdict) ? most
-                                                               : most_elements(verdict);
-            int64_t *used = &plan->kernels.items[verdict->write.kernel]->shared_bytes;
-            *used += (verdict->scratch * dtype_bytes(verdict->write.access->buffer->dtype) + 15) /
-                     16 * 16;
-            if (*used > SCRATCH_BYTES) return verdict;
-        }
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) plan->verdicts[i].scratch = 0;
+    Verdict *any = NULL;
+    FOR_EACH (kernel, plan->kernels) {
+        Verdict *crowded = share_in_kernel(plan, *kernel);
+        if (crowded) any = crowded;
     }
-    return NULL;
+    return any;
 }

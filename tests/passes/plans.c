@@ -2,7 +2,9 @@
 #include "tests/main.h"
 #include "tools/compare.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #define ROWS "fusion f(x: f32[N, M], b: f32[M]) {\ny = add(x, b)\nreturn y\n}\n"
 #define PAIR "fusion f(x: f32[N], b: f32[N]) {\ny = add(x, b)\nreturn y\n}\n"
@@ -107,28 +109,34 @@ static void check_simplification(void *argument) {
 START_TEST(simplifying_keeps_every_bit) { protect(check_simplification, _i); }
 END_TEST
 
-/* Each level is written in terms of the one before, `v`. Inlined in full, the first three would
+/* Each level is written in terms of the one before, `v@`. Inlined in full, the first three would
  * grow exponentially, and the last would overflow a recursive pass's stack. */
 static const struct {
     const char *level;
     int depth;
 } towers[] = {
-    {"add(@, permute(flip(@, dims=[0]), dims=[1, 0]))", 40},
-    {"slice(cat(@, flip(@, dims=[1])), dim=0, start=3, stop=9)", 40},
-    {"reshape(permute(reshape(@, shape=[4, 9]), dims=[1, 0]), shape=[6, 6])", 100},
-    {"bitwise_xor(@, x)", 20001},
+    {"add(v@, permute(flip(v@, dims=[0]), dims=[1, 0]))", 40},
+    {"slice(cat(v@, flip(v@, dims=[1])), dim=0, start=3, stop=9)", 40},
+    {"reshape(permute(reshape(v@, shape=[4, 9]), dims=[1, 0]), shape=[6, 6])", 100},
+    {"bitwise_xor(v@, x)", 20001},
 };
+
+/* In the pattern, @ stands for the number of each copy and # for the next. */
+static void repeat(Text *text, const char *pattern, int count) {
+    for (int i = 0; i < count; i++) {
+        for (const char *c = pattern; *c; c++)
+            text_printf(text, *c == '@' || *c == '#' ? "%d" : "%c",
+                        *c == '@'   ? i
+                        : *c == '#' ? i + 1
+                                    : *c);
+    }
+}
 
 static void check_tower(void *argument) {
     int number = *(int *)argument;
     Text text = {.cx = &cx};
     text_add(&text, "fusion f(x: i32[6, 6]) {\nv0 = neg(x)\n");
-    for (int i = 0; i < towers[number].depth; i++) {
-        text_printf(&text, "v%d = ", i + 1);
-        for (const char *c = towers[number].level; *c; c++)
-            text_printf(&text, *c == '@' ? "v%d" : "%c", *c == '@' ? i : *c);
-        text_add(&text, "\n");
-    }
+    repeat(&text, context_format(&cx, "v# = %s\n", towers[number].level), towers[number].depth);
     text_printf(&text, "update x = v%d\n}", towers[number].depth);
     uint32_t instructions = 0;
     const Plan *plan = plan_of(text_string(&text));
@@ -138,6 +146,110 @@ static void check_tower(void *argument) {
 }
 
 START_TEST(deep_graphs_stay_small) { protect(check_tower, _i); }
+END_TEST
+
+#define FIVE "s = add(add(add(a, b), add(c, d)), e)\n"
+#define BOTH_WAYS(x) "y = max(" x ", dims=[0])\nz = max(" x ", dims=[1])\nreturn y, z\n"
+#define PICKS(p, q) \
+    "y = max(where(s, " p ", " q "), dims=[0])\nz = max(where(s, " q ", " p "))\nreturn y, z\n"
+
+static const struct {
+    const char *body;
+    bool kept; /* whether `s` is */
+} choices[] = {
+    {FIVE BOTH_WAYS("s"), true},
+    {FIVE BOTH_WAYS("cast(s, dtype=f64)"), true},
+    {FIVE BOTH_WAYS("permute(s, dims=[1, 0])"), true},
+    {"s = add(a, b)\n" BOTH_WAYS("s"), false},
+    {"s = add(add(add(a, row), mul(row, row)), add(column, b))\n" BOTH_WAYS("s"), false},
+    {"s = cat(a, b, c, d, e)\n" BOTH_WAYS("s"), false},
+    {"s = lt(a, b)\n" PICKS("c", "d"), true},
+    {"s = lt(a, b)\n" PICKS("a", "b"), false}, /* which are read anyway */
+    {FIVE "y = max(slice(s, dim=0, stop=1))\nz = max(s)\nreturn y, z\n", false},
+    {FIVE "y = div(sub(s, max(s, dims=[1], keepdim=true)), min(s, dims=[1], keepdim=true))\n"
+          "update a = s\nreturn y\n",
+     false},
+    {FIVE
+     "y = sub(s, max(s, dims=[1], keepdim=true))\nz = max(s, dims=[0])\nupdate a = y\nreturn z\n",
+     true},
+    {"s = add(a, b)\ny = max(s, dims=[0])\nreturn s, y\n", true}, /* as it is stored anyway */
+    {"s = neg(a)\ny = max(s, dims=[0])\nreturn s, y\n", false},
+};
+
+static void check_choice(void *argument) {
+    int number = *(int *)argument;
+    const char *text = context_format(
+        &cx,
+        "fusion f(a: f32[N, M], b: f32[N, M], c: f32[N, M], d: f32[N, M], e: f32[N, M], "
+        "row: f32[M], column: f32[N, 1]) {\n%s}\n"
+        "call {\nsize N = 5\nsize M = 7\ntensor a = view(a, strides=[1, 5])\n}",
+        choices[number].body);
+    const Plan *plan = plan_of(text);
+    FOR_EACH (entry, plan->graph->nodes) {
+        const Node *node = *entry;
+        if (node->op == OP_INPUT || op_kind(node->op) == KIND_REDUCTION) continue;
+        bool is_s = node->name && strcmp(node->name, "s") == 0;
+        ck_assert_int_eq(plan->homes[node->id] != NULL, is_s && choices[number].kept);
+    }
+    assert_right_on_cpu(text);
+}
+
+START_TEST(a_value_is_kept_where_that_saves_bytes) { protect(check_choice, _i); }
+END_TEST
+
+#define TENSORS ", p@: f32[@, 8], g@: f32[@, 8], m@: f32[@, 8]"
+#define MOMENTUM(step)                                           \
+    "new@ = add(mul(m@, 0.9), mul(g@, 0.1))\nupdate m@ = new@\n" \
+    "update p@ = sub(p@, div(new@, sub(1.0, pow(0.9, " step "))))\n"
+
+static const struct {
+    const char *inputs, *level, *end;
+    int ops; /* in a level */
+    fw_backend backend;
+} long_graphs[] = {
+    {"", "v# = mul(add(v@, w), v@)\n", "update v0 = v%d\n", 2, FW_BACKEND_AUTO},
+    {"",
+     "x@ = sub(v@, min(v@, dims=[1], keepdim=true))\n"
+     "v# = add(mul(div(x@, sqrt(add(max(x@, dims=[1], keepdim=true), 1e-5))), w), w)\n",
+     "return v%d\n", 8, FW_BACKEND_CPU},
+    {TENSORS, MOMENTUM("add(c, 1.0)"), "update c = add(c, 1.0)\n", 8, FW_BACKEND_AUTO},
+    {TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\nupdate c@ = s@\n" MOMENTUM("s@"), "", 11,
+     FW_BACKEND_AUTO},
+};
+
+static const char *long_graph(int number, int levels) {
+    Text text = {.cx = &cx};
+    text_add(&text, "fusion f(v0: f32[3, 40], w: f32[40], c: f32[]");
+    repeat(&text, long_graphs[number].inputs, levels);
+    text_add(&text, ") {\n");
+    repeat(&text, long_graphs[number].level, levels);
+    text_printf(&text, long_graphs[number].end, levels);
+    text_add(&text, "}");
+    return text_string(&text);
+}
+
+/* The processor's time, which other programs do not lengthen much. */
+static double seconds_to_plan(int number, int ops) {
+    const Graph *graph = parse(long_graph(number, ops / long_graphs[number].ops));
+    clock_t began = clock();
+    plan_for_call(&cx, graph, &(Options){.backend = long_graphs[number].backend}, NULL);
+    return (double)(clock() - began) / CLOCKS_PER_SEC;
+}
+
+/* A quadratic pass would take 100 times as long. The rest of the margin is for the caches. */
+static void check_growth(void *argument) {
+    int number = *(int *)argument;
+    double growth = 100;
+    for (int attempt = 0; attempt < 3 && growth > 25; attempt++) {
+        double few = seconds_to_plan(number, 1000), many = seconds_to_plan(number, 10000);
+        printf("graph %d: 1,000 ops in %.3f s, and 10,000 in %.3f s\n", number, few, many);
+        growth = many / few;
+    }
+    ck_assert_double_le(growth, 25);
+    assert_right_on_cpu(long_graph(number, 20));
+}
+
+START_TEST(planning_takes_near_linear_time) { protect(check_growth, _i); }
 END_TEST
 
 static const char *const awkward[] = {
@@ -174,6 +286,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, each_access_is_as_wide_as_it_can_be, 0, COUNT_OF(schedules));
     tcase_add_loop_test(tests, simplifying_keeps_every_bit, 0, COUNT_OF(simplifications));
     tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
+    tcase_add_loop_test(tests, a_value_is_kept_where_that_saves_bytes, 0, COUNT_OF(choices));
+    tcase_add_loop_test(tests, planning_takes_near_linear_time, 0, COUNT_OF(long_graphs));
     tcase_add_test(tests, a_large_result_streams_on_a_cpu);
     tcase_add_loop_test(tests, awkward_fusions_are_one_right_kernel, 0, COUNT_OF(awkward));
     return suite;

@@ -1,6 +1,7 @@
 /* The verdict, the repair and the witness of each kind of update. A row that is `safe` is a
  * promise: later releases must accept it too. */
 #include "passes/alias/witness.h"
+#include "passes/passes.h"
 #include "runtime/program.h"
 #include "tests/main.h"
 
@@ -178,6 +179,34 @@ START_TEST(each_update_gets_its_verdict) {
 }
 END_TEST
 
+enum { MANY = 40 };
+
+/* Each of many tensors is scaled by a counter of its own, which has this shape. */
+static void check_many(void *argument) {
+    const char *shape = *(int *)argument ? "1" : "";
+    Text text = {.cx = &cx};
+    text_add(&text, "fusion f(k: f32");
+    for (int i = 0; i < MANY; i++) text_printf(&text, ", x%d: f32[N], c%d: f32[%s]", i, i, shape);
+    text_add(&text, ") {\n");
+    for (int i = 0; i < MANY; i++)
+        text_printf(&text, "update c%d = add(c%d, k)\nupdate x%d = mul(x%d, c%d)\n", i, i, i, i, i);
+    text_add(&text, "}" LARGE);
+    const Plan *plan = plan_of(text_string(&text), (PlanOptions){0});
+    int counts[REPAIR_COUNT] = {0};
+    for (int i = 0; i < 2 * MANY; i++) counts[plan->verdicts[i].repair]++;
+    int in_last_block = shape[0] ? MAX_PARTS : MANY; /* scalars share one loop */
+    ck_assert_int_eq(counts[REPAIR_NONE], MANY);
+    ck_assert_int_eq(counts[REPAIR_SEMAPHORE], in_last_block);
+    ck_assert_int_eq(counts[REPAIR_SPLIT], MANY - in_last_block);
+}
+
+START_TEST(many_counters_ride_in_one_kernel) {
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, check_many, &_i) == FW_OK, "%s", error.message);
+    context_release(&cx);
+}
+END_TEST
+
 static const struct {
     Repair repair;
     const char *text, *obstacle;
@@ -208,6 +237,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("verdicts");
     TCase *tests = add_case(suite, "verdicts");
     tcase_add_loop_test(tests, each_update_gets_its_verdict, 0, COUNT_OF(cases));
+    tcase_add_loop_test(tests, many_counters_ride_in_one_kernel, 0, 2);
     tcase_add_loop_test(tests, a_forced_repair_that_cannot_work_is_an_error, 0, COUNT_OF(misfits));
     return suite;
 }
