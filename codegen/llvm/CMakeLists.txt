@@ -20,7 +20,7 @@ if(NOT llvm_version MATCHES "^19\\." OR NOT EXISTS "${llvm_includedir}/llvm-c/LL
 endif()
 message(STATUS "LLVM ${llvm_version}: ${llvm_library}")
 
-add_library(fusewire_llvm MODULE jit.c routines.c translate.c values.c)
+add_library(fusewire_llvm MODULE elementary.c jit.c routines.c translate.c values.c)
 set_target_properties(fusewire_llvm PROPERTIES OUTPUT_NAME fusewire-llvm
                                                INSTALL_RPATH_USE_LINK_PATH ON)
 target_include_directories(fusewire_llvm SYSTEM PRIVATE ${llvm_includedir})

@@ -1,5 +1,6 @@
 /* Optimises translated kernels for a processor, and links them into this process. Each compilation
  * has an LLVM context and a JIT of its own, so threads share nothing and destroy frees it all. */
+#include "codegen/llvm/elementary.h"
 #include "codegen/llvm/interface.h"
 #include "codegen/llvm/routines.h"
 #include "codegen/llvm/translate.h"
@@ -57,6 +58,11 @@ static void register_host_target(void) {
     LLVMInitializeNativeAsmPrinter();
 }
 
+/* The second is AArch64's floating point. */
+static bool fuses(const char *features) {
+    return strstr(features, "+fma") || strstr(features, "+fp-armv8");
+}
+
 static fw_status create_machine(Unit *unit, const char *cpu) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_host_target);
@@ -68,6 +74,7 @@ static fw_status create_machine(Unit *unit, const char *cpu) {
     unit->machine =
         LLVMCreateTargetMachine(target, LLVM_HOST_TRIPLE, cpu ? cpu : host, cpu ? "" : features,
                                 LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+    if (!cpu && fuses(features)) allow_fused_arithmetic(unit->module);
     LLVMDisposeMessage(host);
     LLVMDisposeMessage(features);
     return FW_OK;

@@ -1,5 +1,6 @@
 #include "codegen/llvm/values.h"
 
+#include "codegen/llvm/elementary.h"
 #include "codegen/llvm/routines.h"
 
 #include <string.h>
@@ -93,7 +94,9 @@ LLVMValueRef emit_extreme(const Emitter *e, const KirInst *inst, LLVMValueRef a,
 enum {
     F32_MAGNITUDE = 0x7FFFFFFF,
     F32_INFINITY = 0x7F800000,
+    F32_NAN = 0x7FC00000,
     F16_INFINITY = 0x7C00,
+    F16_NAN = 0x7E00,
     F16_DROPPED_BITS = 13,
     F16_REBIAS = (127 - 15) << 23,
     F16_LEAST_NORMAL = 0x0400,
@@ -146,8 +149,9 @@ static LLVMValueRef widen_f16(Bits bits, LLVMValueRef half) {
     return LLVMBuildOr(e->builder, wide, sign, "");
 }
 
-/* For the magnitude of a number. */
-static LLVMValueRef narrow_to_f16(Bits bits, LLVMValueRef magnitude) {
+static LLVMValueRef narrow_to_f16(Bits bits, LLVMValueRef value) {
+    LLVMValueRef wide = reinterpret(bits, value, DTYPE_U32);
+    LLVMValueRef magnitude = apply(bits, LLVMAnd, wide, F32_MAGNITUDE);
     LLVMValueRef rebiased = apply(bits, LLVMSub, magnitude, F16_REBIAS);
     LLVMValueRef half = shift_to_nearest_even(bits, rebiased, F16_DROPPED_BITS);
     half = if_below(bits, half, F16_INFINITY, half, word(bits, F16_INFINITY));
@@ -155,8 +159,11 @@ static LLVMValueRef narrow_to_f16(Bits bits, LLVMValueRef magnitude) {
     LLVMValueRef sum = LLVMBuildFAdd(bits.e->builder, reinterpret(bits, magnitude, DTYPE_F32),
                                      float_constant(bits.e, DTYPE_F32, bits.lanes, 0.5), "");
     LLVMValueRef subnormal = apply(bits, LLVMAnd, reinterpret(bits, sum, DTYPE_U32), HALF_SIGN - 1);
-    return if_below(bits, magnitude, F16_REBIAS + (F16_LEAST_NORMAL << F16_DROPPED_BITS), subnormal,
+    half = if_below(bits, magnitude, F16_REBIAS + (F16_LEAST_NORMAL << F16_DROPPED_BITS), subnormal,
                     half);
+    half = if_below(bits, magnitude, F32_INFINITY + 1, half, word(bits, F16_NAN));
+    LLVMValueRef sign = apply(bits, LLVMAnd, apply(bits, LLVMLShr, wide, 16), HALF_SIGN);
+    return LLVMBuildOr(bits.e->builder, half, sign, "");
 }
 
 static LLVMValueRef widen_half(Bits bits, DType from, LLVMValueRef value) {
@@ -166,16 +173,18 @@ static LLVMValueRef widen_half(Bits bits, DType from, LLVMValueRef value) {
     return reinterpret(bits, wide, DTYPE_F32);
 }
 
-static LLVMValueRef narrow_to_half(Bits bits, DType to, LLVMValueRef value) {
+/* Rounding a number never carries into its sign. */
+static LLVMValueRef narrow_to_bf16(Bits bits, LLVMValueRef value) {
     LLVMValueRef wide = reinterpret(bits, value, DTYPE_U32);
-    LLVMValueRef magnitude = apply(bits, LLVMAnd, wide, F32_MAGNITUDE);
-    LLVMValueRef half = to == DTYPE_F16 ? narrow_to_f16(bits, magnitude)
-                                        : shift_to_nearest_even(bits, magnitude, 16);
-    LLVMValueRef quiet_nan = word(bits, to == DTYPE_F16 ? 0x7E00 : 0x7FC0);
-    half = if_below(bits, magnitude, F32_INFINITY + 1, half, quiet_nan);
-    LLVMValueRef sign = apply(bits, LLVMAnd, apply(bits, LLVMLShr, wide, 16), HALF_SIGN);
-    return LLVMBuildTrunc(bits.e->builder, LLVMBuildOr(bits.e->builder, half, sign, ""),
-                          value_type(bits.e, to, bits.lanes), "");
+    LLVMValueRef nan =
+        apply(bits, LLVMOr, apply(bits, LLVMAnd, wide, ~(uint32_t)F32_MAGNITUDE), F32_NAN);
+    LLVMValueRef is_nan = LLVMBuildFCmp(bits.e->builder, LLVMRealUNO, value, value, "");
+    return shift_to_nearest_even(bits, LLVMBuildSelect(bits.e->builder, is_nan, nan, wide, ""), 16);
+}
+
+static LLVMValueRef narrow_to_half(Bits bits, DType to, LLVMValueRef value) {
+    LLVMValueRef half = (to == DTYPE_F16 ? narrow_to_f16 : narrow_to_bf16)(bits, value);
+    return LLVMBuildTrunc(bits.e->builder, half, value_type(bits.e, to, bits.lanes), "");
 }
 
 LLVMValueRef emit_convert(const Emitter *e, const KirInst *inst, LLVMValueRef value) {
@@ -226,6 +235,26 @@ static LLVMValueRef call_for_each_lane(const Emitter *e, const KirInst *inst, LL
     return result;
 }
 
+/* `value` where it is `covered`. The routine runs only if some lane is not. */
+static LLVMValueRef call_for_the_rest(const Emitter *e, const KirInst *inst, LLVMValueRef *operands,
+                                      LLVMValueRef value, LLVMValueRef covered) {
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(e->builder);
+    LLVMValueRef function = LLVMGetBasicBlockParent(before);
+    LLVMBasicBlockRef rare = LLVMAppendBasicBlockInContext(e->context, function, "rare");
+    LLVMBasicBlockRef after = LLVMAppendBasicBlockInContext(e->context, function, "end");
+    LLVMValueRef all =
+        inst->lanes > 1 ? unary_intrinsic(e, "llvm.vector.reduce.and", covered) : covered;
+    LLVMBuildCondBr(e->builder, all, after, rare);
+    LLVMPositionBuilderAtEnd(e->builder, rare);
+    LLVMValueRef called = call_for_each_lane(e, inst, operands[0], operands[1]);
+    LLVMValueRef mixed = LLVMBuildSelect(e->builder, covered, value, called, "");
+    LLVMBuildBr(e->builder, after);
+    LLVMPositionBuilderAtEnd(e->builder, after);
+    LLVMValueRef result = LLVMBuildPhi(e->builder, LLVMTypeOf(value), "");
+    LLVMAddIncoming(result, (LLVMValueRef[]){value, mixed}, (LLVMBasicBlockRef[]){before, rare}, 2);
+    return result;
+}
+
 LLVMValueRef emit_math(const Emitter *e, const KirInst *inst, LLVMValueRef a, LLVMValueRef b) {
     static const char *const exact[OP_COUNT] = {
         [OP_ABS] = "llvm.fabs",        [OP_CEIL] = "llvm.ceil",   [OP_FLOOR] = "llvm.floor",
@@ -235,5 +264,7 @@ LLVMValueRef emit_math(const Emitter *e, const KirInst *inst, LLVMValueRef a, LL
     if (inst->math == OP_RSQRT)
         return LLVMBuildFDiv(e->builder, float_constant(e, inst->dtype, inst->lanes, 1),
                              unary_intrinsic(e, exact[OP_SQRT], a), "");
-    return call_for_each_lane(e, inst, a, b);
+    LLVMValueRef covered = NULL, value = emit_elementary(e, inst, a, b, &covered);
+    if (!value) return call_for_each_lane(e, inst, a, b);
+    return covered ? call_for_the_rest(e, inst, (LLVMValueRef[]){a, b}, value, covered) : value;
 }

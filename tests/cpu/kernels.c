@@ -2,6 +2,7 @@
  * its family, at every lane count. */
 #include "runtime/cpu/loader.h"
 #include "support/half.h"
+#include "support/table.h"
 #include "tests/main.h"
 
 #include <float.h>
@@ -177,6 +178,94 @@ START_TEST(roundings_match_libm) {
 }
 END_TEST
 
+static const struct {
+    Op op;
+    long double (*exact)(long double);
+    double ulps;
+} elementary[] = {
+    {OP_EXP, expl, 1.5},   {OP_EXP2, exp2l, 1.5}, {OP_EXPM1, expm1l, 2.5}, {OP_LOG, logl, 1.5},
+    {OP_LOG2, log2l, 2.5}, {OP_LOG1P, log1pl, 2}, {OP_TANH, tanhl, 3},     {OP_ERF, erfl, 3},
+    {OP_SIN, sinl, 1},     {OP_COS, cosl, 1},     {OP_POW, NULL, 1},
+};
+
+enum { SAMPLES = 1 << 14 };
+
+/* The specials, then by turns any bits, moderate numbers, and those where exponentials end. */
+static double sample(DType dtype, uint64_t number, uint64_t seed) {
+    static const double edges[] = {0.0, -0.0, 1, -1, 2, 0.5, INFINITY, -INFINITY, NAN, -3};
+    if (number < COUNT_OF(edges) * COUNT_OF(edges))
+        return edges[(seed ? number / COUNT_OF(edges) : number) % COUNT_OF(edges)];
+    uint64_t bits = hash_word(2 * number + seed);
+    double any, unit = (double)(int64_t)bits * 0x1p-63;
+    float any_float;
+    memcpy(&any, &bits, sizeof any);
+    memcpy(&any_float, &bits, sizeof any_float);
+    bool narrow = dtype == DTYPE_F32;
+    double x = number % 4 == 0   ? (narrow ? any_float : any)
+               : number % 4 == 1 ? unit * (narrow ? 160 : 1100)
+                                 : ldexp(unit, 4 - (int)(bits % 8));
+    return narrow ? (float)x : x;
+}
+
+static double element(DType dtype, const void *array, int i) {
+    return dtype == DTYPE_F32 ? ((const float *)array)[i] : ((const double *)array)[i];
+}
+
+static void *samples(DType dtype, uint64_t seed) {
+    void *array = context_alloc(&cx, SAMPLES, dtype_bytes(dtype));
+    for (int i = 0; i < SAMPLES; i++) {
+        if (dtype == DTYPE_F32)
+            ((float *)array)[i] = (float)sample(dtype, i, seed);
+        else
+            ((double *)array)[i] = sample(dtype, i, seed);
+    }
+    return array;
+}
+
+/* Infinities, NaN and the sign of a zero must be exact. */
+static double ulps_off(DType dtype, double actual, long double exact) {
+    bool narrow = dtype == DTYPE_F32;
+    double rounded = narrow ? (float)exact : (double)exact;
+    if (!isfinite(rounded) || exact == 0) return same(actual, rounded) ? 0 : INFINITY;
+    long double least = narrow ? FLT_MIN : DBL_MIN;
+    long double ulp =
+        ldexpl(narrow ? FLT_EPSILON : DBL_EPSILON, ilogbl(fmaxl(fabsl(exact), least)));
+    return (double)(fabsl(actual - exact) / ulp);
+}
+
+/* `buffers` has the two operands, and gets each function's results. */
+static void run_elementary(int variant, DType dtype, void **buffers) {
+    begin_kernel(variant);
+    KirInst *a = load(dtype), *b = load(dtype);
+    for (size_t k = 0; k < COUNT_OF(elementary); k++) {
+        store(INST(MATH, dtype, lanes, .math = elementary[k].op,
+                   .args = {a, elementary[k].exact ? NULL : b}));
+        buffers[2 + k] = context_alloc(&cx, SAMPLES, dtype_bytes(dtype));
+    }
+    run(SAMPLES, buffers, 2 + COUNT_OF(elementary));
+}
+
+START_TEST(functions_are_accurate_and_the_same_in_any_lanes) {
+    DType dtype = _i % 2 ? DTYPE_F64 : DTYPE_F32;
+    void *a = samples(dtype, 0), *b = samples(dtype, 1);
+    void *alone[2 + COUNT_OF(elementary)] = {a, b}, *together[COUNT_OF(alone)] = {a, b};
+    run_elementary(_i / 2 * LANE_COUNTS, dtype, alone);
+    run_elementary(_i / 2 * LANE_COUNTS + 4, dtype, together);
+    for (size_t k = 0; k < COUNT_OF(elementary); k++) {
+        for (int i = 0; i < SAMPLES; i++) {
+            double x = element(dtype, a, i), y = element(dtype, alone[2 + k], i);
+            long double exact =
+                elementary[k].exact ? elementary[k].exact(x) : powl(x, element(dtype, b, i));
+            double off = ulps_off(dtype, y, exact);
+            if (!(off <= elementary[k].ulps) || !same(y, element(dtype, together[2 + k], i)))
+                ck_abort_msg("%s(%a) is %a, %g ulps off, and in a vector %a",
+                             op_name(elementary[k].op), x, y, off,
+                             element(dtype, together[2 + k], i));
+        }
+    }
+}
+END_TEST
+
 /* Indices are signed, and those that are masked off point far outside the buffers. */
 START_TEST(masked_lanes_touch_no_memory) {
     begin_kernel(_i);
@@ -289,6 +378,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, every_boundary_narrows_to_nearest_even, 0, VARIANTS);
     tcase_add_loop_test(tests, extremes_keep_nan_and_order_zeros, 0, VARIANTS);
     tcase_add_loop_test(tests, roundings_match_libm, 0, VARIANTS);
+    tcase_add_loop_test(tests, functions_are_accurate_and_the_same_in_any_lanes, 0,
+                        2 * COUNT_OF(processors));
     tcase_add_loop_test(tests, masked_lanes_touch_no_memory, 0, VARIANTS);
     tcase_add_test(tests, inverse_error_functions_are_accurate);
     tcase_add_test(tests, broken_kernels_are_internal_errors);
