@@ -350,6 +350,7 @@ static void print_region(Printer *p, const KirRegion *region) {
     FOR_EACH (item, region->insts) {
         const KirInst *inst = *item;
         if (is_inline(inst)) continue;
+        if (inst->rolled) print_line(p, "#pragma unroll 1", NULL);
         print_line(p, statement(p, inst), inst->about);
         if (inst->op != KIR_IF && inst->op != KIR_LOOP) continue;
         print_region(p, inst->body);

@@ -213,6 +213,9 @@ FW_API fw_status fw_run(fw_program *program, const fw_call *call, fw_error *erro
  * if work of the program's that has ended met one. It does not wait, and costs a few loads. */
 FW_API fw_status fw_program_status(fw_program *program, fw_error *error);
 
+/* How many kernels the calls so far have built, or found in the disk cache. */
+FW_API size_t fw_program_kernel_count(fw_program *program);
+
 /* Frees a result that fw_run allocated, with that call's allocator, and zeroes `output`. */
 FW_API void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *stream);
 
@@ -242,7 +245,7 @@ typedef struct {
 } fw_update_report;
 
 typedef struct {
-    size_t kernel_count;
+    size_t kernel_count;    /* launches, library calls included */
     size_t workspace_bytes; /* all temporary device memory */
     size_t rejected_count;
     size_t update_count;

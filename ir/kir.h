@@ -178,6 +178,7 @@ struct KirInst {
     Op math;
     int alignment;
     bool streaming; /* a hint: a STORE should bypass the caches, and a LOAD fetch what is near */
+    bool rolled;    /* a hint: unrolling this LOOP would only slow the compiler */
     KirParam *param, *into;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */
@@ -237,8 +238,9 @@ typedef struct {
     VEC(KirKernel *) kernels;
 } KirModule;
 
-/* Two modules that print the same compile to the same code. */
 void kir_print(Text *text, const KirModule *module);
+/* With no names or comments. Two kernels that print the same can run the same code. */
+void kir_print_code(Text *text, const KirKernel *kernel);
 /* Fails with FW_ERR_INTERNAL unless the kernel keeps the rules above. */
 void kir_verify(Context *cx, const KirKernel *kernel);
 

@@ -1,7 +1,14 @@
 #include "ir/graph.h"
 #include "ir/kir.h"
 
-static void print_region(Text *text, const KirRegion *region, int indent);
+#include <string.h>
+
+static void print_region(Text *text, const KirRegion *region, int indent, bool named);
+
+/* A name begins with the parameter's number. */
+static void print_name(Text *text, const KirParam *param, bool named) {
+    text_printf(text, " %.*s", (int)strcspn(param->name, named ? "" : "_"), param->name);
+}
 
 static bool has_value(const KirInst *inst) {
     KirOp op = inst->op;
@@ -13,7 +20,7 @@ static void end_line(Text *text, const char *about) {
     text_printf(text, "%s%s\n", about ? "  # " : "", about ? about : "");
 }
 
-static void print_inst(Text *text, const KirInst *inst, int indent) {
+static void print_inst(Text *text, const KirInst *inst, int indent, bool named) {
     text_printf(text, "%*s", indent, "");
     if (has_value(inst)) {
         text_printf(text, "v%u: %s", inst->id, dtype_name(inst->dtype));
@@ -22,9 +29,13 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
     }
     text_add(text, kir_op_info(inst->op)->name);
     if (inst->math) text_printf(text, " %s", op_name(inst->math));
-    if (inst->param) text_printf(text, " %s", inst->param->name);
+    if (inst->param) print_name(text, inst->param, named);
     if (inst->param && inst->param->row) text_printf(text, "[v%u]", inst->param->row->id);
-    if (inst->into) text_printf(text, " into %s, %d lanes,", inst->into->name, inst->lanes);
+    if (inst->into) {
+        text_add(text, " into");
+        print_name(text, inst->into, named);
+        text_printf(text, ", %d lanes,", inst->lanes);
+    }
     if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE || inst->op == KIR_EXTRACT ||
         inst->op == KIR_FAULT) {
         text_add(text, " ");
@@ -38,43 +49,46 @@ static void print_inst(Text *text, const KirInst *inst, int indent) {
     if (is_access && inst->args[0] && inst->lanes > inst->args[0]->lanes)
         text_printf(text, ", align %d", inst->alignment);
     if (inst->streaming) text_add(text, ", streaming");
+    if (inst->rolled) text_add(text, ", rolled");
     if (inst->body) text_add(text, " {");
-    end_line(text, inst->about);
+    end_line(text, named ? inst->about : NULL);
     if (!inst->body) return;
-    print_region(text, inst->body, indent + 2);
+    print_region(text, inst->body, indent + 2, named);
     if (inst->otherwise) {
         text_printf(text, "%*s} else {\n", indent, "");
-        print_region(text, inst->otherwise, indent + 2);
+        print_region(text, inst->otherwise, indent + 2, named);
     }
     text_printf(text, "%*s}\n", indent, "");
 }
 
-static void print_region(Text *text, const KirRegion *region, int indent) {
-    FOR_EACH (inst, region->insts) print_inst(text, *inst, indent);
+static void print_region(Text *text, const KirRegion *region, int indent, bool named) {
+    FOR_EACH (inst, region->insts) print_inst(text, *inst, indent, named);
 }
 
-static void print_param(Text *text, const KirParam *param) {
-    if (param->kind == PARAM_SHARED)
-        text_printf(text, "  shared %s: %s[%u]", param->name, dtype_name(param->dtype),
-                    param->index);
-    else
-        text_printf(text, "  param %s: %s%s%s", param->name, param->read_only ? "read-only " : "",
-                    dtype_name(param->dtype), param_is_address(param) ? "*" : "");
+static void print_param(Text *text, const KirParam *param, bool named) {
+    text_add(text, param->kind == PARAM_SHARED ? "  shared" : "  param");
+    print_name(text, param, named);
+    text_printf(text, ": %s%s%s", param->read_only ? "read-only " : "", dtype_name(param->dtype),
+                param_is_address(param) ? "*" : "");
+    if (param->kind == PARAM_SHARED) text_printf(text, "[%u]", param->index);
     if (param->rows) text_printf(text, "[%u]", param->rows);
-    end_line(text, param->about);
+    end_line(text, named ? param->about : NULL);
+}
+
+static void print_kernel(Text *text, const KirKernel *kernel, bool named) {
+    text_printf(text, "kernel %s, %d thread%s to a block", named ? kernel->name : "",
+                kernel->threads, kernel->threads == 1 ? "" : "s");
+    if (kernel->cluster > 1) text_printf(text, ", %d blocks to a cluster", kernel->cluster);
+    if (kernel->resident) text_printf(text, ", %d resident", kernel->resident);
+    text_add(text, " {\n");
+    FOR_EACH (param, kernel->params) print_param(text, *param, named);
+    FOR_EACH (param, kernel->shared) print_param(text, *param, named);
+    print_region(text, kernel->body, 2, named);
+    text_add(text, "}\n");
 }
 
 void kir_print(Text *text, const KirModule *module) {
-    FOR_EACH (entry, module->kernels) {
-        const KirKernel *kernel = *entry;
-        text_printf(text, "kernel %s, %d thread%s to a block", kernel->name, kernel->threads,
-                    kernel->threads == 1 ? "" : "s");
-        if (kernel->cluster > 1) text_printf(text, ", %d blocks to a cluster", kernel->cluster);
-        if (kernel->resident) text_printf(text, ", %d resident", kernel->resident);
-        text_add(text, " {\n");
-        FOR_EACH (param, kernel->params) print_param(text, *param);
-        FOR_EACH (param, kernel->shared) print_param(text, *param);
-        print_region(text, kernel->body, 2);
-        text_add(text, "}\n");
-    }
+    FOR_EACH (kernel, module->kernels) print_kernel(text, *kernel, true);
 }
+
+void kir_print_code(Text *text, const KirKernel *kernel) { print_kernel(text, kernel, false); }

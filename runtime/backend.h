@@ -63,7 +63,8 @@ typedef struct {
     fw_status (*compile)(const KirModule *module, const Target *target, void **code,
                          fw_error *error);
     void (*destroy)(void *code);
-    /* Runs the launches in order. Whatever can fail for want of memory comes before the first. */
+    /* Runs the launches in order. Whatever can fail for want of memory comes before the first.
+     * An empty batch only loads the code. */
     fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);
     /* Reads and clears the status word of `code`. NULL where the batch's is used. */
     uint32_t (*take_fault)(void *code);

@@ -27,7 +27,7 @@ fw_status fw_program_status(fw_program *program, fw_error *error) {
     if (!program) return NULL_ARGUMENT(error);
     uint32_t fault = 0;
     for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
-        if (!known->owns_code || !known->backend->take_fault) continue;
+        if (!known->code || !known->backend->take_fault) continue;
         uint32_t taken = known->backend->take_fault(known->code);
         if (taken) fault = taken;
     }

@@ -1,8 +1,8 @@
 #include "runtime/launch.h"
 
-#include <string.h>
+#include "runtime/workspace.h"
 
-enum { TEMPORARY_ALIGNMENT = 256 };
+#include <string.h>
 
 typedef struct {
     uint32_t offset, batch_stride, leading;
@@ -23,6 +23,7 @@ struct Launcher {
     const Plan *plan;
     Tape tape;
     KernelSlots *kernels;
+    const Lifetimes *lifetimes;
     uint32_t (*extents)[MAX_RANK]; /* by buffer; for temporaries */
 };
 
@@ -67,6 +68,7 @@ Launcher *launcher_create(Context *cx, const Plan *plan) {
             add_code(cx, tape, (*kernel)->code, slots);
         slots++;
     }
+    launcher->lifetimes = lifetimes_create(cx, plan);
     launcher->extents = context_alloc(cx, plan->buffers.count, sizeof *launcher->extents);
     FOR_EACH (entry, plan->buffers) {
         const Buffer *buffer = *entry;
@@ -84,22 +86,33 @@ static View temporary_view(const Sizing *sizing, const Buffer *buffer) {
     return view;
 }
 
-Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbols) {
-    const Plan *plan = launcher->plan;
-    Sizing sizing = {launcher, NEW_ARRAY(cx, int64_t, launcher->tape.steps.count), 0,
-                     NEW_ARRAY(cx, size_t, plan->buffers.count)};
-    if (!tape_run(&launcher->tape, symbols, NULL, sizing.values))
-        fail(cx, FW_ERR_INVALID, "with these sizes and strides, an index does not fit in 64 bits");
+/* By buffer. */
+static size_t *temporary_bytes(Context *cx, const Sizing *sizing) {
+    const Plan *plan = sizing->launcher->plan;
+    size_t *bytes = NEW_ARRAY(cx, size_t, plan->buffers.count);
     FOR_EACH (buffer, plan->buffers) {
         if ((*buffer)->kind != BUFFER_TEMPORARY) continue;
-        View view = temporary_view(&sizing, *buffer);
-        size_t offset = sizing.workspace_bytes + -sizing.workspace_bytes % TEMPORARY_ALIGNMENT;
-        sizing.offsets[(*buffer)->id] = offset;
-        sizing.workspace_bytes = offset + (size_t)view_elements(&view) * dtype_bytes(view.dtype);
-        if (sizing.workspace_bytes > PTRDIFF_MAX / 2)
-            fail(cx, FW_ERR_NO_MEMORY, "the temporaries would not fit in any memory");
+        View view = temporary_view(sizing, *buffer);
+        bytes[(*buffer)->id] = (size_t)view_elements(&view) * dtype_bytes(view.dtype);
     }
+    return bytes;
+}
+
+Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbols) {
+    Sizing sizing = {launcher, .values = NEW_ARRAY(cx, int64_t, launcher->tape.steps.count)};
+    if (!tape_run(&launcher->tape, symbols, NULL, sizing.values))
+        fail(cx, FW_ERR_INVALID, "with these sizes and strides, an index does not fit in 64 bits");
+    sizing.offsets = temporary_bytes(cx, &sizing);
+    sizing.workspace_bytes = workspace_share(cx, launcher->lifetimes, sizing.offsets);
     return sizing;
+}
+
+Sizing sizing_apart(Context *cx, const Sizing *sizing) {
+    Sizing apart = *sizing;
+    apart.offsets = temporary_bytes(cx, sizing);
+    apart.workspace_bytes =
+        workspace_spread(cx, apart.offsets, sizing->launcher->plan->buffers.count);
+    return apart;
 }
 
 size_t sizing_bytes(const Sizing *sizing) {

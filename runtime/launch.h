@@ -19,12 +19,15 @@ typedef struct {
 } Sizing;
 
 Sizing launcher_size(Context *cx, const Launcher *launcher, const int64_t *symbols);
+/* The same with no memory shared, so that the simulator can tell what has been written. */
+Sizing sizing_apart(Context *cx, const Sizing *sizing);
 /* A copy whose arrays lie in `memory`, which has that many bytes and is aligned to 8. */
 size_t sizing_bytes(const Sizing *sizing);
 Sizing sizing_copy(const Sizing *sizing, void *memory);
 /* `arguments` holds the inputs, then the outputs. Kernels with no blocks are left out. */
 Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, char *workspace);
-/* Adds the batch's `memories`, which are in the order of the plan's buffers, less scratch. */
+/* Adds the batch's `memories`, which are in the order of the plan's buffers, less scratch.
+ * `sizing` is from sizing_apart. */
 void launcher_describe(Context *cx, const Sizing *sizing, const View *arguments, char *workspace,
                        Batch *batch);
 

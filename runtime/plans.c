@@ -5,6 +5,7 @@
 #include "repro/record.h"
 #include "runtime/builder.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +31,50 @@ static const Prepared *find_prepared(Context *cx, fw_program *program, const Bac
     return NULL;
 }
 
+/* The simulator takes a call's launches in one batch, so it shares only whole modules. */
+static Text *kernel_texts(Prepared *prepared) {
+    const KirModule *module = &prepared->plan->module;
+    Text *texts = NEW_ARRAY(&prepared->cx, Text, module->kernels.count);
+    Text whole = {.cx = &prepared->cx};
+    if (prepared->backend == &sim_backend) kir_print(&whole, module);
+    uint64_t hash = whole.length ? hash_bytes(whole.bytes, whole.length, 0) : 0;
+    for (uint32_t i = 0; i < module->kernels.count; i++) {
+        texts[i].cx = &prepared->cx;
+        text_add(&texts[i], prepared->plan->target.arch);
+        if (whole.length) text_printf(&texts[i], " %u of %" PRIx64, i, hash);
+        kir_print_code(&texts[i], module->kernels.items[i]);
+    }
+    return texts;
+}
+
+static void compile_new_kernels(Prepared *prepared) {
+    Context *cx = &prepared->cx;
+    const Plan *plan = prepared->plan;
+    const Text *texts = kernel_texts(prepared);
+    Entry *entries = prepared->entries = NEW_ARRAY(cx, Entry, plan->module.kernels.count);
+    for (uint32_t i = 0; i < plan->module.kernels.count; i++) {
+        const Prepared *owner = prepared;
+        while (owner && (owner->backend != prepared->backend ||
+                         !table_find(&owner->positions, texts[i].bytes, texts[i].length,
+                                     &entries[i].position)))
+            owner = owner->next;
+        if (owner) {
+            entries[i].code = owner->code;
+            continue;
+        }
+        entries[i].position = prepared->compiled.kernels.count;
+        table_set(cx, &prepared->positions, texts[i].bytes, texts[i].length, entries[i].position);
+        VEC_PUSH(cx, prepared->compiled.kernels, plan->module.kernels.items[i]);
+    }
+    if (prepared->compiled.kernels.count == 0) return;
+    void *code = NULL;
+    fail_unless_ok(
+        cx, prepared->backend->compile(&prepared->compiled, &plan->target, &code, cx->error));
+    prepared->code = code;
+    for (uint32_t i = 0; i < plan->module.kernels.count; i++)
+        if (!entries[i].code) entries[i].code = code;
+}
+
 typedef struct {
     fw_program *program;
     const Target *target;
@@ -48,25 +93,14 @@ static void prepare(void *argument) {
     const Plan *plan =
         plan_create(cx, program->rules->graph, job->target, job->layout, &program->options.plan);
     plan_require_accepted(plan);
-    Text kernels = {.cx = cx};
-    kir_print(&kernels, &plan->module);
     prepared->plan = plan;
     prepared->launcher = launcher_create(cx, plan);
-    prepared->kernels = text_string(&kernels);
     prepared->next = atomic_load(&program->prepared);
-    for (const Prepared *other = prepared->next; other && !prepared->code; other = other->next)
-        if (other->backend == prepared->backend &&
-            strcmp(other->plan->target.arch, job->target->arch) == 0 &&
-            strcmp(other->kernels, prepared->kernels) == 0)
-            prepared->code = other->code;
-    if (prepared->code || plan->module.kernels.count == 0) return;
-    fail_unless_ok(
-        cx, prepared->backend->compile(&plan->module, job->target, &prepared->code, cx->error));
-    prepared->owns_code = true;
+    compile_new_kernels(prepared);
 }
 
 static void destroy_prepared(Prepared *prepared) {
-    if (prepared->owns_code) prepared->backend->destroy(prepared->code);
+    if (prepared->code) prepared->backend->destroy(prepared->code);
     context_release(&prepared->cx);
     free(prepared);
 }
@@ -89,12 +123,18 @@ const Prepared *program_prepare(Context *cx, fw_program *program, const Backend 
     return job.found;
 }
 
-void program_statistics(fw_program *program, size_t *plans, size_t *modules) {
-    *plans = *modules = 0;
+void program_statistics(fw_program *program, size_t *plans, size_t *kernels) {
+    *plans = *kernels = 0;
     for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
         ++*plans;
-        *modules += known->owns_code;
+        *kernels += known->compiled.kernels.count;
     }
+}
+
+size_t fw_program_kernel_count(fw_program *program) {
+    size_t plans, kernels = 0;
+    if (program) program_statistics(program, &plans, &kernels);
+    return kernels;
 }
 
 /* Making and destroying */

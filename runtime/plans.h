@@ -16,9 +16,10 @@ typedef struct Prepared {
     const Backend *backend;
     const Plan *plan;
     const Launcher *launcher;
-    const char *kernels; /* as text; plans with the same text share their code */
-    void *code;          /* NULL if there are no kernels */
-    bool owns_code;
+    Entry *entries;     /* by kernel of the plan's module */
+    KirModule compiled; /* those of its kernels that were new to the program */
+    Table positions;    /* among those, by text */
+    void *code;         /* for those; NULL if there are none */
     struct Prepared *next;
 } Prepared;
 

@@ -38,7 +38,7 @@ fw_backend default_backend(void);
  * graph_parse or graph_snapshot. The plan lives in `cx`. */
 Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, const fw_call *call);
 
-/* How many plans a program has made, and how many modules it has compiled for them. */
-void program_statistics(fw_program *program, size_t *plans, size_t *modules);
+/* How many plans a program has made, and how many kernels it has compiled for them. */
+void program_statistics(fw_program *program, size_t *plans, size_t *kernels);
 
 #endif

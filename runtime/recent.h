@@ -9,11 +9,17 @@
 
 typedef struct Recent Recent; /* one block from malloc, which belongs to one thread at a time */
 
+/* Where the code for one of a plan's kernels is. */
+typedef struct {
+    void *code;
+    uint32_t position; /* in that code's module */
+} Entry;
+
 typedef struct {
     Binding binding;
     const Backend *backend;
     fw_device device;
-    void *code;
+    const Entry *entries;
     Sizing sizing;
 } Decision;
 

@@ -121,16 +121,36 @@ void fw_output_release(fw_tensor *output, const fw_allocator *allocator, void *s
 
 /* Running */
 
-static fw_status submit(Run *run, void *code, const Batch *batch) {
+/* NULL for a library call. */
+static void *code_for(const Entry *entries, const Launch *launch) {
+    return launch->gemm ? NULL : entries[launch->position].code;
+}
+
+/* Loading can fail, so code that the first launch does not bring is loaded ahead of it. */
+static fw_status load_code(Run *run, const Entry *entries, const Batch *batch) {
+    void *last = NULL;
+    for (size_t i = 0; i < batch->launch_count; i++) {
+        void *code = code_for(entries, &batch->launches[i]);
+        if (!code || code == last) continue;
+        if (i > 0) TRY(run->backend->launch(code, &run->queue, &(Batch){0}, run->cx.error));
+        last = code;
+    }
+    return FW_OK;
+}
+
+static fw_status submit(Run *run, const Entry *entries, const Batch *batch) {
+    TRY(load_code(run, entries, batch));
     const Launch *end = batch->launches + batch->launch_count;
     for (Batch rest = *batch; rest.launches < end; rest.launches += rest.launch_count) {
-        const Gemm *gemm = rest.launches->gemm;
-        rest.launch_count = 1;
-        while (!gemm && rest.launches + rest.launch_count < end &&
-               !rest.launches[rest.launch_count].gemm)
+        void *code = code_for(entries, rest.launches);
+        rest.launch_count = code ? 0 : 1;
+        for (Launch *next = rest.launches; code && next < end && code_for(entries, next) == code;
+             next++) {
+            next->position = entries[next->position].position;
             rest.launch_count++;
-        TRY(gemm ? run->backend->multiply(&run->queue, gemm, run->cx.error)
-                 : run->backend->launch(code, &run->queue, &rest, run->cx.error));
+        }
+        TRY(code ? run->backend->launch(code, &run->queue, &rest, run->cx.error)
+                 : run->backend->multiply(&run->queue, rest.launches->gemm, run->cx.error));
     }
     return FW_OK;
 }
@@ -157,14 +177,19 @@ static Target open_queue(Run *run) {
 
 static void launch(Run *run, const Decision *decision) {
     Context *cx = &run->cx;
+    Sizing apart;
     const Sizing *sizing = &decision->sizing;
+    if (run->backend == &sim_backend) {
+        apart = sizing_apart(cx, sizing);
+        sizing = &apart;
+    }
     allocate_results(run);
     allocate(run, sizing->workspace_bytes, &run->workspace);
     Batch batch = launcher_bind(cx, sizing, run->binding.views, run->workspace);
     batch.fault = &run->fault;
     if (run->backend == &sim_backend)
         launcher_describe(cx, sizing, run->binding.views, run->workspace, &batch);
-    fail_unless_ok(cx, submit(run, decision->code, &batch));
+    fail_unless_ok(cx, submit(run, decision->entries, &batch));
 }
 
 static void decide_and_launch(Run *run) {
@@ -172,7 +197,7 @@ static void decide_and_launch(Run *run) {
     Target target = open_queue(run);
     Layout layout = layout_of_call(cx, &run->binding);
     const Prepared *prepared = program_prepare(cx, run->program, run->backend, &target, &layout);
-    Decision decision = {run->binding, run->backend, run->queue.device, prepared->code,
+    Decision decision = {run->binding, run->backend, run->queue.device, prepared->entries,
                          launcher_size(cx, prepared->launcher, layout.symbols)};
     recent_keep(&run->recent, &decision);
     launch(run, &decision);

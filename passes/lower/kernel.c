@@ -8,10 +8,11 @@ static void lower_at(Lowering *l, const Part *part, KirInst *position) {
     lower_iteration((Scope){l, part, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
 }
 
-static void lower_scalar_loop(Lowering *l, const Part *part, KirInst *begin, int step) {
+static KirInst *lower_scalar_loop(Lowering *l, const Part *part, KirInst *begin, int step) {
     KirInst *loop = kir_loop(&l->b, begin, index_size(l, part_positions(l->plan, part)), step);
     lower_at(l, part, loop);
     kir_end(&l->b, loop);
+    return loop;
 }
 
 /* A thread's lanes are a block's threads apart. */
@@ -30,7 +31,8 @@ static void lower_spaced(Lowering *l, const Part *part, KirInst *block) {
     kir_end(b, whole);
 }
 
-/* Whole vectors, and then the elements that are left, which fall to whoever would take the next. */
+/* Whole vectors, and then the elements that are left. On a GPU the first threads take one each, and
+ * on a CPU they fall to the block that would take the next vector. */
 static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
     KirBuilder *b = &l->b;
     Exprs *pool = l->plan->exprs;
@@ -42,11 +44,14 @@ static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
     KirInst *first =
         kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, (int64_t)b->kernel->threads * trips),
                    thread_index(l));
-    if (trips == 1) {
+    if (trips == 1 && b->kernel->threads >= lanes) {
         control = kir_if(b, kir_binary(b, KIR_LT, first, vectors));
         lower_iteration(vector_scope(l, part, first));
-        if (has_tail) kir_else(b, control);
-        if (has_tail) lower_scalar_loop(l, part, kir_with(b, KIR_MUL, first, lanes), 1);
+        kir_end(b, control);
+        if (!has_tail) return;
+        KirInst *left = kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, vectors, lanes), first);
+        control = kir_if(b, kir_binary(b, KIR_LT, left, index_size(l, positions)));
+        lower_at(l, part, left);
         kir_end(b, control);
         return;
     }
@@ -91,7 +96,7 @@ void lower_part(Lowering *l, const Part *part, Phase phase, KirInst *start) {
         if (positions->high <= l->b.kernel->threads)
             lower_at(l, part, start);
         else
-            lower_scalar_loop(l, part, start, l->b.kernel->threads);
+            lower_scalar_loop(l, part, start, l->b.kernel->threads)->rolled = true;
         close_part(l, own);
     } else if (part_folds(part)) {
         lower_reduction(l, part, start);
@@ -145,6 +150,7 @@ static void lower_deferred_twins(Lowering *l, const Part *part, Phase phase, Kir
     KirInst *row = kir_loop(b, scalars ? thread : kir_int(b, thread->dtype, 0),
                             kir_int(b, thread->dtype, part->twins->parts.count),
                             scalars ? b->kernel->threads : 1);
+    row->rolled = true;
     row->about = describe(l, part);
     lower_twins(l, part->twins, phase, thread, row);
     kir_end(b, row);
@@ -230,6 +236,7 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     KirInst *step = kir_convert(b, launched, l->plan->index_type);
     KirInst *loop = kir_loop(b, block_index(l), index_size(l, l->blocks), 1);
     loop->args[2] = step;
+    loop->rolled = true;
     if (b->floor) b->floor = b->region;
     lower_block(l, stage, loop);
     if (b->kernel->shared.count > 0)

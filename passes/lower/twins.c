@@ -92,7 +92,8 @@ static void note_region(Body *body, const KirRegion *region) {
                                    inst->math,
                                    (uint64_t)inst->constant.i,
                                    (uint64_t)inst->alignment,
-                                   inst->streaming};
+                                   inst->streaming,
+                                   inst->rolled};
         for (size_t trait = 0; trait < COUNT_OF(traits); trait++) note(body, traits[trait]);
         inst->id = body->form.count;
         for (int position = 0; position < KIR_MAX_ARITY; position++)

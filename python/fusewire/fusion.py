@@ -189,6 +189,15 @@ class Fusion(_native.Executor):
         for program in self._programs.values():
             program.raise_faults()
 
+    def compiled_kernels(self) -> int:
+        """How many kernels have been built for calls so far, or found in the disk cache."""
+        return sum(program.kernel_count() for program in self._programs.values())
+
+    def launches(self, inputs: Inputs | None = None) -> int:
+        """How many kernels and library calls a call with these arguments queues, at most."""
+        count: int = self.explain(inputs)["kernels"]
+        return count
+
     def _look(
         self,
         inputs: Inputs | None,

@@ -276,6 +276,11 @@ static PyObject *program_raise_faults(PyObject *self, PyObject *unused) {
                                                                    : raise_error(&error);
 }
 
+static PyObject *program_kernel_count(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromSize_t(fw_program_kernel_count(((Program *)self)->program));
+}
+
 PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     if (count != 1 && count != 3)
         return PyErr_Format(PyExc_TypeError, "run takes 1 or 3 arguments");
@@ -327,6 +332,7 @@ static PyObject *program_look(PyObject *self, PyObject *arguments) {
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))program_run, METH_FASTCALL, NULL},
     {"raise_faults", program_raise_faults, METH_NOARGS, NULL},
+    {"kernel_count", program_kernel_count, METH_NOARGS, NULL},
     {"look", program_look, METH_VARARGS, NULL},
     {0}};
 

@@ -1,11 +1,11 @@
-/* cuda_backend: compiles a module to a cubin, loads it once in each context, and launches it.
+/* cuda_backend: compiles a module to cubins, loads them once in each context, and launches.
  *
- * The cubin is loaded as a CUlibrary, which belongs to no context. So a program can be destroyed
+ * A cubin is loaded as a CUlibrary, which belongs to no context. So a program can be destroyed
  * after a context that it ran in. */
-#include "runtime/cuda/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/parameters.h"
 #include "runtime/cuda/queue.h"
+#include "runtime/cuda/units.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -29,9 +29,9 @@ typedef struct Loaded {
 typedef struct {
     const KirModule *module;
     Target target;
-    Blob cubin;
-    pthread_mutex_t lock; /* for loading */
-    CUlibrary library;    /* NULL until the first launch */
+    Blob cubins[MOST_UNITS];
+    pthread_mutex_t lock;            /* for loading */
+    CUlibrary libraries[MOST_UNITS]; /* NULL until the first launch */
     _Atomic(Loaded *) loaded;
     /* A host page that kernels can write, so that reading it needs no copy and no wait. It is not
      * the driver's, which would vanish with its context. NULL until a kernel needs it. */
@@ -40,16 +40,15 @@ typedef struct {
 
 static fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
                               fw_error *error) {
-    Blob cubin;
-    TRY(compile_module(module, target, PRODUCT_CUBIN, &cubin, NULL, error));
     Code *code = calloc(1, sizeof *code);
-    if (!code) {
-        free(cubin.bytes);
-        return OUT_OF_MEMORY(error);
+    if (!code) return OUT_OF_MEMORY(error);
+    fw_status status = compile_units(module, target, code->cubins, error);
+    if (status != FW_OK) {
+        free(code);
+        return status;
     }
     code->module = module;
     code->target = *target;
-    code->cubin = cubin;
     pthread_mutex_init(&code->lock, NULL);
     *result = code;
     return FW_OK;
@@ -57,9 +56,10 @@ static fw_status cuda_compile(const KirModule *module, const Target *target, voi
 
 static void cuda_destroy(void *argument) {
     Code *code = argument;
-    if (code->library) {
+    if (code->libraries[0]) {
         CUstreamCaptureMode mode = capture_relax();
-        driver.cuLibraryUnload(code->library);
+        for (int i = 0; i < MOST_UNITS && code->libraries[i]; i++)
+            driver.cuLibraryUnload(code->libraries[i]);
         /* A page that may still be mapped must not come back as other memory. */
         if (code->status && driver.cuMemHostUnregister(code->status) == CUDA_SUCCESS)
             free(code->status);
@@ -70,7 +70,7 @@ static void cuda_destroy(void *argument) {
         free(loaded);
     }
     pthread_mutex_destroy(&code->lock);
-    free(code->cubin.bytes);
+    for (int i = 0; i < MOST_UNITS; i++) free(code->cubins[i].bytes);
     free(code);
 }
 
@@ -96,14 +96,16 @@ static fw_status load_function(CUlibrary library, const KirKernel *kernel, Funct
 
 /* Asking for a function loads it, so that no launch has to. */
 static fw_status load_functions(Code *code, Function *functions, fw_error *error) {
-    if (!code->library) {
+    for (uint32_t i = 0; i < unit_count(code->module); i++) {
+        if (code->libraries[i]) continue;
         CUlibrary library;
-        TRY(DRIVER(error, cuLibraryLoadData, &library, code->cubin.bytes, NULL, NULL, 0, NULL, NULL,
-                   0));
-        code->library = library;
+        TRY(DRIVER(error, cuLibraryLoadData, &library, code->cubins[i].bytes, NULL, NULL, 0, NULL,
+                   NULL, 0));
+        code->libraries[i] = library;
     }
     for (uint32_t i = 0; i < code->module->kernels.count; i++)
-        TRY(load_function(code->library, code->module->kernels.items[i], &functions[i], error));
+        TRY(load_function(code->libraries[unit_of(i)], code->module->kernels.items[i],
+                          &functions[i], error));
     return FW_OK;
 }
 
@@ -191,7 +193,6 @@ static fw_status launch_kernel(const Function *function, const Launch *launch, C
 }
 
 static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
-    if (batch->launch_count == 0) return FW_OK;
     ContextState *context = queue->state;
     Loaded *loaded;
     TRY(ensure_loaded(code, context, &loaded, error));

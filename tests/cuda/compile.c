@@ -2,6 +2,8 @@
 #include "runtime/cuda/compile.h"
 
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/units.h"
+#include "runtime/program.h"
 #include "tests/main.h"
 
 #include <dirent.h>
@@ -164,6 +166,35 @@ START_TEST(a_cache_that_cannot_be_written_costs_only_time) {
 }
 END_TEST
 
+static void compile_many(void *argument) {
+    Context *cx = argument;
+    Text text = {.cx = cx};
+    text_add(&text, "fusion f(v0: f32[64]) {\n");
+    for (int i = 0; i <= MOST_UNITS; i++)
+        text_printf(&text, "v%d = segment_set(add(v%d, %d))\n", i + 1, i, i + 1);
+    text_printf(&text, "return v%d\n}", MOST_UNITS + 1);
+    const Plan *plan =
+        plan_for_call(cx, graph_parse(cx, text.bytes, text.length, "f.fw"), &(Options){0}, NULL);
+    REQUIRE(cx, plan->module.kernels.count > MOST_UNITS);
+    Blob cubins[MOST_UNITS];
+    fail_unless_ok(cx, compile_units(&plan->module, &plan->target, cubins, cx->error));
+    for (uint32_t i = 0; i < plan->module.kernels.count; i++) {
+        const char *name = plan->module.kernels.items[i]->name;
+        const Blob *cubin = &cubins[unit_of(i)];
+        REQUIRE(cx, memmem(cubin->bytes, cubin->size, name, strlen(name) + 1));
+    }
+    for (int i = 0; i < MOST_UNITS; i++) free(cubins[i].bytes);
+}
+
+START_TEST(many_kernels_compile_in_a_few_units) {
+    Context cx = {0};
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, compile_many, &cx) == FW_OK, "%s", error.message);
+    context_release(&cx);
+    ck_assert_int_eq(list_entries(false), MOST_UNITS);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Description nvrtc;
     fw_error error;
@@ -179,5 +210,6 @@ Suite *test_suite(void) {
     tcase_add_test(cache, an_entry_is_used_again_for_its_own_key_only);
     tcase_add_loop_test(cache, a_damaged_entry_is_rebuilt, 0, 3);
     tcase_add_test(cache, a_cache_that_cannot_be_written_costs_only_time);
+    tcase_add_test(cache, many_kernels_compile_in_a_few_units);
     return suite;
 }

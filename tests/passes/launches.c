@@ -1,5 +1,6 @@
 /* What one launch holds: twins and their tables, and the stages of a cooperative kernel. The
  * program is built for each back end, as JUDGED_BACKEND. */
+#include "runtime/launch.h"
 #include "tests/main.h"
 #include "tools/compare.h"
 
@@ -60,6 +61,12 @@ static const struct {
     /* Tiles, with shared memory. */
     {"u: i8", "x@: i8[N, N]", "update x@ = add(permute(x@, dims=[1, 0]), u)\n", "", "", "", 4, 1,
      4},
+    /* Too many bodies for one launch, with a semaphore in the last. */
+    {"t: f32[]", "x@: f32[8]", "update x@ = mul(add(x@, t), 2@)\n", "update t = add(t, 1)\n", "",
+     "", 20, 2, 0},
+    /* Too many rows. */
+    {"u: i8", "a@: i8[4], b@: i8[4], c@: i8[4], d@: i8[4], e@: i8[4], f@: i8[4], g@: i8[4]",
+     "update a@ = add(add(add(b@, c@), add(d@, e@)), add(f@, g@))\n", "", "", "", 540, 2, 532},
     /* In one row the source is the destination, so neither table is read-only. */
     {"u: f32", "x@: f32[4100], g@: f32[4100]", "update x@ = add(g@, u)\n", "", "",
      "tensor x2 = view(s)\ntensor g2 = view(s)\n", 5, 1, 5},
@@ -106,7 +113,7 @@ END_TEST
 static const char *const consumers[] = {
     "fusion f(a: f32[70, 8], b: f32[8, 70]) {\ns = matmul(a, b)\n"
     "out = add(s, max(s, dims=[1]))\nreturn out\n}",
-    "fusion f(x: f32[N]) {\nupdate x = sub(x, sum(x, dims=[0]))\n}\ncall {\nsize N = 70001\n}",
+    "fusion f(x: i64[N]) {\nupdate x = sub(x, sum(x, dims=[0]))\n}\ncall {\nsize N = 240001\n}",
     "fusion f(x: f32[300, 100], c: f32[]) {\nm = mean(x, dims=[0])\nv = var(x, dims=[0])\n"
     "y = mul(div(sub(x, m), v), c)\nupdate c = add(c, 1)\nreturn y\n}",
     "fusion f(x: i32[N], y: i32[M]) {\nupdate y = add(y, sum(x, dims=[0]))\n}\n"
@@ -136,6 +143,34 @@ static void check_remedies(void *argument) {
 START_TEST(both_remedies_are_right_on_any_grid) { protect(check_remedies, _i); }
 END_TEST
 
+/* The first six steps have one kernel, and each temporary is dead two steps on. */
+static void check_steps(void *argument) {
+    (void)argument;
+    Text text = {.cx = &cx};
+    text_add(&text, "fusion f(v0: f32[N]) {\n");
+    for (int i = 0; i < 6; i++)
+        text_printf(&text, "v%d = segment_set(add(flip(v%d, dims=[0]), 1))\n", i + 1, i);
+    for (int i = 6; i < 16; i++)
+        text_printf(&text, "v%d = segment_set(mul(flip(v%d, dims=[0]), %d))\n", i + 1, i, i);
+    text_add(&text, "y = neg(v16)\nreturn y\n}\ncall {\nsize N = 1024\n}");
+    const Trial *start = start_of(text_string(&text));
+    const Plan *plan = plan_of(start, REMEDY_CHEAPEST);
+    Sizing sizing = launcher_size(&cx, launcher_create(&cx, plan), plan->signature.layout.symbols);
+    ck_assert_uint_eq(plan->kernels.count, 17);
+    ck_assert_uint_eq(sizing.workspace_bytes, sizeof(float[2][1024]));
+
+    fw_program *program;
+    Options options = {.backend = JUDGED_BACKEND};
+    fail_unless_ok(&cx, program_create(start->graph, &options, &program, cx.error));
+    assert_right(
+        start, trial_succeeded(&cx, trial_run_program(&cx, start, program, JUDGED_BACKEND, NULL)));
+    ck_assert_uint_eq(fw_program_kernel_count(program), JUDGED_BACKEND == FW_BACKEND_SIM ? 17 : 12);
+    fw_program_destroy(program);
+}
+
+START_TEST(kernels_share_code_and_temporaries_memory) { protect(check_steps, 0); }
+END_TEST
+
 static void try_backend(void *argument) {
     (void)argument;
     run(start_of("fusion probe(x: f32[4]) {\n  update x = neg(x)\n}\n"), REMEDY_CHEAPEST, 0);
@@ -151,5 +186,6 @@ Suite *test_suite(void) {
     TCase *tests = add_case(suite, "launches");
     tcase_add_loop_test(tests, twins_share_their_code, 0, COUNT_OF(crowds));
     tcase_add_loop_test(tests, both_remedies_are_right_on_any_grid, 0, COUNT_OF(consumers));
+    tcase_add_test(tests, kernels_share_code_and_temporaries_memory);
     return suite;
 }

@@ -84,6 +84,7 @@ static void simulate(void *argument) {
     View *views = NEW_ARRAY(cx, View, trial->graph->inputs.count);
     for (uint32_t i = 0; i < trial->graph->inputs.count; i++) views[i] = trial_input(trial, i);
     Sizing sizing = launcher_size(cx, launcher_create(cx, plan), plan->signature.layout.symbols);
+    sizing = sizing_apart(cx, &sizing);
     char *workspace = context_alloc(cx, sizing.workspace_bytes, 1);
     Batch batch = launcher_bind(cx, &sizing, views, workspace);
     launcher_describe(cx, &sizing, views, workspace, &batch);
