@@ -58,4 +58,7 @@ void copy_square(Copier *copier, const Part *part, const Bands *bands, const Spo
 /* NULL if the part needs no such tiles. */
 Part *tile_transpose(Plan *plan, Kernel *kernel, Part *part);
 
+/* reuse.c: NULL unless the part gains by taking several rows in each iteration. */
+Part *tile_reuse(Plan *plan, Part *part);
+
 #endif
