@@ -5,11 +5,11 @@
 #include "passes/schedule/folding.h"
 
 enum {
-    COLUMN_ELEMENTS = 8, /* of a row, in a thread */
+    COLUMN_ELEMENTS = 16, /* of a row, in a thread */
     COLUMN_THREADS = 256,
-    RESIDENT_THREADS = 1024, /* in a multiprocessor, which leaves each 64 registers */
-    LIGHT_TOTALS = 16,       /* that fit beside the rest in so many */
-    MOST_TOTALS = 64,
+    LIGHT_ELEMENTS = 8, /* with no more than these two, a thread needs at most 64 registers */
+    LIGHT_TOTALS = 16,
+    MOST_TOTALS = 48,
     FEWEST_ROWS = 4, /* of a team; with fewer, its totals cost what they save */
     MOST_ROWS = 256  /* which are added one by one, in their own precision */
 };
@@ -56,16 +56,17 @@ bool schedule_columns(Plan *plan, Part *part, Parts *rest) {
     if (!plan->target.gpu || !hold_in_registers(plan, part, COLUMN_ELEMENTS, COLUMN_THREADS, false))
         return false;
     const Stretch *vectors = &folding->stretches[STRETCH_VECTORS], *ends = vectors + 1;
+    int elements = vectors->trips * vectors->lanes + ends->trips;
     int totals = 0, multiprocessors = plan->target.multiprocessors;
     FOR_EACH (store, part->stores) {
         if (store->grain == PER_COLUMN)
-            totals += (vectors->trips * vectors->lanes + ends->trips) *
-                      dtype_bytes(working_dtype(store->value)) / 4;
+            totals += elements * dtype_bytes(working_dtype(store->value)) / 4;
     }
     if (totals > MOST_TOTALS ||
         size_at_most(plan, folding->tiles, (int64_t)FEWEST_ROWS * multiprocessors - 1))
         return false;
-    folding->resident = (totals > LIGHT_TOTALS ? GPU_THREADS : RESIDENT_THREADS) / folding->threads;
+    bool is_light = elements <= LIGHT_ELEMENTS && totals <= LIGHT_TOTALS;
+    folding->resident = (is_light ? 2 : 1) * GPU_THREADS / folding->threads;
     Expr wave = expr_constant(pool, (int64_t)multiprocessors * folding->resident);
     Expr waves = expr_ceil_div(pool, folding->tiles, wave->constant * MOST_ROWS);
     part->schedule.blocks = expr_min(pool, expr_ceil_div(pool, folding->tiles, FEWEST_ROWS),

@@ -6,9 +6,10 @@
 enum {
     STREAM_BYTES = 64, /* that a thread loads at once */
     MOST_TRIPS = 8,
-    SHARE_BYTES = 128,  /* of a thread's registers, for its shares of an outer fold */
-    OUTER_VECTORS = 16, /* side by side in a block */
-    STREAM_RESIDENT = 2,
+    SHARE_BYTES = 128,      /* of a thread's registers, for its shares of an outer fold */
+    OUTER_VECTORS = 16,     /* side by side in a block */
+    LIGHT_SHARE_BYTES = 64, /* with no more than these two, a thread needs at most 64 registers */
+    LIGHT_STEPS = 512,
     STREAM_WAVES = 8, /* of blocks, where one wave would leave much of the device idle */
     MOST_SPLIT_TILES = COUNTER_WORDS - FIRST_FOLD_COUNTER,
     CPU_SHARE_BYTES = 768,
@@ -61,15 +62,24 @@ static int choose_team(Plan *plan, const Part *part, Expr length, Expr across) {
     return team;
 }
 
+static int resident_blocks(const Part *part) {
+    const Stretch *vectors = &part->folding->stretches[STRETCH_VECTORS];
+    int shares = share_bytes(part) * (part->folding->outer ? vectors->lanes : 1);
+    return shares <= LIGHT_SHARE_BYTES &&
+                   iteration_steps(part) * vectors->lanes * vectors->trips <= LIGHT_STEPS
+               ? 2
+               : 1;
+}
+
 /* NULL if a block has its rows to itself. */
 static Expr choose_splits(Plan *plan, Part *part, Expr length) {
     Exprs *pool = plan->exprs;
     Folding *folding = part->folding;
     const Stretch *vectors = &folding->stretches[STRETCH_VECTORS];
-    int64_t wave = (int64_t)plan->target.multiprocessors * STREAM_RESIDENT;
+    int64_t wave = (int64_t)plan->target.multiprocessors * resident_blocks(part);
     int64_t least = plan->target.gpu ? 2 * (int64_t)vectors->trips * part->schedule.team
                                      : CPU_BLOCK_ELEMENTS / vectors->lanes;
-    if (size_at_most(plan, length, 2 * least) ||
+    if (size_at_most(plan, length, 4 * least) ||
         !size_at_most(plan, folding->tiles, MOST_SPLIT_TILES))
         return NULL;
     Expr most = expr_ceil_div(pool, length, least);
@@ -114,7 +124,7 @@ void schedule_streamed(Plan *plan, Part *part, Kernel *kernel) {
     Expr splits = choose_splits(plan, part, length);
     if (splits) folding->splits = splits;
     if (splits) add_partials(plan, part);
-    if (splits && plan->target.gpu) folding->resident = STREAM_RESIDENT;
+    if (splits && plan->target.gpu) folding->resident = resident_blocks(part);
     part->schedule.blocks = expr_mul(pool, folding->tiles, folding->splits);
     int sharing = folding->threads / WARP_THREADS * (folding->outer ? folding->threads / team : 1);
     if (sharing > folding->threads) sharing = folding->threads;

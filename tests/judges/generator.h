@@ -22,4 +22,7 @@ typedef struct {
  * With `hazards`, the fusion is built round an update that reads its own destination. */
 Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large, bool hazards);
 
+/* A fusion of reductions, whose results are right only within rounding. */
+const char *generate_folds(Context *cx, uint64_t seed, int64_t limit);
+
 #endif

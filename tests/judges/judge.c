@@ -2,6 +2,7 @@
 
 #include "tests/judges/generator.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 Graph *parse_text(Context *cx, const char *text) {
@@ -54,4 +55,24 @@ void require_refusal(Context *cx, const char *what, const Trial *start, const Tr
     Comparison changes =
         compare_trials(cx, trial_copy(cx, start), actual, &(Tolerance){.bitwise = true});
     require_none(cx, what, &changes);
+}
+
+uint64_t setting(const char *name, uint64_t otherwise) {
+    const char *text = getenv(name);
+    if (!text) return otherwise;
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    ck_assert_msg(*text >= '0' && *text <= '9' && *end == '\0', "%s must be a number", name);
+    return value;
+}
+
+uint64_t usual_seed_count(void) {
+    uint64_t count = judged_backend == FW_BACKEND_REFERENCE ? SEEDS_FOR_ALL_OPS
+                     : judged_backend == FW_BACKEND_SIM     ? 400
+                     : judged_backend == FW_BACKEND_CPU     ? 300
+                                                        : 560; /* for 500 that are not refused */
+#ifdef __SANITIZE_ADDRESS__
+    count /= 8;
+#endif
+    return count;
 }

@@ -9,6 +9,13 @@ extern const fw_backend judged_backend; /* suite.c */
 
 void add_known_faults(Suite *suite);
 void add_random_graphs(Suite *suite);
+void add_folds(Suite *suite);
+
+enum { SEEDS_FOR_ALL_OPS = 3000 };
+
+/* A number from the environment. */
+uint64_t setting(const char *name, uint64_t otherwise);
+uint64_t usual_seed_count(void);
 
 /* These fail through the context, with a message that starts with `what`. */
 

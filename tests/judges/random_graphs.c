@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_THREADS = 16, MAX_FAILURES = 10, SEEDS_FOR_COVERAGE = 200, SEEDS_FOR_ALL_OPS = 3000 };
+enum { MAX_THREADS = 16, MAX_FAILURES = 10, SEEDS_FOR_COVERAGE = 200 };
 
 /* What a campaign counts, and the least share of its graphs that must have it. */
 #define FEATURES(X) /* id, text, percent */                               \
@@ -317,26 +317,6 @@ static void assert_coverage(const Campaign *campaign) {
     for (int op = 0; op < OP_COUNT; op++)
         if (!op_is_pointwise(op) || campaign->count >= SEEDS_FOR_ALL_OPS)
             ck_assert_msg(campaign->ops[op] > 0, "no graph has %s", op_name(op));
-}
-
-static uint64_t setting(const char *name, uint64_t otherwise) {
-    const char *text = getenv(name);
-    if (!text) return otherwise;
-    char *end;
-    uint64_t value = strtoull(text, &end, 10);
-    ck_assert_msg(*text >= '0' && *text <= '9' && *end == '\0', "%s must be a number", name);
-    return value;
-}
-
-static uint64_t usual_seed_count(void) {
-    uint64_t count = judged_backend == FW_BACKEND_REFERENCE ? SEEDS_FOR_ALL_OPS
-                     : judged_backend == FW_BACKEND_SIM     ? 400
-                     : judged_backend == FW_BACKEND_CPU     ? 300
-                                                        : 560; /* for 500 that are not refused */
-#ifdef __SANITIZE_ADDRESS__
-    count /= 8;
-#endif
-    return count;
 }
 
 START_TEST(random_graphs_agree) {

@@ -24,6 +24,7 @@ Suite *test_suite(void) {
 
     Suite *suite = suite_create("judges");
     add_known_faults(suite);
+    add_folds(suite);
     add_random_graphs(suite);
     return suite;
 }
