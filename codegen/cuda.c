@@ -1,6 +1,7 @@
-/* Prints the kernel IR as CUDA C++, one line for each instruction. Constants, parameters and splats
- * have no line: they are written where they are used. A value with several lanes is a Vec, and its
- * line loops over them as `i`. */
+/* Prints the kernel IR as CUDA C++, one line for each instruction. Constants, parameters and what
+ * only moves lanes have no line: they are written where they are used. Each lane of a value is a
+ * variable of its own, since arrays and loops take NVRTC a fifth longer. Only a run that is loaded
+ * is a Vec. */
 #include "codegen/cuda.h"
 
 #include "codegen/cuda_helpers.h"
@@ -14,6 +15,7 @@ typedef struct {
     Text text;
     Prelude prelude;
     int depth;
+    int lane; /* being printed */
 } Printer;
 
 #define FORMAT(printer, ...) context_format((printer)->cx, __VA_ARGS__)
@@ -65,23 +67,34 @@ static const char *literal(Printer *p, DType dtype, Scalar value) {
 }
 
 static bool is_inline(const KirInst *inst) {
-    return inst->op == KIR_CONSTANT || inst->op == KIR_PARAM || inst->op == KIR_SPLAT;
+    return inst->op == KIR_CONSTANT || inst->op == KIR_PARAM || inst->op == KIR_LANE ||
+           inst->op == KIR_SPLAT || inst->op == KIR_REVERSE || inst->op == KIR_EXTRACT;
+}
+
+static bool is_run(const KirInst *access) {
+    return access->lanes > 1 && access->args[0]->lanes == 1;
 }
 
 static const char *name(Printer *p, const KirInst *inst) {
     return FORMAT(p, "v%" PRIu32, inst->id);
 }
 
-static const char *in_lane(Printer *p, const KirInst *inst, const char *lane) {
+static const char *in_lane(Printer *p, const KirInst *inst, int lane) {
+    if (inst->lanes == 1) lane = 0;
     if (inst->op == KIR_CONSTANT) return literal(p, inst->dtype, inst->constant);
     if (inst->op == KIR_PARAM) return inst->param->name;
-    if (inst->op == KIR_SPLAT) return in_lane(p, inst->args[0], lane);
-    return inst->lanes == 1 ? name(p, inst) : FORMAT(p, "%s[%s]", name(p, inst), lane);
+    if (inst->op == KIR_LANE) return literal(p, inst->dtype, (Scalar){.i = lane});
+    if (inst->op == KIR_SPLAT) return in_lane(p, inst->args[0], 0);
+    if (inst->op == KIR_REVERSE) return in_lane(p, inst->args[0], inst->lanes - 1 - lane);
+    if (inst->op == KIR_EXTRACT) return in_lane(p, inst->args[0], (int)inst->constant.i + lane);
+    if (inst->lanes == 1) return name(p, inst);
+    return FORMAT(p, inst->op == KIR_LOAD && is_run(inst) ? "%s.lane[%d]" : "%s_%d", name(p, inst),
+                  lane);
 }
 
 /* NULL for an operand that was left out. */
 static const char *operand(Printer *p, const KirInst *inst, int position) {
-    return inst->args[position] ? in_lane(p, inst->args[position], "i") : NULL;
+    return inst->args[position] ? in_lane(p, inst->args[position], p->lane) : NULL;
 }
 
 /* Expressions, for one lane */
@@ -156,7 +169,7 @@ static const char *math(Printer *p, const KirInst *inst) {
 }
 
 static const char *entry(Printer *p, const KirParam *table, const KirInst *row) {
-    return FORMAT(p, "%s.row[%s]", table->name, in_lane(p, row, NULL));
+    return FORMAT(p, "%s.row[%s]", table->name, in_lane(p, row, 0));
 }
 
 static const char *element(Printer *p, const KirInst *access) {
@@ -183,11 +196,6 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_BLOCKS: return "gridDim.x";
     case KIR_BLOCK: return "blockIdx.x";
     case KIR_THREAD: return "threadIdx.x";
-    case KIR_LANE: return inst->lanes == 1 ? "0" : "i";
-    case KIR_REVERSE: return in_lane(p, inst->args[0], FORMAT(p, "%d - i", inst->lanes - 1));
-    case KIR_EXTRACT:
-        return in_lane(p, inst->args[0],
-                       FORMAT(p, "%" PRId64 "%s", inst->constant.i, inst->lanes > 1 ? " + i" : ""));
     case KIR_ADD: return wrapping(p, inst, "+");
     case KIR_SUB: return wrapping(p, inst, "-");
     case KIR_MUL: return product(p, inst);
@@ -225,7 +233,10 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_ARRIVE: return on_counter(p, HELPER_ARRIVE, inst);
     case KIR_CONSTANT:
     case KIR_PARAM:
+    case KIR_LANE:
     case KIR_SPLAT:
+    case KIR_REVERSE:
+    case KIR_EXTRACT:
     case KIR_STORE:
     case KIR_PREFETCH:
     case KIR_FETCH:
@@ -244,64 +255,78 @@ static const char *expression(Printer *p, const KirInst *inst) {
 
 /* Statements */
 
-static const char *declaration(Printer *p, const KirInst *inst) {
-    if (inst->lanes == 1) return FORMAT(p, "%s %s", type(p, inst->dtype), name(p, inst));
-    return FORMAT(p, "%s<%s, %d> %s", helper(p, HELPER_VEC), type(p, inst->dtype), inst->lanes,
-                  name(p, inst));
+typedef const char *LanePrinter(Printer *p, const KirInst *inst);
+
+static const char *each_lane(Printer *p, const KirInst *inst, LanePrinter *print,
+                             const char *separator) {
+    Text text = {.cx = p->cx};
+    for (p->lane = 0; p->lane < inst->lanes; p->lane++)
+        text_printf(&text, "%s%s", p->lane ? separator : "", print(p, inst));
+    p->lane = 0;
+    return text_string(&text);
 }
 
-static const char *each_lane(Printer *p, const KirInst *inst, const char *statement) {
-    if (inst->lanes == 1) return statement;
-    helper(p, HELPER_VEC);
-    return FORMAT(p, "EACH_LANE(%d) %s", inst->lanes, statement);
+/* The simulator quotes the line of an access, so each lane's has its own. */
+static const char *new_line(Printer *p, int indent) {
+    return FORMAT(p, "\n%*s", 4 * (p->depth + indent), "");
 }
 
-static bool is_run(const KirInst *access) {
-    return access->lanes > 1 && access->args[0]->lanes == 1;
+static const char *definition(Printer *p, const KirInst *inst) {
+    return FORMAT(p, "%s = %s", in_lane(p, inst, p->lane), expression(p, inst));
 }
+
+static const char *assignment(Printer *p, const KirInst *set) {
+    return FORMAT(p, "%s = %s;", operand(p, set, 0), operand(p, set, 1));
+}
+
+static const char *mask_lane(Printer *p, const KirInst *access) { return operand(p, access, 1); }
+static const char *stored_lane(Printer *p, const KirInst *store) { return operand(p, store, 2); }
 
 static const char *masked(Printer *p, const KirInst *access, const char *statement) {
     return access->args[1] ? FORMAT(p, "if (%s) %s", operand(p, access, 1), statement) : statement;
 }
 
-/* Where lanes have masks of their own, the run moves whole only if all are set, and otherwise as
- * `by_lane` says. */
-static const char *masked_run(Printer *p, const KirInst *access, const char *whole,
-                              const char *by_lane) {
+static const char *run_lane(Printer *p, const KirInst *access) {
+    const char *place = FORMAT(p, "(&%s)[%d]", element(p, access), p->lane);
+    return masked(p, access,
+                  access->op == KIR_LOAD ? FORMAT(p, "%s = %s;", in_lane(p, access, p->lane), place)
+                                         : FORMAT(p, "%s = %s;", place, stored_lane(p, access)));
+}
+
+/* Where lanes have masks of their own, the run moves whole only if all are set. */
+static const char *masked_run(Printer *p, const KirInst *access, const char *whole) {
     const KirInst *mask = access->args[1];
-    if (!mask || mask->lanes == 1 || is_inline(mask)) return masked(p, access, whole);
-    by_lane = FORMAT(p, "{ %s }", each_lane(p, access, masked(p, access, by_lane)));
+    if (!mask || mask->lanes == 1 || mask->op == KIR_SPLAT || mask->op == KIR_CONSTANT)
+        return masked(p, access, whole);
+    const char *by_lane = FORMAT(p, "{%s%s%s}", new_line(p, 1),
+                                 each_lane(p, access, run_lane, new_line(p, 1)), new_line(p, 0));
     if (access->alignment == dtype_bytes(access->dtype)) return by_lane;
-    return FORMAT(p, "if (%s(%s)) %s else %s", helper(p, HELPER_ALL), name(p, mask), whole,
-                  by_lane);
+    return FORMAT(p, "if (%s) %s else %s", each_lane(p, access, mask_lane, " & "), whole, by_lane);
+}
+
+static const char *run_type(Printer *p, const KirInst *access) {
+    return FORMAT(p, "%s<%s, %d>", helper(p, HELPER_VEC), type(p, access->dtype), access->lanes);
 }
 
 static const char *load_run(Printer *p, const KirInst *inst) {
     const char *whole = FORMAT(p, "%s<%d>(%s, &%s);", helper(p, HELPER_LOAD_RUN), inst->alignment,
                                name(p, inst), element(p, inst));
-    const char *by_lane = FORMAT(p, "%s[i] = (&%s)[i];", name(p, inst), element(p, inst));
-    return FORMAT(p, "%s%s; %s", declaration(p, inst), inst->args[1] ? " = {}" : "",
-                  masked_run(p, inst, whole, by_lane));
+    return FORMAT(p, "%s %s%s; %s", run_type(p, inst), name(p, inst), inst->args[1] ? " = {}" : "",
+                  masked_run(p, inst, whole));
 }
 
 static const char *store_run(Printer *p, const KirInst *inst) {
-    const char *run = name(p, inst->args[2]);
-    if (is_inline(inst->args[2]))
-        run = FORMAT(p, "%s<%s, %d>(%s)", helper(p, HELPER_SPLAT), type(p, inst->dtype),
-                     inst->lanes, operand(p, inst, 2));
-    const char *whole = FORMAT(p, "%s<%d>(&%s, %s);", helper(p, HELPER_STORE_RUN), inst->alignment,
-                               element(p, inst), run);
-    return masked_run(p, inst, whole,
-                      FORMAT(p, "(&%s)[i] = %s;", element(p, inst), operand(p, inst, 2)));
+    const char *lanes = each_lane(p, inst, stored_lane, ", ");
+    return masked_run(p, inst,
+                      FORMAT(p, "%s<%d>(&%s, %s{{%s}});", helper(p, HELPER_STORE_RUN),
+                             inst->alignment, element(p, inst), run_type(p, inst), lanes));
 }
 
-static const char *store(Printer *p, const KirInst *inst) {
-    if (is_run(inst)) return store_run(p, inst);
-    const char *place = element(p, inst), *value = operand(p, inst, 2);
+static const char *store_lane(Printer *p, const KirInst *inst) {
+    const char *place = element(p, inst), *value = stored_lane(p, inst);
+    if (!inst->math) return masked(p, inst, FORMAT(p, "%s = %s;", place, value));
     const char *merge = inst->math == OP_SET ? helper(p, HELPER_STORE_ANY) : "atomicMax";
-    const char *assignment = inst->math ? FORMAT(p, "%s(&%s, %s);", merge, place, value)
-                                        : FORMAT(p, "%s = %s;", place, value);
-    return each_lane(p, inst, masked(p, inst, assignment));
+    return masked(p, inst, FORMAT(p, "%s(&%s, %s);", merge, place, value));
 }
 
 static const char *fetch(Printer *p, const KirInst *inst) {
@@ -311,17 +336,16 @@ static const char *fetch(Printer *p, const KirInst *inst) {
 }
 
 static const char *fault(Printer *p, const KirInst *inst) {
-    return each_lane(p, inst,
-                     FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0),
-                            helper(p, HELPER_FAULT), inst->param->name, inst->constant.i));
+    return FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0), helper(p, HELPER_FAULT),
+                  inst->param->name, inst->constant.i);
 }
 
 /* The instruction's line, which for IF and LOOP opens a block. */
 static const char *statement(Printer *p, const KirInst *inst) {
     if (inst->op == KIR_LOAD && is_run(inst)) return load_run(p, inst);
-    if (inst->op == KIR_STORE) return store(p, inst);
-    if (inst->op == KIR_SET)
-        return each_lane(p, inst, FORMAT(p, "%s = %s;", operand(p, inst, 0), operand(p, inst, 1)));
+    if (inst->op == KIR_STORE)
+        return is_run(inst) ? store_run(p, inst) : each_lane(p, inst, store_lane, new_line(p, 0));
+    if (inst->op == KIR_SET) return each_lane(p, inst, assignment, " ");
     if (inst->op == KIR_BARRIER) return "__syncthreads();";
     if (inst->op == KIR_GRID_BARRIER)
         return FORMAT(p, "%s;", on_counter(p, HELPER_GRID_BARRIER, inst));
@@ -334,15 +358,14 @@ static const char *statement(Printer *p, const KirInst *inst) {
     if (inst->op == KIR_SEND)
         return FORMAT(p, "%s(&%s, %s, %s);", helper(p, HELPER_SEND), element(p, inst),
                       operand(p, inst, 1), operand(p, inst, 2));
-    if (inst->op == KIR_FAULT) return fault(p, inst);
+    if (inst->op == KIR_FAULT) return each_lane(p, inst, fault, new_line(p, 0));
     if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
     if (inst->op == KIR_LOOP)
-        return FORMAT(p, "for (%s = %s; %s < %s; %s += %s) {", declaration(p, inst),
-                      operand(p, inst, 0), name(p, inst), operand(p, inst, 1), name(p, inst),
-                      operand(p, inst, 2));
-    if (inst->lanes == 1) return FORMAT(p, "%s = %s;", declaration(p, inst), expression(p, inst));
-    const char *assignment = FORMAT(p, "%s = %s;", in_lane(p, inst, "i"), expression(p, inst));
-    return FORMAT(p, "%s; %s", declaration(p, inst), each_lane(p, inst, assignment));
+        return FORMAT(p, "for (%s %s = %s; %s < %s; %s += %s) {", type(p, inst->dtype),
+                      name(p, inst), operand(p, inst, 0), name(p, inst), operand(p, inst, 1),
+                      name(p, inst), operand(p, inst, 2));
+    const char *comma = inst->op == KIR_LOAD ? FORMAT(p, ",%s", new_line(p, 1)) : ", ";
+    return FORMAT(p, "%s %s;", type(p, inst->dtype), each_lane(p, inst, definition, comma));
 }
 
 static void print_region(Printer *p, const KirRegion *region) {

@@ -25,14 +25,7 @@ static const struct {
          "template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) "
          "Vec {\n"
          "    T lane[N];\n"
-         "    __device__ __forceinline__ T &operator[](int i) { return lane[i]; }\n"
-         "};\n"
-         "#define EACH_LANE(n) _Pragma(\"unroll\") for (int i = 0; i < (n); i++)\n"},
-    [HELPER_SPLAT] = {"splat", "template <typename T, int N> " DEVICE "Vec<T, N> splat(T x) {\n"
-                               "    Vec<T, N> all;\n"
-                               "    EACH_LANE(N) all[i] = x;\n"
-                               "    return all;\n"
-                               "}\n"},
+         "};\n"},
     [HELPER_PIECE] =
         {"Piece",
          "// What one access moves. Whole words keep a run of narrow elements in one access.\n"
@@ -42,25 +35,22 @@ static const struct {
     [HELPER_LOAD_RUN] = {"load_run",
                          "template <int Bytes, typename T, int N>\n" DEVICE
                          "void load_run(Vec<T, N> &run, const T *address) {\n"
-                         "    EACH_LANE((int)sizeof run / Bytes) {\n"
+                         "    #pragma unroll\n"
+                         "    for (int i = 0; i < (int)sizeof run / Bytes; i++) {\n"
                          "        Piece<Bytes> piece = ((const Piece<Bytes> *)address)[i];\n"
                          "        memcpy((char *)&run + i * Bytes, &piece, Bytes);\n"
                          "    }\n"
                          "}\n"},
     [HELPER_STORE_RUN] = {"store_run", "template <int Bytes, typename T, int N>\n" DEVICE
                                        "void store_run(T *address, const Vec<T, N> &run) {\n"
-                                       "    EACH_LANE((int)sizeof run / Bytes) {\n"
+                                       "    #pragma unroll\n"
+                                       "    for (int i = 0; i < (int)sizeof run / Bytes; i++) {\n"
                                        "        Piece<Bytes> piece;\n"
                                        "        memcpy(&piece, (const char *)&run + i * Bytes, "
                                        "Bytes);\n"
                                        "        ((Piece<Bytes> *)address)[i] = piece;\n"
                                        "    }\n"
                                        "}\n"},
-    [HELPER_ALL] = {"all_of", "template <int N> " DEVICE "bool all_of(Vec<bool, N> mask) {\n"
-                              "    bool all = true;\n"
-                              "    EACH_LANE(N) all &= mask[i];\n"
-                              "    return all;\n"
-                              "}\n"},
     [HELPER_TABLE] = {"Table", "template <typename T, int N> struct Table { T row[N]; };\n"},
     [HELPER_F16_TO_F32] = {"f16_to_f32",
                            DEVICE "float f16_to_f32(unsigned short x) {\n"
@@ -233,9 +223,8 @@ const char *prelude_type(Prelude *prelude, DType dtype) {
 
 const char *prelude_helper(Prelude *prelude, Helper helper) {
     prelude->helpers |= 1u << helper;
-    if (helper <= HELPER_ALL) prelude->helpers |= 1u << HELPER_VEC;
     if (helper == HELPER_LOAD_RUN || helper == HELPER_STORE_RUN)
-        prelude->helpers |= 1u << HELPER_PIECE;
+        prelude->helpers |= 1u << HELPER_VEC | 1u << HELPER_PIECE;
     if (helper == HELPER_GRID_BARRIER) prelude->helpers |= 1u << HELPER_ARRIVE;
     return helpers[helper].name;
 }

@@ -5,14 +5,12 @@
 #include "ir/dtype.h"
 #include "support/text.h"
 
-/* In the order of printing. Those up to HELPER_ALL need HELPER_VEC. */
+/* In the order of printing. */
 typedef enum {
     HELPER_VEC,
-    HELPER_SPLAT,
     HELPER_PIECE,
-    HELPER_LOAD_RUN, /* this and the next need HELPER_PIECE */
+    HELPER_LOAD_RUN, /* this and the next need the two above */
     HELPER_STORE_RUN,
-    HELPER_ALL,
     HELPER_TABLE,
     HELPER_F16_TO_F32,
     HELPER_F32_TO_F16,
