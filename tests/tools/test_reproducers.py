@@ -31,7 +31,7 @@ def forty_ops(middle="abs"):
     lines = ["step = add(c, 1.0)", "v0 = mul(a, step)"]
     levels = ["add({}, b)", "tanh({})", "mul({}, row)", "flip({}, dims=[0])", "maximum({}, a)"]
     lines += [f"v{i + 1} = {levels[i % 5].format(f'v{i}')}" for i in range(33)]
-    lines += [f"w = {middle}(v33)", "total = sum(w, dims=[1])", "top = max(v9)"]
+    lines += [f"w = {middle}(v33)", "total = sum(row)", "top = max(other)"]
     lines += ["update c = step", "update other = sqrt(abs(other))", "return w, total, top"]
     inputs = "a: f32[N, M], b: f32[N, M], row: f32[M], c: f32[], other: f32[4096]"
     return f"fusion forty({inputs}) {{\n" + "\n".join(lines) + "\n}\n"
