@@ -205,16 +205,14 @@ END_TEST
 static const struct {
     const char *inputs, *level, *end;
     int ops; /* in a level */
-    fw_backend backend;
 } long_graphs[] = {
-    {"", "v# = mul(add(v@, w), v@)\n", "update v0 = v%d\n", 2, FW_BACKEND_AUTO},
+    {"", "v# = mul(add(v@, w), v@)\n", "update v0 = v%d\n", 2},
     {"",
      "x@ = sub(v@, min(v@, dims=[1], keepdim=true))\n"
      "v# = add(mul(div(x@, sqrt(add(max(x@, dims=[1], keepdim=true), 1e-5))), w), w)\n",
-     "return v%d\n", 8, FW_BACKEND_CPU},
-    {TENSORS, MOMENTUM("add(c, 1.0)"), "update c = add(c, 1.0)\n", 8, FW_BACKEND_AUTO},
-    {TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\nupdate c@ = s@\n" MOMENTUM("s@"), "", 11,
-     FW_BACKEND_AUTO},
+     "return v%d\n", 8},
+    {TENSORS, MOMENTUM("add(c, 1.0)"), "update c = add(c, 1.0)\n", 8},
+    {TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\nupdate c@ = s@\n" MOMENTUM("s@"), "", 11},
 };
 
 static const char *long_graph(int number, int levels) {
@@ -232,7 +230,7 @@ static const char *long_graph(int number, int levels) {
 static double seconds_to_plan(int number, int ops) {
     const Graph *graph = parse(long_graph(number, ops / long_graphs[number].ops));
     clock_t began = clock();
-    plan_for_call(&cx, graph, &(Options){.backend = long_graphs[number].backend}, NULL);
+    plan_for_call(&cx, graph, &(Options){0}, NULL);
     return (double)(clock() - began) / CLOCKS_PER_SEC;
 }
 

@@ -307,13 +307,14 @@ def test_a_half_is_read_back_as_it_was_stored(device):
     assert compiled(function)(torch.ones(4, device=device).bfloat16()).tolist() == [0] * 4
 
 
-def test_a_long_region_is_split_between_its_updates(device, monkeypatch):
+@pytest.mark.parametrize(("limit", "most"), [("MOST_NODES", 7), ("MOST_INPUTS", 2)])
+def test_a_long_region_is_split_between_its_updates(device, monkeypatch, limit, most):
     def function(*tensors):
         torch._foreach_mul_(tensors[1:], 2)
         torch._foreach_add_(tensors[1:], tensors[0].sum())
         for _ in range(6):
             tensors[0].mul_(1.5).add_(tensors[1])
 
-    monkeypatch.setattr(regions, "MOST_NODES", 7)
+    monkeypatch.setattr(regions, limit, most)
     agrees(function, lambda: [torch.randn(5, device=device) for _ in range(6)])
     assert fusewire.dynamo.report().fusions > 3 and not fallbacks()

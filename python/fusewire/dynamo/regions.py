@@ -31,7 +31,8 @@ from fusewire.programs import lack_of
 
 __all__ = ["Cutter", "Region", "lower_data", "lower_index"]  # which register their ops
 
-MOST_NODES = 1024  # in a region; the time to plan one grows faster than its size
+MOST_NODES = 8192  # in a region, which bounds the time to compile a kernel
+MOST_INPUTS = 3072  # a fusion takes 4096, and sizes may need the rest
 NEEDED_PARTS = {"cpu": "LLVM", "cuda": "NVRTC"}
 LONGEST_CHAIN = 64  # of copied nodes, which are followed by recursion
 
@@ -194,7 +195,10 @@ class Cutter:
 
 def split(region: Region, cutter: Cutter) -> list[Region]:
     """Keeps together the members that share a value or an updated tensor, as far as they fit."""
-    if len(region.members) <= MOST_NODES:
+    if (
+        len(region.members) <= MOST_NODES
+        and len(region.reads - region.members.keys()) <= MOST_INPUTS
+    ):
         return [region]
     leaders: dict[Node, Node] = {}
 
@@ -203,8 +207,9 @@ def split(region: Region, cutter: Cutter) -> list[Region]:
             leaders[node], node = leaders[above], above
         return node
 
+    needs = {node: cutter.behind(cutter.operands[node], region.device) for node in region.members}
     for node in region.members:
-        for operand in cutter.behind(cutter.operands[node], region.device):
+        for operand in needs[node]:
             for memory in cutter.memories.of(operand):
                 if memory in region.members or memory in region.writes:
                     leaders[leader(memory)] = leader(node)
@@ -212,10 +217,23 @@ def split(region: Region, cutter: Cutter) -> list[Region]:
     for node in region.members:
         groups.setdefault(leader(node), []).append(node)
     pieces = [Region(region.device)]
+
+    def make_room(nodes: list[Node]) -> set[Node]:
+        """Begins a piece unless they fit in the last. Gives the inputs that they add to it."""
+        last = pieces[-1]
+        inputs = {x for node in nodes for x in needs[node] if x not in last.members} - {*nodes}
+        if last.members and (
+            len(last.members) + len(nodes) > MOST_NODES
+            or len(last.reads) + len(inputs - last.reads) > MOST_INPUTS
+        ):
+            pieces.append(Region(region.device))
+            return make_room(nodes)
+        return inputs
+
     for group in groups.values():
-        for begin in range(0, len(group), MOST_NODES):
-            run = group[begin : begin + MOST_NODES]
-            if len(pieces[-1].members) + len(run) > MOST_NODES:
-                pieces.append(Region(region.device))
-            pieces[-1].members |= dict.fromkeys(run)
+        make_room(group)
+        for node in group:
+            inputs = make_room([node])
+            pieces[-1].reads |= inputs
+            pieces[-1].members[node] = None
     return pieces
