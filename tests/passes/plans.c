@@ -37,7 +37,7 @@ static const struct {
     {"fusion f(x: f32[N], b: f32[M]) {\ny = cat(x, b)\nreturn y\n}",
      {"x[i0] if 0 <= i0 < N; adjacent, aligned to 16", "b[i0 - N] if 0 <= i0 - N < M; adjacent"}},
     {"fusion f(x: f32[N, M]) {\ny = sum(x, dims=[1])\nreturn y\n}",
-     {"sum along i1", "32 threads to a result"}},
+     {"sum along i1", "inner rows in registers"}},
 };
 
 static Context cx;
