@@ -1,13 +1,9 @@
 """Counts the kernels that one layer norm compiles as its rows go from 1 to 65,536.
 
 usage: python bench/row_sweep.py, with the package installed or on PYTHONPATH
-
-It counts the entries of an empty disk cache, which only a GPU's kernels go to.
 """
 
 import argparse
-import os
-import tempfile
 
 import torch
 from fusions import text_of
@@ -32,17 +28,15 @@ def main() -> None:
     x, *rest = workload.make_inputs()
     torch.empty_like(x)  # which the allocator keeps, and cuts every result from
     table, known = [], 0
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["FUSEWIRE_CACHE_DIR"] = cache
-        for rows in range(1, options.rows + 1):
-            inputs = [x[:rows], *rest]
-            results = fusion.execute(inputs)
-            compiled = len(os.listdir(cache))
-            if compiled > known or rows.bit_count() == 1 or (rows + 1).bit_count() == 1:
-                require_close(f"{rows} rows", results, [workload.function(*inputs)])
-            if compiled > known:
-                table.append([rows, compiled - known])
-            known = compiled
+    for rows in range(1, options.rows + 1):
+        inputs = [x[:rows], *rest]
+        results = fusion.execute(inputs)
+        compiled = fusion.compiled_kernels()
+        if compiled > known or rows.bit_count() == 1 or (rows + 1).bit_count() == 1:
+            require_close(f"{rows} rows", results, [workload.function(*inputs)])
+        if compiled > known:
+            table.append([rows, compiled - known])
+        known = compiled
     print(markdown(["At these rows", "Kernels compiled"], [*table, ["**in all**", known]]), end="")
 
 
