@@ -128,13 +128,16 @@ typedef struct {
     bool varies;
 } Column;
 
+/* The distinct ones. */
 typedef struct {
-    VEC(Column) distinct;
+    Column *items;
+    uint32_t count;
     uint32_t *numbers; /* by hole */
 } Columns;
 
 static Columns gather_columns(Context *cx, const Body *bodies, uint32_t rows) {
-    Columns columns = {.numbers = NEW_ARRAY(cx, uint32_t, bodies->holes.count)};
+    Columns columns = {NEW_ARRAY(cx, Column, bodies->holes.count), 0,
+                       NEW_ARRAY(cx, uint32_t, bodies->holes.count)};
     Table known = {0};
     for (uint32_t hole = 0; hole < bodies->holes.count; hole++) {
         Column column = {NEW_ARRAY(cx, Filling, rows), false};
@@ -144,9 +147,9 @@ static Columns gather_columns(Context *cx, const Body *bodies, uint32_t rows) {
         }
         uint32_t *number = &columns.numbers[hole];
         if (table_find(&known, column.fillings, rows * sizeof(Filling), number)) continue;
-        *number = columns.distinct.count;
+        *number = columns.count;
         table_set(cx, &known, column.fillings, rows * sizeof(Filling), *number);
-        VEC_PUSH(cx, columns.distinct, column);
+        columns.items[columns.count++] = column;
     }
     return columns;
 }
@@ -164,7 +167,7 @@ static Twins make_twins(const Lowering *l, Part *const *parts, const Body *bodie
                    .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
     for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, twins.parts, parts[row]);
     Columns columns = gather_columns(l->b.cx, bodies, rows);
-    FOR_EACH (column, columns.distinct) {
+    FOR_EACH (column, columns) {
         KirParam entry = entry_for(l, column->fillings);
         if (column->varies) twins.row_bytes += param_value_bytes(&entry);
         if (column->varies || column->fillings->param) twins.fixed_bytes += sizeof(uint64_t);
@@ -251,10 +254,10 @@ void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, K
                         memcmp(bodies[i].form.items, bodies->form.items, form_bytes(bodies)) == 0);
     }
     Columns columns = gather_columns(cx, bodies, rows);
-    KirParam **tables = context_alloc(cx, columns.distinct.count, sizeof(void *));
+    KirParam **tables = context_alloc(cx, columns.count, sizeof(void *));
     for (uint32_t i = 0; i < bodies->holes.count; i++) {
         const Hole *hole = &bodies->holes.items[i];
-        const Column *column = &columns.distinct.items[columns.numbers[i]];
+        const Column *column = &columns.items[columns.numbers[i]];
         KirParam **table = &tables[columns.numbers[i]];
         if (!column->varies) continue;
         if (!*table) *table = column_table(l, column, rows, row);

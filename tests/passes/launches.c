@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const fw_backend backend = JUDGED_BACKEND;
 static Context cx;
 
 static void protect(void (*body)(void *), int number) {
@@ -28,8 +29,8 @@ static const Plan *plan_of(const Trial *start, Remedy remedy) {
 
 static const Trial *run(const Trial *start, Remedy remedy, uint64_t resident_blocks) {
     fw_sim_options sim = {sizeof sim, .resident_blocks = resident_blocks};
-    return trial_succeeded(
-        &cx, trial_run(&cx, start, &(Options){JUDGED_BACKEND, .plan.remedy = remedy}, &sim));
+    return trial_succeeded(&cx,
+                           trial_run(&cx, start, &(Options){backend, .plan.remedy = remedy}, &sim));
 }
 
 static void assert_agree(const Trial *expected, const Trial *actual, Tolerance tolerance) {
@@ -124,8 +125,8 @@ static void check_remedies(void *argument) {
     const Trial *start = start_of(consumers[*(int *)argument]);
     const Trial *split = run(start, REMEDY_SPLIT, 0);
     assert_right(start, split);
-    if (JUDGED_BACKEND == FW_BACKEND_CPU) {
-        Options options = {JUDGED_BACKEND, .plan.remedy = REMEDY_COOPERATIVE};
+    if (backend == FW_BACKEND_CPU) {
+        Options options = {backend, .plan.remedy = REMEDY_COOPERATIVE};
         const Trial *refused = trial_run(&cx, start, &options, NULL);
         ck_assert_int_eq(refused->status, FW_ERR_INVALID);
         ASSERT_CONTAINS(refused->message, "only a GPU");
@@ -160,11 +161,11 @@ static void check_steps(void *argument) {
     ck_assert_uint_eq(sizing.workspace_bytes, sizeof(float[2][1024]));
 
     fw_program *program;
-    Options options = {.backend = JUDGED_BACKEND};
+    Options options = {.backend = backend};
     fail_unless_ok(&cx, program_create(start->graph, &options, &program, cx.error));
-    assert_right(
-        start, trial_succeeded(&cx, trial_run_program(&cx, start, program, JUDGED_BACKEND, NULL)));
-    ck_assert_uint_eq(fw_program_kernel_count(program), JUDGED_BACKEND == FW_BACKEND_SIM ? 17 : 12);
+    assert_right(start,
+                 trial_succeeded(&cx, trial_run_program(&cx, start, program, backend, NULL)));
+    ck_assert_uint_eq(fw_program_kernel_count(program), backend == FW_BACKEND_SIM ? 17 : 12);
     fw_program_destroy(program);
 }
 
