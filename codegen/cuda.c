@@ -335,6 +335,16 @@ static const char *fetch(Printer *p, const KirInst *inst) {
                          inst->lanes, inst->into->name, operand(p, inst, 2), element(p, inst)));
 }
 
+/* One instruction rounds two lanes, and leaves them side by side. */
+static const char *narrow_pair(Printer *p, const KirInst *inst) {
+    if (p->lane % 2) return "";
+    const char *low = in_lane(p, inst, p->lane), *high = in_lane(p, inst, p->lane + 1);
+    return FORMAT(
+        p, "%s%s %s, %s; %s(%s, %s, %s, %s);", p->lane ? " " : "", type(p, inst->dtype), low, high,
+        helper(p, inst->dtype == DTYPE_F16 ? HELPER_F32_TO_F16_PAIR : HELPER_F32_TO_BF16_PAIR), low,
+        high, operand(p, inst, 0), in_lane(p, inst->args[0], p->lane + 1));
+}
+
 static const char *fault(Printer *p, const KirInst *inst) {
     return FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0), helper(p, HELPER_FAULT),
                   inst->param->name, inst->constant.i);
@@ -364,6 +374,8 @@ static const char *statement(Printer *p, const KirInst *inst) {
         return FORMAT(p, "for (%s %s = %s; %s < %s; %s += %s) {", type(p, inst->dtype),
                       name(p, inst), operand(p, inst, 0), name(p, inst), operand(p, inst, 1),
                       name(p, inst), operand(p, inst, 2));
+    if (inst->op == KIR_CONVERT && inst->lanes > 1 && dtype_is(inst->dtype, CLASS_HALF))
+        return each_lane(p, inst, narrow_pair, "");
     const char *comma = inst->op == KIR_LOAD ? FORMAT(p, ",%s", new_line(p, 1)) : ", ";
     return FORMAT(p, "%s %s;", type(p, inst->dtype), each_lane(p, inst, definition, comma));
 }

@@ -2,6 +2,11 @@
 #include "codegen/cuda_helpers.h"
 
 #define DEVICE "static __device__ __forceinline__ "
+#define NARROW_PAIR(half)                                                                         \
+    DEVICE "void f32_to_" half "_pair(" half " &low, " half " &high, float x, float y) {\n"       \
+           "    asm(\"{ .reg .b32 w; cvt.rn." half "x2.f32 w, %3, %2; mov.b32 {%0, %1}, w; }\"\n" \
+           "        : \"=h\"(low), \"=h\"(high) : \"f\"(x), \"f\"(y));\n"                         \
+           "}\n"
 
 static const char *const builtin_types[] = {
     [DTYPE_U8] = "unsigned char",
@@ -64,9 +69,12 @@ static const struct {
                                   "    asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x));\n"
                                   "    return y;\n"
                                   "}\n"},
-    [HELPER_BF16_TO_F32] = {"bf16_to_f32", DEVICE "float bf16_to_f32(unsigned short x) {\n"
-                                                  "    return __uint_as_float((unsigned)x << 16);\n"
-                                                  "}\n"},
+    [HELPER_BF16_TO_F32] = {"bf16_to_f32",
+                            DEVICE "float bf16_to_f32(unsigned short x) {\n"
+                                   "    float y;\n"
+                                   "    asm(\"mov.b32 %0, {0, %1};\" : \"=f\"(y) : \"h\"(x));\n"
+                                   "    return y;\n"
+                                   "}\n"},
     [HELPER_F32_TO_BF16] =
         {"f32_to_bf16",
          "// Converting a pair avoids the GPU's slow conversion unit.\n" DEVICE
@@ -75,6 +83,8 @@ static const struct {
          "    asm(\"cvt.rn.bf16x2.f32 %0, %1, %2;\" : \"=r\"(pair) : \"f\"(x), \"f\"(0.0f));\n"
          "    return (unsigned short)(pair >> 16);\n"
          "}\n"},
+    [HELPER_F32_TO_F16_PAIR] = {"f32_to_f16_pair", NARROW_PAIR("f16")},
+    [HELPER_F32_TO_BF16_PAIR] = {"f32_to_bf16_pair", NARROW_PAIR("bf16")},
     [HELPER_MIN_F32] = {"min_f32", DEVICE
                         "float min_f32(float a, float b) {\n"
                         "    float y;\n"

@@ -99,7 +99,7 @@ Index index_of_operand(Exprs *pool, const Node *node, uint32_t operand, const In
         } else if (node->op == OP_BROADCAST) {
             *at = index->at[attributes->dims[axis]];
         } else if (node->op == OP_FLIP && marked) {
-            *at = expr_sub(pool, expr_offset(pool, extent, -1), index->at[axis]);
+            *at = index_reversed(pool, index->at[axis], extent);
         } else if (node->op == OP_SLICE && is_dim) {
             Expr count = extent_is_unit(node->shape.extents[axis]) ? zero : index->at[axis];
             *at = expr_add(pool, attributes->first, expr_scale(pool, count, attributes->step));

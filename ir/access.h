@@ -18,6 +18,9 @@ typedef struct Guard {
 
 /* The index whose coordinate on each axis is that axis's own variable. */
 Index index_of_domain(Exprs *pool, const Shape *domain);
+static inline Expr index_reversed(Exprs *pool, Expr at, Expr extent) {
+    return expr_sub(pool, expr_offset(pool, extent, -1), at);
+}
 /* The row-major position of an index. */
 Expr index_join(Exprs *pool, const Index *index, const Shape *shape);
 /* Sets the coordinates on `count` axes, listed outermost first, from a position among them. */

@@ -164,6 +164,11 @@ KirInst *kir_loop(KirBuilder *b, KirInst *begin, KirInst *end, int64_t step) {
     return open_control(b, (KirInst){KIR_LOOP, end->dtype, .args = {begin, end, stride}});
 }
 
+KirInst *kir_rolled_loop(KirBuilder *b, KirInst *begin, KirInst *end, KirInst *step) {
+    return open_control(
+        b, (KirInst){KIR_LOOP, end->dtype, .args = {begin, end, step}, .rolled = true});
+}
+
 void kir_else(KirBuilder *b, KirInst *branch) {
     b->region = branch->otherwise = new_region(b, b->region->parent);
 }

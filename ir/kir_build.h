@@ -47,6 +47,8 @@ void kir_set(KirBuilder *b, KirInst *cell, KirInst *value);
 /* Each of these opens a region, which kir_end closes. */
 KirInst *kir_if(KirBuilder *b, KirInst *condition);
 KirInst *kir_loop(KirBuilder *b, KirInst *begin, KirInst *end, int64_t step);
+/* A loop that is not worth unrolling, by any step. */
+KirInst *kir_rolled_loop(KirBuilder *b, KirInst *begin, KirInst *end, KirInst *step);
 void kir_else(KirBuilder *b, KirInst *branch);
 void kir_end(KirBuilder *b, KirInst *control);
 

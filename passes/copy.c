@@ -101,7 +101,8 @@ Part *copier_finish(Copier *copier) {
 
 static Expr replace_variable(Rewrite *rewrite, Expr atom) {
     const Copy *copy = rewrite->user;
-    if (!atom->varying) return atom;
+    if (atom == copy->copier->pinned) return copy->copier->value;
+    if (!atom->varying && !copy->copier->pinned) return atom;
     if (atom->kind != EXPR_VARIABLE) return NULL;
     if (atom->index < MAX_RANK) return copy->spot.index.at[atom->index];
     Expr located = copy->located[atom->index - VARIABLE_COUNT];
@@ -124,7 +125,7 @@ static const Guard *copy_guard(Copy *copy, const Guard *old) {
     const Guard *guard = copy->spot.guard;
     for (; old; old = old->outer)
         guard = narrow_guard(copy->copier->plan, guard, expr_rewrite(&copy->rewrite, old->index),
-                             old->extent);
+                             expr_rewrite(&copy->rewrite, old->extent));
     return guard;
 }
 
@@ -163,6 +164,7 @@ const Step *copy_step(Copy *copy, const Step *step) {
     }
     if (step->kind == STEP_CHOOSE) {
         fresh.condition.index = expr_rewrite(&copy->rewrite, step->condition.index);
+        fresh.condition.extent = expr_rewrite(&copy->rewrite, step->condition.extent);
         return choose(copy->copier, fresh);
     }
     Access access = step->access ? copy_access(copy, step->access) : (Access){0};
@@ -182,4 +184,17 @@ void copy_part(Copier *copier, const Part *from, const Spot *spot) {
     Copy *copy = copy_begin(copier, from, spot);
     FOR_EACH (step, from->steps) copy->steps[(*step)->id] = copy_step(copy, *step);
     FOR_EACH (store, from->stores) copy_store(copy, store);
+}
+
+Part *pin_size(Plan *plan, const Part *part, int axis) {
+    Shape domain = part->domain;
+    Expr size = domain.extents[axis];
+    Expr value = domain.extents[axis] = expr_constant(plan->exprs, plan_value(plan, size));
+    ask_at_most(&plan->signature, size, value);
+    ask_at_most(&plan->signature, value, size);
+    Copier copier = copier_begin(plan, &domain);
+    copier.pinned = size;
+    copier.value = value;
+    copy_part(&copier, part, &copier.whole);
+    return copier_finish(&copier);
 }

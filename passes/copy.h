@@ -16,6 +16,7 @@ typedef struct {
     Part *part; /* the new one */
     Spot whole; /* its own iterations */
     Table numbers;
+    Expr pinned, value; /* a named size that the signature fixes, or NULL */
 } Copier;
 
 /* One old part, at one spot. */
@@ -45,6 +46,9 @@ void copy_located(Copy *copy, const Step *step, const Step *value);
 void copy_store(Copy *copy, const Store *store);
 /* All of a part's steps, and then its stores. */
 void copy_part(Copier *copier, const Part *from, const Spot *spot);
+
+/* The same part for calls in which the named size along `axis` is as in this one. */
+Part *pin_size(Plan *plan, const Part *part, int axis);
 
 /* `guard`, and 0 <= index < extent too. The order of such calls makes no difference. */
 const Guard *narrow_guard(const Plan *plan, const Guard *guard, Expr index, Expr extent);

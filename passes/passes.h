@@ -43,6 +43,8 @@ Kernel *add_kernel(Plan *plan);
  */
 void insert_parts(Plan *plan, uint32_t at, const Parts *parts);
 void remove_kernel(Plan *plan, uint32_t at);
+/* For a pass that lists the kernels anew. `numbers` is by old number. */
+void renumber_kernels(const Plan *plan, const uint32_t *numbers);
 Part *new_part(const Plan *plan, const Shape *domain);
 /* Works out a part's steps and accesses from its stores. */
 void inline_part(const Plan *plan, Part *part);

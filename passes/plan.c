@@ -34,6 +34,14 @@ static void renumber_sites(const Plan *plan, uint32_t from, int change) {
     }
 }
 
+void renumber_kernels(const Plan *plan, const uint32_t *numbers) {
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        verdict->write.kernel = numbers[verdict->write.kernel];
+        FOR_EACH (read, verdict->racing) read->kernel = numbers[read->kernel];
+    }
+}
+
 Kernel *insert_kernel(Plan *plan, uint32_t at) {
     Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
     memmove((void *)(place + 1), (void *)place, (plan->kernels.count - 1 - at) * sizeof(void *));

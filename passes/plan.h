@@ -205,6 +205,7 @@ typedef struct {
     Expr tiles;              /* groups of rows, with one row for each team of a block */
     Expr splits;             /* the blocks that share a tile: a cluster, unless it is streamed */
     int share;               /* on a CPU: the vectors that each of those takes */
+    int first_counter;       /* of its tiles, from FIRST_FOLD_COUNTER */
     const Buffer **partials; /* two for each step, where the blocks of a streamed tile meet */
 } Folding;
 

@@ -1,5 +1,5 @@
 /* The listings of a plan: its segments, their schedules, and a Graphviz drawing. */
-#include "passes/passes.h"
+#include "passes/lower/kernel.h"
 
 #include <inttypes.h>
 
@@ -52,6 +52,7 @@ static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bo
                                            "scattered"};
     text_printf(text, "  over %s%s", shape_string(text->cx, &part->domain), phases[phase]);
     if (part->reduction) text_printf(text, ", %s", op_name(part->reduction->op));
+    if (part->twins) text_printf(text, ", one of %u twins", part->twins->parts.count);
     if (part->tile.slots) text_add(text, ", a tile to each block");
     if (part->tile.wait)
         text_add(text, part->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
@@ -99,9 +100,12 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
                         plan_value(plan, kernel->code->blocks), kernel->threads,
                         8 * dtype_bytes(plan->index_type));
         text_add(text, "\n");
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, kernel->phases[phase])
-                print_part(text, plan, *part, (Phase)phase, scheduled && kernel->code);
+        for (const Kernel *stage = kernel; stage; stage = stage->next) {
+            if (stage != kernel) text_add(text, "  after a grid barrier\n");
+            for (int phase = 0; phase < PHASE_COUNT; phase++) {
+                FOR_EACH (part, stage->phases[phase])
+                    print_part(text, plan, *part, (Phase)phase, scheduled && kernel->code);
+            }
         }
     }
 }
@@ -128,9 +132,10 @@ static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t numbe
                             step->id);
     }
     FOR_EACH (store, part->stores) {
-        const char *label = part->reduction      ? op_name(part->reduction->op)
-                            : store->destination ? "update"
-                                                 : "";
+        const char *label = part->reduction              ? op_name(part->reduction->op)
+                            : store->grain == PER_COLUMN ? op_name(store->value->op)
+                            : store->destination         ? "update"
+                                                         : "";
         text_printf(edges, "  s%u_%u -> b%u [label=\"%s\"];\n", number, store->step->id,
                     store->access.buffer->id, label);
     }
@@ -169,9 +174,10 @@ void plan_print_dot(Text *text, const Plan *plan) {
     }
     for (uint32_t i = 0, parts = 0; i < plan->kernels.count; i++) {
         text_printf(text, "  subgraph cluster_%u {\n    label=\"kernel %u\";\n", i, i);
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, plan->kernels.items[i]->phases[phase])
-                draw_part(text, &edges, *part, parts++);
+        for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
+            for (int phase = 0; phase < PHASE_COUNT; phase++) {
+                FOR_EACH (part, stage->phases[phase]) draw_part(text, &edges, *part, parts++);
+            }
         }
         text_add(text, "  }\n");
     }

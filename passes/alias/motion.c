@@ -41,8 +41,7 @@ static bool mirror_axis(Plan *plan, const Shape *domain, Expr writer, int axis, 
     }
     for (int other = 0; other < domain->rank; other++) {
         if (!reader.at[other]->varying) continue;
-        bool flipped =
-            same(plan, writer, expr_sub(pool, expr_offset(pool, extent, -1), reader.at[other]));
+        bool flipped = same(plan, writer, index_reversed(pool, reader.at[other], extent));
         if (!flipped && !same(plan, writer, reader.at[other])) continue;
         mirror->partners[axis] = (int8_t)other;
         mirror->flipped |= (Axes)flipped << axis;

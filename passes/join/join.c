@@ -174,11 +174,7 @@ static void collect_kernels(Plan *plan, const Slot *head, Slot *const *slots) {
         if (old == plan->first_storing) first_storing = plan->kernels.count;
     }
     plan->first_storing = first_storing;
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        Verdict *verdict = &plan->verdicts[i];
-        verdict->write.kernel = numbers[verdict->write.kernel];
-        FOR_EACH (read, verdict->racing) read->kernel = numbers[read->kernel];
-    }
+    renumber_kernels(plan, numbers);
 }
 
 void join_reductions(Plan *plan) {

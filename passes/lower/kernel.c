@@ -234,9 +234,7 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
                               .param = device_param(l, PARAM_COUNTER),
                               .about = "the stage before is done"});
     KirInst *step = kir_convert(b, launched, l->plan->index_type);
-    KirInst *loop = kir_loop(b, block_index(l), index_size(l, l->blocks), 1);
-    loop->args[2] = step;
-    loop->rolled = true;
+    KirInst *loop = kir_rolled_loop(b, block_index(l), index_size(l, l->blocks), step);
     if (b->floor) b->floor = b->region;
     lower_block(l, stage, loop);
     if (b->kernel->shared.count > 0)

@@ -217,8 +217,7 @@ static void lower_columns(Lowering *l, const Part *part, const Flow *flow, Seat 
     }
     KirInst *tiles = index_size(l, part->folding->tiles),
             *blocks = index_size(l, part->schedule.blocks);
-    KirInst *loop = kir_loop(b, seat.tile, tiles, 1);
-    loop->args[2] = blocks;
+    KirInst *loop = kir_rolled_loop(b, seat.tile, tiles, blocks);
     seat.tile = kir_binary(b, KIR_ADD, loop, blocks);
     Row next = row_begin(l, part, flow, seat, STRETCH_VECTORS);
     if (!next.seat.valid) next.seat.valid = kir_binary(b, KIR_LT, seat.tile, tiles);
@@ -271,8 +270,7 @@ void lower_reduction(Lowering *l, const Part *part, KirInst *block) {
     const Folding *folding = part->folding;
     const Flow *flow = trace_flow(l->plan, part, folding->axes);
     const Seat seat = find_seat(l, part, block);
-    FOR_EACH (store, part->stores) {
-        if (store->grain != PER_COLUMN) continue;
+    if (folds_columns(part)) {
         lower_columns(l, part, flow, seat);
         return;
     }

@@ -59,7 +59,7 @@ static void withdraw_many(const Depot *depot, Folds *folds, KirInst *first, KirI
     KirBuilder *b = &depot->lowering->b;
     FOR_EACH (fold, *folds)
         fold->share = share_cells(b, share_neutral(b, fold, fold->share.words[0]->lanes));
-    KirInst *loop = kir_loop(b, begin, end, step);
+    KirInst *loop = kir_rolled_loop(b, begin, end, kir_int(b, end->dtype, step));
     KirInst *index = kir_binary(b, KIR_ADD, first, kir_binary(b, KIR_MUL, loop, pitch));
     FOR_EACH (fold, *folds) {
         Share found = withdraw(depot, fold, index);
@@ -138,7 +138,8 @@ void fold_in_cluster(Lowering *l, const Part *part, const Seat *seat, Folds *fol
 
 static KirInst *arrives_last(Lowering *l, const Part *part, const Seat *seat) {
     KirBuilder *b = &l->b;
-    KirInst *word = kir_with(b, KIR_ADD, kir_convert(b, seat->tile, DTYPE_U32), FIRST_FOLD_COUNTER);
+    KirInst *word = kir_with(b, KIR_ADD, kir_convert(b, seat->tile, DTYPE_U32),
+                             FIRST_FOLD_COUNTER + part->folding->first_counter);
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
                       .args = {size_value(l, part->folding->splits, DTYPE_U32), word}};
     if (b->kernel->threads == 1) return kir_emit(b, arrive);

@@ -148,8 +148,7 @@ KirInst *trips_in_loop(const Row *row, int stretch, Trips *trips) {
         end = kir_binary(b, KIR_MIN, end, kir_with(b, KIR_ADD, begin, folding->share));
     }
     KirInst *step = index_size(l, expr_scale(l->plan->exprs, pitch, count));
-    KirInst *loop = kir_loop(b, begin, end, 1);
-    loop->args[2] = step;
+    KirInst *loop = kir_rolled_loop(b, begin, end, step);
     *trips = (Trips){0};
     for (int i = 0; i < count; i++) {
         KirInst *number =

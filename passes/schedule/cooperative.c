@@ -10,17 +10,10 @@ enum {
     STATIC_SHARED_BYTES = 48 * 1024
 };
 
-static bool has_fold(const Part *part) {
-    FOR_EACH (step, part->steps) {
-        if ((*step)->kind == STEP_FOLD) return true;
-    }
-    return part_folds(part);
-}
-
 static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel *earlier) {
     bool *reduced = NULL;
     FOR_EACH (part, earlier->phases[PHASE_GRID]) {
-        if (!has_fold(*part)) continue;
+        if (!part_folds(*part)) continue;
         if (!reduced) reduced = NEW_ARRAY(plan->cx, bool, plan->buffers.count);
         FOR_EACH (store, (*part)->stores) reduced[store->access.buffer->id] = true;
     }

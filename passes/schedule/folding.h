@@ -1,4 +1,4 @@
-/* The schedules of parts that fold. Each such part has a kernel to itself.
+/* The schedules of parts that fold.
  *
  * The order in which a row is folded follows from sizes, strides and the target, and never from an
  * address. */
@@ -57,12 +57,21 @@ int share_dtypes(const Node *fold, bool loops, DType dtypes[SHARE_WORDS]);
 
 /* rows.c: false if a row does not fit on the chip, or with `in_registers` in those. */
 bool schedule_rows(Plan *plan, Part *part, Kernel *kernel, bool in_registers);
+/* Sets the tiles and the blocks of an inner part, from its team and its threads. */
+void give_rows_to_teams(Plan *plan, Part *part);
 /* Whether a row fits in registers, at `usual` elements to a thread or up to twice as many. */
 bool hold_in_registers(Plan *plan, Part *part, int usual, int threads, bool leads);
 
 /* columns.c, for a part that also has stores PER_COLUMN. False if it does not fit, or would save
  * nothing. Otherwise each such store's reduction is finished by a part that is added to `rest`. */
 bool schedule_columns(Plan *plan, Part *part, Parts *rest);
+
+static inline bool folds_columns(const Part *part) {
+    FOR_EACH (store, part->stores) {
+        if (store->grain == PER_COLUMN) return true;
+    }
+    return false;
+}
 
 /* reduction.c, for a part in which no fold needs another. */
 void schedule_streamed(Plan *plan, Part *part, Kernel *kernel);

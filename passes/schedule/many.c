@@ -25,7 +25,7 @@ static bool stands_alone(const Plan *plan, const Part *part, const Store *store)
 }
 
 static bool is_separable(const Plan *plan, const Part *part) {
-    if (part->domain.rank > 0 || part->reduction || part->stores.count <= MOST_SCALARS)
+    if (part->domain.rank > 0 || part_folds(part) || part->stores.count <= MOST_SCALARS)
         return false;
     FOR_EACH (store, part->stores) {
         if (!stands_alone(plan, part, store)) return false;

@@ -79,7 +79,7 @@ static Expr choose_splits(Plan *plan, Part *part, Expr length) {
     int64_t wave = (int64_t)plan->target.multiprocessors * resident_blocks(part);
     int64_t least = plan->target.gpu ? 2 * (int64_t)vectors->trips * part->schedule.team
                                      : CPU_BLOCK_ELEMENTS / vectors->lanes;
-    if (size_at_most(plan, length, 4 * least) ||
+    if (size_at_most(plan, length, (folding->outer ? 4 : 2) * least) ||
         !size_at_most(plan, folding->tiles, MOST_SPLIT_TILES))
         return NULL;
     Expr most = expr_ceil_div(pool, length, least);

@@ -29,7 +29,7 @@ static int count_trips(Plan *plan, const Part *part, int stretch, int team, int 
     return trips;
 }
 
-static void give_rows_to_teams(Plan *plan, Part *part) {
+void give_rows_to_teams(Plan *plan, Part *part) {
     Folding *folding = part->folding;
     folding->tiles =
         expr_ceil_div(plan->exprs, row_count(plan, part), folding->threads / part->schedule.team);

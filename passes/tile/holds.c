@@ -230,14 +230,20 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
 /* Where a `cat` joins the two halves of a moved axis, as in rotary embedding, an iteration that
  * takes an element of each needs no guards, and loads what they share once. */
 static Part *join_halves(Plan *plan, Part *part) {
+    Exprs *pool = plan->exprs;
     FOR_EACH (step, part->steps) {
-        Axes axis = part->hold.moved & (*step)->axes;
-        if ((*step)->kind != STEP_CHOOSE || __builtin_popcount(axis) != 1) continue;
-        Expr half = (*step)->condition.extent;
-        if (!expr_is_constant(half) ||
-            !expr_is(part->domain.extents[__builtin_ctz(axis)], 2 * half->constant))
+        Axes halved = part->hold.moved & (*step)->axes;
+        if ((*step)->kind != STEP_CHOOSE || __builtin_popcount(halved) != 1) continue;
+        int axis = __builtin_ctz(halved);
+        Expr extent = part->domain.extents[axis],
+             twice = expr_scale(pool, (*step)->condition.extent, 2);
+        if ((!expr_is_constant(extent) && extent->kind != EXPR_SYMBOL) ||
+            !ask_at_most(&plan->signature, extent, twice) ||
+            !ask_at_most(&plan->signature, twice, extent))
             continue;
-        Part *joined = fold_in_half(plan, part, &(Mirror){.halved = axis});
+        /* A program meets few head sizes, and only a constant one lets the guards go. */
+        Part *whole = expr_is_constant(extent) ? part : pin_size(plan, part, axis);
+        Part *joined = fold_in_half(plan, whole, &(Mirror){.halved = halved});
         return lay_out_barrier(plan, joined, part->hold.moved, &joined->hold.bands) ? joined : part;
     }
     return part;

@@ -2,10 +2,6 @@
  * work. One that is its own mirror stores its element twice, from one thread. */
 #include "passes/tile/tile.h"
 
-static Expr reversed(Exprs *pool, Expr at, Expr extent) {
-    return expr_sub(pool, expr_offset(pool, extent, -1), at);
-}
-
 /* Flips and halves */
 
 static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirror, int cut,
@@ -13,7 +9,7 @@ static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirr
     Exprs *pool = plan->exprs;
     for (int axis = 0; axis < part->domain.rank; axis++) {
         Expr extent = part->domain.extents[axis], *at = &index.at[axis];
-        if (has_axis(mirror->flipped, axis)) *at = reversed(pool, *at, extent);
+        if (has_axis(mirror->flipped, axis)) *at = index_reversed(pool, *at, extent);
         if (!has_axis(mirror->halved, axis)) continue;
         *at = expr_add(pool, *at, expr_div(pool, extent, expr_constant(pool, 2)));
         if (axis != cut)
@@ -77,7 +73,7 @@ static Spot swap_spot(const Plan *plan, const Part *part, const Bands *bands, co
         if (!has_axis(bands->axes[BAND_ROWS], axis)) continue;
         Expr at = rows.at[mirror->partners[axis]];
         spot.index.at[axis] = has_axis(mirror->flipped, axis)
-                                  ? reversed(plan->exprs, at, part->domain.extents[axis])
+                                  ? index_reversed(plan->exprs, at, part->domain.extents[axis])
                                   : at;
     }
     return spot;
@@ -100,7 +96,7 @@ static void find_first_side(const Plan *plan, const Shape *counts, Place *place)
     place->guard = narrow_guard(plan, place->guard,
                                 expr_add(pool, expr_mul(pool, distance, side), row), pairs);
     /* On the diagonal, only the first half of the flipped band is needed. */
-    Expr beyond = reversed(pool, expr_scale(pool, place->tiles.at[BAND_FLIPPED], 2), flipped);
+    Expr beyond = index_reversed(pool, expr_scale(pool, place->tiles.at[BAND_FLIPPED], 2), flipped);
     if (!extent_is_unit(flipped))
         place->guard = narrow_guard(plan, place->guard,
                                     expr_add(pool, beyond, expr_mul(pool, distance, flipped)),
@@ -147,7 +143,7 @@ static Part *pair_across_diagonal(Plan *plan, Kernel *kernel, Part *part) {
             copy_part(&copier, part, &spot);
         swap_last_bands(&place.tiles);
         place.tiles.at[BAND_FLIPPED] =
-            reversed(pool, place.tiles.at[BAND_FLIPPED], counts.extents[BAND_FLIPPED]);
+            index_reversed(pool, place.tiles.at[BAND_FLIPPED], counts.extents[BAND_FLIPPED]);
     }
     return copier_finish(&copier);
 }

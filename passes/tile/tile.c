@@ -12,7 +12,6 @@ static Part *tile_part(Plan *plan, Kernel *kernel, Part *part, Parts *saves) {
 
 void tile(Plan *plan) {
     Parts saves = {0};
-    join_reductions(plan);
     FOR_EACH (kernel, plan->kernels) {
         FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
             int widest = widest_element(*part);

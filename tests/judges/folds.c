@@ -78,6 +78,11 @@ static const struct {
      "y = mul(reshape(sub(g, mean(g, dims=[2], keepdim=true)), shape=[R, 12, N]), w)\n"
      "return y\n}\n" CALL(3, 100, ""),
      DATA_RANDOM, 1, "in registers"},
+    {"fusion norms(x: f32[R, N], a: f32[N], b: f32[N, R], c: f32[N, R], d: f32[N, R], e: f32[9]) "
+     "{\n"
+     "y = add(add(add(sum(x), sum(a)), add(sum(b), sum(c))), add(sum(d), sum(e)))\n"
+     "return y\n}\n" CALL(99, 500, ""),
+     DATA_RANDOM, 2, "one of 4 twins"},
     {"fusion scale(x: f32[R, N], a: f32[N], b: f32[N], c: f32[N]) {\n"
      "update x = add(mul(sub(x, a), b), c)\n}\n" CALL(4099, 256, ""),
      DATA_RANDOM, 1, "4 * i0 + 3"},
