@@ -1,8 +1,14 @@
 /* The transposing schedule. Where a read runs along other axes than the stores do, a block takes a
- * square of both. On a GPU it loads that read along its own axes, and turns it in shared memory. */
+ * square of both. It loads that read along its own axes, and turns it in shared memory. */
 #include "passes/tile/tile.h"
 
-enum { LARGE_EDGE = 64, SMALL_EDGE = 32, SHORTEST_SIDE = 16 };
+enum {
+    CPU_EDGE = 128,
+    LARGE_EDGE = 64,
+    SMALL_EDGE = 32,
+    SHORTEST_SIDE = 16,
+    CPU_SQUARE_BYTES = 192 * 1024 /* on the stack, and within the second cache */
+};
 
 /* The long axes at the end of `order`, back to the first that is among `others`. */
 static Axes innermost_axes(const Part *part, const int8_t *order, Axes others) {
@@ -25,7 +31,7 @@ static Axes fastest_axis(const Plan *plan, const Part *part, const Step *step, i
 static bool is_exchanged(const Plan *plan, const Part *part, const Bands *bands, const Step *step) {
     int8_t order[MAX_RANK];
     const Axes *columns = &bands->axes[bands->runs.rank - 1];
-    return plan->target.gpu && (fastest_axis(plan, part, step, order) & columns[-1]) &&
+    return (fastest_axis(plan, part, step, order) & columns[-1]) &&
            (*columns & ~step->access->ignored);
 }
 
@@ -34,20 +40,32 @@ static bool is_longer(Plan *plan, const Part *part, Axes axes, int64_t length) {
                         expr_constant(plan->exprs, length));
 }
 
+/* A GPU keeps a square of each read that it exchanges, and a CPU of every direct one. */
+static int64_t square_bytes(const Plan *plan, const Part *part, const Bands *bands, int edge) {
+    int64_t bytes = 0;
+    FOR_EACH (step, part->steps) {
+        const Access *read = (*step)->access;
+        if (plan->target.gpu ? !is_exchanged(plan, part, bands, *step) : !read || read->indirect)
+            continue;
+        DType dtype = read->buffer->dtype;
+        bytes += (int64_t)edge * exchange_pitch(edge, dtype) * dtype_bytes(dtype);
+    }
+    return bytes;
+}
+
 int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int sides) {
     const Axes *columns = &bands->axes[bands->runs.rank - 1];
-    for (int edge = LARGE_EDGE; edge >= SMALL_EDGE; edge /= 2) {
-        int64_t bytes = 0, least = edge == LARGE_EDGE ? SMALL_EDGE : SHORTEST_SIDE - 1;
-        FOR_EACH (step, part->steps) {
-            if (!is_exchanged(plan, part, bands, *step)) continue;
-            DType dtype = (*step)->access->buffer->dtype;
-            bytes += (int64_t)sides * edge * exchange_pitch(edge, dtype) * dtype_bytes(dtype);
-        }
-        if (kernel->shared_bytes + bytes > SHARED_BYTES ||
-            (int64_t)edge * edge > most_slots(part, iteration_steps(part), sides) ||
+    bool gpu = plan->target.gpu;
+    int64_t room = gpu ? SHARED_BYTES - kernel->shared_bytes : CPU_SQUARE_BYTES;
+    for (int edge = gpu ? LARGE_EDGE : CPU_EDGE; edge >= SMALL_EDGE; edge /= 2) {
+        int64_t bytes = sides * square_bytes(plan, part, bands, edge);
+        int least = edge == CPU_EDGE     ? 2 * CPU_EDGE
+                    : edge == LARGE_EDGE ? SMALL_EDGE
+                                         : SHORTEST_SIDE - 1;
+        if (bytes > room || (int64_t)edge * edge > most_slots(part, iteration_steps(part), sides) ||
             !is_longer(plan, part, columns[0], least) || !is_longer(plan, part, columns[-1], least))
             continue;
-        kernel->shared_bytes += bytes;
+        if (gpu) kernel->shared_bytes += bytes;
         return edge;
     }
     return 0;
