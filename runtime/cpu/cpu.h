@@ -8,6 +8,9 @@
  * Fails with FW_ERR_UNAVAILABLE, and says what to install, where the back end cannot run. */
 fw_status cpu_describe(char *text, size_t size, fw_error *error);
 
+/* Asks for huge pages under a large block that is about to be written. It may be refused. */
+void host_expect_writes(void *memory, size_t bytes);
+
 fw_status cblas_describe(Description *description, fw_error *error);
 fw_status cblas_multiply(Queue *queue, const Gemm *gemm, fw_error *error);
 

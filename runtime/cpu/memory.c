@@ -1,6 +1,6 @@
 /* Host memory for results and temporaries. The system zeroes each fresh page, which costs as much
  * as a kernel does, so a few large blocks are kept for the next call. */
-#include "runtime/backend.h"
+#include "runtime/cpu/cpu.h"
 
 #include <malloc.h>
 #include <stdatomic.h>
@@ -33,6 +33,13 @@ static void *take_kept(size_t bytes) {
     return NULL;
 }
 
+/* Faulting in small pages takes several times as long as a kernel that fills them. */
+void host_expect_writes(void *memory, size_t bytes) {
+    if (bytes < LARGE) return;
+    size_t before = -(uintptr_t)memory % HUGE_PAGE;
+    madvise((char *)memory + before, (bytes - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 fw_status host_allocate(Queue *queue, size_t bytes, void **memory, fw_error *error) {
     (void)queue;
     bool large = bytes >= LARGE;
@@ -40,7 +47,7 @@ fw_status host_allocate(Queue *queue, size_t bytes, void **memory, fw_error *err
     if (*memory) return FW_OK;
     if (posix_memalign(memory, large ? HUGE_PAGE : ALIGNMENT, bytes) != 0)
         return FAILURE(error, FW_ERR_NO_MEMORY, "out of host memory for %zu bytes", bytes);
-    if (large) madvise(*memory, bytes, MADV_HUGEPAGE); /* fewer faults; it may be refused */
+    host_expect_writes(*memory, bytes);
     return FW_OK;
 }
 

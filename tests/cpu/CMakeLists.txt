@@ -11,3 +11,6 @@ target_compile_definitions(test_cpu_kernels PRIVATE BUILT_WITH_LLVM=$<TARGET_EXI
 set_property(TEST cpu_host APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 fusewire_test(cpu_counter SOURCES counter.c LIBS fusewire)
 target_compile_definitions(test_cpu_counter PRIVATE BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)
+if(TARGET fusewire_llvm AND NOT FUSEWIRE_SANITIZE)
+  fusewire_pytest(cpu_transposes ARGS test_transposes.py)
+endif()
