@@ -358,7 +358,8 @@ START_TEST(a_copy_lands_only_when_it_is_awaited) {
         "st.u64 [%d0], %d1; st.u64 [%d0+8], %d2;",
         on_data(1, 1, options));
     ck_assert_msg(report->finding_count == 0, "%s", report->text);
-    ck_assert_mem_eq(data, ((int32_t[]){1, 1, 5, 0}), 4 * sizeof *data);
+    static const int32_t expected[] = {1, 1, 5, 0};
+    for (size_t i = 0; i < COUNT_OF(expected); i++) ck_assert_int_eq(data[i], expected[i]);
     fw_sim_report_destroy(report);
 }
 END_TEST
