@@ -96,7 +96,8 @@ typedef enum {
     FW_SIM_DEADLOCK = 7, /* this and the next two stop the launch */
     FW_SIM_TRAP = 8,
     FW_SIM_STEP_LIMIT = 9,
-    FW_SIM_ABSENT_BLOCK = 10 /* shared memory of a block that may not have begun, or has ended */
+    FW_SIM_ABSENT_BLOCK = 10, /* shared memory of a block that may not have begun, or has ended */
+    FW_SIM_INVALID_MBARRIER = 11 /* a use that PTX leaves undefined; it stops the launch */
 } fw_sim_kind;
 
 /* One thread at one instruction. */

@@ -58,11 +58,12 @@ static const Region *permit(Machine *m, const MemoryAccess *access) {
 
 static void track_writes(Machine *m, const MemoryAccess *access, ByteMask *written) {
     ByteMask bytes = byte_mask(access->address, access->bytes), missing = bytes & ~*written;
-    if (access->in->opcode != PTX_STORE && missing && !find_region(m, access, FW_SIM_UNWRITTEN))
+    bool reads = access->in->opcode == PTX_LOAD || access->in->opcode == PTX_ATOMIC;
+    if (reads && missing && !find_region(m, access, FW_SIM_UNWRITTEN))
         note_fault(m, access, FW_SIM_UNWRITTEN_READ,
                    access->address - access->address % GRANULE_BYTES +
                        (unsigned)__builtin_ctz(missing));
-    if (access->in->opcode != PTX_LOAD) *written |= bytes;
+    if (writes_memory(access->in)) *written |= bytes;
 }
 
 static uint64_t shared_offset(const MemoryAccess *access) {
@@ -90,6 +91,9 @@ static void track(Machine *m, MemoryAccess access, const Region *region) {
     uint64_t end = access.address + access.bytes;
     access.warp->last_access[access.lane] = access.in;
     if (access.owner != access.warp->block) sim_visit_block(m, &access);
+    if (access.owner->mbarriers && access.in->opcode != PTX_MBARRIER &&
+        space_of(access.address) == SPACE_SHARED)
+        sim_check_mbarrier_bytes(m, &access);
     /* The elements of a strong vector are separate accesses. */
     if (is_strong(access.in)) access.bytes = ptx_bits(access.in->type) / 8;
     if (access.bytes > GRANULE_BYTES) access.bytes = GRANULE_BYTES;
@@ -197,7 +201,7 @@ void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lane
                                address,
                                (unsigned)bytes * count,
                                twinned ? twins_of(warp, in, lane, lanes) : 0,
-                               NULL};
+                               .owner = NULL};
         uint8_t *host = sim_reach(m, &access);
         if (in->opcode == PTX_ATOMIC) run_atomic(m, &access, host);
         for (unsigned i = 0; i < count && in->opcode == PTX_LOAD; i++)

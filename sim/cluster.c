@@ -100,6 +100,7 @@ void sim_visit_block(Machine *m, const MemoryAccess *access) {
                                       access->bytes,
                                       "no barrier shows that the block has started, at",
                                       owner->serial});
+    if (access->in->transfers) return; /* its mbarrier knows whether the block waits for it */
     if (!owner->visits) owner->visits = NEW_ARRAY(&m->cx, Visits, cluster_warps(m));
     Visits *visits =
         &owner->visits[warp->block->serial % m->cluster_size * m->warp_count + warp->index];

@@ -6,6 +6,7 @@
  *   barrier.c     block barriers      collective.c  shuffles, votes and warp barriers
  *   cluster.c     cluster barriers, and whether another block is there to be reached
  *   copy.c        asynchronous copies
+ *   mbarrier.c    mbarriers           transfer.c    asynchronous stores, which complete on them
  *   access.c      loads, stores and atomics: bounds, alignment and unwritten bytes
  *   order.c       happens-before      race.c        compares each access with the earlier ones
  *   report.c      keeps the findings, and words them
@@ -26,6 +27,7 @@ enum { MAX_WARPS = 32, BARRIER_COUNT = 16, MAX_CLUSTER_BLOCKS = 16 };
 typedef struct Block Block;
 typedef struct Cluster Cluster;
 typedef struct Copy Copy;
+typedef struct Mbarrier Mbarrier;
 typedef struct Record Record;
 typedef struct Signal Signal;
 typedef struct StrongState StrongState;
@@ -37,6 +39,12 @@ typedef struct {
     uint32_t block;        /* its serial number: blocks are counted as they start */
     uint32_t thread;
 } Site;
+
+/* Something that no thread does, such as the landing of an mbarrier's transfers in one phase. */
+typedef struct {
+    uint32_t number; /* 0 for no event */
+    uint32_t time;
+} Event;
 
 /* What one thread knows to have happened. The arrays are indexed by Scope - 1. */
 typedef struct {
@@ -92,6 +100,7 @@ struct Block {
     uint8_t *shared;
     ByteMask *shared_written;
     Cell *shared_cells;
+    Mbarrier **mbarriers; /* for each 8 bytes of its shared memory; NULL until the first */
     Visits *visits; /* to its shared memory, by each warp of the cluster; NULL until the first */
 };
 
@@ -118,6 +127,7 @@ typedef struct {
     unsigned bytes;   /* within one granule */
     Lanes twins;      /* the other lanes that store the same value there in this step */
     Block *owner;     /* of shared memory. Once it is found, the address has no rank tag */
+    Event event;      /* that completes an access in flight, unless its own thread does */
 } MemoryAccess;
 
 typedef struct {
@@ -151,6 +161,7 @@ typedef struct {
     bool stopped;
 
     ClockPool clocks;
+    uint32_t events; /* how many have been given numbers */
     ShadowMap cells; /* of Cell, for global memory */
     Record *unused_records;
     Signal *unused_signals;
@@ -184,7 +195,15 @@ static inline Lanes runnable_lanes(const Warp *warp) {
     return warp->live & ~(warp->at_barrier | warp->at_collective);
 }
 
-static inline bool is_strong(const Instruction *in) { return in->modifier[MOD_SEMANTICS] != 0; }
+/* These two say how an access counts in a race. For mbarriers, see mbarrier.c. */
+
+static inline bool is_strong(const Instruction *in) {
+    return in->modifier[MOD_SEMANTICS] != 0 && in->opcode != PTX_MBARRIER;
+}
+
+static inline bool writes_memory(const Instruction *in) {
+    return in->opcode == PTX_MBARRIER ? in->variant <= MBARRIER_INVAL : in->opcode != PTX_LOAD;
+}
 
 /* schedule.c */
 
@@ -220,12 +239,20 @@ void sim_start_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes
 void sim_group_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
 void sim_await_all_copies(Machine *m, Warp *warp, Lanes lanes);
 
+/* mbarrier.c and transfer.c */
+
+void sim_run_mbarrier(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void sim_start_stores(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+/* For an ordinary access to the shared memory of a block that has had mbarriers. */
+void sim_check_mbarrier_bytes(Machine *m, const MemoryAccess *access);
+void sim_end_mbarriers(Machine *m, Block *block);
+
 /* access.c */
 
 void sim_access_memory(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
 /* Checks an access and records it. Returns where its bytes are kept, or NULL if it is faulty. */
 uint8_t *sim_reach(Machine *m, MemoryAccess *access);
-/* For a side of a copy, which sim_reach has left in flight. */
+/* For a side of a copy or a transfer, which sim_reach has left in flight. */
 void sim_complete_access(Machine *m, const MemoryAccess *access);
 
 /* order.c */
@@ -237,6 +264,7 @@ void order_release(Machine *m, Warp *warp, Lanes lanes, Clock **released);
 /* Adds `released` to what the lanes know. */
 void order_acquire(Machine *m, Warp *warp, Lanes lanes, Clock *released);
 void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void order_fence_inits(Machine *m, Warp *warp, Lanes lanes);
 /* `signals` holds the release sequences of the access's granule. */
 void order_strong_read(Machine *m, const MemoryAccess *access, Signal **signals);
 void order_write(Machine *m, const MemoryAccess *access, Signal **signals);
@@ -250,17 +278,21 @@ bool order_block_knows(const Machine *m, const Block *block, Site site, uint32_t
 /* That all of a cluster's blocks have started is an event too. */
 void order_add_start(Machine *m, const Cluster *cluster, Clock **clock);
 bool order_knows_start(const Warp *warp, unsigned lane);
+/* Whether order_fence_inits orders the init at `site` and `time` before `access`. */
+bool order_knows_init(const MemoryAccess *access, Site site, uint32_t time);
+void order_add_event(Machine *m, Event event, Clock **clock);
+bool order_knows_event(const MemoryAccess *access, Event event);
 
 /* race.c */
 
 void race_check(Machine *m, const MemoryAccess *access, Cell *cell);
-/* Gives an access that was in flight the present time. */
+/* Gives an access that was in flight the present time, or its event. */
 void race_complete(Machine *m, const MemoryAccess *access, Cell *cell);
 void race_clear(Machine *m, Cell *cell);
 
 /* report.c */
 
-/* Keeps the finding, unless it repeats one. A deadlock, trap or step limit stops the machine. */
+/* Keeps the finding, unless it repeats one. Some kinds stop the machine. */
 void sim_note_finding(Machine *m, Finding finding);
 fw_status sim_make_report(const Machine *m, fw_sim_report **report, fw_error *error);
 

@@ -161,8 +161,11 @@ typedef enum {
     PTX_ATOMIC, /* variant: AtomicKind */
     PTX_FENCE,
     PTX_COPY, /* followed by its two sides, a load and a store, which do not run by themselves */
-    PTX_COPY_GROUP, /* variant: CopyGroupKind */
-    PTX_BRANCH,     /* this and the rest move lanes, or make them wait */
+    PTX_COPY_GROUP,  /* variant: CopyGroupKind */
+    PTX_MBARRIER,    /* variant: MbarrierKind */
+    PTX_INIT_FENCE,  /* releases only its thread's mbarrier.init */
+    PTX_ASYNC_STORE, /* followed by two sides as well: its mbarrier's, and a store */
+    PTX_BRANCH,      /* this and the rest move lanes, or make them wait */
     PTX_EXIT,
     PTX_TRAP,
     PTX_BARRIER,         /* variant: BarrierKind */
@@ -180,6 +183,17 @@ typedef enum { COPY_COMMIT, COPY_WAIT_ALL, COPY_WAIT_GROUP } CopyGroupKind;
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
 typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
 typedef enum { MATCH_ANY, MATCH_ALL } MatchKind;
+
+typedef enum {
+    MBARRIER_INIT,
+    MBARRIER_INVAL,
+    MBARRIER_ARRIVE,
+    MBARRIER_ARRIVE_EXPECT,
+    MBARRIER_EXPECT,
+    MBARRIER_COMPLETE,
+    MBARRIER_TEST_WAIT,
+    MBARRIER_TRY_WAIT
+} MbarrierKind;
 
 /* The groups of modifiers. An instruction has one value of each, and 0 where it names none. */
 typedef enum {
@@ -240,7 +254,8 @@ struct Instruction {
     bool predicate_negated; /* of the one source that may be written !p */
     bool informs;           /* some instruction of the kernel reads a result of this one */
     bool reaches_cluster;   /* it names .shared::cluster */
-    uint8_t copy_bytes;     /* of a copy and of its sides; 0 for any other instruction */
+    bool transfers;         /* it is a side of an instruction that completes on an mbarrier */
+    uint8_t copy_bytes;     /* of a copy, or of a side that stays in flight; otherwise 0 */
     uint8_t variant;        /* which of its form's alternatives the mnemonic named */
     uint8_t result_count, source_count;
     uint8_t modifier[MOD_COUNT];
@@ -262,8 +277,12 @@ static inline unsigned vector_length(const Instruction *in) {
     return in->modifier[MOD_VECTOR] ? in->modifier[MOD_VECTOR] : 1;
 }
 
-/* Where a copy's sides lie, counted from it. */
-enum { COPY_SOURCE = 1, COPY_DESTINATION = 2 };
+static inline bool is_mbarrier_wait(const Instruction *in) {
+    return in->opcode == PTX_MBARRIER && in->variant >= MBARRIER_TEST_WAIT;
+}
+
+/* Where the sides of a copy or an asynchronous store lie, counted from it. */
+enum { COPY_SOURCE = 1, STORE_MBARRIER = 1, COPY_DESTINATION = 2 };
 
 /* Kernels and modules */
 

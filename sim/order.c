@@ -20,8 +20,11 @@ enum {
     WARP_KEYS = MAX_WARPS * WARP_SIZE,
     BLOCK_KEY = WARP_KEYS + MAX_WARPS,
     START_KEY,
-    KEY_BITS = 11
+    INIT_KEYS, /* one for each thread, which covers only its mbarrier.init */
+    KEY_BITS = 12
 };
+
+#define EVENT_KEYS ((uint64_t)1 << 62)
 
 static uint64_t key_of(uint32_t block, unsigned member) {
     return (uint64_t)block << KEY_BITS | member;
@@ -71,6 +74,20 @@ void order_add_start(Machine *m, const Cluster *cluster, Clock **clock) {
 bool order_knows_start(const Warp *warp, unsigned lane) {
     uint32_t first = warp->block->cluster->blocks->serial;
     return vclock_time(warp->order[lane].known, key_of(first, START_KEY)) > 0;
+}
+
+bool order_knows_init(const MemoryAccess *access, Site site, uint32_t time) {
+    const Clock *known = access->warp->order[access->lane].known;
+    return vclock_time(known, key_of(site.block, INIT_KEYS + site.thread)) > time;
+}
+
+void order_add_event(Machine *m, Event event, Clock **clock) {
+    vclock_advance(&m->clocks, clock, EVENT_KEYS + event.number, event.time + 1);
+}
+
+bool order_knows_event(const MemoryAccess *access, Event event) {
+    const Clock *known = access->warp->order[access->lane].known;
+    return vclock_time(known, EVENT_KEYS + event.number) > event.time;
 }
 
 static uint32_t tick(Machine *m, Block *block) {
@@ -156,6 +173,15 @@ void order_fence(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
         order_release(m, warp, 1U << lane, &thread->fenced[0]);
         for (unsigned i = 1; i < scopes; i++)
             vclock_assign(&m->clocks, &thread->fenced[i], thread->fenced[0]);
+    }
+}
+
+void order_fence_inits(Machine *m, Warp *warp, Lanes lanes) {
+    uint32_t time = tick(m, warp->block);
+    for (EACH_LANE(lane, lanes)) {
+        uint64_t key = key_of(warp->block->serial, INIT_KEYS + warp->index * WARP_SIZE + lane);
+        for (int i = 0; i < SCOPE_CLUSTER; i++)
+            vclock_advance(&m->clocks, &warp->order[lane].fenced[i], key, time);
     }
 }
 

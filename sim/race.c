@@ -9,6 +9,7 @@
 struct Record {
     Record *next;
     uint32_t pc, block, time;
+    uint32_t event; /* if not 0, the access is ordered as this event at `time`, not by its lanes */
     Lanes lanes;
     ByteMask bytes;
     uint8_t warp;
@@ -31,8 +32,6 @@ static const Instruction *instruction_of(const Machine *m, const Record *record)
     return &m->kernel->code.items[record->pc];
 }
 
-static bool writes(const Instruction *in) { return in->opcode != PTX_LOAD; }
-
 /* Twins do not race with each other, since any order leaves the same bytes. Each is compared with
  * the earlier accesses, and then the last changes the lists for them all. */
 static bool has_later_twin(const MemoryAccess *access) { return access->twins >> access->lane; }
@@ -52,6 +51,8 @@ static Record **step(Machine *m, Record **link) {
 }
 
 static Lanes concurrent_lanes(const MemoryAccess *access, const Record *record) {
+    if (record->event)
+        return order_knows_event(access, (Event){record->event, record->time}) ? 0 : record->lanes;
     return order_concurrent(access, record->block, record->warp, record->lanes, record->time);
 }
 
@@ -62,6 +63,9 @@ static bool compare(Machine *m, const MemoryAccess *access, const Record *record
     Lanes lanes = noncoherent ? record->lanes : concurrent_lanes(access, record);
     if (!lanes) return false;
     Site first = {earlier, record->block, record->warp * WARP_SIZE + first_lane(lanes)};
+    if (earlier->opcode == PTX_MBARRIER && earlier->variant == MBARRIER_INIT &&
+        order_knows_init(access, first, record->time))
+        return false;
     uint64_t granule = access->address - access->address % GRANULE_BYTES;
     sim_note_finding(m,
                      (Finding){noncoherent ? FW_SIM_NONCOHERENT_LOAD : FW_SIM_RACE,
@@ -78,7 +82,8 @@ static void compare_with_weak(Machine *m, const MemoryAccess *access, ByteMask b
     for (; *link; link = step(m, link)) {
         if (!((*link)->bytes & bytes)) continue;
         bool reported = compare(m, access, *link, bytes);
-        if (writes(access->in) && !has_later_twin(access) && (reported || !is_strong(access->in)))
+        if (writes_memory(access->in) && !has_later_twin(access) &&
+            (reported || !is_strong(access->in)))
             (*link)->bytes &= (ByteMask)~bytes;
     }
 }
@@ -87,7 +92,7 @@ static void compare_with_weak(Machine *m, const MemoryAccess *access, ByteMask b
  * counts only if the kernel looks at what it read: otherwise the order was luck. */
 static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, ByteMask bytes,
                                      StrongState *strong) {
-    bool is_write = writes(access->in);
+    bool is_write = writes_memory(access->in);
     if (!is_write && !(strong->written & bytes)) return;
     ByteMask observed = 0;
     for (Record **link = &strong->accesses; *link; link = step(m, link)) {
@@ -95,8 +100,9 @@ static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, Byt
         const Instruction *earlier = instruction_of(m, record);
         ByteMask common = record->bytes & bytes;
         if (!common) continue;
-        bool excused = writes(earlier) && !(common & ~observed) && !access->in->modifier[MOD_NC];
-        if (!excused && (is_write || writes(earlier))) compare(m, access, record, bytes);
+        bool excused =
+            writes_memory(earlier) && !(common & ~observed) && !access->in->modifier[MOD_NC];
+        if (!excused && (is_write || writes_memory(earlier))) compare(m, access, record, bytes);
         if (earlier->informs && concurrent_lanes(access, record) != record->lanes)
             observed |= common;
         if (is_write && !has_later_twin(access)) record->bytes &= (ByteMask)~bytes;
@@ -121,10 +127,11 @@ static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, B
     for (int seen = 0; *link && seen < NEARBY; seen++, link = step(m, link)) {
         Record *record = *link;
         const Instruction *earlier = instruction_of(m, record);
-        if (!(record->bytes & bytes) || !(writes(earlier) || writes(access->in))) continue;
+        if (!(record->bytes & bytes) || !(writes_memory(earlier) || writes_memory(access->in)))
+            continue;
         if (!are_morally_strong(m, access, record, earlier)) {
             compare(m, access, record, bytes);
-        } else if (access->in->opcode == PTX_ATOMIC && writes(earlier) &&
+        } else if (access->in->opcode == PTX_ATOMIC && writes_memory(earlier) &&
                    earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE]) {
             bool own_block = record->block == access->warp->block->serial;
             if (replaces[own_block] || !concurrent_lanes(access, record))
@@ -216,23 +223,25 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
      * acquires nothing. */
     if (strong_access && in->result_count > 0) order_strong_read(m, access, &strong->signals);
     compare_with_weak(m, access, bytes, &cell->writes);
-    if (writes(in) && cell->read & bytes) compare_with_weak(m, access, bytes, &cell->reads);
+    if (writes_memory(in) && cell->read & bytes) compare_with_weak(m, access, bytes, &cell->reads);
     if (strong_access) {
         compare_strong_with_strong(m, access, bytes, &strong->accesses);
         add_record(m, added, cell, &strong->accesses);
-        if (writes(in)) strong->written |= bytes;
+        if (writes_memory(in)) strong->written |= bytes;
     } else {
-        if (!writes(in)) cell->read |= bytes;
+        if (!writes_memory(in)) cell->read |= bytes;
         if (strong) compare_weak_with_strong(m, access, bytes, strong);
         if (!has_later_twin(access))
-            add_record(m, added, cell, writes(in) ? &cell->writes : &cell->reads);
+            add_record(m, added, cell, writes_memory(in) ? &cell->writes : &cell->reads);
     }
-    if (strong && writes(in)) order_write(m, access, &strong->signals);
+    if (strong && writes_memory(in)) order_write(m, access, &strong->signals);
 }
 
 void race_complete(Machine *m, const MemoryAccess *access, Cell *cell) {
-    Record done = record_of(m, access, access->warp->block->time);
-    Record **list = writes(access->in) ? &cell->writes : &cell->reads;
+    Event event = access->event;
+    Record done = record_of(m, access, event.number ? event.time : access->warp->block->time);
+    done.event = event.number;
+    Record **list = writes_memory(access->in) ? &cell->writes : &cell->reads;
     for (Record **link = list; *link; link = step(m, link)) {
         if ((*link)->time != IN_FLIGHT || !same_but_for_time(*link, &done) ||
             !((*link)->lanes & done.lanes))

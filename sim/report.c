@@ -9,7 +9,8 @@
 enum { NEAR_BYTES = 1 << 30, MAX_QUOTE = 160 };
 
 void sim_note_finding(Machine *m, Finding finding) {
-    bool stops = finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT;
+    bool stops = (finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT) ||
+                 finding.kind == FW_SIM_INVALID_MBARRIER;
     if (m->stopped) return;
     m->stopped = stops;
     uintptr_t first = (uintptr_t)finding.sites[0].in->text;
@@ -51,6 +52,8 @@ static void add_squeezed(Text *text, const char *bytes, size_t length) {
 }
 
 static const char *action_of(const Instruction *in) {
+    if (in->opcode == PTX_MBARRIER)
+        return writes_memory(in) ? "write" : is_mbarrier_wait(in) ? "wait" : "atomic";
     return in->opcode == PTX_LOAD      ? "read"
            : in->opcode == PTX_STORE   ? "write"
            : in->opcode == PTX_ATOMIC  ? "atomic"
@@ -204,6 +207,7 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
         [FW_SIM_TRAP] = {"trap", NULL},
         [FW_SIM_STEP_LIMIT] = {"step-limit", NULL},
         [FW_SIM_ABSENT_BLOCK] = {"absent-block", NULL},
+        [FW_SIM_INVALID_MBARRIER] = {"invalid-mbarrier", NULL},
     };
     const Machine *m = report->m;
     fw_sim_finding *made = NEW(&report->cx, fw_sim_finding);

@@ -158,6 +158,7 @@ static void end_cluster(Scheduler *s, Cluster *cluster) {
     Machine *m = s->m;
     for (Block *block = cluster->blocks; block < cluster->blocks + m->cluster_size; block++) {
         sim_check_visits(m, block);
+        sim_end_mbarriers(m, block);
         for (size_t i = 0; i < shared_granules(m); i++) race_clear(m, &block->shared_cells[i]);
         order_end_block(m, block);
         m->block_states.items[block->serial] =
@@ -247,12 +248,12 @@ static void check_spinning(Scheduler *s) {
     if ((rounds & (rounds - 1)) == 0) s->fingerprint = fingerprint(s);
     if (((rounds - 2) & (rounds - 3)) != 0 || s->fingerprint != fingerprint(s)) return;
     Machine *m = s->m;
-    sim_note_finding(
-        m, (Finding){FW_SIM_DEADLOCK,
-                     {m->poller},
-                     .problem = m->block_states.count < m->block_count
-                                    ? "the resident blocks spin, and leave no room for the others"
-                                    : "threads spin on memory that nothing will change"});
+    const char *problem = "threads spin on memory that nothing will change";
+    if (is_mbarrier_wait(m->poller.in) && !m->polled_global)
+        problem = "threads wait for a phase of an mbarrier that nothing will complete";
+    else if (m->block_states.count < m->block_count)
+        problem = "the resident blocks spin, and leave no room for the others";
+    sim_note_finding(m, (Finding){FW_SIM_DEADLOCK, {m->poller}, .problem = problem});
 }
 
 static void admit(Scheduler *s, uint32_t count) {

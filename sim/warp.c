@@ -73,7 +73,7 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         }
         m->steps++;
         Lanes lanes = apply_guard(warp, in, group);
-        if (in->opcode == PTX_COPY) pc += COPY_DESTINATION;
+        if (in->opcode == PTX_COPY || in->opcode == PTX_ASYNC_STORE) pc += COPY_DESTINATION;
         if (!lanes) continue;
         if (in->opcode >= PTX_BRANCH) {
             set_pc(warp, lanes, pc);
@@ -83,6 +83,9 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_COMPUTE: compute(warp, in, lanes); break;
         case PTX_COPY: sim_start_copies(m, warp, in, lanes); break;
         case PTX_COPY_GROUP: sim_group_copies(m, warp, in, lanes); break;
+        case PTX_MBARRIER: sim_run_mbarrier(m, warp, in, lanes); break;
+        case PTX_INIT_FENCE: order_fence_inits(m, warp, lanes); break;
+        case PTX_ASYNC_STORE: sim_start_stores(m, warp, in, lanes); break;
         case PTX_LOAD:
         case PTX_STORE:
         case PTX_ATOMIC: sim_access_memory(m, warp, in, lanes); break;

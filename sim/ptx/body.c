@@ -151,12 +151,15 @@ static void read_call(PtxParser *p, Instruction in) {
     p->place = in.place;
 }
 
-static void read_copy(PtxParser *p, Instruction in) {
-    Instruction copy[3] = {in};
-    ptx_read_copy(p, copy);
-    for (size_t i = 0; i < COUNT_OF(copy); i++) {
-        copy[i].text_length = (uint32_t)(p->lexer.at->text - in.text);
-        VEC_PUSH(p->cx, p->kernel->code, copy[i]);
+static void read_with_sides(PtxParser *p, const Form *form, Instruction in) {
+    Instruction parts[3] = {in};
+    if (in.opcode == PTX_COPY)
+        ptx_read_copy(p, parts);
+    else
+        ptx_read_async_store(p, form, parts);
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        parts[i].text_length = (uint32_t)(p->lexer.at->text - in.text);
+        VEC_PUSH(p->cx, p->kernel->code, parts[i]);
     }
     ptx_expect(&p->lexer, ";");
 }
@@ -171,8 +174,8 @@ static void read_instruction(PtxParser *p, const uint32_t *return_target) {
     }
     bool returns = return_target && ptx_is(lexer->at, "ret");
     const Form *form = ptx_read_mnemonic(lexer, &in);
-    if (in.opcode == PTX_COPY) {
-        read_copy(p, in);
+    if (in.opcode == PTX_COPY || in.opcode == PTX_ASYNC_STORE) {
+        read_with_sides(p, form, in);
         return;
     }
     ptx_read_operands(p, form, &in);

@@ -7,7 +7,9 @@ enum {
     MEMORY_TYPES = PLAIN_TYPES | BYTE_TYPES | TYPE(B8),
     ORDERED = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE) | GROUP(HINT),
     ATOMIC_TYPES = LONG_TYPES | TYPE(B32) | TYPE(B64),
-    BARRIER = GROUP(SCOPE) | GROUP(ALIGNED)
+    BARRIER = GROUP(SCOPE) | GROUP(ALIGNED),
+    MBARRIER = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE),
+    ASYNC_TYPES = ATOMIC_TYPES | REAL_TYPES
 };
 
 static const Form machine_forms[] = {
@@ -24,6 +26,24 @@ static const Form machine_forms[] = {
     {"cp.async.ca|cg.shared::cta.global", "", 0, GROUP(HINT), .opcode = PTX_COPY},
     {"cp.async.commit_group|wait_all", "", .opcode = PTX_COPY_GROUP},
     {"cp.async.wait_group", "u", .opcode = PTX_COPY_GROUP, .first_variant = COPY_WAIT_GROUP},
+    {"mbarrier.init", "mu", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER},
+    {"mbarrier.inval", "m", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_INVAL},
+    {"mbarrier.arrive", "dm?u", TYPE(B64), MBARRIER, .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_ARRIVE},
+    {"mbarrier.arrive.expect_tx", "dmu", TYPE(B64), MBARRIER, .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_ARRIVE_EXPECT},
+    {"mbarrier.expect_tx|complete_tx", "mu", TYPE(B64), MBARRIER, .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_EXPECT},
+    {"mbarrier.test_wait|try_wait", "dmu?u", TYPE(B64), MBARRIER, .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_TEST_WAIT},
+    {"mbarrier.test_wait|try_wait.parity", "dmu?u", TYPE(B64), MBARRIER, .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_TEST_WAIT},
+    {"fence.mbarrier_init.release.cluster", "", .opcode = PTX_INIT_FENCE},
+    {"st.async.mbarrier::complete_tx::bytes", "mv", ASYNC_TYPES, GROUP(SPACE) | GROUP(VECTOR),
+     .opcode = PTX_ASYNC_STORE},
+    {"st.async.weak.mbarrier::complete_tx::bytes", "mv", ASYNC_TYPES, GROUP(SPACE) | GROUP(VECTOR),
+     .opcode = PTX_ASYNC_STORE},
     {"bra", "l", 0, GROUP(HINT), .opcode = PTX_BRANCH},
     {"brx.idx", "ut", 0, GROUP(HINT), .opcode = PTX_BRANCH},
     {"exit|ret", "", 0, GROUP(HINT), .opcode = PTX_EXIT},
@@ -200,6 +220,12 @@ static void apply_defaults(const PtxToken *name, const Form *form, Instruction *
     if (in->opcode == PTX_ATOMIC) *semantics |= SEMANTICS_STRONG;
     if (in->opcode == PTX_FENCE && !*semantics) *semantics = ACQUIRE | RELEASE;
     if (in->opcode == PTX_CLUSTER_BARRIER && !*semantics) *semantics = ACQUIRE | RELEASE;
+    if (in->opcode == PTX_MBARRIER && !*semantics)
+        *semantics = is_mbarrier_wait(in)            ? ACQUIRE
+                     : in->variant < MBARRIER_EXPECT ? RELEASE
+                                                     : SEMANTICS_STRONG;
+    if (in->opcode == PTX_MBARRIER && !in->modifier[MOD_SCOPE])
+        in->modifier[MOD_SCOPE] = SCOPE_BLOCK;
     in->reaches_cluster = in->modifier[MOD_SPACE] == SPACE_CLUSTER;
     if (in->reaches_cluster) in->modifier[MOD_SPACE] = SPACE_SHARED;
     if (*semantics && !in->modifier[MOD_SCOPE]) in->modifier[MOD_SCOPE] = SCOPE_DEVICE;

@@ -268,3 +268,19 @@ void ptx_read_copy(PtxParser *p, Instruction copy[3]) {
         copy->source_type = PTX_PRED;
     read_operand(p, copy->source_type == PTX_PRED ? 'p' : 'u', copy);
 }
+
+void ptx_read_async_store(PtxParser *p, const Form *form, Instruction parts[3]) {
+    Instruction *store = &parts[COPY_DESTINATION], *signal = &parts[STORE_MBARRIER];
+    *store = *signal = *parts;
+    store->transfers = signal->transfers = true;
+    store->opcode = PTX_STORE;
+    ptx_read_operands(p, form, store);
+    store->copy_bytes = (uint8_t)(vector_length(store) * ptx_bits(store->type) / 8);
+    if (store->copy_bytes > 16)
+        ptx_fail(&p->lexer, p->lexer.at, "the vector does not suit the instruction");
+    ptx_expect(&p->lexer, ",");
+    signal->opcode = PTX_MBARRIER;
+    signal->variant = MBARRIER_COMPLETE;
+    signal->type = PTX_B64;
+    read_address(p, signal);
+}

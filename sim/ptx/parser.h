@@ -116,6 +116,8 @@ void ptx_read_operands(PtxParser *p, const Form *form, Instruction *in);
 /* Reads the operands of a PTX_COPY, and makes its sides. Its source is the number of bytes to read,
  * or, if its source_type is PTX_PRED, whether to read none. */
 void ptx_read_copy(PtxParser *p, Instruction copy[3]);
+/* The same for a PTX_ASYNC_STORE, whose sides have all the operands. */
+void ptx_read_async_store(PtxParser *p, const Form *form, Instruction parts[3]);
 
 /* body.c */
 

@@ -45,6 +45,7 @@ static const Refusal statements[] = {
     {"ld.shared.u64 %d1, [data];", "`data` is in another state space"},
     {"cp.async.cg.shared.global [%r1], [%d0], 8;", "this copy must be of 16 bytes"},
     {"cp.async.ca.shared.global [%r1], [%d0], 2;", "this copy must be of 4, 8 or 16 bytes"},
+    {"st.async.mbarrier::complete_tx::bytes.v4.b64 [%d0], {1, 2, 3, 4}, [%d1];", "does not suit"},
     {"bra nowhere;", "there is no label `nowhere`"},
     {"A: A:", "`A` is declared twice"},
     {"call vprintf;", "`vprintf` is not a function that this module defines"},

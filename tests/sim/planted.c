@@ -78,6 +78,26 @@ static const struct {
     {"cluster_message_without_release", 4, 64, "race", "slot[1]"},
     {"cluster_arrival_repeated", 4, 64, "divergent-barrier", NULL},
     {"cluster_wait_without_arrival", 4, 64, "deadlock", NULL},
+    {"reduction_expects_too_much", 8, 64, "deadlock", NULL},
+    {"stores_expected_too_few", 2, 64, "race", "slot[0]"},
+    {"store_never_awaited", 2, 64, "race", "slot[1]"},
+    {"store_awaited_by_another_thread", 2, 64, "race", "slot[1]"},
+    {"store_awaited_in_block_scope", 2, 64, "race", "slot[1]"},
+    {"store_awaited_without_acquire", 2, 64, "race", "slot[1]"},
+    {"store_over_a_read", 2, 64, "race", "slot[1]"},
+    {"store_outlives_block", 4, 64, "absent-block", "slot[1]"},
+    {"store_apart_from_mbarrier", 2, 64, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_init_not_fenced", 2, 64, "race", "bar[0]"},
+    {"init_fence_as_full_fence", 2, 64, "race", "x[9]"},
+    {"remote_arrival_in_block_scope", 2, 64, "race", "x[9]"},
+    {"mbarrier_never_initialized", 2, 32, "invalid-mbarrier", "bar[1]"},
+    {"mbarrier_initialized_twice", 2, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_overwritten", 1, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_invalidated_in_use", 1, 64, "race", "bar[0]"},
+    {"mbarrier_arrivals_too_many", 1, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_phase_not_awaited", 1, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_bytes_never_completed", 1, 32, "deadlock", NULL},
+    {"write_after_mbarrier_arrival", 1, 64, "race", "x[9]"},
 };
 
 static char *source;
@@ -176,9 +196,11 @@ END_TEST
 Suite *test_suite(void) {
     char *first = read_text("tests/sim/planted.cu");
     char *second = read_text("tests/sim/planted_async.cu");
-    if (asprintf(&source, "%s%s", first, second) < 0) abort();
+    char *third = read_text("tests/sim/planted_mbarrier.cu");
+    if (asprintf(&source, "%s%s%s", first, second, third) < 0) abort();
     free(first);
     free(second);
+    free(third);
     planted = load_cuda("enum { PLANTED = 1 };", source);
     corrected = load_cuda("enum { PLANTED = 0 };", source);
     Suite *suite = suite_create("planted faults");

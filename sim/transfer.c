@@ -1,0 +1,95 @@
+/* Transfers: asynchronous writes that count their bytes on an mbarrier, as st.async does. One is
+ * checked when it starts, and lands only when that lets a wait succeed. Until then its destination
+ * is in flight. From then on it is an event of the barrier's, which not even its own thread knows
+ * of without a wait. */
+#include "sim/mbarrier.h"
+
+#include <string.h>
+
+struct Transfer {
+    MemoryAccess destination;
+    uint8_t *to; /* NULL if the destination was faulty */
+    uint8_t bytes[GRANULE_BYTES];
+    Clock *released; /* by its thread, when it started */
+};
+
+static void land(Machine *m, Mbarrier *barrier, Transfer *transfer) {
+    MemoryAccess *access = &transfer->destination;
+    bool remote = access->owner != access->warp->block;
+    access->event = (Event){barrier->event + remote, barrier->phase};
+    if (transfer->to) {
+        memcpy(transfer->to, transfer->bytes, access->bytes);
+        sim_complete_access(m, access);
+    }
+    order_add_event(m, access->event, &transfer->released);
+    vclock_join(&m->clocks, &barrier->released[remote], transfer->released);
+    vclock_assign(&m->clocks, &transfer->released, NULL);
+    barrier->owed -= access->bytes;
+    barrier->bytes_in_flight -= access->bytes;
+}
+
+/* The newest go first, so that one which was meant for a later phase is counted in this one. */
+void sim_land_transfers(Machine *m, Mbarrier *barrier) {
+    if (barrier->owed > barrier->bytes_in_flight) return;
+    Transfer *transfers = barrier->transfers.items;
+    uint32_t count = barrier->transfers.count, kept = count;
+    int64_t left = barrier->owed;
+    for (uint32_t i = count; i-- > 0;)
+        if (transfers[i].destination.bytes <= left) left -= transfers[i].destination.bytes;
+    if (left != 0) return;
+    for (uint32_t i = count; i-- > 0;) {
+        if (transfers[i].destination.bytes <= barrier->owed)
+            land(m, barrier, &transfers[i]);
+        else
+            transfers[--kept] = transfers[i];
+    }
+    barrier->transfers.count = count - kept;
+    for (uint32_t i = kept; i < count; i++) transfers[i - kept] = transfers[i];
+}
+
+void sim_abandon_transfers(Machine *m, Mbarrier *barrier) {
+    FOR_EACH (transfer, barrier->transfers) {
+        const MemoryAccess *access = &transfer->destination;
+        vclock_assign(&m->clocks, &transfer->released, NULL);
+        if (!transfer->to || m->options.no_race_detection) continue;
+        sim_note_finding(m, (Finding){FW_SIM_ABSENT_BLOCK,
+                                      {site_of(access->warp, access->lane, access->in)},
+                                      access->address,
+                                      access->bytes,
+                                      "the block ends without waiting for this store to",
+                                      access->owner->serial});
+    }
+    barrier->transfers.count = 0;
+}
+
+static void start_store(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
+    const Instruction *store = in + COPY_DESTINATION;
+    Transfer transfer = {.destination = {store, warp, lane, address_of(warp, store, lane),
+                                         .bytes = store->copy_bytes}};
+    transfer.to = sim_reach(m, &transfer.destination);
+    size_t bytes = ptx_bits(store->type) / 8;
+    for (unsigned i = 0; i < store->source_count; i++) {
+        uint64_t value = source_value(warp, store, i, lane);
+        memcpy(transfer.bytes + i * bytes, &value, bytes);
+    }
+    MemoryAccess signal;
+    Mbarrier *barrier = sim_reach_mbarrier(m, warp, in + STORE_MBARRIER, lane, &signal);
+    if (!barrier) return;
+    if (m->cluster_size == 1) {
+        sim_misuse_mbarrier(m, &signal, "st.async needs a cluster of several blocks to signal");
+    } else if (transfer.to && (transfer.destination.owner != signal.owner ||
+                               space_of(transfer.destination.address) != SPACE_SHARED)) {
+        sim_misuse_mbarrier(m, &signal, "the store goes outside the block of its mbarrier");
+    } else if (barrier->bytes_in_flight > MAX_MBARRIER_COUNT) {
+        sim_misuse_mbarrier(m, &signal, "too many bytes are in flight for the mbarrier");
+    } else {
+        order_release(m, warp, 1U << lane, &transfer.released);
+        VEC_PUSH(&m->cx, barrier->transfers, transfer);
+        barrier->bytes_in_flight += store->copy_bytes;
+        m->progress++;
+    }
+}
+
+void sim_start_stores(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {
+    for (EACH_LANE(lane, lanes)) start_store(m, warp, in, lane);
+}
