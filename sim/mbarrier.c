@@ -148,22 +148,25 @@ static bool has_completed(const MemoryAccess *access, const Mbarrier *barrier) {
     return (operand_of(access) ^ barrier->phase) & 1;
 }
 
+static void answer(Machine *m, const MemoryAccess *access, bool completed) {
+    Warp *warp = access->warp;
+    warp->registers.rows[access->in->results[0]][access->lane] = completed;
+    if (completed) return;
+    warp->polled = true;
+    m->poller = site_of(warp, access->lane, access->in);
+}
+
 static void test_phase(Machine *m, const MemoryAccess *access, Mbarrier *barrier) {
     const Instruction *in = access->in;
-    Warp *warp = access->warp;
     if (!has_completed(access, barrier) && barrier->pending == 0) {
         sim_land_transfers(m, barrier);
         advance_if_complete(m, barrier);
     }
     bool completed = has_completed(access, barrier);
-    warp->registers.rows[in->results[0]][access->lane] = completed;
-    if (!completed) {
-        warp->polled = true;
-        m->poller = site_of(warp, access->lane, in);
-        return;
-    }
+    answer(m, access, completed);
+    if (!completed) return;
     barrier->unobserved = false;
-    ThreadOrder *thread = &warp->order[access->lane];
+    ThreadOrder *thread = &access->warp->order[access->lane];
     bool acquires = in->modifier[MOD_SEMANTICS] & SEMANTICS_ACQUIRE;
     for (unsigned i = 0; i < in->modifier[MOD_SCOPE] && i < SCOPE_CLUSTER; i++)
         vclock_join(&m->clocks, acquires ? &thread->known : &thread->observed[i],
@@ -173,7 +176,10 @@ static void test_phase(Machine *m, const MemoryAccess *access, Mbarrier *barrier
 static void use(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
     MemoryAccess access;
     Mbarrier *barrier = sim_reach_mbarrier(m, warp, in, lane, &access);
-    if (!barrier) return;
+    if (!barrier) {
+        if (is_mbarrier_wait(in)) answer(m, &access, false);
+        return;
+    }
     uint32_t operand = in->source_count > 0 ? operand_of(&access) : 1;
     switch (in->variant) {
     case MBARRIER_INVAL: invalidate(m, &access, barrier); break;

@@ -87,6 +87,11 @@ static const struct {
     {"store_over_a_read", 2, 64, "race", "slot[1]"},
     {"store_outlives_block", 4, 64, "absent-block", "slot[1]"},
     {"store_apart_from_mbarrier", 2, 64, "invalid-mbarrier", "bar[0]"},
+    {"store_without_cluster", 1, 32, "invalid-mbarrier", "bar[0]"},
+    {"store_outlives_mbarrier", 2, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_of_another_block", 2, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_count_of_zero", 1, 32, "invalid-mbarrier", "bar[0]"},
+    {"mbarrier_past_end", 1, 32, "out-of-bounds", "bar[1]"},
     {"mbarrier_init_not_fenced", 2, 64, "race", "bar[0]"},
     {"init_fence_as_full_fence", 2, 64, "race", "x[9]"},
     {"remote_arrival_in_block_scope", 2, 64, "race", "x[9]"},
@@ -193,6 +198,18 @@ START_TEST(a_race_names_both_threads_in_the_order_that_they_ran) {
 }
 END_TEST
 
+START_TEST(a_wait_at_a_faulty_address_ends_in_a_deadlock) {
+    fw_sim_module *module =
+        load_body("L: mbarrier.try_wait.parity.shared.b64 %p1, [%r1], 0; @!%p1 bra L;");
+    fw_sim_report *report = simulate(module, (Run){"k", 1, 1, .buffers = {BUFFER(data.x, 0)}});
+    ck_assert_uint_eq(report->finding_count, 2);
+    ck_assert_int_eq(report->findings[0]->kind, FW_SIM_OUT_OF_BOUNDS);
+    ck_assert_int_eq(report->findings[1]->kind, FW_SIM_DEADLOCK);
+    fw_sim_report_destroy(report);
+    fw_sim_module_destroy(module);
+}
+END_TEST
+
 Suite *test_suite(void) {
     char *first = read_text("tests/sim/planted.cu");
     char *second = read_text("tests/sim/planted_async.cu");
@@ -208,5 +225,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, the_fault_is_reported, 0, COUNT_OF(faults));
     tcase_add_loop_test(tcase, the_twin_is_clean, 0, COUNT_OF(faults));
     tcase_add_loop_test(tcase, a_race_names_both_threads_in_the_order_that_they_ran, 0, 2);
+    tcase_add_test(tcase, a_wait_at_a_faulty_address_ends_in_a_deadlock);
     return suite;
 }

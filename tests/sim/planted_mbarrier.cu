@@ -159,7 +159,49 @@ CLUSTER_KERNEL(store_apart_from_mbarrier) {
     if (B == 0) y[0] = slot[3];
 }
 
+KERNEL(store_without_cluster) {
+    __shared__ Word bar[1];
+    __shared__ int slot[1];
+    if (T > 0) return;
+    init(bar, 1);
+    if (PLANTED) store(slot, 0, 7, bar); // <-
+    y[0] = 7;
+}
+
+CLUSTER_KERNEL(store_outlives_mbarrier) {
+    __shared__ Word bar[1];
+    __shared__ int slot[1];
+    set_up(bar);
+    if (T > 0) return;
+    store(slot, R, 7, bar), expect(bar, 4);
+    if (!PLANTED) wait(bar);
+    inval(bar); // <-
+    if (B == 0) y[0] = slot[0];
+}
+
 // Mbarriers
+
+CLUSTER_KERNEL(mbarrier_of_another_block) {
+    __shared__ Word bar[1];
+    meet();
+    int *there = in_block((int *)bar, PLANTED ? 1 - R : R);
+    if (T == 0) ORDERED("mbarrier.init.b64 [%0], 1;", : "l"(there)); // <-
+    meet();
+    if (B == 0 && T == 0) y[0] = 7;
+}
+
+KERNEL(mbarrier_count_of_zero) {
+    __shared__ Word bar[1];
+    if (T == 0) init(bar, PLANTED ? 0 : 1), y[0] = 7; // <-
+}
+
+KERNEL(mbarrier_past_end) {
+    __shared__ Word bar[1];
+    if (T > 0) return;
+    init(bar, 1);
+    arrive(&bar[x[PLANTED]]); // <-
+    y[0] = 7;
+}
 
 CLUSTER_KERNEL(mbarrier_init_not_fenced) {
     __shared__ Word bar[1];
