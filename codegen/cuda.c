@@ -242,7 +242,8 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_FETCH:
     case KIR_AWAIT:
     case KIR_SEND:
-    case KIR_CLUSTER_BARRIER:
+    case KIR_MAILBOXES:
+    case KIR_RECEIVE:
     case KIR_SET:
     case KIR_IF:
     case KIR_LOOP:
@@ -345,6 +346,17 @@ static const char *narrow_pair(Printer *p, const KirInst *inst) {
         high, operand(p, inst, 0), in_lane(p, inst->args[0], p->lane + 1));
 }
 
+static const char *mail(Printer *p, const KirInst *inst) {
+    helper(p, HELPER_MAIL);
+    if (inst->op == KIR_MAILBOXES)
+        return FORMAT(p, "open_mailboxes<%" PRIu32 ">(%s);", inst->param->index, inst->param->name);
+    if (inst->op == KIR_RECEIVE)
+        return FORMAT(p, "receive(%s + %" PRId64 ", %s);", inst->param->name, inst->constant.i,
+                      operand(p, inst, 0));
+    return FORMAT(p, "send(&%s, %s + %" PRId64 ", %s, %s);", element(p, inst), inst->into->name,
+                  inst->constant.i, operand(p, inst, 1), operand(p, inst, 2));
+}
+
 static const char *fault(Printer *p, const KirInst *inst) {
     return FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0), helper(p, HELPER_FAULT),
                   inst->param->name, inst->constant.i);
@@ -359,15 +371,11 @@ static const char *statement(Printer *p, const KirInst *inst) {
     if (inst->op == KIR_BARRIER) return "__syncthreads();";
     if (inst->op == KIR_GRID_BARRIER)
         return FORMAT(p, "%s;", on_counter(p, HELPER_GRID_BARRIER, inst));
-    if (inst->op == KIR_CLUSTER_BARRIER)
-        return FORMAT(p, "%s();", helper(p, HELPER_CLUSTER_BARRIER));
     if (inst->op == KIR_AWAIT) return "asm volatile(\"cp.async.wait_all;\" ::: \"memory\");";
     if (inst->op == KIR_FETCH) return fetch(p, inst);
     if (inst->op == KIR_PREFETCH)
         return masked(p, inst, FORMAT(p, "%s(&%s);", helper(p, HELPER_PREFETCH), element(p, inst)));
-    if (inst->op == KIR_SEND)
-        return FORMAT(p, "%s(&%s, %s, %s);", helper(p, HELPER_SEND), element(p, inst),
-                      operand(p, inst, 1), operand(p, inst, 2));
+    if (inst->op >= KIR_MAILBOXES && inst->op <= KIR_RECEIVE) return mail(p, inst);
     if (inst->op == KIR_FAULT) return each_lane(p, inst, fault, new_line(p, 0));
     if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
     if (inst->op == KIR_LOOP)

@@ -31,8 +31,7 @@ typedef enum {
     HELPER_LOAD_NEAR,
     HELPER_PREFETCH,
     HELPER_FETCH,
-    HELPER_SEND,
-    HELPER_CLUSTER_BARRIER
+    HELPER_MAIL
 } Helper;
 
 /* All zeros is an empty one. */

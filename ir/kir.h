@@ -44,27 +44,28 @@
     X(NE, "ne", 2, true)                                                                           \
     X(LT, "lt", 2, true)                                                                           \
     X(LE, "le", 2, true)                                                                           \
-    X(SELECT, "select", 3, true)      /* condition, if true, if false */                           \
-    X(CONVERT, "convert", 1, true)    /* see below */                                              \
-    X(BITCAST, "bitcast", 1, true)    /* f32 to or from u32; f64 to or from u64 */                 \
-    X(MATH, "math", 2, true)          /* the function `math`, of one or two operands; below */     \
-    X(LOAD, "load", 2, false)         /* index, optional mask; below */                            \
-    X(STORE, "store", 3, false)       /* index, optional mask, value; below */                     \
-    X(PREFETCH, "prefetch", 2, false) /* index, optional mask: a hint that a LOAD will follow */   \
-    X(FETCH, "fetch", 3, false)       /* index, optional mask, index in `into`; below */           \
-    X(AWAIT, "await", 0, false)       /* until the thread's FETCHes have landed */                 \
-    X(SEND, "send", 3, false)         /* index, block, value; below */                             \
-    X(VARIABLE, "variable", 1, false) /* a mutable cell, with its first value */                   \
-    X(GET, "get", 1, false)           /* variable */                                               \
-    X(SET, "set", 2, false)           /* variable, value */                                        \
-    X(IF, "if", 1, false)             /* one-lane condition; runs `body`, else `otherwise` */      \
-    X(LOOP, "loop", 3, false)         /* begin, end, step, all unsigned; its value is the index */ \
-    X(SHUFFLE, "shuffle", 1, false)   /* from thread ^ `constant` of a full warp; 4 or 8 bytes */  \
-    X(BARRIER, "barrier", 0, false)   /* for the whole block */                                    \
-    X(BARRIER_ANY, "barrier_any", 1, false) /* also gives whether any thread passed true */        \
-    X(CLUSTER_BARRIER, "cluster_barrier", 0, false) /* for all threads of the cluster */           \
-    X(GRID_BARRIER, "grid_barrier", 2, false)       /* blocks, counter; below */                   \
-    X(ARRIVE, "arrive", 2, false)                   /* arrivals, counter; below */                 \
+    X(SELECT, "select", 3, true)        /* condition, if true, if false */                         \
+    X(CONVERT, "convert", 1, true)      /* see below */                                            \
+    X(BITCAST, "bitcast", 1, true)      /* f32 to or from u32; f64 to or from u64 */               \
+    X(MATH, "math", 2, true)            /* the function `math`, of one or two operands; below */   \
+    X(LOAD, "load", 2, false)           /* index, optional mask; below */                          \
+    X(STORE, "store", 3, false)         /* index, optional mask, value; below */                   \
+    X(PREFETCH, "prefetch", 2, false)   /* index, optional mask: a hint that a LOAD will follow */ \
+    X(FETCH, "fetch", 3, false)         /* index, optional mask, index in `into`; below */         \
+    X(AWAIT, "await", 0, false)         /* until the thread's FETCHes have landed */               \
+    X(MAILBOXES, "mailboxes", 0, false) /* these three are below too */                            \
+    X(SEND, "send", 3, false)           /* index, block, value */                                  \
+    X(RECEIVE, "receive", 1, false)     /* bytes */                                                \
+    X(VARIABLE, "variable", 1, false)   /* a mutable cell, with its first value */                 \
+    X(GET, "get", 1, false)             /* variable */                                             \
+    X(SET, "set", 2, false)             /* variable, value */                                      \
+    X(IF, "if", 1, false)               /* one-lane condition; runs `body`, else `otherwise` */    \
+    X(LOOP, "loop", 3, false)       /* begin, end, step, all unsigned; its value is the index */   \
+    X(SHUFFLE, "shuffle", 1, false) /* from thread ^ `constant` of a full warp; 4 or 8 bytes */    \
+    X(BARRIER, "barrier", 0, false) /* for the whole block */                                      \
+    X(BARRIER_ANY, "barrier_any", 1, false)   /* also gives whether any thread passed true */      \
+    X(GRID_BARRIER, "grid_barrier", 2, false) /* blocks, counter; below */                         \
+    X(ARRIVE, "arrive", 2, false)             /* arrivals, counter; below */                       \
     X(FAULT, "fault", 1, false) /* if any lane is true, sets the status `param` to `constant` */
 
 /* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
@@ -84,8 +85,11 @@
  * the element's own included.
  *
  * FETCH starts to copy a run, aligned to 4 bytes or more, from `param` to the shared array `into`.
- * SEND stores one lane to the shared array `param` of the block with that number in the cluster,
- * after a CLUSTER_BARRIER has shown that it runs. These and PREFETCH are for GPUs.
+ * MAILBOXES readies each u64 of the shared array `param` as a mailbox, and waits until the whole
+ * cluster has. SEND stores one lane of 4 or 8 bytes to the shared array `param` of a block of the
+ * cluster, through its mailbox number `constant` of `into`. RECEIVE waits until so many bytes have
+ * come through mailbox `constant` of `param`, which it uses up. All of a block's threads take part
+ * in the first and the last. These, and PREFETCH, are for GPUs.
  *
  * ARRIVE counts one arrival on a word of `param`, with acquire and release order across the device,
  * and gives true to the last arrival, which leaves the word at zero. GRID_BARRIER waits on such a

@@ -37,7 +37,7 @@ static void print_inst(Text *text, const KirInst *inst, int indent, bool named) 
         text_printf(text, ", %d lanes,", inst->lanes);
     }
     if (inst->op == KIR_CONSTANT || inst->op == KIR_SHUFFLE || inst->op == KIR_EXTRACT ||
-        inst->op == KIR_FAULT) {
+        inst->op == KIR_FAULT || inst->op == KIR_SEND || inst->op == KIR_RECEIVE) {
         text_add(text, " ");
         scalar_print(text, inst->op == KIR_CONSTANT ? inst->dtype : DTYPE_I64, inst->constant);
     }

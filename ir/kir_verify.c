@@ -86,6 +86,8 @@ static bool is_typed(const KirInst *inst) {
         return access_is_typed(inst) && x->lanes == 1 && (!y || y->lanes == 1) &&
                inst->alignment >= 4 && inst->into->kind == PARAM_SHARED &&
                inst->into->dtype == inst->dtype;
+    case KIR_MAILBOXES:
+    case KIR_RECEIVE: return inst->param->kind == PARAM_SHARED && inst->param->dtype == DTYPE_U64;
     case KIR_SEND:
         return inst->param->kind == PARAM_SHARED && inst->param->dtype == inst->dtype &&
                inst->lanes == 1 && same_type(inst, inst->args[2]) && y->dtype == DTYPE_U32;
@@ -102,7 +104,6 @@ static bool is_typed(const KirInst *inst) {
     case KIR_ARRIVE:
         return inst->param->kind == PARAM_COUNTER && x->dtype == DTYPE_U32 && y->dtype == DTYPE_U32;
     case KIR_AWAIT:
-    case KIR_CLUSTER_BARRIER:
     case KIR_BARRIER: break;
     }
     return true;

@@ -261,6 +261,7 @@ typedef struct Kernel {
     int cluster, resident;      /* as in the kernel IR */
     struct Kernel *next;        /* runs in the same launch, after a grid barrier */
     int64_t shared_bytes;       /* promised so far */
+    uint64_t squares;           /* a hash of the latest tile that was promised some */
     const LibraryCall *library; /* if set, this runs in place of its one part */
     const KirKernel *code;      /* lower, for the others */
 } Kernel;

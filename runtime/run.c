@@ -1,5 +1,6 @@
 /* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
 #include "repro/record.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/plans.h"
 #include "runtime/reference.h"
 
@@ -68,6 +69,7 @@ static void allocate(Run *run, size_t bytes, void **memory) {
         fail(cx, FW_ERR_NO_MEMORY, "the caller's allocator has no block of %zu bytes", bytes);
     if ((uintptr_t)*memory % 16 != 0)
         fail(cx, FW_ERR_INVALID, "the caller's allocator must align its blocks to 16 bytes");
+    if (run->backend == &cpu_backend) host_expect_writes(*memory, bytes);
 }
 
 static void ask_for_result(Run *run, uint32_t number, View *view) {
@@ -80,6 +82,8 @@ static void ask_for_result(Run *run, uint32_t number, View *view) {
     if (!result.data || (uintptr_t)result.data % 16 != 0)
         fail(&run->cx, FW_ERR_INVALID, "the memory for '%s' must be aligned to 16 bytes", name);
     view->data = result.data;
+    if (run->backend == &cpu_backend)
+        host_expect_writes(view->data, (size_t)view_elements(view) * dtype_bytes(view->dtype));
 }
 
 static void allocate_results(Run *run) {

@@ -321,7 +321,8 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_FETCH:
     case KIR_AWAIT:
     case KIR_SEND:
-    case KIR_CLUSTER_BARRIER:
+    case KIR_MAILBOXES:
+    case KIR_RECEIVE:
     case KIR_SHUFFLE:
     case KIR_BLOCKS:
     case KIR_GRID_BARRIER: break;

@@ -65,18 +65,18 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
     return slots;
 }
 
-static Kernel *new_kernel(const Plan *plan) {
-    Kernel *kernel = NEW(plan->cx, Kernel);
-    kernel->cluster = 1;
-    return kernel;
-}
-
-static Item *run_before(Joiner *joiner, const Slot *next, Kernel *kernel, Part *part) {
+static Item *run_before(Joiner *joiner, const Slot *next, Part *part) {
+    const Folding *folding = part->folding;
+    Kernel *kernel = NEW(joiner->plan->cx, Kernel);
+    kernel->cluster =
+        folding && folding->home == ROW_IN_SHARED ? (int)folding->splits->constant : 1;
+    kernel->threads = folding ? folding->threads : 0;
+    kernel->resident = folding ? folding->resident : 0;
     VEC_PUSH(joiner->plan->cx, kernel->phases[PHASE_GRID], part);
-    return add_item(joiner, add_slot(joiner, next->before, kernel, 1), part, !part->folding);
+    return add_item(joiner, add_slot(joiner, next->before, kernel, 1), part, !folding);
 }
 
-static void replace_members(const Group *group, Kernel *kernel, Part *part, const Parts *rest) {
+static void replace_members(const Group *group, Part *part, const Parts *rest) {
     Joiner *joiner = group->joiner;
     for (const Member *member = group->members; member < group->members + group->count; member++) {
         member->item->gone = true;
@@ -87,13 +87,10 @@ static void replace_members(const Group *group, Kernel *kernel, Part *part, cons
         else if (!member->stored)
             joiner->plan->buffers.items[result]->kind = BUFFER_DROPPED;
     }
-    kernel->threads = part->folding->threads;
-    kernel->resident = part->folding->resident;
-    run_before(joiner, group->slot, kernel, part);
+    run_before(joiner, group->slot, part);
     Items siblings = {0};
     FOR_EACH (finish, *rest) {
-        VEC_PUSH(joiner->plan->cx, siblings,
-                 run_before(joiner, group->slot, new_kernel(joiner->plan), *finish));
+        VEC_PUSH(joiner->plan->cx, siblings, run_before(joiner, group->slot, *finish));
     }
     FOR_EACH (sibling, siblings) (*sibling)->slot->siblings = siblings;
 }
@@ -102,15 +99,14 @@ static bool settle(const Group *group) {
     Plan *plan = group->joiner->plan;
     bool streamed = group->reach > JOIN_ROWS;
     Part *part = merge_group(group, streamed);
-    Kernel *kernel = new_kernel(plan);
     Parts rest = {0};
     if (!part || (!streamed && part->folding->empty)) return false;
     if (streamed)
-        schedule_streamed(plan, part, kernel);
+        schedule_streamed(plan, part);
     else if (group->has_columns ? !schedule_columns(plan, part, &rest)
-                                : !schedule_rows(plan, part, kernel, !group->needs_rows))
+                                : !schedule_rows(plan, part, !group->needs_rows))
         return false;
-    replace_members(group, kernel, part, &rest);
+    replace_members(group, part, &rest);
     return true;
 }
 

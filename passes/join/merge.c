@@ -96,20 +96,12 @@ static void merge_member(Merger *m, const Member *member) {
     }
 }
 
-static bool a_fold_needs_another(const Plan *plan, const Part *part) {
-    const Flow *flow = trace_flow(plan, part, 0);
-    FOR_EACH (step, part->steps) {
-        if (flow->stages[(*step)->id] > 1) return true;
-    }
-    return false;
-}
-
 Part *merge_group(const Group *group, bool streamed) {
     Plan *plan = group->joiner->plan;
     Merger m = {group, streamed, .copier = copier_begin(plan, &group->domain)};
     for (int i = group->count; i-- > 0;) merge_member(&m, &group->members[i]);
     Part *part = copier_finish(&m.copier);
-    if (streamed && a_fold_needs_another(plan, part)) return NULL;
+    if (streamed && trace_flow(plan, part, 0)->depth > 1) return NULL;
     folding_begin(plan, part, group->folded, group->order);
     return part;
 }

@@ -1,9 +1,9 @@
 /* The arithmetic of folds. A few neighbouring elements are folded as a tree, in their own
- * precision, and a thread that loops adds that to a wider total. The words of a share are:
+ * precision, and a thread that streams adds that to a wider total. The words of a share are:
  *
  *   a variance      the sums of the deviations from some value, and of their squares
  *   a sum of exp    the greatest element, and the sum of exp(element - that)
- *   a sum of f64    in a loop: the sum, and what rounding has taken from it
+ *   a sum of f64    if wide: the sum, and what rounding has taken from it
  *   any other       its total */
 #include "passes/lower/fold.h"
 
@@ -34,7 +34,7 @@ static KirInst *largest_finite(KirBuilder *b, DType dtype, double sign) {
 Share share_neutral(KirBuilder *b, const Fold *fold, int lanes) {
     DType dtypes[SHARE_WORDS];
     Share share = {0};
-    for (int i = share_dtypes(fold->step->node, fold->loops, dtypes); i-- > 0;)
+    for (int i = share_dtypes(fold->step->node, fold->wide, dtypes); i-- > 0;)
         share.words[i] = kir_splat(b, neutral(b, operation(fold), dtypes[i]), lanes);
     /* Finite, so that elements of -inf count for 0 whether or not they come first. */
     if (fold->step->node->op == OP_EXP)
@@ -123,7 +123,7 @@ static Share add_deviations(KirBuilder *b, const Fold *fold, Piece *pieces, int 
     KirInst *sum = fold_pieces(b, KIR_ADD, pieces, count, lanes);
     for (int i = 0; i < count; i++) pieces[i].value = mul(b, pieces[i].value, pieces[i].value);
     KirInst *squares = fold_pieces(b, KIR_ADD, pieces, count, lanes);
-    if (!fold->loops) return (Share){{sum, squares}};
+    if (!fold->wide) return (Share){{sum, squares}};
     sum = kir_convert(b, sum, DTYPE_F64);
     squares = kir_convert(b, squares, DTYPE_F64);
     if (is_mean) return (Share){{sum, squares}};
@@ -146,7 +146,7 @@ Share share_add(KirBuilder *b, const Fold *fold, Piece *pieces, int count, int l
                 KirInst *about) {
     const Node *node = fold->step->node;
     DType dtypes[SHARE_WORDS];
-    share_dtypes(node, fold->loops, dtypes);
+    share_dtypes(node, fold->wide, dtypes);
     for (int i = 0; i < count; i++)
         pieces[i].value = lower_cast(b, pieces[i].value, working_dtype(node));
     if (node->op == OP_EXP) return add_exponentials(b, fold->share, pieces, count, lanes);

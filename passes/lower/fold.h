@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     const Step *step;
-    bool loops; /* as for share_dtypes */
+    bool wide; /* as for share_dtypes */
     Share share;
 } Fold;
 
@@ -55,7 +55,10 @@ typedef struct {
 
 /* Member 0 of each team ends with the totals, and unless the part is outer so do the others. */
 void fold_in_block(Lowering *l, const Part *part, const Seat *seat, Folds *folds);
-void fold_in_cluster(Lowering *l, const Part *part, const Seat *seat, Folds *folds);
+/* One for each stage. They come before the first fold. */
+void open_mailboxes(Lowering *l, const Flow *flow);
+void fold_in_cluster(Lowering *l, const Part *part, const Flow *flow, const Seat *seat,
+                     Folds *folds);
 /* Opens a region that only the tile's last block enters, and folds all the blocks' shares there. */
 KirInst *fold_in_last_block(Lowering *l, const Part *part, const Seat *seat, Folds *folds);
 

@@ -77,7 +77,7 @@ static void sweep_stretch(const Sweeper *s, int stretch, const bool *needed, Fol
     FOR_EACH (fold, *folds)
         *cell++ = share_cells(b, narrows ? share_neutral(b, fold, lanes) : fold->share);
     Trips trips;
-    KirInst *loop = trips_in_loop(row, stretch, &trips);
+    KirInst *loop = trips_in_loop(row, stretch, folding->stretches[stretch].trips, &trips);
     run_trip_steps(row, &trips, needed);
     for (uint32_t i = 0; i < folds->count; i++) {
         folds->items[i].share = share_get(b, cells[i]);
@@ -100,7 +100,8 @@ static void sweep(Sweeper *s, Folds *folds, bool stores) {
     FOR_EACH (fold, *folds) {
         needed[fold->step->args[0]->id] = true;
         if (fold->step->node->op == OP_VAR) needed[fold->step->args[1]->id] = true;
-        if (fold->loops) fold->share = share_neutral(&row->lowering->b, fold, row->own.scope.lanes);
+        if (folding->home != ROW_IN_REGISTERS)
+            fold->share = share_neutral(&row->lowering->b, fold, row->own.scope.lanes);
     }
     if (folding->empty) return;
     for (int grain = PER_ELEMENT; stores && grain <= PER_COLUMN; grain++)
@@ -124,10 +125,7 @@ static void sweep(Sweeper *s, Folds *folds, bool stores) {
 
 /* The stage of the last sweep, which may have stores alone. */
 static int last_stage(const Row *row) {
-    int last = 0;
-    FOR_EACH (step, row->part->steps) {
-        if (row->flow->stages[(*step)->id] > last) last = row->flow->stages[(*step)->id];
-    }
+    int last = row->flow->depth;
     bool *needed = new_needs(row);
     need_stores(row, PER_ELEMENT, needed);
     need_stores(row, PER_COLUMN, needed);
@@ -181,18 +179,19 @@ static void lower_row(Row start, Share *columns) {
     const Part *part = row->part;
     const Folding *folding = part->folding;
     KirInst *last_block = NULL;
+    bool wide = folding->home == ROW_STREAMED || folding->home == ROW_IN_CACHE;
     if (folding->home == ROW_IN_REGISTERS) s.held = trips_in_registers(row);
     if (folding->home == ROW_IN_SHARED) fetch_row(row);
     for (int stage = 1, last = last_stage(row); stage <= last; stage++) {
         Folds folds = {0};
         FOR_EACH (step, part->steps) {
             if ((*step)->kind == STEP_FOLD && row->flow->stages[(*step)->id] == stage)
-                VEC_PUSH(l->b.cx, folds, (Fold){*step, .loops = folding->home != ROW_IN_REGISTERS});
+                VEC_PUSH(l->b.cx, folds, (Fold){*step, .wide = wide});
         }
         sweep(&s, &folds, stage == last);
         if (folds.count == 0) continue;
         fold_in_block(l, part, &row->seat, &folds);
-        if (l->b.kernel->cluster > 1) fold_in_cluster(l, part, &row->seat, &folds);
+        if (l->b.kernel->cluster > 1) fold_in_cluster(l, part, row->flow, &row->seat, &folds);
         if (folding->partials) last_block = fold_in_last_block(l, part, &row->seat, &folds);
         finish_folds(row, &folds);
     }

@@ -117,20 +117,34 @@ void fold_in_block(Lowering *l, const Part *part, const Seat *seat, Folds *folds
         (part->folding->outer ? fold_across_warps : fold_along_warps)(l, part, seat, folds);
 }
 
-void fold_in_cluster(Lowering *l, const Part *part, const Seat *seat, Folds *folds) {
+static KirParam *mailboxes(Lowering *l, const Flow *flow) {
+    return shared_param(l, DTYPE_U64, flow->depth, 0);
+}
+
+void open_mailboxes(Lowering *l, const Flow *flow) {
+    kir_emit(&l->b, (KirInst){KIR_MAILBOXES, .param = mailboxes(l, flow)});
+}
+
+void fold_in_cluster(Lowering *l, const Part *part, const Flow *flow, const Seat *seat,
+                     Folds *folds) {
     KirBuilder *b = &l->b;
-    int blocks = b->kernel->cluster;
+    int blocks = b->kernel->cluster, box = flow->stages[folds->items->step->id] - 1;
+    int64_t bytes = 0;
     const Depot depot = {l, part, blocks, true};
     KirInst *peer = kir_convert(b, seat->member, DTYPE_U32);
     KirInst *sends = kir_if(b, kir_with(b, KIR_LT, peer, blocks));
     FOR_EACH (fold, *folds) {
-        for (int i = 0; i < SHARE_WORDS && fold->share.words[i]; i++)
-            kir_emit(b, (KirInst){KIR_SEND, fold->share.words[i]->dtype,
-                                  .args = {seat->split, peer, fold->share.words[i]},
-                                  .param = depot_array(&depot, fold, i)});
+        for (int i = 0; i < SHARE_WORDS && fold->share.words[i]; i++) {
+            KirInst *word = fold->share.words[i];
+            kir_emit(b, (KirInst){KIR_SEND, word->dtype, .args = {seat->split, peer, word},
+                                  .constant.i = box, .param = depot_array(&depot, fold, i),
+                                  .into = mailboxes(l, flow)});
+            bytes += dtype_bytes(word->dtype);
+        }
     }
     kir_end(b, sends);
-    kir_emit(b, (KirInst){.op = KIR_CLUSTER_BARRIER});
+    kir_emit(b, (KirInst){KIR_RECEIVE, .args = {kir_int(b, DTYPE_U32, bytes * blocks)},
+                          .constant.i = box, .param = mailboxes(l, flow)});
     FOR_EACH (fold, *folds)
         fold->share = withdraw(&depot, fold, kir_with(b, KIR_REM, peer, blocks));
     fold_in_warp(b, folds, 1, blocks);

@@ -1,5 +1,7 @@
 #include "passes/lower/trips.h"
 
+enum { FETCH_TRIPS = 4 }; /* at once, for what must be fetched through registers */
+
 static Trip new_trip(Lowering *l, const Part *part, int stretch, KirInst *number, KirInst *mask) {
     Trip trip = {vector_scope(l, part, number),
                  context_alloc(l->b.cx, part->steps.count, sizeof(void *)), NULL, stretch};
@@ -131,12 +133,12 @@ Trips trips_in_registers(const Row *row) {
 
 /* On a GPU the threads of all the blocks that share a row are adjacent on each trip. On a CPU each
  * block has a range of its own. */
-KirInst *trips_in_loop(const Row *row, int stretch, Trips *trips) {
+KirInst *trips_in_loop(const Row *row, int stretch, int count, Trips *trips) {
     Lowering *l = row->lowering;
     KirBuilder *b = &l->b;
     const Part *part = row->part;
     const Folding *folding = part->folding;
-    int team = part->schedule.team, count = folding->stretches[stretch].trips;
+    int team = part->schedule.team;
     Expr total = folding->outer ? row_length(l->plan, part) : stretch_total(l->plan, part, stretch);
     Expr pitch = expr_scale(l->plan->exprs, folding->splits, team);
     KirInst *begin =
@@ -210,9 +212,11 @@ void run_trip_steps(const Row *row, const Trips *trips, const bool *needed) {
 void fetch_row(Row *row) {
     KirBuilder *b = &row->lowering->b;
     for (int stretch = 0; stretch < STRETCH_COUNT; stretch++) {
-        if (row->part->folding->stretches[stretch].held == 0) continue;
+        int held = row->part->folding->stretches[stretch].held;
+        if (held == 0) continue;
         Trips trips;
-        KirInst *loop = trips_in_loop(row, stretch, &trips);
+        KirInst *loop =
+            trips_in_loop(row, stretch, held < FETCH_TRIPS ? held : FETCH_TRIPS, &trips);
         FOR_EACH (step, row->part->steps) {
             FOR_EACH (trip, trips) {
                 if (reads_throughout(*step))
@@ -222,8 +226,7 @@ void fetch_row(Row *row) {
         }
         kir_end(b, loop);
     }
-    if (b->kernel->cluster > 1)
-        kir_emit(b, (KirInst){KIR_CLUSTER_BARRIER, .about = "the other blocks have started"});
+    if (b->kernel->cluster > 1) open_mailboxes(row->lowering, row->flow);
     kir_emit(b, (KirInst){.op = KIR_AWAIT});
     row->fetched = true;
 }

@@ -29,8 +29,8 @@ Row row_begin(Lowering *l, const Part *part, const Flow *flow, Seat seat, int st
 Trip trip_begin(const Row *row, int stretch, KirInst *number, KirInst *mask);
 /* All of a thread's trips over a row in registers. */
 Trips trips_in_registers(const Row *row);
-/* Opens a loop over a stretch of any other row, and gives the trips of one round. */
-KirInst *trips_in_loop(const Row *row, int stretch, Trips *trips);
+/* Opens a loop over a stretch of any other row, and gives the `count` trips of one round. */
+KirInst *trips_in_loop(const Row *row, int stretch, int count, Trips *trips);
 /* Works out the `needed` steps that are not yet known: those of the row, or those of trips. */
 void run_row_steps(Row *row, const bool *needed, bool varying_too);
 void run_trip_steps(const Row *row, const Trips *trips, const bool *needed);

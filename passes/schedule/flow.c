@@ -6,7 +6,7 @@ const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
     Flow *flow = NEW(cx, Flow);
     *flow = (Flow){NEW_ARRAY(cx, Steps, part->steps.count), NEW_ARRAY(cx, int, part->steps.count),
-                   NEW_ARRAY(cx, bool, part->steps.count)};
+                   0, NEW_ARRAY(cx, bool, part->steps.count)};
     Steps locators = {0};
     FOR_EACH (entry, part->steps) {
         const Step *step = *entry;
@@ -27,6 +27,7 @@ const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
             varies =
                 has_axis(folded & step->axes, axis) && step_mentions(cx, step, iteration.at[axis]);
         flow->stages[step->id] = stage + (step->kind == STEP_FOLD);
+        if (flow->stages[step->id] > flow->depth) flow->depth = flow->stages[step->id];
         flow->varies[step->id] = varies && step->kind != STEP_FOLD;
         if (step->kind == STEP_LOCATE && step->condition.index->varying)
             VEC_PUSH(cx, locators, step);

@@ -7,6 +7,7 @@ enum {
     SHORT_RUN = 64, /* elements; a run this short takes in the next axis even across a gap */
     /* The fewest vectors in a run that are worth its ends. */
     GPU_RAGGED_VECTORS = 4,
+    WHOLE_HALF_VECTORS = 64, /* where vectors half as wide would leave none */
     CPU_RAGGED_VECTORS = 16
 };
 
@@ -70,6 +71,12 @@ int full_lanes(const Plan *plan, const Part *part) {
     return lanes;
 }
 
+int affordable_trips(const Part *part, int trips) {
+    while (trips > 1 && iteration_steps(part) * part->schedule.lanes * trips > MAX_VECTOR_STEPS)
+        trips /= 2;
+    return trips;
+}
+
 /* Where each run starts in the first tensor that is read along it, or NULL. It is not negative. */
 static Expr run_start(Plan *plan, const Part *part) {
     Exprs *pool = plan->exprs;
@@ -88,24 +95,31 @@ static Expr run_start(Plan *plan, const Part *part) {
     return NULL;
 }
 
+/* Whether vectors of these lanes suit the runs. A short run's ends would cost too much. */
+static bool fits_runs(Plan *plan, const Part *part, int lanes, Expr start, bool leads) {
+    Signature *signature = &plan->signature;
+    Expr length = part_positions(plan, part);
+    bool gpu = plan->target.gpu;
+    if (lanes > length->high) return false;
+    if (gpu && !leads && start && !ask_multiple(signature, start, lanes)) return false;
+    if (ask_multiple(signature, length, lanes)) return true;
+    /* The threads of an outer fold keep in step, so all have the same lanes. */
+    if (gpu && part->folding->outer) return false;
+    bool halves_fit = ask_multiple(signature, length, lanes / 2) && lanes >= 4;
+    int fewest = !gpu ? CPU_RAGGED_VECTORS : halves_fit ? WHOLE_HALF_VECTORS : GPU_RAGGED_VECTORS;
+    return !size_at_most(plan, length, (int64_t)fewest * lanes - 1);
+}
+
 void cut_runs(Plan *plan, Part *part, int lanes, bool leads) {
     Exprs *pool = plan->exprs;
     Folding *folding = part->folding;
-    Expr length = part_positions(plan, part), zero = expr_constant(pool, 0);
-    int fewest = plan->target.gpu ? GPU_RAGGED_VECTORS : CPU_RAGGED_VECTORS;
-    bool is_long = false, is_whole = false;
-    for (lanes *= 2; !is_long && !is_whole;) {
-        lanes /= 2;
-        is_whole =
-            lanes <= 1 || (lanes <= length->high && ask_multiple(&plan->signature, length, lanes));
-        /* The threads of an outer fold keep in step, so all have the same lanes. */
-        is_long = !(folding->outer && plan->target.gpu) && lanes > 1 &&
-                  !size_at_most(plan, length, (int64_t)fewest * lanes - 1);
-    }
-    Expr start = leads && is_long && plan->target.gpu ? run_start(plan, part) : NULL;
-    Expr usable = length;
+    Expr length = part_positions(plan, part), zero = expr_constant(pool, 0), usable = length;
+    Expr start = plan->target.gpu && !folding->outer ? run_start(plan, part) : NULL;
+    while (lanes > 1 && !fits_runs(plan, part, lanes, start, leads)) lanes /= 2;
+    bool is_whole = ask_multiple(&plan->signature, length, lanes);
     folding->lead = zero;
-    if (start && !ask_multiple(&plan->signature, start, lanes)) {
+    if (start && !ask_multiple(&plan->signature, start, lanes) &&
+        !size_at_most(plan, length, (int64_t)GPU_RAGGED_VECTORS * lanes - 1)) {
         folding->lead =
             expr_sub(pool, expr_scale(pool, expr_ceil_div(pool, start, lanes), lanes), start);
         usable = expr_offset(pool, length, 1 - lanes); /* whatever the lead is */
@@ -132,13 +146,13 @@ DType working_dtype(const Node *fold) {
     return is_wide ? DTYPE_F64 : DTYPE_F32;
 }
 
-/* A thread may add millions of floats in a row, so it adds them in f64. If that is their own type,
+/* A thread that may add millions of floats in a row adds them in f64. If that is their own type,
  * it carries its rounding errors along. */
-int share_dtypes(const Node *fold, bool loops, DType dtypes[SHARE_WORDS]) {
+int share_dtypes(const Node *fold, bool wide, DType dtypes[SHARE_WORDS]) {
     DType working = dtypes[0] = dtypes[1] = working_dtype(fold);
     if (fold->op == OP_MAX || fold->op == OP_MIN || !dtype_is(working, CLASS_FLOAT)) return 1;
-    if (loops) dtypes[1] = DTYPE_F64;
+    if (wide) dtypes[1] = DTYPE_F64;
     if (fold->op == OP_EXP) return 2;
     dtypes[0] = dtypes[1];
-    return fold->op == OP_VAR || (loops && fold->dtype == DTYPE_F64 && fold->op != OP_PROD) ? 2 : 1;
+    return fold->op == OP_VAR || (wide && fold->dtype == DTYPE_F64 && fold->op != OP_PROD) ? 2 : 1;
 }

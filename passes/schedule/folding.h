@@ -14,10 +14,12 @@ bool folds_innermost(const Shape *domain, const int8_t *order, Axes folded);
 /* Starts part->folding, with loops in this order. */
 void folding_begin(Plan *plan, Part *part, Axes folded, const int8_t *order);
 /* Cuts each run into vectors of at most `lanes`, and its ends. With `leads`, a run that does not
- * start where a vector may has an end in front too. */
+ * start where a vector may has an end in front too; without, its vectors are narrower. */
 void cut_runs(Plan *plan, Part *part, int lanes, bool leads);
 /* The lanes that fill a vector, as far as the size of the code allows. */
 int full_lanes(const Plan *plan, const Part *part);
+/* `trips`, or fewer if the code would be too large. */
+int affordable_trips(const Part *part, int trips);
 /* A stretch's count over a whole row or, if the part is outer, over all the rows. */
 Expr stretch_total(const Plan *plan, const Part *part, int stretch);
 
@@ -40,6 +42,7 @@ typedef VEC(const Step *) Steps;
 typedef struct {
     Steps *operands; /* with the steps that locate its indices */
     int *stages;     /* the folds that come before it, one after another, its own included */
+    int depth;       /* the greatest of those */
     bool *varies;    /* along a row */
 } Flow;
 
@@ -51,12 +54,12 @@ enum { SHARE_WORDS = 2 };
 
 /* The type that a few neighbouring elements are folded in. */
 DType working_dtype(const Node *fold);
-/* The types of what a thread knows of a fold; gives their number. A thread that loops needs more
- * than one that holds a row in registers. */
-int share_dtypes(const Node *fold, bool loops, DType dtypes[SHARE_WORDS]);
+/* The types of what a thread knows of a fold; gives their number. `wide` is for a thread that may
+ * add more than some dozens of sums, one after another. */
+int share_dtypes(const Node *fold, bool wide, DType dtypes[SHARE_WORDS]);
 
 /* rows.c: false if a row does not fit on the chip, or with `in_registers` in those. */
-bool schedule_rows(Plan *plan, Part *part, Kernel *kernel, bool in_registers);
+bool schedule_rows(Plan *plan, Part *part, bool in_registers);
 /* Sets the tiles and the blocks of an inner part, from its team and its threads. */
 void give_rows_to_teams(Plan *plan, Part *part);
 /* Whether a row fits in registers, at `usual` elements to a thread or up to twice as many. */
@@ -74,6 +77,6 @@ static inline bool folds_columns(const Part *part) {
 }
 
 /* reduction.c, for a part in which no fold needs another. */
-void schedule_streamed(Plan *plan, Part *part, Kernel *kernel);
+void schedule_streamed(Plan *plan, Part *part);
 
 #endif

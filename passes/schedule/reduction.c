@@ -5,8 +5,11 @@
 
 enum {
     STREAM_BYTES = 64, /* that a thread loads at once */
-    MOST_TRIPS = 8,
+    USUAL_TRIPS = 4,
+    MOST_TRIPS = 16,
     SHARE_BYTES = 128,      /* of a thread's registers, for its shares of an outer fold */
+    BUSY_THREADS = 4096,    /* in all, for each multiprocessor */
+    OUTER_BYTES = 256,      /* side by side, where vectors are narrow */
     OUTER_VECTORS = 16,     /* side by side in a block */
     LIGHT_SHARE_BYTES = 64, /* with no more than these two, a thread needs at most 64 registers */
     LIGHT_STEPS = 512,
@@ -14,7 +17,6 @@ enum {
     MOST_SPLIT_TILES = COUNTER_WORDS - FIRST_FOLD_COUNTER,
     CPU_SHARE_BYTES = 768,
     CPU_OUTER_LANES = 64,
-    CPU_TRIPS = 4,
     CPU_BLOCK_ELEMENTS = 16 * 1024
 };
 
@@ -41,24 +43,28 @@ static void choose_vectors(Plan *plan, Part *part) {
     FOR_EACH (step, part->steps) {
         if (reads_throughout(*step)) loaded += lanes * dtype_bytes((*step)->access->buffer->dtype);
     }
-    int trips = gpu ? MOST_TRIPS : CPU_TRIPS;
-    while (trips > 1 &&
-           ((gpu && trips * loaded > STREAM_BYTES) || steps * lanes * trips > MAX_VECTOR_STEPS))
-        trips /= 2;
-    part->folding->stretches[STRETCH_VECTORS].trips = trips;
+    int trips = gpu && loaded ? MOST_TRIPS : USUAL_TRIPS;
+    while (gpu && trips > 1 && trips * loaded > STREAM_BYTES) trips /= 2;
+    part->folding->stretches[STRETCH_VECTORS].trips = affordable_trips(part, trips);
 }
 
-/* A thread has at least two rounds of trips, where there are as many. */
+/* Folding a team's shares is slow, so a thread has several rounds of trips, and more where there
+ * are rows enough to fill the device that way. */
 static int choose_team(Plan *plan, const Part *part, Expr length, Expr across) {
     const Folding *folding = part->folding;
-    int64_t enough = 2 * (int64_t)folding->stretches[STRETCH_VECTORS].trips;
-    int team = 1, side_by_side = 1;
+    const Stretch *vectors = &folding->stretches[STRETCH_VECTORS];
+    int team = 1, side_by_side = 1, bytes = vectors->lanes * widest_element(part);
+    int widest = bytes >= 8 ? OUTER_VECTORS : OUTER_BYTES / bytes;
+    int64_t busy = (int64_t)plan->target.multiprocessors * BUSY_THREADS;
     if (!plan->target.gpu) return 1;
-    while (folding->outer && side_by_side < OUTER_VECTORS &&
-           !size_at_most(plan, across, side_by_side))
+    while (folding->outer && side_by_side < widest && !size_at_most(plan, across, side_by_side))
         side_by_side *= 2;
-    while (team * side_by_side < folding->threads && !size_at_most(plan, length, team * enough))
+    while (team * side_by_side < folding->threads) {
+        bool fills =
+            (folding->outer || team >= WARP_THREADS) && !size_at_most(plan, across, busy / team);
+        if (size_at_most(plan, length, (int64_t)team * vectors->trips * (fills ? 8 : 2))) break;
         team *= 2;
+    }
     return team;
 }
 
@@ -110,7 +116,7 @@ static void add_partials(Plan *plan, const Part *part) {
     }
 }
 
-void schedule_streamed(Plan *plan, Part *part, Kernel *kernel) {
+void schedule_streamed(Plan *plan, Part *part) {
     Exprs *pool = plan->exprs;
     Folding *folding = part->folding;
     folding->home = ROW_STREAMED;
@@ -126,8 +132,4 @@ void schedule_streamed(Plan *plan, Part *part, Kernel *kernel) {
     if (splits) add_partials(plan, part);
     if (splits && plan->target.gpu) folding->resident = resident_blocks(part);
     part->schedule.blocks = expr_mul(pool, folding->tiles, folding->splits);
-    int sharing = folding->threads / WARP_THREADS * (folding->outer ? folding->threads / team : 1);
-    if (sharing > folding->threads) sharing = folding->threads;
-    kernel->shared_bytes =
-        (int64_t)sharing * (folding->outer ? part->schedule.lanes : 1) * share_bytes(part);
 }

@@ -4,12 +4,12 @@
 #include "passes/schedule/folding.h"
 
 enum {
-    ROW_ELEMENTS = 32, /* in the registers of a thread */
-    ROW_THREADS = 128, /* in a block, unless one row needs more */
+    ROW_ELEMENTS = 32,    /* in the registers of a thread */
+    NARROW_ELEMENTS = 16, /* likewise, where they take more loads or more bytes */
+    ROW_THREADS = 128,    /* in a block, unless one row needs more */
     MOST_ROW_ELEMENTS = 16384,
     NARROWEST_TEAM = 8, /* for a row with as many vectors, so that a load takes whole lines */
     SHARED_THREADS = 256,
-    SHARED_TRIPS = 2,
     BLOCK_BYTES = 64 * 1024, /* of a row, past which a cluster shares it */
     SPARE_BYTES = 4096,      /* of shared memory, for the folds themselves */
     CPU_HELD_TRIPS = 8,
@@ -45,12 +45,10 @@ bool hold_in_registers(Plan *plan, Part *part, int usual, int threads, bool lead
     int team = 1, most = CPU_HELD_TRIPS;
     if (plan->target.gpu) {
         Expr total = stretch_total(plan, part, STRETCH_VECTORS);
-        int trips = usual / vectors->lanes;
-        while (trips > 1 && (trips > 4 || steps * vectors->lanes * trips > MAX_VECTOR_STEPS))
-            trips /= 2;
+        int elements = vectors->lanes < 8 && usual > NARROW_ELEMENTS ? NARROW_ELEMENTS : usual;
+        int trips = affordable_trips(part, elements / vectors->lanes);
         while (team < GPU_THREADS &&
-               !size_at_most(plan, total,
-                             (int64_t)team * (team < NARROWEST_TEAM || !trips ? 1 : trips)))
+               !size_at_most(plan, total, (int64_t)team * (team < NARROWEST_TEAM ? 1 : trips)))
             team *= 2;
         most = 2 * usual / vectors->lanes;
         if (plan->options.remedy == REMEDY_COOPERATIVE) threads = GPU_THREADS;
@@ -67,13 +65,7 @@ bool hold_in_registers(Plan *plan, Part *part, int usual, int threads, bool lead
     return true;
 }
 
-static int trips_at_once(const Part *part, int trips) {
-    while (trips > 1 && iteration_steps(part) * part->schedule.lanes * trips > MAX_VECTOR_STEPS)
-        trips /= 2;
-    return trips;
-}
-
-static bool hold_in_shared(Plan *plan, Part *part, Kernel *kernel) {
+static bool hold_in_shared(Plan *plan, Part *part) {
     Folding *folding = part->folding;
     Expr length = row_length(plan, part);
     int64_t bytes = 0, room = plan->target.shared_bytes - SPARE_BYTES;
@@ -99,11 +91,8 @@ static bool hold_in_shared(Plan *plan, Part *part, Kernel *kernel) {
         used += stretch->held * trip_bytes;
     }
     if (used > room) return false;
-    folding->stretches[STRETCH_VECTORS].trips = trips_at_once(part, SHARED_TRIPS);
     folding->home = ROW_IN_SHARED;
     folding->splits = expr_constant(plan->exprs, cluster);
-    kernel->cluster = cluster;
-    kernel->shared_bytes = used + SPARE_BYTES;
     give_rows_to_teams(plan, part);
     return true;
 }
@@ -115,14 +104,14 @@ static bool hold_in_cache(Plan *plan, Part *part) {
          size_at_most(plan, row_count(plan, part), CPU_FEWEST_ROWS - 1)))
         return false;
     cut_runs(plan, part, full_lanes(plan, part), false);
-    part->folding->stretches[STRETCH_VECTORS].trips = trips_at_once(part, CPU_TRIPS);
+    part->folding->stretches[STRETCH_VECTORS].trips = affordable_trips(part, CPU_TRIPS);
     part->folding->home = ROW_IN_CACHE;
     give_rows_to_teams(plan, part);
     return true;
 }
 
-bool schedule_rows(Plan *plan, Part *part, Kernel *kernel, bool in_registers) {
+bool schedule_rows(Plan *plan, Part *part, bool in_registers) {
     if (hold_in_registers(plan, part, ROW_ELEMENTS, ROW_THREADS, true)) return true;
     if (in_registers) return false;
-    return plan->target.gpu ? hold_in_shared(plan, part, kernel) : hold_in_cache(plan, part);
+    return plan->target.gpu ? hold_in_shared(plan, part) : hold_in_cache(plan, part);
 }

@@ -53,12 +53,25 @@ static int64_t square_bytes(const Plan *plan, const Part *part, const Bands *ban
     return bytes;
 }
 
+/* Parts whose squares are alike share their arrays, since a block runs only one of them. */
+static uint64_t hash_squares(const Plan *plan, const Part *part, const Bands *bands,
+                             int64_t bytes) {
+    uint64_t hash = hash_word((uint64_t)bytes);
+    FOR_EACH (step, part->steps) {
+        if (is_exchanged(plan, part, bands, *step))
+            hash = hash_word(hash + (*step)->access->buffer->dtype);
+    }
+    return hash;
+}
+
 int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int sides) {
     const Axes *columns = &bands->axes[bands->runs.rank - 1];
     bool gpu = plan->target.gpu;
     int64_t room = gpu ? SHARED_BYTES - kernel->shared_bytes : CPU_SQUARE_BYTES;
     for (int edge = gpu ? LARGE_EDGE : CPU_EDGE; edge >= SMALL_EDGE; edge /= 2) {
         int64_t bytes = sides * square_bytes(plan, part, bands, edge);
+        uint64_t squares = hash_squares(plan, part, bands, bytes * sides);
+        if (gpu && squares == kernel->squares) bytes = 0;
         int least = edge == CPU_EDGE     ? 2 * CPU_EDGE
                     : edge == LARGE_EDGE ? SMALL_EDGE
                                          : SHORTEST_SIDE - 1;
@@ -66,6 +79,7 @@ int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int 
             !is_longer(plan, part, columns[0], least) || !is_longer(plan, part, columns[-1], least))
             continue;
         if (gpu) kernel->shared_bytes += bytes;
+        kernel->squares = squares;
         return edge;
     }
     return 0;

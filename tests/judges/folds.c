@@ -68,7 +68,7 @@ static const struct {
     {MOMENTS("0") CALL(0, 71, ""), DATA_RANDOM, 1, "outer rows streamed"},
     {LAYER_NORM CALL(3, 40004, ""), DATA_RANDOM, 1, "a cluster"},
     {BATCH_NORM CALL(2, 2401, "size B = 20\n"), DATA_RANDOM, 1,
-     "a cluster; 2 trips, and ragged ends"},
+     "a cluster; 1 trips, and ragged ends"},
     {BATCH_NORM CALL(6, 49, "size B = 7\n"), DATA_RANDOM, 1, "in registers"},
     {BATCH_NORM CALL(64, 343, "size B = 49\ntensor x = view(m, strides=[21952, 1, 64])\n"),
      DATA_RANDOM, 2, "outer rows streamed"},

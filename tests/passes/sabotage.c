@@ -1,5 +1,5 @@
-/* Takes one piece of synchronisation out of each repair's kernels. The simulator must object, and
- * must not while the piece is there. */
+/* Takes one piece of synchronisation out of each repair's and each reduction's kernels. The
+ * simulator must object, and must not while the piece is there. */
 #include "runtime/cuda/device.h"
 #include "runtime/launch.h"
 #include "tests/main.h"
@@ -11,7 +11,9 @@ typedef enum {
     NO_BARRIER,
     NO_GRID_BARRIER,
     NO_COUNTING, /* each block takes itself for the last */
-    NO_FIRST_KERNEL
+    NO_FIRST_KERNEL,
+    NO_AWAIT,
+    NO_RECEIVE
 } Cut;
 
 #define ROTATE                                                                               \
@@ -19,6 +21,7 @@ typedef enum {
     "stop=3), dim=1)\n}"
 #define COUNTER "fusion f(x: f32[9000], c: f32[]) {\nupdate x = add(x, c)\nupdate c = add(c, 1)\n}"
 #define SHIFT "fusion f(x: f32[9000]) {\nupdate x = pad(x, pad_widths=[1, -1])\n}"
+#define CENTRE "fusion f(x: f32[20000]) {\nupdate x = sub(x, mean(x))\n}"
 
 static const struct {
     const char *text;
@@ -35,10 +38,13 @@ static const struct {
     {SHIFT, REPAIR_HALO, NO_FIRST_KERNEL, "unwritten-read"},
     {SHIFT, REPAIR_GRID_SYNC, NO_GRID_BARRIER, "race"},
     {SHIFT, REPAIR_SPLIT, NO_FIRST_KERNEL, "unwritten-read"},
-    /* No repair: a row's fold orders its reads, by way of a barrier. */
+    /* The rest have no repair. */
     {"fusion f(x: f32[2, 4096]) {\nupdate x = div(x, sum(x, dims=[1], keepdim=true))\n}",
      REPAIR_NONE, NO_BARRIER, "race"},
-    /* Nor here: a grid barrier comes between a reduction and the blocks that read it. */
+    {CENTRE, REPAIR_NONE, NO_AWAIT, "race"},
+    {CENTRE, REPAIR_NONE, NO_RECEIVE, "unwritten-read"},
+    {"fusion f(x: f32[50000]) {\ny = sum(x)\nreturn y\n}", REPAIR_NONE, NO_COUNTING,
+     "unwritten-read"},
     {"fusion f(x: f32[300, 100]) {\nupdate x = sub(x, sum(x, dims=[0]))\n}", REPAIR_NONE,
      NO_GRID_BARRIER, "race"},
 };
@@ -52,7 +58,9 @@ static void cut_region(KirRegion *region, Cut cut) {
             *inst = (KirInst){KIR_BARRIER, .lanes = 1};
         if (inst->op == KIR_ARRIVE && cut == NO_COUNTING)
             *inst = (KirInst){KIR_CONSTANT, DTYPE_BOOL, 1, .constant.i = 1};
-        if (inst->op != KIR_BARRIER || cut != NO_BARRIER) region->insts.items[kept++] = inst;
+        KirOp lost = cut == NO_BARRIER ? KIR_BARRIER : cut == NO_AWAIT ? KIR_AWAIT : KIR_RECEIVE;
+        if (inst->op != lost || (cut != NO_BARRIER && cut < NO_AWAIT))
+            region->insts.items[kept++] = inst;
     }
     region->insts.count = kept;
 }
