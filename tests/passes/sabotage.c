@@ -43,7 +43,7 @@ static const struct {
      REPAIR_NONE, NO_BARRIER, "race"},
     {CENTRE, REPAIR_NONE, NO_AWAIT, "race"},
     {CENTRE, REPAIR_NONE, NO_RECEIVE, "unwritten-read"},
-    {"fusion f(x: f32[50000]) {\ny = sum(x)\nreturn y\n}", REPAIR_NONE, NO_COUNTING,
+    {"fusion f(x: f32[50000], s: f32[]) {\nupdate s = sum(x)\n}", REPAIR_NONE, NO_COUNTING,
      "unwritten-read"},
     {"fusion f(x: f32[300, 100]) {\nupdate x = sub(x, sum(x, dims=[0]))\n}", REPAIR_NONE,
      NO_GRID_BARRIER, "race"},
