@@ -55,7 +55,7 @@ static KirInst *rounding_error(KirBuilder *b, KirInst *x, KirInst *y, KirInst *s
 /* A sum of exp, taken about a greater element. */
 static KirInst *rescaled(KirBuilder *b, Share share, KirInst *most) {
     KirInst *scale = kir_math(b, OP_EXP, sub(b, share.words[0], most), NULL);
-    return mul(b, share.words[1], kir_convert(b, scale, share.words[1]->dtype));
+    return mul(b, share.words[1], kir_convert(b, scale, DTYPE_F64));
 }
 
 Share share_merge(KirBuilder *b, const Fold *fold, Share x, Share y) {

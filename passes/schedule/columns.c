@@ -6,7 +6,7 @@
 
 enum {
     COLUMN_ELEMENTS = 16, /* of a row, in a thread */
-    COLUMN_THREADS = 256,
+    COLUMN_THREADS = 128,
     LIGHT_ELEMENTS = 8, /* with no more than these two, a thread needs at most 64 registers */
     LIGHT_TOTALS = 16,
     MOST_TOTALS = 48,

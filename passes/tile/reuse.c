@@ -6,6 +6,7 @@
 enum {
     REUSED_ROWS = 4,
     FEWEST_ELEMENTS = 1 << 20, /* with fewer, a device needs the threads more */
+    FEWEST_ROWS = 4 * REUSED_ROWS,
     SHORTEST_ROW = 32
 };
 
@@ -41,7 +42,7 @@ Part *tile_reuse(Plan *plan, Part *part) {
         ask_at_most(&plan->signature, expr_mul(pool, count, row),
                     expr_constant(pool, FEWEST_ELEMENTS - 1)) ||
         ask_at_most(&plan->signature, row, expr_constant(pool, SHORTEST_ROW - 1)) ||
-        ask_at_most(&plan->signature, count, expr_constant(pool, 4 * REUSED_ROWS)))
+        ask_at_most(&plan->signature, count, expr_constant(pool, FEWEST_ROWS)))
         return NULL;
     Copier copier = copier_begin(plan, &(Shape){2, {expr_ceil_div(pool, count, REUSED_ROWS), row}});
     const Copy *first = NULL;

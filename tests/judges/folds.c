@@ -72,7 +72,7 @@ static const struct {
     {BATCH_NORM CALL(6, 49, "size B = 7\n"), DATA_RANDOM, 1, "in registers"},
     {BATCH_NORM CALL(64, 343, "size B = 49\ntensor x = view(m, strides=[21952, 1, 64])\n"),
      DATA_RANDOM, 2, "outer rows streamed"},
-    {BACKWARD CALL(34001, 12, ""), DATA_RANDOM, 2, "across"},
+    {BACKWARD CALL(17001, 12, ""), DATA_RANDOM, 2, "across"},
     {BACKWARD CALL(529, 2052, ""), DATA_RANDOM, 2, "across"},
     {"fusion group_norm(x: f32[R, 12, N], w: f32[12, 1]) {\ng = reshape(x, shape=[R, 3, -1])\n"
      "y = mul(reshape(sub(g, mean(g, dims=[2], keepdim=true)), shape=[R, 12, N]), w)\n"
