@@ -313,6 +313,7 @@ typedef struct {
     Guards *guards;
     Kernels kernels;
     uint32_t first_storing; /* the kernels before it only fill homes */
+    uint32_t reductions;    /* before they are joined, less those of a library */
     Verdict *verdicts;      /* one for each update */
     DType index_type;       /* u32 or u64 */
     KirModule module;       /* the kernels' code */
@@ -332,7 +333,8 @@ static inline const Update *verdict_update(const Plan *plan, const Verdict *verd
 }
 
 /* Whether another call, which has the plan's signature, also keeps its excused reads apart from
- * the stores. Any thread may ask. */
+ * the stores. A repair can change the order of a sum, so a plan that folds serves only calls that
+ * need its repairs, and no result depends on the calls before. Any thread may ask. */
 bool plan_proofs_hold(const Plan *plan, const int64_t *symbols);
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);

@@ -110,12 +110,14 @@ bool plan_proofs_hold(const Plan *plan, const int64_t *symbols) {
     const Layout *own = &plan->signature.layout;
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         const Verdict *verdict = &plan->verdicts[i];
-        if (verdict->excused.count == 0) continue;
+        bool must_race = plan->reductions > 0 && verdict->racing.count > 0;
+        if (verdict->excused.count == 0 && !must_race) continue;
         /* Addresses and strides matter only where arguments overlap. */
         size_t count =
             own->overlaps.count ? layout_symbol_count(plan->original) : plan->original->sizes.count;
         if (memcmp(own->symbols, symbols, count * sizeof *symbols) == 0) return true;
-        if (!all_miss(plan, &verdict->write, &verdict->excused, symbols)) return false;
+        const Sites *reads = must_race ? &verdict->racing : &verdict->excused;
+        if (all_miss(plan, &verdict->write, reads, symbols) == must_race) return false;
     }
     return true;
 }

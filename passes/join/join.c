@@ -31,32 +31,18 @@ static Slot *add_slot(Joiner *joiner, Slot *before, Kernel *kernel, int64_t gap)
     return before->after = slot;
 }
 
-/* A plan with a repair may also serve a call that would need none. The order of a sum must not
- * depend on which plan a call gets, so neither kind joins that kernel's parts. A counter's repair
- * leaves them as they are. */
-static bool *find_unsettled_kernels(const Plan *plan) {
-    bool *unsettled = NEW_ARRAY(plan->cx, bool, plan->kernels.count);
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        const Verdict *verdict = &plan->verdicts[i];
-        if (verdict->racing.count + verdict->excused.count > 0 &&
-            long_axes(&verdict->write.part->domain))
-            unsettled[verdict->write.kernel] = true;
-    }
-    return unsettled;
-}
-
 /* Gives the slots by kernel, in a list that begins with `head`. */
 static Slot **list_kernels(Joiner *joiner, Slot *head) {
-    const Plan *plan = joiner->plan;
-    const bool *unsettled = find_unsettled_kernels(plan);
+    Plan *plan = joiner->plan;
     Slot **slots = context_alloc(plan->cx, plan->kernels.count, sizeof(void *));
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
         Kernel *kernel = plan->kernels.items[i];
         slots[i] = add_slot(joiner, i ? slots[i - 1] : head, kernel, GAP);
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (part, kernel->phases[phase]) {
+                plan->reductions += (*part)->reduction && !kernel->library;
                 add_item(joiner, slots[i], *part,
-                         phase == PHASE_GRID && !unsettled[i] && !kernel->library &&
+                         phase == PHASE_GRID && !kernel->library &&
                              (*part)->hold.repair == REPAIR_NONE &&
                              !(*part)->stores.items[0].merge);
             }

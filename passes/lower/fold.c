@@ -166,6 +166,7 @@ static KirInst *variance(KirBuilder *b, const Fold *fold, KirInst *count) {
     /* If the squares overflow, the variance does. */
     KirInst *excess =
         kir_binary(b, KIR_MIN, mul(b, mul(b, sum, inverse), sum), largest_finite(b, sum->dtype, 1));
+    excess = add(b, excess, sub(b, sum, sum)); /* but an infinite element makes it NaN */
     KirInst *total = kir_with(b, KIR_MAX, sub(b, squares, excess), 0);
     count = sub(b, count, kir_float(b, sum->dtype, fold->step->node->attributes.correction));
     return kir_binary(b, KIR_DIV, total, kir_with(b, KIR_MAX, count, 0));

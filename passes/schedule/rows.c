@@ -12,6 +12,7 @@ enum {
     SHARED_THREADS = 256,
     BLOCK_BYTES = 64 * 1024, /* of a row, past which a cluster shares it */
     SPARE_BYTES = 4096,      /* of shared memory, for the folds themselves */
+    MANY_REDUCTIONS = 16,
     CPU_HELD_TRIPS = 8,
     CPU_TRIPS = 4,
     CPU_ROW_ELEMENTS = 512 * 1024,
@@ -80,6 +81,10 @@ static bool hold_in_shared(Plan *plan, Part *part) {
     while (cluster < plan->target.cluster &&
            !size_at_most(plan, length, (int64_t)cluster * BLOCK_BYTES / weight))
         cluster *= 2;
+    /* Few rows would have a launch to themselves, and streamed they share it with the others. */
+    if (plan->reductions > MANY_REDUCTIONS &&
+        size_at_most(plan, row_count(plan, part), plan->target.multiprocessors / 2 / cluster))
+        return false;
     bool is_large = !size_at_most(plan, length, (int64_t)cluster * BLOCK_BYTES / weight);
     int threads = part->schedule.team = folding->threads = is_large ? GPU_THREADS : SHARED_THREADS;
     cut_runs(plan, part, full_lanes(plan, part), true);

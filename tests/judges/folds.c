@@ -38,9 +38,10 @@
 
 typedef enum {
     DATA_RANDOM,
-    DATA_FAR,   /* round a large mean */
-    DATA_STRAY, /* that too, but for zeros that come first in each row and column */
-    DATA_MASKED /* mostly -inf, with rows and columns that are all -inf, or have inf or NaN */
+    DATA_FAR,      /* round a large mean */
+    DATA_STRAY,    /* that too, but for zeros that come first in each row and column */
+    DATA_INFINITE, /* with one inf in the second row */
+    DATA_MASKED    /* mostly -inf, with rows and columns that are all -inf, or have inf or NaN */
 } Data;
 
 static const struct {
@@ -65,6 +66,8 @@ static const struct {
     {MOMENTS("0, 1") CALL(300, 1000, ""), DATA_STRAY, 1, "the last finishes"},
     {MOMENTS("0") CALL(9000, 24, ""), DATA_FAR, 1, "outer rows streamed"},
     {MOMENTS("0") CALL(3000, 71, ""), DATA_STRAY, 1, "outer rows streamed"},
+    {MOMENTS("1") CALL(5, 20001, ""), DATA_INFINITE, 1, "inner rows streamed"},
+    {MOMENTS("1") CALL(5, 100, ""), DATA_INFINITE, 1, "in registers"},
     {MOMENTS("0") CALL(0, 71, ""), DATA_RANDOM, 1, "outer rows streamed"},
     {LAYER_NORM CALL(3, 40004, ""), DATA_RANDOM, 1, "a cluster"},
     {BATCH_NORM CALL(2, 2401, "size B = 20\n"), DATA_RANDOM, 1,
@@ -83,6 +86,9 @@ static const struct {
      "y = add(add(add(sum(x), sum(a)), add(sum(b), sum(c))), add(sum(d), sum(e)))\n"
      "return y\n}\n" CALL(99, 500, ""),
      DATA_RANDOM, 2, "one of 4 twins"},
+    {"fusion beside_a_repair(x: f32[R, N], z: f32[64]) {\nupdate z = flip(z, dims=[0])\n"
+     "y = div(x, max(x, dims=[1], keepdim=true))\nreturn y\n}\n" CALL(9, 100, ""),
+     DATA_RANDOM, 2, "write y[i0, i1]; adjacent, aligned to 16 bytes\nkernel 1"},
     {"fusion scale(x: f32[R, N], a: f32[N], b: f32[N], c: f32[N]) {\n"
      "update x = add(mul(sub(x, a), b), c)\n}\n" CALL(4099, 256, ""),
      DATA_RANDOM, 1, "4 * i0 + 3"},
@@ -97,6 +103,7 @@ static void fill(const Trial *start, Data data) {
             value = -INFINITY;
         if (data == DATA_MASKED && row == column && least >= 2 && least <= 3)
             value = least == 2 ? INFINITY : NAN;
+        if (data == DATA_INFINITE && row == 1 && column == 50) value = INFINITY;
         if (data == DATA_FAR || data == DATA_STRAY) value += 1e6;
         if (data == DATA_STRAY && least == 0) value = 0;
         scalar_store(x.dtype, scalar_fit(x.dtype, (Scalar){.f = value}), view_at(&x, at.index));

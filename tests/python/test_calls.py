@@ -273,3 +273,19 @@ def test_a_parsed_fusion_prints_as_python_that_runs():
 def test_a_syntax_error_points_at_its_line():
     with pytest.raises(fusewire.InvalidError, match=r"mine.fw:2:\d+.*unknown op 'frob'"):
         fusewire.parse("fusion f(x: f32[]) {\n y = frob(x)\n}", path="mine.fw")
+
+
+def test_a_sum_does_not_depend_on_the_calls_before():
+    """The two slices overlap in 6 rows and not in 10, so only the first call needs a repair."""
+    text = """fusion NAME(x: f32[R, 1000]) {
+        top = slice(x, dim=0, stop=4)
+        e = exp(sub(top, max(top, dims=[1], keepdim=true)))
+        update slice(x, dim=0, start=-4) = div(e, sum(e, dims=[1], keepdim=true))
+    }"""
+    first = np.random.default_rng(0).standard_normal((10, 1000), np.float32)
+    second = first.copy()
+    fusewire.parse(text.replace("NAME", "fresh")).execute([first])
+    used = fusewire.parse(text.replace("NAME", "used"), repair="barrier")
+    used.execute([second[:6].copy()])
+    used.execute([second])
+    assert np.array_equal(first, second)
