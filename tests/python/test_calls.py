@@ -277,12 +277,12 @@ def test_a_syntax_error_points_at_its_line():
 
 def test_a_sum_does_not_depend_on_the_calls_before():
     """The two slices overlap in 6 rows and not in 10, so only the first call needs a repair."""
-    text = """fusion NAME(x: f32[R, 1000]) {
+    text = """fusion NAME(x: f32[R, 20000]) {
         top = slice(x, dim=0, stop=4)
         e = exp(sub(top, max(top, dims=[1], keepdim=true)))
         update slice(x, dim=0, start=-4) = div(e, sum(e, dims=[1], keepdim=true))
     }"""
-    first = np.random.default_rng(0).standard_normal((10, 1000), np.float32)
+    first = np.random.default_rng(0).standard_normal((10, 20000), np.float32)
     second = first.copy()
     fusewire.parse(text.replace("NAME", "fresh")).execute([first])
     used = fusewire.parse(text.replace("NAME", "used"), repair="barrier")
