@@ -31,40 +31,6 @@ static void lower_spaced(Lowering *l, const Part *part, KirInst *block) {
     kir_end(b, whole);
 }
 
-/* Whole vectors, and then the elements that are left. On a GPU the first threads take one each, and
- * on a CPU they fall to the block that would take the next vector. */
-static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
-    KirBuilder *b = &l->b;
-    Exprs *pool = l->plan->exprs;
-    int lanes = part->schedule.lanes, trips = part->schedule.trips;
-    Expr positions = part_positions(l->plan, part);
-    Expr whole = expr_div(pool, positions, expr_constant(pool, lanes));
-    bool has_tail = expr_scale(pool, whole, lanes) != positions;
-    KirInst *vectors = index_size(l, whole), *control;
-    KirInst *first =
-        kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, (int64_t)b->kernel->threads * trips),
-                   thread_index(l));
-    if (trips == 1 && b->kernel->threads >= lanes) {
-        control = kir_if(b, kir_binary(b, KIR_LT, first, vectors));
-        lower_iteration(vector_scope(l, part, first));
-        kir_end(b, control);
-        if (!has_tail) return;
-        KirInst *left = kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, vectors, lanes), first);
-        control = kir_if(b, kir_binary(b, KIR_LT, left, index_size(l, positions)));
-        lower_at(l, part, left);
-        kir_end(b, control);
-        return;
-    }
-    KirInst *end = kir_with(b, KIR_ADD, first, trips);
-    control = kir_loop(b, first, kir_binary(b, KIR_MIN, end, vectors), 1);
-    lower_iteration(vector_scope(l, part, control));
-    kir_end(b, control);
-    if (!has_tail) return;
-    control = kir_if(b, kir_binary(b, KIR_LT, vectors, end));
-    lower_scalar_loop(l, part, kir_with(b, KIR_MUL, vectors, lanes), 1);
-    kir_end(b, control);
-}
-
 static const char *describe(const Lowering *l, const Part *part) {
     Text text = {.cx = l->b.cx};
     FOR_EACH (store, part->stores) {
@@ -84,6 +50,58 @@ static KirInst *open_part(Lowering *l, const Part *part, KirInst *condition) {
 static void close_part(Lowering *l, KirInst *branch) {
     kir_end(&l->b, branch);
     if (l->b.floor) l->b.floor = l->b.region;
+}
+
+static Expr whole_vectors(const Lowering *l, const Part *part) {
+    Exprs *pool = l->plan->exprs;
+    return expr_div(pool, part_positions(l->plan, part), expr_constant(pool, part->schedule.lanes));
+}
+
+static bool has_tail(const Lowering *l, const Part *part) {
+    return expr_scale(l->plan->exprs, whole_vectors(l, part), part->schedule.lanes) !=
+           part_positions(l->plan, part);
+}
+
+/* `thread` counts through the part's blocks. */
+static void lower_tail(Lowering *l, const Part *part, KirInst *thread) {
+    KirBuilder *b = &l->b;
+    if (!has_tail(l, part)) return;
+    KirInst *covered =
+        kir_with(b, KIR_MUL, index_size(l, whole_vectors(l, part)), part->schedule.lanes);
+    KirInst *left = kir_binary(b, KIR_ADD, covered, thread),
+            *count = index_size(l, part_positions(l->plan, part));
+    KirRegion *floor = b->floor;
+    KirInst *own = open_part(l, part, kir_binary(b, KIR_LT, left, count));
+    lower_at(l, part, left);
+    close_part(l, own);
+    b->floor = floor;
+}
+
+/* Whole vectors, and then the elements that are left. On a GPU the first threads take one each, and
+ * on a CPU they fall to the block that would take the next vector. */
+static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
+    KirBuilder *b = &l->b;
+    int lanes = part->schedule.lanes, trips = part->schedule.trips;
+    Expr whole = whole_vectors(l, part);
+    KirInst *vectors = index_size(l, whole), *control;
+    KirInst *first =
+        kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, (int64_t)b->kernel->threads * trips),
+                   thread_index(l));
+    if (trips == 1 && b->kernel->threads >= lanes) {
+        control = kir_if(b, kir_binary(b, KIR_LT, first, vectors));
+        lower_iteration(vector_scope(l, part, first));
+        kir_end(b, control);
+        lower_tail(l, part, first);
+        return;
+    }
+    KirInst *end = kir_with(b, KIR_ADD, first, trips);
+    control = kir_loop(b, first, kir_binary(b, KIR_MIN, end, vectors), 1);
+    lower_iteration(vector_scope(l, part, control));
+    kir_end(b, control);
+    if (!has_tail(l, part)) return;
+    control = kir_if(b, kir_binary(b, KIR_LT, vectors, end));
+    lower_scalar_loop(l, part, kir_with(b, KIR_MUL, vectors, lanes), 1);
+    kir_end(b, control);
 }
 
 void lower_part(Lowering *l, const Part *part, Phase phase, KirInst *start) {
@@ -186,7 +204,7 @@ static bool defers_few_scalars(const Lowering *l, const Kernel *kernel) {
     return true;
 }
 
-/* A block arrives once all its threads have read. Arriving at its end costs nothing that shows. */
+/* A block arrives once all its threads have read. */
 static void lower_semaphore(Lowering *l, const Kernel *kernel, KirInst *blocks) {
     KirBuilder *b = &l->b;
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
@@ -208,6 +226,32 @@ static void lower_semaphore(Lowering *l, const Kernel *kernel, KirInst *blocks) 
     lower_deferred(l, kernel, alone);
     kir_end(b, branch);
     if (alone && leader) kir_end(b, leader);
+}
+
+static bool can_arrive_early(const Lowering *l, const Kernel *kernel) {
+    if (!l->plan->target.gpu || !kernel_has_semaphore(kernel) ||
+        kernel->phases[PHASE_GRID].count > 1)
+        return false;
+    const Part *part = kernel->phases[PHASE_GRID].items[0];
+    return !part_folds(part) && !part->tile.slots && part->schedule.spacing == 1 &&
+           defers_few_scalars(l, kernel);
+}
+
+/* An arrival waits for its block's stores to land, which shows in a short kernel. So where there is
+ * one plain part, it comes between that part's reads and its stores. */
+static void lower_arriving_early(Lowering *l, const Kernel *kernel, KirInst *block) {
+    KirBuilder *b = &l->b;
+    const Part *part = kernel->phases[PHASE_GRID].items[0];
+    KirInst *vector =
+        kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, kernel->threads), thread_index(l));
+    lower_tail(l, part, vector);
+    Scope scope = vector_scope(l, part, vector);
+    Expr vectors = whole_vectors(l, part);
+    if (vectors != expr_scale(l->plan->exprs, l->blocks, kernel->threads))
+        scope.mask = kir_binary(b, KIR_LT, vector, index_size(l, vectors));
+    KirInst **values = lower_steps(&scope);
+    lower_semaphore(l, kernel, size_value(l, l->blocks, DTYPE_U32));
+    FOR_EACH (store, part->stores) lower_store(&scope, &store->access, values[store->step->id]);
 }
 
 /* Kernels */
@@ -278,6 +322,10 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
 
 KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
     Lowering l = begin_lowering(plan, kernel);
+    if (!kernel->next && can_arrive_early(&l, kernel)) {
+        lower_arriving_early(&l, kernel, block_index(&l));
+        return kir_finish(&l.b);
+    }
     if (!kernel->next) {
         lower_block(&l, kernel, block_index(&l));
         if (kernel_has_semaphore(kernel))

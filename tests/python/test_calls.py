@@ -275,17 +275,19 @@ def test_a_syntax_error_points_at_its_line():
         fusewire.parse("fusion f(x: f32[]) {\n y = frob(x)\n}", path="mine.fw")
 
 
+@needs_nvrtc
 def test_a_sum_does_not_depend_on_the_calls_before():
-    """The two slices overlap in 6 rows and not in 10, so only the first call needs a repair."""
-    text = """fusion NAME(x: f32[R, 20000]) {
-        top = slice(x, dim=0, stop=4)
-        e = exp(sub(top, max(top, dims=[1], keepdim=true)))
-        update slice(x, dim=0, start=-4) = div(e, sum(e, dims=[1], keepdim=true))
+    """The two slices overlap in 3 rows and not in 4, so only the first call needs a repair."""
+    text = """fusion NAME(x: f32[2, 20000], y: f32[R, 20000]) {
+        e = exp(sub(x, max(x, dims=[1], keepdim=true)))
+        p = div(e, sum(e, dims=[1], keepdim=true))
+        update slice(y, dim=0, start=-2) = add(slice(y, dim=0, stop=2), p)
     }"""
-    first = np.random.default_rng(0).standard_normal((10, 20000), np.float32)
-    second = first.copy()
-    fusewire.parse(text.replace("NAME", "fresh")).execute([first])
-    used = fusewire.parse(text.replace("NAME", "used"), repair="barrier")
-    used.execute([second[:6].copy()])
-    used.execute([second])
+    x = np.random.default_rng(0).standard_normal((2, 20000), f32)
+    fresh, used = (fusewire.parse(text.replace("NAME", name), repair="barrier") for name in "ab")
+    first, second = np.zeros((2, 4, 20000), f32)
+    fresh.execute([x, first], device="sim")
+    used.execute([x, np.zeros((3, 20000), f32)], device="sim")
+    used.execute([x, second], device="sim")
     assert np.array_equal(first, second)
+    assert used.compiled_kernels() > fresh.compiled_kernels()
