@@ -170,10 +170,12 @@ KirInst *kir_rolled_loop(KirBuilder *b, KirInst *begin, KirInst *end, KirInst *s
 }
 
 void kir_else(KirBuilder *b, KirInst *branch) {
+    if (b->floor == b->region) b->floor = b->region->parent;
     b->region = branch->otherwise = new_region(b, b->region->parent);
 }
 
 void kir_end(KirBuilder *b, KirInst *control) {
+    if (b->floor == b->region) b->floor = b->region->parent;
     b->region = b->region->parent;
     VEC_PUSH(b->cx, b->region->insts, control);
 }

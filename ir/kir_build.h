@@ -10,7 +10,7 @@ typedef struct {
     Context *cx;
     KirKernel *kernel;
     KirRegion *region; /* being built */
-    KirRegion *floor;  /* nothing moves further out than this; NULL keeps all in place */
+    KirRegion *floor; /* nothing moves further out than this open region; NULL keeps all in place */
 } KirBuilder;
 
 KirBuilder kir_begin(Context *cx, const char *name, int threads);

@@ -47,11 +47,6 @@ static KirInst *open_part(Lowering *l, const Part *part, KirInst *condition) {
     return branch;
 }
 
-static void close_part(Lowering *l, KirInst *branch) {
-    kir_end(&l->b, branch);
-    if (l->b.floor) l->b.floor = l->b.region;
-}
-
 static Expr whole_vectors(const Lowering *l, const Part *part) {
     Exprs *pool = l->plan->exprs;
     return expr_div(pool, part_positions(l->plan, part), expr_constant(pool, part->schedule.lanes));
@@ -70,11 +65,9 @@ static void lower_tail(Lowering *l, const Part *part, KirInst *thread) {
         kir_with(b, KIR_MUL, index_size(l, whole_vectors(l, part)), part->schedule.lanes);
     KirInst *left = kir_binary(b, KIR_ADD, covered, thread),
             *count = index_size(l, part_positions(l->plan, part));
-    KirRegion *floor = b->floor;
     KirInst *own = open_part(l, part, kir_binary(b, KIR_LT, left, count));
     lower_at(l, part, left);
-    close_part(l, own);
-    b->floor = floor;
+    kir_end(&l->b, own);
 }
 
 /* Whole vectors, and then the elements that are left. On a GPU the first threads take one each, and
@@ -115,7 +108,7 @@ void lower_part(Lowering *l, const Part *part, Phase phase, KirInst *start) {
             lower_at(l, part, start);
         else
             lower_scalar_loop(l, part, start, l->b.kernel->threads)->rolled = true;
-        close_part(l, own);
+        kir_end(&l->b, own);
     } else if (part_folds(part)) {
         lower_reduction(l, part, start);
     } else if (part->tile.slots) {
@@ -154,7 +147,7 @@ static void lower_grid(Lowering *l, const Kernel *kernel, KirInst *block_in_grid
         } else {
             lower_part(l, part, PHASE_GRID, block);
         }
-        if (own) close_part(l, own);
+        if (own) kir_end(&l->b, own);
         before = expr_add(l->plan->exprs, before, blocks);
     }
 }
@@ -190,7 +183,7 @@ static void lower_deferred(Lowering *l, const Kernel *kernel, bool alone) {
             bool scalar = extent_is_unit(part_positions(l->plan, part));
             KirInst *own = scalar ? open_part(l, part, kir_with(b, KIR_LT, thread, 1)) : NULL;
             lower_part(l, part, phase, thread);
-            if (own) close_part(l, own);
+            if (own) kir_end(&l->b, own);
         }
     }
 }
@@ -283,7 +276,7 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     lower_block(l, stage, loop);
     if (b->kernel->shared.count > 0)
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "shared memory is free again"});
-    close_part(l, loop);
+    kir_end(&l->b, loop);
     if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
 }
 
