@@ -199,7 +199,8 @@ const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span) 
     return build_cast(graph, count, DTYPE_F64, span);
 }
 
-const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim, Span span) {
+static const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim,
+                                   Span span) {
     const Node *wide = build_cast(graph, x, DTYPE_F64, span);
     const Node *sum = build_reduction(graph, OP_SUM, wide, axes, keepdim, 0, span);
     return build_binary(graph, OP_DIV, sum, build_wide_count(graph, x, axes, span), span);

@@ -59,8 +59,6 @@ Node *build_reduction(Graph *graph, Op op, const Node *x, Axes axes, bool keepdi
 /* The sum of squared deviations from the mean, in f64. */
 const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, bool keepdim,
                                      Span span);
-/* The mean as an f64 sum over a count. */
-const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim, Span span);
 /* How many elements a reduction folds into each result, in f64. */
 const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
 

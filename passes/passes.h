@@ -63,6 +63,8 @@ Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, c
 bool guard_mentions(Context *cx, const Guard *guard, Expr atom);
 /* Whether the step's own indices and guards have the atom in them. */
 bool step_mentions(Context *cx, const Step *step, Expr atom);
+/* Puts these in place of the variables of a domain. */
+Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
 /* By step: whether any of these stores of the part needs it. */
 bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count);
 
@@ -76,6 +78,10 @@ Accesses part_accesses(const Plan *plan, Part *part);
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
 /* Whether their elements share memory exactly where their coordinates are equal. */
 bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
+
+static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
+    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
+}
 
 static inline Axes long_axes(const Shape *shape) {
     Axes axes = 0;

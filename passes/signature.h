@@ -33,6 +33,12 @@ typedef struct {
 
 typedef VEC(Overlap) Overlaps;
 
+/* Whether `input` is one of the two. If so, gives the other. */
+static inline bool overlap_partner(const Overlap *overlap, uint32_t input, uint32_t *other) {
+    *other = overlap->first == input ? overlap->second : overlap->first;
+    return overlap->first == input || overlap->second == input;
+}
+
 /* Arguments are numbered with the inputs first, then the outputs. */
 typedef struct {
     StridePattern *patterns; /* one for each argument */

@@ -80,3 +80,17 @@ bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint
     }
     return needed;
 }
+
+static Expr replace_coordinate(Rewrite *rewrite, Expr atom) {
+    const Index *coordinates = rewrite->user;
+    if (!atom->varying) return atom;
+    if (atom->kind != EXPR_VARIABLE) return NULL;
+    return atom->index < MAX_RANK ? coordinates->at[atom->index] : atom;
+}
+
+Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates) {
+    Rewrite *rewrite = NEW(plan->cx, Rewrite);
+    *rewrite = (Rewrite){plan->exprs, replace_coordinate,
+                         .user = context_copy(plan->cx, coordinates, 1, sizeof *coordinates)};
+    return rewrite;
+}

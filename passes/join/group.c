@@ -18,13 +18,6 @@ static const Member *find_member(const Group *group, const Item *item) {
 
 /* How a part lies in the group */
 
-static Expr replace_variable(Rewrite *rewrite, Expr atom) {
-    const Index *index = rewrite->user;
-    if (!atom->varying) return atom;
-    if (atom->kind != EXPR_VARIABLE) return NULL;
-    return atom->index < MAX_RANK ? index->at[atom->index] : atom;
-}
-
 static void order_part(const Plan *plan, Part *part, int8_t *order) {
     const Step *factor = part->factors[MATRIX_B];
     order_axes(plan, part, factor ? factor->access : find_guide(plan, part), order);
@@ -47,9 +40,7 @@ static bool lay_over(const Group *group, Axes axes, Member *member) {
     if (!shapes_identical(&view.shape, &operand.shape))
         index = index_of_operand(plan->exprs, &view, 0, &index, NULL);
     member->spot.index = index;
-    member->map = NEW(plan->cx, Rewrite);
-    *member->map = (Rewrite){plan->exprs, replace_variable,
-                             .user = context_copy(plan->cx, &index, 1, sizeof index)};
+    member->map = rewrite_coordinates(plan, &index);
     return true;
 }
 
@@ -130,8 +121,9 @@ static bool reads_stay_safe(const Group *group, const Member *member) {
         uint32_t id = (*step)->access->buffer->id;
         if (is_written_meanwhile(group, member->item, id)) return false;
         FOR_EACH (overlap, plan->signature.layout.overlaps) {
-            if ((overlap->first == id || overlap->second == id) &&
-                is_written_meanwhile(group, member->item, overlap->first + overlap->second - id))
+            uint32_t other;
+            if (overlap_partner(overlap, id, &other) &&
+                is_written_meanwhile(group, member->item, other))
                 return false;
         }
     }

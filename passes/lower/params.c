@@ -20,9 +20,8 @@ static KirInst *value_of(Lowering *l, KirParam *param) {
 static bool is_read_only(const Lowering *l, const Buffer *buffer) {
     if (l->written[buffer->id]) return false;
     FOR_EACH (overlap, l->plan->signature.layout.overlaps) {
-        if ((overlap->first == buffer->id && l->written[overlap->second]) ||
-            (overlap->second == buffer->id && l->written[overlap->first]))
-            return false;
+        uint32_t other;
+        if (overlap_partner(overlap, buffer->id, &other) && l->written[other]) return false;
     }
     return true;
 }

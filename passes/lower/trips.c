@@ -19,12 +19,6 @@ static KirInst *take_run(Lowering *l, Expr runs, Expr count, KirInst **number) {
     return run;
 }
 
-static Expr count_runs(const Plan *plan, const Part *part) {
-    const Folding *folding = part->folding;
-    return shape_count(plan->exprs, &part->domain,
-                       (folding->outer ? ~folding->axes : folding->axes) & ~folding->run);
-}
-
 /* The position of an end, which lies ahead of the run's vectors or behind them. */
 static void place_end(Scope *scope, KirInst *number) {
     Lowering *l = scope->lowering;

@@ -6,8 +6,7 @@
 
 enum {
     CHAINED_THREADS = 1024, /* on each multiprocessor, at most, unless the remedy is forced */
-    MOST_STAGES = 8,
-    STATIC_SHARED_BYTES = 48 * 1024
+    MOST_STAGES = 8
 };
 
 static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel *earlier) {
@@ -36,8 +35,7 @@ static bool can_be_stage(const Kernel *kernel) {
 static bool is_small(Plan *plan, const Kernel *kernel) {
     int64_t most = (int64_t)plan->target.multiprocessors * CHAINED_THREADS / kernel->threads;
     return plan->options.remedy == REMEDY_COOPERATIVE ||
-           ask_at_most(&plan->signature, kernel_blocks(plan, kernel),
-                       expr_constant(plan->exprs, most));
+           size_at_most(plan, kernel_blocks(plan, kernel), most);
 }
 
 static bool fits_one_launch(Plan *plan, const Kernel *chain) {
@@ -45,8 +43,7 @@ static bool fits_one_launch(Plan *plan, const Kernel *chain) {
     for (const Kernel *stage = chain; stage; stage = stage->next) stages++;
     if (stages > MOST_STAGES) return false;
     const KirKernel *code = lower_kernel(plan, chain);
-    return kernel_shared_bytes(code) <= STATIC_SHARED_BYTES &&
-           kernel_param_bytes(code) <= MAX_PARAM_BYTES;
+    return kernel_dynamic_bytes(code) == 0 && kernel_param_bytes(code) <= MAX_PARAM_BYTES;
 }
 
 /* From the last, so that several reductions can join the kernel that reads them all. */

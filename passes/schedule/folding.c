@@ -132,11 +132,14 @@ void cut_runs(Plan *plan, Part *part, int lanes, bool leads) {
     part->schedule.lanes = lanes;
 }
 
-Expr stretch_total(const Plan *plan, const Part *part, int stretch) {
+Expr count_runs(const Plan *plan, const Part *part) {
     const Folding *folding = part->folding;
-    Axes others = (folding->outer ? ~folding->axes : folding->axes) & ~folding->run;
-    return expr_mul(plan->exprs, shape_count(plan->exprs, &part->domain, others),
-                    folding->stretches[stretch].count);
+    return shape_count(plan->exprs, &part->domain,
+                       (folding->outer ? ~folding->axes : folding->axes) & ~folding->run);
+}
+
+Expr stretch_total(const Plan *plan, const Part *part, int stretch) {
+    return expr_mul(plan->exprs, count_runs(plan, part), part->folding->stretches[stretch].count);
 }
 
 DType working_dtype(const Node *fold) {

@@ -20,7 +20,8 @@ void cut_runs(Plan *plan, Part *part, int lanes, bool leads);
 int full_lanes(const Plan *plan, const Part *part);
 /* `trips`, or fewer if the code would be too large. */
 int affordable_trips(const Part *part, int trips);
-/* A stretch's count over a whole row or, if the part is outer, over all the rows. */
+/* These two count over a whole row or, if the part is outer, over all the rows. */
+Expr count_runs(const Plan *plan, const Part *part);
 Expr stretch_total(const Plan *plan, const Part *part, int stretch);
 
 static inline Expr row_length(const Plan *plan, const Part *part) {
@@ -28,9 +29,6 @@ static inline Expr row_length(const Plan *plan, const Part *part) {
 }
 static inline Expr row_count(const Plan *plan, const Part *part) {
     return shape_count(plan->exprs, &part->domain, ~part->folding->axes);
-}
-static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
-    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
 }
 /* Whether the step reads another element in each iteration, and needs no other step to. */
 static inline bool reads_throughout(const Step *step) {

@@ -33,9 +33,8 @@ static bool is_independent(const Gathering *g, const Part *part, const Accesses 
         bool writes = i < part->stores.count;
         if (conflicts(g, id, writes)) return false;
         FOR_EACH (overlap, g->plan->signature.layout.overlaps) {
-            if ((overlap->first == id || overlap->second == id) &&
-                conflicts(g, overlap->first + overlap->second - id, writes))
-                return false;
+            uint32_t other;
+            if (overlap_partner(overlap, id, &other) && conflicts(g, other, writes)) return false;
         }
     }
     return true;

@@ -31,13 +31,6 @@ void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t 
     }
 }
 
-static Expr replace_coordinate(Rewrite *rewrite, Expr atom) {
-    const Index *coordinates = rewrite->user;
-    if (!atom->varying) return atom;
-    if (atom->kind != EXPR_VARIABLE) return NULL;
-    return atom->index < MAX_RANK ? coordinates->at[atom->index] : atom;
-}
-
 static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t variable,
                          const char *name, Index *coordinates) {
     int8_t order[MAX_RANK];
@@ -52,14 +45,13 @@ static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t
 /* One counter stands for several axes. Where memory is contiguous, the divisions that recover the
  * coordinates cancel. */
 void flatten_loops(const Plan *plan, Part *part) {
-    Index *coordinates = NEW(plan->cx, Index);
+    Index coordinates = {0};
     Axes tiles = part->tile.slots ? 1 : 0, run = part->folding ? part->folding->run : ~tiles;
-    flatten_axes(plan, part, tiles, VARIABLE_BLOCK, "b", coordinates);
-    flatten_axes(plan, part, run, VARIABLE_POSITION, "p", coordinates);
-    flatten_axes(plan, part, ~folded_axes(part) & ~run & ~tiles, VARIABLE_KEPT, "r", coordinates);
-    flatten_axes(plan, part, folded_axes(part) & ~run, VARIABLE_FOLDED, "k", coordinates);
-    part->to_loops = NEW(plan->cx, Rewrite);
-    *part->to_loops = (Rewrite){plan->exprs, replace_coordinate, .user = coordinates};
+    flatten_axes(plan, part, tiles, VARIABLE_BLOCK, "b", &coordinates);
+    flatten_axes(plan, part, run, VARIABLE_POSITION, "p", &coordinates);
+    flatten_axes(plan, part, ~folded_axes(part) & ~run & ~tiles, VARIABLE_KEPT, "r", &coordinates);
+    flatten_axes(plan, part, folded_axes(part) & ~run, VARIABLE_FOLDED, "k", &coordinates);
+    part->to_loops = rewrite_coordinates(plan, &coordinates);
 }
 
 static void schedule_part(Plan *plan, Part *part, Site site) {

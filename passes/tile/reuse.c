@@ -39,10 +39,8 @@ Part *tile_reuse(Plan *plan, Part *part) {
     Expr count = shape_count(pool, &part->domain, rows),
          row = shape_count(pool, &part->domain, ~rows);
     if (!rows || iteration_steps(part) * REUSED_ROWS * 16 > MAX_VECTOR_STEPS ||
-        ask_at_most(&plan->signature, expr_mul(pool, count, row),
-                    expr_constant(pool, FEWEST_ELEMENTS - 1)) ||
-        ask_at_most(&plan->signature, row, expr_constant(pool, SHORTEST_ROW - 1)) ||
-        ask_at_most(&plan->signature, count, expr_constant(pool, FEWEST_ROWS)))
+        size_at_most(plan, expr_mul(pool, count, row), FEWEST_ELEMENTS - 1) ||
+        size_at_most(plan, row, SHORTEST_ROW - 1) || size_at_most(plan, count, FEWEST_ROWS))
         return NULL;
     Copier copier = copier_begin(plan, &(Shape){2, {expr_ceil_div(pool, count, REUSED_ROWS), row}});
     const Copy *first = NULL;
