@@ -58,6 +58,28 @@ FW_API void fw_sim_memory_destroy(fw_sim_memory *memory); /* accepts NULL */
 FW_API fw_status fw_sim_memory_add(fw_sim_memory *memory, const fw_sim_region *region,
                                    fw_error *error);
 
+/* Tensor maps, for TMA. The simulator cannot read the driver's, nor a GPU these. */
+
+enum { FW_SIM_TENSOR_MAP_BYTES = 128, FW_SIM_TENSOR_MAP_ALIGNMENT = 64 };
+
+/* The arguments of cuTensorMapEncodeTiled, for a map with element strides of 1 and no interleave,
+ * which fills with zeros. Axis 0 is the contiguous one. */
+typedef struct {
+    size_t struct_size;
+    void *address;                /* a multiple of 16 */
+    uint32_t element_bytes, rank; /* 1, 2, 4 or 8; from 1 to 5 */
+    uint64_t extents[5];          /* in elements, from 1 to 2^32 */
+    uint64_t strides[4];          /* in bytes, from axis 1 on: multiples of 16 below 2^40, or 0 */
+    uint32_t box[5];              /* in elements, up to 256; axis 0 spans a multiple of 16 bytes */
+    uint32_t swizzle_bytes;       /* 0, 32, 64 or 128; unless 0, the most that axis 0 may span */
+} fw_sim_tensor_map;
+
+/* Writes the 128 bytes at `map`, which is aligned to 64. They may be copied, into a kernel's
+ * parameters or global memory. What the driver would refuse is FW_ERR_INVALID. The tensor's
+ * elements must also lie in regions, as for any other access. */
+FW_API fw_status fw_sim_tensor_map_encode(const fw_sim_tensor_map *description, void *map,
+                                          fw_error *error);
+
 /* Launches */
 
 typedef struct {
