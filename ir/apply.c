@@ -486,6 +486,37 @@ static const Node *apply_linear(Call *call) {
     return build_matmul(call->graph, x, weight, optional_bias(call), call->span);
 }
 
+/* The lengths and the mask may also follow v, as they must from the C builder, whose attributes
+ * cannot name a computed value. Their dtypes tell them apart. */
+static void take_lengths_and_mask(Call *call, Attention *attention) {
+    const Argument *lengths = named(call, "key_lengths"), *mask = named(call, "mask");
+    for (const Argument *next; (next = optional_operand(call, NULL));) {
+        bool counts = dtype_is(arguments_dtype(&next, 1), CLASS_INT);
+        if (counts ? lengths : mask)
+            GRAPH_FAIL(call->graph, next->span, "attention is given %s twice",
+                       counts ? "key_lengths" : "a mask");
+        *(counts ? &lengths : &mask) = next;
+    }
+    if (lengths) attention->lengths = argument_alone(call->graph, lengths);
+    if (mask) attention->mask = argument_alone(call->graph, mask);
+}
+
+static const Node *apply_attention(Call *call) {
+    const Node *q = tensor(call), *k = tensor(call), *v = tensor(call);
+    const Argument *causal = named(call, "causal"), *scale = named(call, "scale");
+    Attention attention = {q, k, v, .has_scale = scale != NULL};
+    take_lengths_and_mask(call, &attention);
+    if (causal) attention.causal = (Causal)causal->number.i;
+    if (scale && scale->kind != ARGUMENT_FLOAT && scale->kind != ARGUMENT_INT)
+        GRAPH_FAIL(
+            call->graph, scale->span,
+            "attention: the scale must be a literal number; for any other, multiply q by it");
+    if (scale) attention.scale = argument_literal(call->graph, scale, DTYPE_F64).f;
+    const Node *result = build_attention(call->graph, &attention, call->span);
+    if (flag(call, "lse")) call->more[0] = build_lse(call->graph, result, call->span);
+    return result;
+}
+
 typedef struct {
     const char *name;
     const Node *(*apply)(Call *);
@@ -529,6 +560,7 @@ static const Spelling spellings[] = {
     {"index_copy", apply_scatter, OP_INDEX_COPY},
     {"matmul", apply_matmul, OP_MATMUL},
     {"linear", apply_linear, OP_MATMUL},
+    {"attention", apply_attention, OP_ATTENTION},
 };
 
 static Spelling find_spelling(Graph *graph, const char *name, Span span) {
@@ -536,7 +568,8 @@ static Spelling find_spelling(Graph *graph, const char *name, Span span) {
         if (strcmp(spellings[i].name, name) == 0) return spellings[i];
     for (int i = 0; i < OP_COUNT; i++) {
         Op op = (Op)i;
-        if (op_kind(op) == KIND_SOURCE || strcmp(op_name(op), name) != 0) continue;
+        bool is_plain = op_is_pointwise(op) || op_kind(op) == KIND_REDUCTION;
+        if (!is_plain || strcmp(op_name(op), name) != 0) continue;
         return (Spelling){name, op_is_pointwise(op) ? apply_pointwise : apply_reduction, op};
     }
     GRAPH_FAIL(graph, span, "unknown op '%s'", name);

@@ -17,6 +17,7 @@ static _Noreturn void refuse(Graph *graph, const Argument *argument, const char 
     case ARGUMENT_BOOL: found = "a bool"; break;
     case ARGUMENT_SIZE: found = "a size that is not a constant"; break;
     case ARGUMENT_DTYPE: found = "a dtype"; break;
+    case ARGUMENT_CAUSAL: found = "a causal mode"; break;
     case ARGUMENT_RESULTS: found = "several results; bind them with 'a, b = ...'"; break;
     case ARGUMENT_LIST: break;
     }

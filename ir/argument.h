@@ -11,6 +11,7 @@ typedef enum {
     ARGUMENT_BOOL,
     ARGUMENT_SIZE,
     ARGUMENT_DTYPE,
+    ARGUMENT_CAUSAL, /* its number is a Causal */
     ARGUMENT_LIST,
     ARGUMENT_RESULTS /* of an op that has several */
 } ArgumentKind;

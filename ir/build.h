@@ -74,6 +74,19 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, int dim, b
 /* With NumPy's rules for vectors and batches. `bias` may be NULL. */
 const Node *build_matmul(Graph *graph, const Node *a, const Node *b, const Node *bias, Span span);
 
+typedef struct {
+    const Node *q, *k, *v;
+    const Node *lengths, *mask; /* either may be NULL; the mask broadcasts */
+    Causal causal;
+    bool has_scale;
+    double scale;
+} Attention;
+
+const Node *build_attention(Graph *graph, const Attention *attention, Span span);
+const Node *build_lse(Graph *graph, const Node *attention, Span span);
+/* How many query heads share each key head. */
+Expr attention_group(Exprs *pool, Expr query_heads, Expr key_heads);
+
 /* All of these nodes are of rank 0. */
 typedef struct {
     Shape shape;

@@ -33,6 +33,13 @@ bool graph_has_op(const Graph *graph, Op op) {
     return false;
 }
 
+bool graph_multiplies(const Graph *graph) {
+    FOR_EACH (node, graph->nodes) {
+        if (op_multiplies((*node)->op)) return true;
+    }
+    return false;
+}
+
 bool graph_updates_input(const Graph *graph, uint32_t input) {
     FOR_EACH (update, graph->updates) {
         if (update->input == input) return true;

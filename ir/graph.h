@@ -21,7 +21,15 @@ typedef uint32_t Axes; /* bit i stands for axis i */
 static inline bool has_axis(Axes axes, int axis) { return (axes >> axis) & 1; }
 static inline Axes all_axes(int rank) { return ((Axes)1 << rank) - 1; }
 
-/* An op leaves the fields that it does not use at zero. */
+/* Where the diagonal of causal attention lies: through the first query and key, or the last. */
+typedef enum { CAUSAL_NONE, CAUSAL_TOP_LEFT, CAUSAL_BOTTOM_RIGHT, CAUSAL_COUNT } Causal;
+
+static inline const char *causal_name(Causal causal) {
+    return causal == CAUSAL_NONE ? "none" : causal == CAUSAL_TOP_LEFT ? "top_left" : "bottom_right";
+}
+
+/* An op leaves the fields that it does not use at zero. They are compared as bytes, so there is no
+ * padding among them. */
 typedef struct {
     Scalar value;      /* CONSTANT, already fitted to its type */
     Expr size;         /* SIZE */
@@ -30,12 +38,15 @@ typedef struct {
     int64_t step;      /* SLICE; not 0 */
     Expr before;       /* PAD: elements added in front; a negative count crops */
     double correction; /* VAR */
-    int dim;           /* SLICE, CAT, PAD and indexing ops */
-    Axes axes;         /* FLIP, SQUEEZE and reductions: axes of the operand */
-    uint32_t input;    /* INPUT: its position */
-    uint8_t keepdim;   /* reductions */
-    uint8_t unique;    /* SCATTER, INDEX_COPY: no two indices name one element */
-    uint16_t ordered;  /* SET: as a result, it is laid out as `dims` says */
+    double scale;      /* ATTENTION, if it has one: finite, and of any sign. Else 1 / sqrt(D) */
+    uint16_t causal;   /* ATTENTION: a Causal */
+    uint16_t has_scale, has_lengths, has_mask; /* ATTENTION */
+    int dim;                                   /* SLICE, CAT, PAD and indexing ops */
+    Axes axes;        /* FLIP, SQUEEZE and reductions: axes of the operand */
+    uint32_t input;   /* INPUT: its position */
+    uint8_t keepdim;  /* reductions */
+    uint8_t unique;   /* SCATTER, INDEX_COPY: no two indices name one element */
+    uint16_t ordered; /* SET: as a result, it is laid out as `dims` says */
     /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
      * of the operand's, increasing. SET: each axis's place in memory, 0 being innermost. */
     int8_t dims[MAX_RANK];
@@ -45,7 +56,10 @@ typedef struct {
  * IOTA is 0, 1, 2... and SIZE is of rank 0; both are i64. PAD's second operand, of rank 0, is the
  * fill. MATMUL's operands are [batch..., M, K], [batch..., K, N] and, if it has one, a bias [N].
  * GATHER has the shape of its indices. SCATTER and INDEX_COPY have that of their first operand, and
- * put elements of the third into it: one for each index, or a whole row for each. */
+ * put elements of the third into it: one for each index, or a whole row for each.
+ * ATTENTION's operands are q [B, H, Q, D], k [B, Hk, K, D], v [B, Hk, K, Dv] and, if it has them,
+ * key lengths [B] and a mask [B, H, Q, K]. LSE is the second result of the ATTENTION that is its
+ * operand. */
 typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
@@ -61,6 +75,20 @@ typedef struct Node {
 /* The elements that a SCATTER or an INDEX_COPY moves. */
 static inline const Shape *scattered_shape(const Node *node) {
     return &node->operands[node->op == OP_SCATTER ? 1 : 2]->shape;
+}
+
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, MAX_ATTENTION_OPERANDS = 5 };
+
+/* These give NULL for an ATTENTION that has none. */
+static inline const Node *attention_lengths(const Node *node) {
+    return node->attributes.has_lengths ? node->operands[ATTENTION_V + 1] : NULL;
+}
+static inline const Node *attention_mask(const Node *node) {
+    return node->attributes.has_mask ? node->operands[node->operand_count - 1] : NULL;
+}
+/* Of the scores, and of the LSE. */
+static inline DType attention_wide_dtype(const Node *node) {
+    return node->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
 }
 
 /* Where the example call puts an input. Its storage is aligned to 256 bytes. */
@@ -145,6 +173,8 @@ Node *graph_append(Graph *graph, const Node *node);
 /* The position of the named size, or -1. */
 int graph_find_size(const Graph *graph, const char *name);
 bool graph_has_op(const Graph *graph, Op op);
+/* Whether a plan for it may have matrix products. */
+bool graph_multiplies(const Graph *graph);
 bool graph_updates_input(const Graph *graph, uint32_t input);
 /* By node: whether it is an input, or a result or an update needs it. */
 bool *graph_live_nodes(Context *cx, const Graph *graph);

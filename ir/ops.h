@@ -12,7 +12,8 @@ typedef enum {
     KIND_VIEW,      /* only moves elements */
     KIND_REDUCTION,
     KIND_INDEXING, /* moves elements along one axis, as its second operand says */
-    KIND_PRODUCT   /* of matrices */
+    KIND_PRODUCT,  /* of matrices */
+    KIND_COMPOUND  /* has matrix products inside; passes/spell_out.c writes it in the other ops */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
@@ -122,11 +123,13 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(GATHER, "gather", 2, KIND_INDEXING, CLASS_ANY)                      \
     X(SCATTER, "scatter", 3, KIND_INDEXING, CLASS_ANY)                    \
     X(INDEX_COPY, "index_copy", 3, KIND_INDEXING, CLASS_ANY)              \
-    X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)
+    X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)            \
+    X(ATTENTION, "attention", ANY_ARITY, KIND_COMPOUND, CLASS_FLOAT)      \
+    X(LSE, "lse", 1, KIND_COMPOUND, CLASS_FLOAT)
 
 #define AS_OP(id, ...) OP_##id,
 typedef enum { OPS(AS_OP) } Op;
-enum { OP_COUNT = OP_MATMUL + 1 };
+enum { OP_COUNT = OP_LSE + 1 };
 
 typedef struct {
     const char *name;
@@ -145,6 +148,9 @@ static inline const OpInfo *op_info(Op op) {
 static inline const char *op_name(Op op) { return op_info(op)->name; }
 static inline OpKind op_kind(Op op) { return op_info(op)->kind; }
 static inline bool op_scatters(Op op) { return op == OP_SCATTER || op == OP_INDEX_COPY; }
+static inline bool op_multiplies(Op op) {
+    return op_kind(op) == KIND_PRODUCT || op_kind(op) == KIND_COMPOUND;
+}
 static inline bool op_is_pointwise(Op op) {
     return op_kind(op) == KIND_POINTWISE || op_kind(op) == KIND_PREDICATE;
 }

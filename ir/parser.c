@@ -134,6 +134,23 @@ static DType parse_dtype(Parser *parser) {
     return dtype;
 }
 
+static Causal parse_causal(Parser *parser) {
+    for (int causal = 0; causal < CAUSAL_COUNT; causal++) {
+        if (!parser_at_word(parser, causal_name((Causal)causal))) continue;
+        parser_advance(parser);
+        return (Causal)causal;
+    }
+    parser_expected(parser, "none, top_left or bottom_right");
+}
+
+static Argument parse_attribute_value(Parser *parser, const char *keyword) {
+    if (strcmp(keyword, "dtype") == 0)
+        return (Argument){ARGUMENT_DTYPE, .dtype = parse_dtype(parser)};
+    if (strcmp(keyword, "causal") == 0)
+        return (Argument){ARGUMENT_CAUSAL, .number.i = parse_causal(parser)};
+    return parse_expression(parser);
+}
+
 static Argument parse_attribute(Parser *parser, const Arguments *earlier) {
     Span span = parser->token.span;
     const char *keyword = parse_name(parser, "an attribute");
@@ -141,9 +158,7 @@ static Argument parse_attribute(Parser *parser, const Arguments *earlier) {
         if (strcmp(earlier->items[i - 1].keyword, keyword) == 0)
             GRAPH_FAIL(parser->graph, span, "'%s=' is given twice", keyword);
     parser_expect(parser, '=');
-    Argument argument = strcmp(keyword, "dtype") == 0
-                            ? (Argument){ARGUMENT_DTYPE, .dtype = parse_dtype(parser)}
-                            : parse_expression(parser);
+    Argument argument = parse_attribute_value(parser, keyword);
     argument.keyword = keyword;
     argument.span = parser_span(parser, span);
     return argument;

@@ -142,6 +142,31 @@ static void print_attributes(const Printer *p, const Node *node) {
     }
 }
 
+static bool is_second_result(const Node *node) {
+    return node->op == OP_LSE && node->operands[0]->id + 1 == node->id &&
+           node->operands[0]->op == OP_ATTENTION;
+}
+
+static void print_attention(const Printer *p, const Node *node) {
+    Text *text = p->text;
+    const Node *next =
+        node->id + 1 < p->graph->nodes.count ? p->graph->nodes.items[node->id + 1] : node;
+    const Node *lengths = attention_lengths(node), *mask = attention_mask(node);
+    text_printf(text, "  %s", p->names[node->id]);
+    if (is_second_result(next)) text_printf(text, ", %s", p->names[next->id]);
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
+        text_printf(text, "%s%s", i ? ", " : " = attention(", p->names[node->operands[i]->id]);
+    if (node->attributes.causal)
+        text_printf(text, ", causal=%s", causal_name(node->attributes.causal));
+    if (node->attributes.has_scale) {
+        text_add(text, ", scale=");
+        text_double(text, node->attributes.scale, false);
+    }
+    if (mask) text_printf(text, ", mask=%s", p->names[mask->id]);
+    if (lengths) text_printf(text, ", key_lengths=%s", p->names[lengths->id]);
+    text_add(text, is_second_result(next) ? ", lse=true)\n" : ")\n");
+}
+
 static void print_node(const Printer *p, const Node *node) {
     text_printf(p->text, "  %s = %s(", p->names[node->id],
                 node->attributes.ordered ? "stride_order" : op_name(node->op));
@@ -219,8 +244,10 @@ void graph_print(Text *text, const Graph *graph) {
                                     : type_string(text->cx, node->dtype, &node->shape));
     }
     text_add(text, ") {\n");
-    FOR_EACH (node, graph->nodes) {
-        if ((*node)->op != OP_INPUT && p.names[(*node)->id]) print_node(&p, *node);
+    FOR_EACH (entry, graph->nodes) {
+        const Node *node = *entry;
+        if (node->op == OP_INPUT || !p.names[node->id] || is_second_result(node)) continue;
+        (node->op == OP_ATTENTION ? print_attention : print_node)(&p, node);
     }
     FOR_EACH (update, graph->updates) {
         text_printf(text, "  update %s = %s\n", p.names[update->destination->id],

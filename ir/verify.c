@@ -24,7 +24,28 @@ static int expected_rank(const Node *node) {
         return node->shape.rank;
     if (node->op == OP_SQUEEZE || op_kind(node->op) == KIND_REDUCTION)
         return node->attributes.keepdim ? rank : rank - marked;
-    return node->op == OP_IOTA ? 1 : rank;
+    return node->op == OP_IOTA ? 1 : node->op == OP_LSE ? rank - 1 : rank;
+}
+
+static void verify_attention(const Verifier *v, const Node *node) {
+    const Attributes *attributes = &node->attributes;
+    expect(v, node->operand_count == 3u + attributes->has_lengths + attributes->has_mask, node,
+           "it has the operands that its attributes promise");
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
+        expect(v, node->operands[i]->dtype == node->dtype && node->operands[i]->shape.rank == 4,
+               node, "q, k and v have its dtype and rank");
+    expect(v, dtype_is(node->dtype, CLASS_FLOAT), node, "the op accepts its operands' dtype");
+    const Node *lengths = attention_lengths(node), *mask = attention_mask(node);
+    expect(v, !lengths || (dtype_is(lengths->dtype, CLASS_INT) && lengths->shape.rank == 1), node,
+           "key lengths are a vector of integers");
+    expect(v, !mask || (!dtype_is(mask->dtype, CLASS_INT) && mask->shape.rank == 4), node,
+           "a mask has a bool or a float for each score");
+}
+
+static void verify_lse(const Verifier *v, const Node *node) {
+    const Node *attention = node->operands[0];
+    expect(v, attention->op == OP_ATTENTION && node->dtype == attention_wide_dtype(attention), node,
+           "it has the dtype of an attention's scores");
 }
 
 static void verify_types(const Verifier *v, const Node *node) {
@@ -74,7 +95,12 @@ static void verify_node(const Verifier *v, const Node *node) {
     if (node->operand_count > 0)
         expect(v, (node->attributes.axes & ~all_axes(node->operands[0]->shape.rank)) == 0, node,
                "its axes exist");
-    verify_types(v, node);
+    if (node->op == OP_ATTENTION)
+        verify_attention(v, node);
+    else if (node->op == OP_LSE)
+        verify_lse(v, node);
+    else
+        verify_types(v, node);
     verify_extents(v, node);
 }
 

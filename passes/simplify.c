@@ -1,8 +1,9 @@
-/* Copies the graph twice. The first copy gives equal sizes one name and spells out var in f64;
- * the second merges what that repeated. Each drops dead nodes, repeats and identities, and no rule
- * changes a result's bits. */
+/* Copies the graph twice. The first copy gives equal sizes one name, and spells out compound ops
+ * and var in f64; the second merges what that repeated. Each drops dead nodes, repeats and
+ * identities, and no rule changes a result's bits. */
 #include "ir/build.h"
 #include "passes/passes.h"
+#include "passes/spell_out.h"
 
 #include <math.h>
 
@@ -10,8 +11,9 @@ typedef struct {
     Context *cx;
     Graph *graph; /* being built */
     Rewrite into_plan, resolve;
-    Expr *meanings;      /* by named size: what it is known to equal, or NULL */
-    const Node **copies; /* by node of the graph being copied */
+    Expr *meanings;       /* by named size: what it is known to equal, or NULL */
+    const Node **copies;  /* by node of the graph being copied */
+    const Node **seconds; /* likewise: the second result of a compound op that was spelled out */
     Table numbering;
 } Copier;
 
@@ -124,6 +126,12 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
         for (int axis = 0; axis < node.shape.rank; axis++)
             node.shape.extents[axis] = copy_size(copier, node.shape.extents[axis]);
     }
+    if (node.op == OP_LSE) {
+        const Node *spelled = copier->seconds[original->operands[0]->id];
+        if (spelled) return spelled;
+    } else if (op_kind(node.op) == KIND_COMPOUND) {
+        return spell_out(copier->graph, &node, &copier->seconds[original->id]);
+    }
     if (node.op == OP_VAR && node.dtype == DTYPE_F64)
         return spell_out_variance(copier->graph, &node);
     const Node *same = repeated_operand(&node);
@@ -139,6 +147,7 @@ static Graph *copy_graph(Plan *plan, const Graph *from) {
     copier.resolve = (Rewrite){.pool = plan->exprs, .replace = resolve_symbol, .user = &copier};
     copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
     const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));
+    copier.seconds = context_alloc(cx, from->nodes.count, sizeof(void *));
     bool first = from->exprs != plan->exprs;
     if (first) learn_equalities(&copier, from);
 

@@ -40,7 +40,7 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
                                                 &target, cx->error));
     /* A GPU's library is taken for granted, as the GPU is. */
     target.has_library =
-        graph_has_op(graph, OP_MATMUL) &&
+        graph_multiplies(graph) &&
         (target.gpu ? options->backend != FW_BACKEND_SIM : backend_has_library(&cpu_backend));
     Layout layout = layout_of_call(cx, &binding);
     return plan_create(cx, graph, &target, &layout, &planning);

@@ -149,7 +149,7 @@ static void copy_graph(void *argument) {
     Creation *job = argument;
     Context *cx = &job->program->cx;
     job->program->rules = size_rules_create(cx, graph_snapshot(cx, job->graph));
-    job->program->multiplies = graph_has_op(job->program->rules->graph, OP_MATMUL);
+    job->program->multiplies = graph_multiplies(job->program->rules->graph);
 }
 
 static void judge_plain_call(void *argument) {

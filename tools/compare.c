@@ -14,10 +14,11 @@ typedef struct {
     View low, high;
 } Sides;
 
-static bool within_bounds(const Sides *sides, const int64_t *index, Scalar expected,
-                          Scalar actual) {
+static bool within_bounds(const Tolerance *tolerance, const Sides *sides, const int64_t *index,
+                          Scalar expected, Scalar actual) {
     Scalar low = element_at(&sides->low, index), high = element_at(&sides->high, index);
     if (!dtype_is(sides->low.dtype, CLASS_FLOAT)) return low.i <= actual.i && actual.i <= high.i;
+    if (tolerance->allows_nan && isnan(low.f) && isnan(high.f) && isnan(actual.f)) return true;
     /* The interval left some op's domain, so nothing is known. */
     if (isnan(low.f) || isnan(high.f)) return isfinite(expected.f);
     return low.f <= actual.f && actual.f <= high.f;
@@ -28,7 +29,7 @@ static bool is_tolerated(const Tolerance *tolerance, const Sides *sides, const i
     if (dtype == DTYPE_BOOL && *(unsigned char *)view_at(&sides->actual, index) > 1) return false;
     Scalar expected = element_at(&sides->expected, index);
     Scalar actual = element_at(&sides->actual, index);
-    if (sides->bounded && within_bounds(sides, index, expected, actual)) return true;
+    if (sides->bounded && within_bounds(tolerance, sides, index, expected, actual)) return true;
     if (!dtype_is(dtype, CLASS_FLOAT)) return false;
     if (isnan(expected.f) && isnan(actual.f)) return !tolerance->bitwise;
     if (tolerance->absolute == 0 && tolerance->relative == 0) return false;

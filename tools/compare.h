@@ -14,6 +14,7 @@ typedef struct {
      * its values in `low` and `high`. */
     const bool *inexact;
     const Trial *low, *high;
+    bool allows_nan; /* where both of those are NaN, even if an infinity is expected */
 } Tolerance;
 
 /* What a right back end may differ from the reference by, on this trial's data. Products that no

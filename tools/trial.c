@@ -89,14 +89,34 @@ static void fill_storage(const Trial *trial, uint32_t storage) {
             scalar_store(dtype, random_scalar(dtype, hash_word(stream + at)), arena->base + at);
 }
 
-/* The input that an op's indices come from with no arithmetic, or NULL. */
-static const Node *index_input(const Node *node) {
-    if (op_kind(node->op) != KIND_INDEXING) return NULL;
-    const Node *base = node->operands[1];
+/* The input of integers that a value comes from with no arithmetic, or NULL. */
+static const Node *integer_input(const Node *base) {
     while (base->op == OP_CAST || base->op == OP_SET || op_kind(base->op) == KIND_INDEXING ||
            (op_kind(base->op) == KIND_VIEW && base->operand_count == 1))
         base = base->operands[0];
     return base->op == OP_INPUT && dtype_is(base->dtype, CLASS_INT) ? base : NULL;
+}
+
+static const Node *index_input(const Node *node) {
+    return op_kind(node->op) == KIND_INDEXING ? integer_input(node->operands[1]) : NULL;
+}
+
+/* Most sequences end somewhere among the keys. Some have them all, and a few after the first have
+ * none. */
+static void fill_lengths(Context *cx, const Trial *trial, const Node *attention) {
+    const Node *input = integer_input(attention_lengths(attention));
+    if (!input) return;
+    int64_t keys =
+        expr_value(cx, attention->operands[ATTENTION_K]->shape.extents[2], trial->example->sizes);
+    if (keys > dtype_highest(input->dtype)) keys = dtype_highest(input->dtype);
+    View view = trial_input(trial, input->attributes.input);
+    uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
+    FOR_EACH_ELEMENT(at, &view) {
+        uint64_t word = hash_word(stream + (uint64_t)at.position), sort = word >> 60;
+        int64_t length = keys == 0 || sort < 2 ? keys : 1 + (int64_t)(word % (uint64_t)keys);
+        if (sort == 2 && at.position > 0) length = 0;
+        scalar_store(view.dtype, (Scalar){.i = length}, view_at(&view, at.index));
+    }
 }
 
 static void fill_indices(Context *cx, const Trial *trial, const Node *input) {
@@ -133,6 +153,9 @@ Trial *trial_create(Context *cx, const Graph *graph) {
         trial->storages[i] = arena_create(cx, example->storages.items[i].bytes);
         if (is_sparse(trial, i)) keep_touched_pages(cx, trial, i);
         fill_storage(trial, i);
+    }
+    FOR_EACH (node, graph->nodes) {
+        if (attention_lengths(*node)) fill_lengths(cx, trial, *node);
     }
     FOR_EACH (node, graph->nodes) {
         const Node *input = index_input(*node);

@@ -82,6 +82,7 @@ static void compute(Evaluation *run, const Node *node) {
         if (!reference_index(node, run->values)) run->fault = span_fault(node->span);
         break;
     case KIND_PRODUCT: reference_multiply(node, run->values); break;
+    case KIND_COMPOUND: reference_compound(run->cx, node, run->values); break;
     }
 }
 

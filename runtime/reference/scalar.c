@@ -248,7 +248,9 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_GATHER:
     case OP_SCATTER:
     case OP_INDEX_COPY:
-    case OP_MATMUL: break;
+    case OP_MATMUL:
+    case OP_ATTENTION:
+    case OP_LSE: break;
     }
     return integer(0);
 }

@@ -3,6 +3,7 @@
 #include "runtime/reference/tensors.h"
 
 #include "ir/tape.h"
+#include "runtime/reference/attention.h"
 #include "runtime/reference/scalar.h"
 
 #include <math.h>
@@ -113,6 +114,18 @@ static void product_shape(Context *cx, const Node *node, const Value *values, Vi
     require_same_beside(cx, last, &a, b);
 }
 
+static void compound_shape(Context *cx, const Node *node, const Value *values, View *result) {
+    memcpy(result->shape, operand_view(node, values, 0)->shape, sizeof(int64_t) * result->rank);
+    if (node->op == OP_LSE) return;
+    const View *q = operand_view(node, values, ATTENTION_Q);
+    const View *k = operand_view(node, values, ATTENTION_K);
+    const View *v = operand_view(node, values, ATTENTION_V);
+    require_same_beside(cx, 3, k, v);
+    REQUIRE(cx, q->shape[0] == k->shape[0] && q->shape[3] == k->shape[3]);
+    REQUIRE(cx, q->shape[1] == 0 || (k->shape[1] > 0 && q->shape[1] % k->shape[1] == 0));
+    result->shape[3] = v->shape[3];
+}
+
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values) {
     View declared = {.dtype = node->dtype, .rank = node->shape.rank};
     for (int axis = 0; axis < declared.rank; axis++) {
@@ -135,6 +148,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
                sizeof declared.shape);
         break;
     case KIND_PRODUCT: product_shape(cx, node, values, &value->view); break;
+    case KIND_COMPOUND: compound_shape(cx, node, values, &value->view); break;
     }
     if (value->view.rank != declared.rank ||
         memcmp(value->view.shape, declared.shape, sizeof(int64_t) * declared.rank) != 0) {
@@ -363,4 +377,20 @@ void reference_multiply(const Node *node, const Value *values) {
         Scalar sum = floating ? (Scalar){.f = (double)total} : (Scalar){.i = (int64_t)wrapping};
         scalar_store(dtype, sum, view_at(result, index));
     }
+}
+
+/* Compound ops */
+
+void reference_compound(Context *cx, const Node *node, Value *values) {
+    const View *result = &values[node->id].view;
+    if (node->op == OP_LSE) {
+        const double *next = values[node->operands[0]->id].lse;
+        FOR_EACH_INDEX(index, result) {
+            scalar_store(node->dtype, (Scalar){.f = *next++}, view_at(result, index));
+        }
+        return;
+    }
+    View operands[MAX_ATTENTION_OPERANDS];
+    for (uint32_t i = 0; i < node->operand_count; i++) operands[i] = *operand_view(node, values, i);
+    values[node->id].lse = reference_attend(cx, node, operands, result);
 }

@@ -6,8 +6,9 @@
 
 /* A node on one call. These functions take an array of them, indexed by node id. */
 typedef struct {
-    View view;     /* row-major; `data` is NULL unless the elements are held */
-    int64_t shift; /* SLICE and PAD: the operand's index of element 0 along the op's axis */
+    View view;         /* row-major; `data` is NULL unless the elements are held */
+    int64_t shift;     /* SLICE and PAD: the operand's index of element 0 along the op's axis */
+    const double *lse; /* ATTENTION: its second result, row-major */
 } Value;
 
 /* Works out the node's Value, but for its data, from those of its operands. Fails with
@@ -19,6 +20,7 @@ void reference_pointwise(const Node *node, const Value *values);
 void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
+void reference_compound(Context *cx, const Node *node, Value *values);
 /* Gives false if an index was out of range. */
 bool reference_index(const Node *node, const Value *values);
 

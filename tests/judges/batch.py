@@ -77,6 +77,8 @@ class Batch:
         }
         self.lines = []
         self.cases = []
+        self.call = []  # the lines of the `call` block
+        self.flags = []  # of the command
 
     def bind(self, call, count=1):
         names = [f"y{len(self.lines)}_{i}" for i in range(count)]
@@ -90,6 +92,9 @@ class Batch:
     def near(self, call, true, dtype, error):
         """`true` is more precise than `dtype`, and may be missed by `error` before rounding."""
         (name,) = self.bind(call)
+        self.expect_near(call, name, true, dtype, error)
+
+    def expect_near(self, call, name, true, dtype, error):
         true = np.asarray(true, np.longdouble)
         error = np.where(np.isfinite(true), error, 0)
         low, high = (rounded(np.where(error > 0, true + e, np.nan), dtype) for e in (-error, error))
@@ -98,17 +103,18 @@ class Batch:
     def text(self):
         inputs = (f"{name}: {NAMES[x.dtype]}{shape}" for name, (shape, x) in self.inputs.items())
         lines = [*self.lines, "return " + ", ".join(case.name for case in self.cases)]
-        return f"fusion batch({', '.join(inputs)}) {{\n  " + "\n  ".join(lines) + "\n}\n"
+        text = f"fusion batch({', '.join(inputs)}) {{\n  " + "\n  ".join(lines) + "\n}\n"
+        return text + ("call {\n  " + "\n  ".join(self.call) + "\n}\n" if self.call else "")
 
     def failures(self, device, folder):
         """Runs the fusion, and describes each result that is wrong."""
-        arguments = ["--out-dir", str(folder)]
+        arguments = ["--out-dir", str(folder), *self.flags]
         for name, (_, x) in self.inputs.items():
             np.save(folder / f"{name}.npy", as_stored(x))
             arguments += ["--in", f"{name}={folder / name}.npy"]
         done = fusewire_run(device, *arguments, text=self.text())
         if done.returncode != 0:
-            return [f"exit status {done.returncode}\n{done.stderr}\n{self.text()}"]
+            return [f"exit status {done.returncode}\n{done.stdout}{done.stderr}\n{self.text()}"]
         found = (self.failure(case, np.load(folder / f"{case.name}.npy")) for case in self.cases)
         return [failure for failure in found if failure]
 
