@@ -119,7 +119,13 @@ typedef enum {
     FW_SIM_TRAP = 8,
     FW_SIM_STEP_LIMIT = 9,
     FW_SIM_ABSENT_BLOCK = 10, /* shared memory of a block that may not have begun, or has ended */
-    FW_SIM_INVALID_MBARRIER = 11 /* a use that PTX leaves undefined; it stops the launch */
+    FW_SIM_INVALID_MBARRIER = 11,    /* a use that PTX leaves undefined; it stops the launch */
+    FW_SIM_MISSING_PROXY_FENCE = 12, /* between a thread's access and a bulk copy or a wgmma */
+    FW_SIM_MISSING_WGMMA_FENCE = 13,
+    FW_SIM_REGISTER_IN_FLIGHT = 14, /* a register of a wgmma is touched before its wait */
+    FW_SIM_DIVERGENT_WARP = 15,     /* this and the next two stop the launch */
+    FW_SIM_INVALID_TENSOR_MAP = 16,
+    FW_SIM_INVALID_OPERAND = 17 /* of a bulk copy, a wgmma or a setmaxnreg */
 } fw_sim_kind;
 
 /* One thread at one instruction. */

@@ -71,6 +71,11 @@ uint32_t vclock_time(const Clock *clock, uint64_t key) {
     return clock && clock->prefix == key ? clock->time : 0;
 }
 
+Clock *vclock_from(Clock *clock, uint64_t least) {
+    while (clock && clock->prefix < least) clock = clock->bit & least ? clock->child[1] : NULL;
+    return clock;
+}
+
 void vclock_assign(ClockPool *pool, Clock **clock, Clock *other) {
     retain(other);
     release(pool, *clock);

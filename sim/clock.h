@@ -17,6 +17,8 @@ typedef struct {
 
 /* 0 if the clock lacks the key. */
 uint32_t vclock_time(const Clock *clock, uint64_t key);
+/* The part with keys from `least` on, which is 2^63 less a power of two. It is borrowed. */
+Clock *vclock_from(Clock *clock, uint64_t least);
 /* Makes *clock at least `time` at `key`. Keys are below 2^63. */
 void vclock_advance(ClockPool *pool, Clock **clock, uint64_t key, uint32_t time);
 /* Makes *clock at least `other` everywhere. */

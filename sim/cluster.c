@@ -2,13 +2,15 @@
  * others only after they know that it has started, and before it can end.
  *
  * Warps arrive and wait in turn. The barrier opens once every live warp has arrived. */
-#include "sim/machine.h"
+#include "sim/mbarrier.h"
 
 typedef struct {
     const Instruction *in;
     uint64_t address;
     uint32_t bytes, time;
     uint32_t arrivals; /* of its warp, before it */
+    uint32_t phase;
+    const Mbarrier *barrier; /* that it arrived at in that phase, or NULL */
 } Visit;
 
 /* By the lanes of one warp. */
@@ -89,6 +91,12 @@ void sim_settle_cluster(Machine *m, Warp *warp) {
     }
 }
 
+static Visits *visits_of(const Machine *m, const MemoryAccess *access) {
+    const Warp *warp = access->warp;
+    return &access->owner
+                ->visits[warp->block->serial % m->cluster_size * m->warp_count + warp->index];
+}
+
 void sim_visit_block(Machine *m, const MemoryAccess *access) {
     if (m->options.no_race_detection) return;
     const Warp *warp = access->warp;
@@ -102,11 +110,22 @@ void sim_visit_block(Machine *m, const MemoryAccess *access) {
                                       owner->serial});
     if (access->in->transfers) return; /* its mbarrier knows whether the block waits for it */
     if (!owner->visits) owner->visits = NEW_ARRAY(&m->cx, Visits, cluster_warps(m));
-    Visits *visits =
-        &owner->visits[warp->block->serial % m->cluster_size * m->warp_count + warp->index];
+    Visits *visits = visits_of(m, access);
     visits->lanes |= 1U << access->lane;
-    visits->latest[access->lane] = (Visit){access->in, access->address, access->bytes,
-                                           warp->block->time, warp->cluster_arrivals};
+    visits->latest[access->lane] =
+        (Visit){access->in,        access->address,        access->bytes,
+                warp->block->time, warp->cluster_arrivals, .barrier = NULL};
+}
+
+void sim_visit_mbarrier(const Machine *m, const MemoryAccess *access, const Mbarrier *barrier) {
+    if (m->options.no_race_detection) return;
+    Visit *visit = &visits_of(m, access)->latest[access->lane];
+    visit->barrier = barrier;
+    visit->phase = barrier->phase;
+}
+
+static bool was_awaited(const Visit *visit) {
+    return visit->barrier && visit->barrier->phase - visit->barrier->unobserved > visit->phase;
 }
 
 /* Any barrier keeps the block there, even one that orders no memory. */
@@ -119,7 +138,9 @@ void sim_check_visits(Machine *m, const Block *block) {
         for (EACH_LANE(lane, block->visits[i].lanes)) {
             const Visit *visit = &block->visits[i].latest[lane];
             Site site = site_of(warp_at(m, block->cluster, i), lane, visit->in);
-            if (visit->arrivals < waits || order_block_knows(m, block, site, visit->time)) continue;
+            if (visit->arrivals < waits || was_awaited(visit) ||
+                order_block_knows(m, block, site, visit->time))
+                continue;
             sim_note_finding(m,
                              (Finding){FW_SIM_ABSENT_BLOCK,
                                        {site},

@@ -1,6 +1,7 @@
-/* Instructions that the lanes of a mask run together: shuffles, votes, matches, reductions and warp
- * barriers. Each waits until the mask's live lanes all wait at the same kind of instruction with
- * the same mask, though not always at the same one. Only the barrier orders memory. */
+/* Instructions that the lanes of a mask run together: shuffles, votes, matches, reductions,
+ * elections and warp barriers. Each waits until the mask's live lanes all wait at the same kind of
+ * instruction with the same mask, though not always at the same one. Only the barrier orders
+ * memory. */
 #include "sim/machine.h"
 #include "sim/numbers.h"
 
@@ -60,6 +61,9 @@ static void finish_lane(Warp *warp, const Instruction *in, unsigned lane, const 
     } else if (in->opcode == PTX_REDUX) {
         for (EACH_LANE(other, group & (group - 1)))
             result = sim_combine(in, result, values[other], false);
+    } else if (in->opcode == PTX_ELECT) {
+        result = first_lane(group);
+        flag = lane == result;
     }
     warp->registers.rows[in->results[0]][lane] = result;
     warp->registers.rows[in->results[1]][lane] = flag;

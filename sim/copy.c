@@ -1,6 +1,9 @@
 /* Asynchronous copies. A copy is checked when it starts, and its bytes move only when a wait needs
  * them or its thread ends. In between both sides are in flight, so whatever conflicts with either
- * is a race, even in the same thread. */
+ * is a race, even in the same thread.
+ *
+ * A copy that is handed to an mbarrier moves at once and becomes an event, which either that
+ * barrier or a wait for its group makes known. */
 #include "sim/machine.h"
 
 #include <string.h>
@@ -29,6 +32,16 @@ static void complete(Machine *m, const Copy *copy) {
     m->progress++;
 }
 
+static bool is_signalled(const Copy *copy) { return copy->destination.event.number != 0; }
+
+static void await_copy(Machine *m, const Copy *copy) {
+    const MemoryAccess *access = &copy->destination;
+    if (is_signalled(copy))
+        order_add_event(m, access->event, EVENT_VISIBLE, &access->warp->order[access->lane].known);
+    else
+        complete(m, copy);
+}
+
 static void commit(Warp *warp, Lanes lanes) {
     for (EACH_LANE(lane, lanes)) warp->copy_groups[lane]++;
 }
@@ -39,7 +52,7 @@ static void await_groups(Machine *m, Warp *warp, Lanes lanes, uint32_t pending) 
     FOR_EACH (copy, warp->copies) {
         unsigned lane = copy->destination.lane;
         if (lanes >> lane & 1 && warp->copy_groups[lane] - copy->group > pending)
-            complete(m, copy);
+            await_copy(m, copy);
         else
             warp->copies.items[kept++] = *copy;
     }
@@ -49,6 +62,27 @@ static void await_groups(Machine *m, Warp *warp, Lanes lanes, uint32_t pending) 
 void sim_await_all_copies(Machine *m, Warp *warp, Lanes lanes) {
     commit(warp, lanes);
     await_groups(m, warp, lanes, 0);
+}
+
+/* Of each group it keeps the last copy, whose event covers the others. */
+void sim_signal_copies(Machine *m, Warp *warp, unsigned lane, Clock **released) {
+    Copy *latest = NULL, *kept = warp->copies.items;
+    FOR_EACH (copy, warp->copies) {
+        if (copy->destination.lane != lane) {
+            *kept++ = *copy;
+            continue;
+        }
+        if (!is_signalled(copy)) {
+            copy->source.event = copy->destination.event =
+                order_queue_event(m, warp, QUEUE_COPY, lane, warp->signalled_copies++);
+            complete(m, copy);
+        }
+        if (!latest || latest->group != copy->group) latest = kept++;
+        *latest = *copy;
+    }
+    if (!latest) return;
+    warp->copies.count = (uint32_t)(kept - warp->copies.items);
+    order_add_event(m, latest->destination.event, EVENT_VISIBLE, released);
 }
 
 void sim_group_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes) {

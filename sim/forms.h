@@ -13,7 +13,9 @@
  *   a  a value of the first type  s  a value of the last type      v  one, or several in braces
  *   u  an integer                 p  a predicate, perhaps "!p"     n  as v, or a variable's address
  *   m  an address in brackets     l  a label                       t  a list of branch targets
- *   o  an integer that is there only if another operand follows */
+ *   o  an integer that is there only if another operand follows
+ *   c  a tensor map's address, and coordinates
+ * The operands of an instruction that has sides are read by ptx/sides.c. */
 typedef struct {
     const char *words;
     const char *operands;
@@ -43,7 +45,7 @@ enum {
 };
 
 /* Each list ends in a form without words. */
-extern const Form sim_integer_forms[], sim_float_forms[], sim_convert_forms[];
+extern const Form sim_integer_forms[], sim_float_forms[], sim_convert_forms[], sim_hint_forms[];
 
 /* Defines the Compute `name` from an expression for one lane, in `in`, `type` and the sources a to
  * d. */

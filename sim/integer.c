@@ -242,7 +242,6 @@ LANEWISE(map_to_rank,
          with_rank_tag(a + in->offset, (uint32_t)b < UINT8_MAX ? (uint8_t)(b + 1) : UINT8_MAX))
 LANEWISE(find_rank, rank_of(a, registers))
 LANEWISE(active_lanes, lanes)
-LANEWISE(no_effect, 0)
 
 /* mov packs several sources into one result, or unpacks one into several. */
 static void move(const Instruction *in, Registers registers, Lanes lanes) {
@@ -321,7 +320,5 @@ const Form sim_integer_forms[] = {
     {"mapa", "dnu", TYPE(U32) | TYPE(U64), GROUP(SPACE), .compute = map_to_rank},
     {"getctarank", "dn", TYPE(U32) | TYPE(U64), GROUP(SPACE), .compute = find_rank},
     {"activemask", "d", TYPE(B32), .compute = active_lanes},
-    {"nanosleep", "u", TYPE(U32), .compute = no_effect},
-    {"prefetch|prefetchu", "m", .allowed = GROUP(SPACE) | GROUP(HINT), .compute = no_effect},
     {0},
 };

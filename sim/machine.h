@@ -5,8 +5,12 @@
  *   warp.c        runs one warp's turn, a group of converged lanes at a time
  *   barrier.c     block barriers      collective.c  shuffles, votes and warp barriers
  *   cluster.c     cluster barriers, and whether another block is there to be reached
- *   copy.c        asynchronous copies
- *   mbarrier.c    mbarriers           transfer.c    asynchronous stores, which complete on them
+ *   aligned.c     gathers a whole warp or warpgroup at an instruction
+ *   mma.c         a warp's matrices   wgmma.c       a warpgroup's, which descriptor.c locates
+ *   hazard.c      the registers of wgmmas in flight
+ *   budget.c      setmaxnreg
+ *   copy.c        asynchronous copies bulk.c        bulk copies, which box.c cuts into granules
+ *   mbarrier.c    mbarriers           transfer.c    asynchronous writes, which complete on them
  *   access.c      loads, stores and atomics: bounds, alignment and unwritten bytes
  *   order.c       happens-before      race.c        compares each access with the earlier ones
  *   report.c      keeps the findings, and words them
@@ -19,16 +23,19 @@
 #include "sim/clock.h"
 #include "sim/memory.h"
 
-enum { MAX_WARPS = 32, BARRIER_COUNT = 16, MAX_CLUSTER_BLOCKS = 16 };
+enum { MAX_WARPS = 32, WARPGROUP_WARPS = 4, BARRIER_COUNT = 16, MAX_CLUSTER_BLOCKS = 16 };
 
 /* The time of an asynchronous access until it completes. Nothing is ordered after it. */
 #define IN_FLIGHT UINT32_MAX
 
 typedef struct Block Block;
+typedef struct BulkStore BulkStore;
 typedef struct Cluster Cluster;
 typedef struct Copy Copy;
 typedef struct Mbarrier Mbarrier;
+typedef struct Piece Piece;
 typedef struct Record Record;
+typedef struct RegisterUse RegisterUse;
 typedef struct Signal Signal;
 typedef struct StrongState StrongState;
 typedef struct Visits Visits;
@@ -46,6 +53,14 @@ typedef struct {
     uint32_t time;
 } Event;
 
+/* With this in its number, an event stands for the first of `time` landings to happen, from the
+ * one that the rest of the number indexes. A bulk load's phase is not known when it starts. */
+#define LANDINGS 0x80000000U
+
+/* Asynchronous operations that complete in order. Each queue is an event, whose times count its
+ * groups. A thread has one of each, but for QUEUE_WGMMA, which is lane 0's for the whole warp. */
+typedef enum { QUEUE_COPY, QUEUE_BULK_STORE, QUEUE_WGMMA, QUEUE_COUNT } Queue;
+
 /* What one thread knows to have happened. The arrays are indexed by Scope - 1. */
 typedef struct {
     Clock *known;
@@ -60,8 +75,8 @@ typedef struct {
     uint8_t *local;
     uint32_t pc[WARP_SIZE];
     Lanes all, live;
-    Lanes at_barrier, at_collective; /* these wait, each at its own pc */
-    Lanes deferred;                  /* have had their turn, and let the other lanes run */
+    Lanes at_barrier, at_collective, at_aligned; /* these wait, each at its own pc */
+    Lanes deferred;              /* have had their turn, and let the other lanes run */
     bool passed_barrier;         /* which ends its turn, so that the warps go on in their order */
     bool polled, changed_memory; /* since its last backward branch */
     uint32_t laps;               /* backward branches since it last gave way */
@@ -70,6 +85,13 @@ typedef struct {
     bool awaits_cluster;
     VEC(Copy) copies;                /* in flight, the oldest first */
     uint32_t copy_groups[WARP_SIZE]; /* how many each lane has committed */
+    uint32_t signalled_copies;       /* how many have been handed to mbarriers */
+    VEC(BulkStore) stores;           /* whose sources are unread, the oldest first */
+    uint32_t store_groups[WARP_SIZE];
+    uint32_t wgmma_fences, wgmma_groups, finished_wgmma_groups;
+    RegisterUse *register_uses; /* for each row; NULL unless the kernel has a wgmma */
+    uint32_t register_budget;   /* for each thread; 0 until a setmaxnreg */
+    uint32_t first_queue;       /* the event number of its queues; 0 until one is used */
     ThreadOrder order[WARP_SIZE];
 } Warp;
 
@@ -95,6 +117,7 @@ struct Block {
     uint32_t all_met_at; /* the time of the last barrier that every thread was in */
     Cluster *cluster;
     unsigned live_warps;
+    uint32_t spare_registers; /* that its warpgroups have given up, for each thread of one */
     Warp *warps;
     Barrier barriers[BARRIER_COUNT];
     uint8_t *shared;
@@ -130,6 +153,14 @@ typedef struct {
     Event event;      /* that completes an access in flight, unless its own thread does */
 } MemoryAccess;
 
+/* A granule of a bulk copy. */
+typedef struct {
+    uint64_t global;
+    uint32_t shared; /* from the start of the copy's shared memory, before any swizzle */
+    uint32_t bytes;  /* that lie within the tensor: the first ones */
+    uint8_t *host;   /* where the global bytes are kept, once they have been reached */
+} Span;
+
 typedef struct {
     fw_sim_kind kind;
     Site sites[2];
@@ -161,7 +192,10 @@ typedef struct {
     bool stopped;
 
     ClockPool clocks;
-    uint32_t events; /* how many have been given numbers */
+    uint32_t events;     /* how many have been given numbers */
+    VEC(Event) landings; /* of each bulk load in each block; no event while it is in flight */
+    VEC(Span) spans;     /* of the bulk copy that is starting */
+    Piece *unused_pieces;
     ShadowMap cells; /* of Cell, for global memory */
     Record *unused_records;
     Signal *unused_signals;
@@ -192,7 +226,7 @@ static inline uint64_t address_of(const Warp *warp, const Instruction *in, unsig
 }
 
 static inline Lanes runnable_lanes(const Warp *warp) {
-    return warp->live & ~(warp->at_barrier | warp->at_collective);
+    return warp->live & ~(warp->at_barrier | warp->at_collective | warp->at_aligned);
 }
 
 /* These two say how an access counts in a race. For mbarriers, see mbarrier.c. */
@@ -224,12 +258,38 @@ void sim_settle_collectives(Machine *m, Warp *warp);
 /* Reports those of the ended `lanes` that went past the instruction where `waiter` waits. */
 void sim_check_bypass(Machine *m, Site waiter, const Warp *warp, Lanes lanes);
 
+/* aligned.c */
+
+/* Call when lanes have begun to wait at an aligned instruction, or have ended. */
+void sim_settle_aligned(Machine *m, Warp *warp);
+/* If a warp of the cluster is held at one, makes the finding of a deadlock say so. */
+void sim_blame_aligned(const Machine *m, const Cluster *cluster, Finding *deadlock);
+
+/* mma.c, wgmma.c and budget.c. `group` is the first warp of a warpgroup. */
+
+void sim_run_mma(Warp *warp, const Instruction *in);
+void sim_move_matrix(Warp *warp, const Instruction *in);
+void sim_access_matrices(Machine *m, Warp *warp, const Instruction *in);
+void sim_start_wgmma(Machine *m, Warp *group, const Instruction *in);
+void sim_group_wgmmas(Machine *m, Warp *warp, const Instruction *in);
+/* Returns false if the warpgroup must wait for another to give up registers. */
+bool sim_set_registers(Machine *m, Warp *group, const Instruction *in);
+
+/* hazard.c */
+
+void sim_reset_register_uses(Machine *m, Warp *warp);
+/* Call before any instruction but a wgmma runs, where the warp has register_uses. */
+void sim_watch_registers(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void sim_claim_registers(Machine *m, Warp *warp, const Instruction *wgmma);
+
 /* cluster.c */
 
 /* Call when all of a warp's live lanes wait at the cluster's barrier, or when it has ended. */
 void sim_settle_cluster(Machine *m, Warp *warp);
 /* For an access to the shared memory of another block. */
 void sim_visit_block(Machine *m, const MemoryAccess *access);
+/* Notes that the visit was an arrival, in the mbarrier's present phase. */
+void sim_visit_mbarrier(const Machine *m, const MemoryAccess *access, const Mbarrier *barrier);
 /* Reports the visits that the ended block did not wait for. */
 void sim_check_visits(Machine *m, const Block *block);
 
@@ -238,6 +298,18 @@ void sim_check_visits(Machine *m, const Block *block);
 void sim_start_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
 void sim_group_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
 void sim_await_all_copies(Machine *m, Warp *warp, Lanes lanes);
+/* Completes the lane's copies as events, which it adds to *released. */
+void sim_signal_copies(Machine *m, Warp *warp, unsigned lane, Clock **released);
+
+/* bulk.c and box.c */
+
+void sim_start_bulk_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+void sim_group_bulk_stores(Machine *m, Warp *warp, const Instruction *in, Lanes lanes);
+/* Reports the stores of ending lanes that have yet to read their sources. */
+void sim_abandon_bulk_stores(Machine *m, Warp *warp, Lanes lanes);
+/* Fills m->spans for a lane's bulk copy, and gives its swizzle. Returns false after a finding. */
+bool sim_cut_copy(Machine *m, Warp *warp, const Instruction *in, unsigned lane,
+                  unsigned *swizzle_bytes);
 
 /* mbarrier.c and transfer.c */
 
@@ -280,8 +352,22 @@ void order_add_start(Machine *m, const Cluster *cluster, Clock **clock);
 bool order_knows_start(const Warp *warp, unsigned lane);
 /* Whether order_fence_inits orders the init at `site` and `time` before `access`. */
 bool order_knows_init(const MemoryAccess *access, Site site, uint32_t time);
-void order_add_event(Machine *m, Event event, Clock **clock);
-bool order_knows_event(const MemoryAccess *access, Event event);
+/* Those of `lanes` whose accesses at `time` no proxy fence of theirs orders before `access`. */
+Lanes order_unfenced(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
+                     uint32_t time);
+void order_fence_proxy(Machine *m, Warp *warp, Lanes lanes);
+
+/* Of an event a thread may know that it has finished, or that its writes are visible too. */
+typedef enum { EVENT_VISIBLE, EVENT_FINISHED } Knowledge;
+
+/* The first of `count` unused numbers. */
+uint32_t order_new_events(Machine *m, uint32_t count);
+Event order_queue_event(Machine *m, Warp *warp, Queue queue, unsigned lane, uint32_t time);
+void order_add_event(Machine *m, Event event, Knowledge knowledge, Clock **clock);
+bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event,
+                       Knowledge knowledge);
+/* The part of a clock that says which events have finished. It is borrowed. */
+Clock *order_finished_events(Clock *clock);
 
 /* race.c */
 
@@ -294,6 +380,8 @@ void race_clear(Machine *m, Cell *cell);
 
 /* Keeps the finding, unless it repeats one. Some kinds stop the machine. */
 void sim_note_finding(Machine *m, Finding finding);
+/* The same for a finding that names no memory. */
+void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *problem);
 fw_status sim_make_report(const Machine *m, fw_sim_report **report, fw_error *error);
 
 #endif

@@ -34,20 +34,19 @@ void sim_check_mbarrier_bytes(Machine *m, const MemoryAccess *access) {
             sim_misuse_mbarrier(m, access, "an ordinary access touches a live mbarrier at");
 }
 
-static bool reach(Machine *m, Warp *warp, const Instruction *in, unsigned lane,
-                  MemoryAccess *access) {
-    *access = (MemoryAccess){in, warp, lane, address_of(warp, in, lane), .bytes = MBARRIER_BYTES};
+static bool reach(Machine *m, MemoryAccess *access) {
+    const Instruction *in = access->in;
     if (!sim_reach(m, access)) return false;
     if (space_of(access->address) != SPACE_SHARED)
         sim_misuse_mbarrier(m, access, "an mbarrier must be in shared memory, unlike");
-    else if (access->owner != warp->block && (writes_memory(in) || is_mbarrier_wait(in)))
+    else if (access->owner != access->warp->block &&
+             (writes_memory(in) || in->variant > MBARRIER_COMPLETE))
         sim_misuse_mbarrier(m, access, "only its own block may do this to the mbarrier");
     return !m->stopped;
 }
 
-Mbarrier *sim_reach_mbarrier(Machine *m, Warp *warp, const Instruction *in, unsigned lane,
-                             MemoryAccess *access) {
-    if (!reach(m, warp, in, lane, access)) return NULL;
+Mbarrier *sim_reach_mbarrier(Machine *m, MemoryAccess *access) {
+    if (!reach(m, access)) return NULL;
     Mbarrier *barrier = mbarrier_at(access->owner, access->address);
     if (!barrier) sim_misuse_mbarrier(m, access, "no mbarrier is initialized at");
     return barrier;
@@ -63,8 +62,8 @@ static void note_change(Machine *m, Warp *warp) {
 }
 
 static void initialize(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
-    MemoryAccess access;
-    if (!reach(m, warp, in, lane, &access)) return;
+    MemoryAccess access = mbarrier_access(warp, in, lane);
+    if (!reach(m, &access)) return;
     Block *block = warp->block;
     if (!block->mbarriers) block->mbarriers = NEW_ARRAY(&m->cx, Mbarrier *, place_count(m));
     Mbarrier **place = place_of(block, access.address);
@@ -79,9 +78,8 @@ static void initialize(Machine *m, Warp *warp, const Instruction *in, unsigned l
         *barrier = (Mbarrier){.live = true,
                               .expected = count,
                               .pending = count,
-                              .event = m->events + 1,
+                              .event = order_new_events(m, SCOPE_CLUSTER),
                               .transfers = barrier->transfers};
-        m->events += SCOPE_CLUSTER;
         note_change(m, warp);
     }
 }
@@ -110,11 +108,14 @@ static void advance_if_complete(Machine *m, Mbarrier *barrier) {
     m->progress++;
 }
 
-/* A relaxed instruction releases only what a fence has. */
+/* A relaxed instruction releases only what a fence has. But that an asynchronous operation has
+ * finished needs no release, so any instruction passes that on, and any wait learns it. */
 static void release(Machine *m, const MemoryAccess *access, Mbarrier *barrier) {
     const Instruction *in = access->in;
     Warp *warp = access->warp;
     unsigned scope = access->owner == warp->block ? SCOPE_BLOCK : SCOPE_CLUSTER;
+    vclock_join(&m->clocks, &barrier->released[0],
+                order_finished_events(warp->order[access->lane].known));
     if (in->modifier[MOD_SCOPE] < scope) return;
     Clock **released = &barrier->released[scope - 1];
     if (in->modifier[MOD_SEMANTICS] & SEMANTICS_RELEASE)
@@ -135,6 +136,8 @@ static void update(Machine *m, const MemoryAccess *access, Mbarrier *barrier, ui
     } else {
         if (in->result_count > 0)
             access->warp->registers.rows[in->results[0]][access->lane] = barrier->phase;
+        if (arrivals > 0 && access->owner != access->warp->block)
+            sim_visit_mbarrier(m, access, barrier);
         release(m, access, barrier);
         barrier->pending -= arrivals;
         barrier->owed += bytes;
@@ -168,14 +171,16 @@ static void test_phase(Machine *m, const MemoryAccess *access, Mbarrier *barrier
     barrier->unobserved = false;
     ThreadOrder *thread = &access->warp->order[access->lane];
     bool acquires = in->modifier[MOD_SEMANTICS] & SEMANTICS_ACQUIRE;
+    if (!acquires)
+        vclock_join(&m->clocks, &thread->known, order_finished_events(barrier->completed[0]));
     for (unsigned i = 0; i < in->modifier[MOD_SCOPE] && i < SCOPE_CLUSTER; i++)
         vclock_join(&m->clocks, acquires ? &thread->known : &thread->observed[i],
                     barrier->completed[i]);
 }
 
 static void use(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
-    MemoryAccess access;
-    Mbarrier *barrier = sim_reach_mbarrier(m, warp, in, lane, &access);
+    MemoryAccess access = mbarrier_access(warp, in, lane);
+    Mbarrier *barrier = sim_reach_mbarrier(m, &access);
     if (!barrier) {
         if (is_mbarrier_wait(in)) answer(m, &access, false);
         return;
@@ -187,6 +192,11 @@ static void use(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
     case MBARRIER_ARRIVE_EXPECT: update(m, &access, barrier, 1, operand); break;
     case MBARRIER_EXPECT: update(m, &access, barrier, 0, operand); break;
     case MBARRIER_COMPLETE: update(m, &access, barrier, 0, -(int64_t)operand); break;
+    case MBARRIER_AWAIT_COPIES:
+    case MBARRIER_ARRIVE_ON_COPIES:
+        sim_signal_copies(m, warp, lane, &barrier->released[0]);
+        if (in->variant == MBARRIER_ARRIVE_ON_COPIES) update(m, &access, barrier, 1, 0);
+        break;
     default: test_phase(m, &access, barrier); break;
     }
 }

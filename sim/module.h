@@ -9,7 +9,7 @@
 #include "fusewire_sim.h"
 #include "support/context.h"
 
-enum { WARP_SIZE = 32, MAX_OPERANDS = 8 };
+enum { WARP_SIZE = 32, MAX_OPERANDS = 10 };
 
 typedef uint32_t Lanes; /* bit n stands for lane n */
 #define ALL_LANES UINT32_MAX
@@ -165,21 +165,35 @@ typedef enum {
     PTX_MBARRIER,    /* variant: MbarrierKind */
     PTX_INIT_FENCE,  /* releases only its thread's mbarrier.init */
     PTX_ASYNC_STORE, /* followed by two sides as well: its mbarrier's, and a store */
-    PTX_BRANCH,      /* this and the rest move lanes, or make them wait */
+    PTX_BULK_LOAD,   /* these two have the BULK_ sides, and a rank if they go by a tensor map */
+    PTX_BULK_STORE,
+    PTX_BULK_GROUP, /* variant: BulkGroupKind */
+    PTX_PROXY_FENCE,
+    PTX_BRANCH, /* this and the rest move lanes, or make them wait */
     PTX_EXIT,
     PTX_TRAP,
+    PTX_MMA,         /* a whole warp runs these four together. Variant: 0 for k8, 1 for k16 */
+    PTX_LOAD_MATRIX, /* this and the next have one side, for their rows */
+    PTX_STORE_MATRIX,
+    PTX_MOVE_MATRIX,
+    PTX_WGMMA,           /* a whole warpgroup runs these three together. One side, for its reads */
+    PTX_WGMMA_GROUP,     /* variant: WgmmaGroupKind */
+    PTX_SET_REGISTERS,   /* variant: 0 to decrease, 1 to increase */
     PTX_BARRIER,         /* variant: BarrierKind */
     PTX_CLUSTER_BARRIER, /* variant: BARRIER_SYNC to wait, or BARRIER_ARRIVE */
     PTX_WARP_BARRIER,
     PTX_SHUFFLE, /* variant: ShuffleKind */
     PTX_VOTE,    /* variant: VoteKind */
     PTX_MATCH,   /* variant: MatchKind */
-    PTX_REDUX
+    PTX_REDUX,
+    PTX_ELECT
 } PtxOpcode;
 
 typedef enum { ATOMIC_COMBINE, ATOMIC_COMPARE_AND_SWAP } AtomicKind;
 typedef enum { BARRIER_SYNC, BARRIER_ARRIVE, BARRIER_AND, BARRIER_OR, BARRIER_POPC } BarrierKind;
 typedef enum { COPY_COMMIT, COPY_WAIT_ALL, COPY_WAIT_GROUP } CopyGroupKind;
+typedef enum { BULK_COMMIT, BULK_WAIT, BULK_WAIT_READ } BulkGroupKind;
+typedef enum { WGMMA_FENCE, WGMMA_COMMIT, WGMMA_WAIT } WgmmaGroupKind;
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
 typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
 typedef enum { MATCH_ANY, MATCH_ALL } MatchKind;
@@ -191,6 +205,8 @@ typedef enum {
     MBARRIER_ARRIVE_EXPECT,
     MBARRIER_EXPECT,
     MBARRIER_COMPLETE,
+    MBARRIER_AWAIT_COPIES,     /* cp.async.mbarrier.arrive */
+    MBARRIER_ARRIVE_ON_COPIES, /* the same with .noinc */
     MBARRIER_TEST_WAIT,
     MBARRIER_TRY_WAIT
 } MbarrierKind;
@@ -215,7 +231,13 @@ typedef enum {
     MOD_VECTOR,    /* the number of elements */
     MOD_NC,
     MOD_ALIGNED,
-    MOD_HINT, /* words that change no result */
+    MOD_MATRICES, /* how many */
+    MOD_TRANSPOSE,
+    MOD_COLUMNS, /* of a wgmma, in eights */
+    MOD_RANK,
+    MOD_MULTICAST,
+    MOD_POLICY, /* a last operand is a cache policy, which is dropped */
+    MOD_HINT,   /* words that change no result */
     MOD_COUNT
 } ModifierGroup;
 
@@ -255,12 +277,16 @@ struct Instruction {
     bool informs;           /* some instruction of the kernel reads a result of this one */
     bool reaches_cluster;   /* it names .shared::cluster */
     bool transfers;         /* it is a side of an instruction that completes on an mbarrier */
+    bool async_proxy;       /* it is a side of a bulk copy or a wgmma */
+    bool renames;           /* it is a mov */
+    uint8_t sides;          /* how many follow it */
     uint8_t copy_bytes;     /* of a copy, or of a side that stays in flight; otherwise 0 */
     uint8_t variant;        /* which of its form's alternatives the mnemonic named */
     uint8_t result_count, source_count;
     uint8_t modifier[MOD_COUNT];
     Compute *compute;
     Slot results[MAX_OPERANDS], sources[MAX_OPERANDS];
+    const Slot *accumulators; /* of a wgmma */
 
     Slot base; /* an address is (base & base_mask) + offset; mov and cvta add the offset too */
     uint64_t base_mask, offset;
@@ -281,8 +307,31 @@ static inline bool is_mbarrier_wait(const Instruction *in) {
     return in->opcode == PTX_MBARRIER && in->variant >= MBARRIER_TEST_WAIT;
 }
 
-/* Where the sides of a copy or an asynchronous store lie, counted from it. */
-enum { COPY_SOURCE = 1, STORE_MBARRIER = 1, COPY_DESTINATION = 2 };
+static inline unsigned accumulator_count(const Instruction *in) {
+    return 4U * in->modifier[MOD_COLUMNS];
+}
+
+/* Where the sides of an instruction lie, counted from it. */
+enum { COPY_SOURCE = 1, STORE_MBARRIER = 1, COPY_DESTINATION = 2, MATRIX_SIDE = 1 };
+/* The map's side has the coordinates as its sources. */
+enum { BULK_SHARED = 1, BULK_GLOBAL, BULK_MAP, BULK_MBARRIER, MAX_SIDES = BULK_MBARRIER };
+
+/* The sources of a bulk copy. */
+enum { BULK_BYTES, BULK_BLOCK_MASK };
+/* Those of a wgmma. From WGMMA_A on come a descriptor or four registers. */
+enum {
+    WGMMA_B,
+    WGMMA_KEEPS_D,
+    WGMMA_SCALE_A,
+    WGMMA_SCALE_B,
+    WGMMA_TRANSPOSE_A,
+    WGMMA_TRANSPOSE_B,
+    WGMMA_A
+};
+
+static inline bool has_a_in_registers(const Instruction *in) {
+    return in->source_count > WGMMA_A + 1;
+}
 
 /* Kernels and modules */
 
@@ -295,10 +344,11 @@ typedef struct {
 typedef VEC(Variable) Variables;
 
 typedef struct {
-    uint64_t max_threads; /* 0 without .maxntid */
-    uint64_t block[3];    /* 0 without .reqntid */
-    uint64_t cluster[3];  /* 0 without .reqnctapercluster */
-    bool needs_cluster;   /* .explicitcluster */
+    uint64_t max_threads;               /* 0 without .maxntid */
+    uint64_t block[3];                  /* 0 without .reqntid */
+    uint64_t cluster[3];                /* 0 without .reqnctapercluster */
+    uint64_t max_registers, min_blocks; /* 0 without .maxnreg and .minnctapersm */
+    bool needs_cluster;                 /* .explicitcluster */
 } LaunchBounds;
 
 typedef struct {
@@ -307,6 +357,7 @@ typedef struct {
     VEC(Instruction) code;
     const Row *constants;
     uint32_t row_count;
+    bool has_wgmma;
     uint64_t special_rows; /* bit n: the kernel reads row n */
     Variables parameters, shared;
     const size_t *parameter_sizes;

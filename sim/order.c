@@ -21,24 +21,27 @@ enum {
     BLOCK_KEY = WARP_KEYS + MAX_WARPS,
     START_KEY,
     INIT_KEYS, /* one for each thread, which covers only its mbarrier.init */
+    PROXY_KEYS = INIT_KEYS + WARP_KEYS, /* those up to BLOCK_KEY again, for fence.proxy.async */
     KEY_BITS = 12
 };
 
-#define EVENT_KEYS ((uint64_t)1 << 62)
+static uint64_t event_key(uint32_t number, Knowledge knowledge) {
+    return ((uint64_t)(2 + knowledge) << 61) + number;
+}
 
 static uint64_t key_of(uint32_t block, unsigned member) {
     return (uint64_t)block << KEY_BITS | member;
 }
 
-static Lanes unknown_lanes(const Clock *known, uint32_t block, unsigned warp, Lanes lanes,
+/* `keys` is the first of a block's, or of its PROXY_KEYS. */
+static Lanes unknown_lanes(const Clock *known, uint64_t keys, unsigned warp, Lanes lanes,
                            uint32_t time) {
-    if (!lanes || vclock_time(known, key_of(block, BLOCK_KEY)) > time ||
-        vclock_time(known, key_of(block, WARP_KEYS + warp)) > time)
+    if (!lanes || vclock_time(known, keys + BLOCK_KEY) > time ||
+        vclock_time(known, keys + WARP_KEYS + warp) > time)
         return 0;
     Lanes unknown = 0;
     for (EACH_LANE(lane, lanes))
-        if (vclock_time(known, key_of(block, warp * WARP_SIZE + lane)) <= time)
-            unknown |= 1U << lane;
+        if (vclock_time(known, keys + (warp * WARP_SIZE + lane)) <= time) unknown |= 1U << lane;
     return unknown;
 }
 
@@ -50,7 +53,13 @@ Lanes order_concurrent(const MemoryAccess *access, uint32_t block, unsigned warp
         if (time < own->block->all_met_at) return 0;
         if (warp == own->index) lanes &= ~(1U << access->lane);
     }
-    return unknown_lanes(own->order[access->lane].known, block, warp, lanes, time);
+    return unknown_lanes(own->order[access->lane].known, key_of(block, 0), warp, lanes, time);
+}
+
+Lanes order_unfenced(const MemoryAccess *access, uint32_t block, unsigned warp, Lanes lanes,
+                     uint32_t time) {
+    const Clock *known = access->warp->order[access->lane].known;
+    return unknown_lanes(known, key_of(block, PROXY_KEYS), warp, lanes, time);
 }
 
 bool order_block_knows(const Machine *m, const Block *block, Site site, uint32_t time) {
@@ -58,8 +67,9 @@ bool order_block_knows(const Machine *m, const Block *block, Site site, uint32_t
     for (const Warp *warp = block->warps; warp < block->warps + m->warp_count; warp++) {
         for (EACH_LANE(lane, warp->all)) {
             const Clock *known = warp->order[lane].known;
-            if (known != previous && !unknown_lanes(known, site.block, site.thread / WARP_SIZE,
-                                                    1U << site.thread % WARP_SIZE, time))
+            if (known != previous &&
+                !unknown_lanes(known, key_of(site.block, 0), site.thread / WARP_SIZE,
+                               1U << site.thread % WARP_SIZE, time))
                 return true;
             previous = known;
         }
@@ -81,13 +91,35 @@ bool order_knows_init(const MemoryAccess *access, Site site, uint32_t time) {
     return vclock_time(known, key_of(site.block, INIT_KEYS + site.thread)) > time;
 }
 
-void order_add_event(Machine *m, Event event, Clock **clock) {
-    vclock_advance(&m->clocks, clock, EVENT_KEYS + event.number, event.time + 1);
+uint32_t order_new_events(Machine *m, uint32_t count) {
+    if (count >= LANDINGS - m->events)
+        fail(&m->cx, FW_ERR_INVALID, "the launch has too many mbarriers and asynchronous queues");
+    m->events += count;
+    return m->events - count + 1;
 }
 
-bool order_knows_event(const MemoryAccess *access, Event event) {
+Event order_queue_event(Machine *m, Warp *warp, Queue queue, unsigned lane, uint32_t time) {
+    if (!warp->first_queue) warp->first_queue = order_new_events(m, QUEUE_COUNT * WARP_SIZE);
+    return (Event){warp->first_queue + queue * WARP_SIZE + lane, time};
+}
+
+void order_add_event(Machine *m, Event event, Knowledge knowledge, Clock **clock) {
+    vclock_advance(&m->clocks, clock, event_key(event.number, knowledge), event.time + 1);
+}
+
+bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event,
+                       Knowledge knowledge) {
     const Clock *known = access->warp->order[access->lane].known;
-    return vclock_time(known, EVENT_KEYS + event.number) > event.time;
+    if (!(event.number & LANDINGS))
+        return vclock_time(known, event_key(event.number, knowledge)) > event.time;
+    const Event *landings = &m->landings.items[event.number - LANDINGS];
+    for (const Event *at = landings; at < landings + event.time; at++)
+        if (vclock_time(known, event_key(at->number, knowledge)) > at->time) return true;
+    return false;
+}
+
+Clock *order_finished_events(Clock *clock) {
+    return vclock_from(clock, event_key(0, EVENT_FINISHED));
 }
 
 static uint32_t tick(Machine *m, Block *block) {
@@ -108,20 +140,23 @@ static void add_knowledge(Machine *m, const Warp *warps, const Lanes *lanes, uns
     }
 }
 
-static void add_events(Machine *m, const Warp *warp, Lanes lanes, uint32_t time, Clock **clock) {
+/* `keys` is 0 or PROXY_KEYS. */
+static void add_events(Machine *m, const Warp *warp, Lanes lanes, unsigned keys, uint32_t time,
+                       Clock **clock) {
     uint32_t block = warp->block->serial;
     if (lanes == warp->all) {
-        vclock_advance(&m->clocks, clock, key_of(block, WARP_KEYS + warp->index), time);
+        vclock_advance(&m->clocks, clock, key_of(block, keys + WARP_KEYS + warp->index), time);
         return;
     }
     for (EACH_LANE(lane, lanes))
-        vclock_advance(&m->clocks, clock, key_of(block, warp->index * WARP_SIZE + lane), time);
+        vclock_advance(&m->clocks, clock, key_of(block, keys + warp->index * WARP_SIZE + lane),
+                       time);
 }
 
 void order_release(Machine *m, Warp *warp, Lanes lanes, Clock **released) {
     if (m->options.no_race_detection) return;
     add_knowledge(m, warp, &lanes, 1, released);
-    add_events(m, warp, lanes, tick(m, warp->block), released);
+    add_events(m, warp, lanes, 0, tick(m, warp->block), released);
 }
 
 void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clock *released) {
@@ -138,7 +173,7 @@ void order_meet(Machine *m, Warp *warps, const Lanes *lanes, unsigned count, Clo
         block->all_met_at = time;
     }
     for (unsigned i = 0; i < count && !whole_block; i++)
-        add_events(m, &warps[i], lanes[i], time, &common);
+        add_events(m, &warps[i], lanes[i], 0, time, &common);
     for (unsigned i = 0; i < count; i++)
         for (EACH_LANE(lane, lanes[i]))
             vclock_assign(&m->clocks, &warps[i].order[lane].known, common);
@@ -183,6 +218,14 @@ void order_fence_inits(Machine *m, Warp *warp, Lanes lanes) {
         for (int i = 0; i < SCOPE_CLUSTER; i++)
             vclock_advance(&m->clocks, &warp->order[lane].fenced[i], key, time);
     }
+}
+
+void order_fence_proxy(Machine *m, Warp *warp, Lanes lanes) {
+    if (m->options.no_race_detection) return;
+    Clock *fence = NULL;
+    add_events(m, warp, lanes, PROXY_KEYS, tick(m, warp->block), &fence);
+    order_acquire(m, warp, lanes, fence);
+    vclock_assign(&m->clocks, &fence, NULL);
 }
 
 /* Shared memory reaches one cluster, whatever the instruction says. */

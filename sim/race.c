@@ -1,5 +1,6 @@
 /* Finds races: two accesses to one byte, one of them a write, that happens-before leaves unordered
- * and that are not morally strong. It also finds .nc loads of bytes that the launch writes.
+ * and that are not morally strong. It also finds .nc loads of bytes that the launch writes, and
+ * accesses that are ordered but for a proxy fence.
  *
  * Each granule lists the accesses that a later one could race with. A record leaves its list only
  * when another stands in for it, or when it has been reported. */
@@ -50,17 +51,44 @@ static Record **step(Machine *m, Record **link) {
     return link;
 }
 
-static Lanes concurrent_lanes(const MemoryAccess *access, const Record *record) {
-    if (record->event)
-        return order_knows_event(access, (Event){record->event, record->time}) ? 0 : record->lanes;
-    return order_concurrent(access, record->block, record->warp, record->lanes, record->time);
+static bool is_async_in_shared(const MemoryAccess *access) {
+    return access->in->async_proxy && space_of(access->address) == SPACE_SHARED;
+}
+
+/* What the async proxy has finished reading may be overwritten. So may the shared memory that it
+ * has finished writing, by the async proxy. Neither needs any bytes to have become visible. */
+static Knowledge knowledge_needed(const MemoryAccess *access, const Instruction *earlier) {
+    bool overwrites = is_async_in_shared(access) && writes_memory(access->in);
+    return earlier->async_proxy && (overwrites || !writes_memory(earlier)) ? EVENT_FINISHED
+                                                                           : EVENT_VISIBLE;
+}
+
+static Lanes concurrent_lanes(const Machine *m, const MemoryAccess *access, const Record *record) {
+    if (!record->event)
+        return order_concurrent(access, record->block, record->warp, record->lanes, record->time);
+    Knowledge needed = knowledge_needed(access, instruction_of(m, record));
+    return order_knows_event(m, access, (Event){record->event, record->time}, needed)
+               ? 0
+               : record->lanes;
+}
+
+/* Only a thread can fence, so an access that completed as an event is let through. */
+static Lanes unfenced_lanes(const Machine *m, const MemoryAccess *access, const Record *record) {
+    if (!is_async_in_shared(access) || record->event ||
+        instruction_of(m, record)->opcode == PTX_MBARRIER)
+        return 0;
+    return order_unfenced(access, record->block, record->warp, record->lanes, record->time);
 }
 
 /* Reports the pair if it is at fault, and returns whether it is. */
 static bool compare(Machine *m, const MemoryAccess *access, const Record *record, ByteMask bytes) {
     const Instruction *earlier = instruction_of(m, record);
     bool noncoherent = earlier->modifier[MOD_NC] || access->in->modifier[MOD_NC];
-    Lanes lanes = noncoherent ? record->lanes : concurrent_lanes(access, record);
+    Lanes lanes = noncoherent ? record->lanes : concurrent_lanes(m, access, record);
+    fw_sim_kind kind = noncoherent ? FW_SIM_NONCOHERENT_LOAD
+                       : lanes     ? FW_SIM_RACE
+                                   : FW_SIM_MISSING_PROXY_FENCE;
+    if (!lanes) lanes = unfenced_lanes(m, access, record);
     if (!lanes) return false;
     Site first = {earlier, record->block, record->warp * WARP_SIZE + first_lane(lanes)};
     if (earlier->opcode == PTX_MBARRIER && earlier->variant == MBARRIER_INIT &&
@@ -68,7 +96,7 @@ static bool compare(Machine *m, const MemoryAccess *access, const Record *record
         return false;
     uint64_t granule = access->address - access->address % GRANULE_BYTES;
     sim_note_finding(m,
-                     (Finding){noncoherent ? FW_SIM_NONCOHERENT_LOAD : FW_SIM_RACE,
+                     (Finding){kind,
                                {first, site_of(access->warp, access->lane, access->in)},
                                .address = granule + (unsigned)__builtin_ctz(record->bytes & bytes),
                                .bytes = 1,
@@ -103,7 +131,7 @@ static void compare_weak_with_strong(Machine *m, const MemoryAccess *access, Byt
         bool excused =
             writes_memory(earlier) && !(common & ~observed) && !access->in->modifier[MOD_NC];
         if (!excused && (is_write || writes_memory(earlier))) compare(m, access, record, bytes);
-        if (earlier->informs && concurrent_lanes(access, record) != record->lanes)
+        if (earlier->informs && concurrent_lanes(m, access, record) != record->lanes)
             observed |= common;
         if (is_write && !has_later_twin(access)) record->bytes &= (ByteMask)~bytes;
     }
@@ -134,7 +162,7 @@ static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, B
         } else if (access->in->opcode == PTX_ATOMIC && writes_memory(earlier) &&
                    earlier->modifier[MOD_SCOPE] >= access->in->modifier[MOD_SCOPE]) {
             bool own_block = record->block == access->warp->block->serial;
-            if (replaces[own_block] || !concurrent_lanes(access, record))
+            if (replaces[own_block] || !concurrent_lanes(m, access, record))
                 record->bytes &= (ByteMask)~bytes;
             else
                 replaces[own_block] = true;
@@ -144,6 +172,10 @@ static void compare_strong_with_strong(Machine *m, const MemoryAccess *access, B
 
 static bool same_but_for_time(const Record *a, const Record *b) {
     return a->pc == b->pc && a->block == b->block && a->warp == b->warp && a->bytes == b->bytes;
+}
+
+static bool same_time(const Record *a, const Record *b) {
+    return a->time == b->time && a->event == b->event;
 }
 
 /* Whether any write that is at fault with `read` will be at fault with `record` too. */
@@ -164,7 +196,7 @@ static int32_t compact(Machine *m, Record **link) {
                        ((uint64_t)record->bytes << 48 | (uint64_t)record->warp << 24);
         Record **newer = &newest[hash_word(key) % COUNT_OF(newest)];
         if (*newer && same_but_for_time(*newer, record)) {
-            if ((*newer)->time == record->time && !is_strong(instruction_of(m, record)))
+            if (same_time(*newer, record) && !is_strong(instruction_of(m, record)))
                 (*newer)->lanes |= record->lanes;
             record->lanes &= ~(*newer)->lanes;
         } else {
@@ -175,11 +207,13 @@ static int32_t compact(Machine *m, Record **link) {
     return kept;
 }
 
+/* `time` is for an access that is no event. */
 static Record record_of(const Machine *m, const MemoryAccess *access, uint32_t time) {
     const Warp *warp = access->warp;
     return (Record){.pc = (uint32_t)(access->in - m->kernel->code.items),
                     .block = warp->block->serial,
-                    .time = time,
+                    .time = access->event.number ? access->event.time : time,
+                    .event = access->event.number,
                     .lanes = 1U << access->lane | access->twins,
                     .bytes = byte_mask(access->address, access->bytes),
                     .warp = (uint8_t)warp->index};
@@ -192,7 +226,7 @@ static void add_record(Machine *m, Record added, Cell *cell, Record **list) {
         bool is_read = list == &cell->reads;
         if (is_read && makes_redundant(m, record, &added)) return;
         if (same_but_for_time(record, &added)) {
-            if (record->time == added.time && (is_read || link == list)) {
+            if (same_time(record, &added) && (is_read || link == list)) {
                 record->lanes |= added.lanes;
                 return;
             }
@@ -238,9 +272,7 @@ void race_check(Machine *m, const MemoryAccess *access, Cell *cell) {
 }
 
 void race_complete(Machine *m, const MemoryAccess *access, Cell *cell) {
-    Event event = access->event;
-    Record done = record_of(m, access, event.number ? event.time : access->warp->block->time);
-    done.event = event.number;
+    Record done = record_of(m, access, access->warp->block->time);
     Record **list = writes_memory(access->in) ? &cell->writes : &cell->reads;
     for (Record **link = list; *link; link = step(m, link)) {
         if ((*link)->time != IN_FLIGHT || !same_but_for_time(*link, &done) ||

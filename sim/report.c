@@ -10,11 +10,12 @@ enum { NEAR_BYTES = 1 << 30, MAX_QUOTE = 160 };
 
 void sim_note_finding(Machine *m, Finding finding) {
     bool stops = (finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT) ||
-                 finding.kind == FW_SIM_INVALID_MBARRIER;
+                 finding.kind == FW_SIM_INVALID_MBARRIER || finding.kind >= FW_SIM_DIVERGENT_WARP;
     if (m->stopped) return;
     m->stopped = stops;
     uintptr_t first = (uintptr_t)finding.sites[0].in->text;
     uintptr_t second = finding.sites[1].in ? (uintptr_t)finding.sites[1].in->text : 0;
+    if (finding.kind == FW_SIM_REGISTER_IN_FLIGHT) second = 0; /* not one for each register */
     uintptr_t key[] = {finding.kind, first < second ? first : second,
                        first < second ? second : first};
     uint32_t unused;
@@ -27,6 +28,10 @@ void sim_note_finding(Machine *m, Finding finding) {
     }
     table_set(&m->cx, &m->finding_keys, key, sizeof key, 0);
     VEC_PUSH(&m->cx, m->findings, finding);
+}
+
+void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *problem) {
+    sim_note_finding(m, (Finding){kind, {site}, .problem = problem});
 }
 
 typedef struct {
@@ -208,6 +213,14 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
         [FW_SIM_STEP_LIMIT] = {"step-limit", NULL},
         [FW_SIM_ABSENT_BLOCK] = {"absent-block", NULL},
         [FW_SIM_INVALID_MBARRIER] = {"invalid-mbarrier", NULL},
+        [FW_SIM_MISSING_PROXY_FENCE] =
+            {"missing-proxy-fence",
+             "the first thread has no fence.proxy.async between these accesses to"},
+        [FW_SIM_MISSING_WGMMA_FENCE] = {"missing-wgmma-fence", NULL},
+        [FW_SIM_REGISTER_IN_FLIGHT] = {"register-in-flight", NULL},
+        [FW_SIM_DIVERGENT_WARP] = {"divergent-warp", NULL},
+        [FW_SIM_INVALID_TENSOR_MAP] = {"invalid-tensor-map", NULL},
+        [FW_SIM_INVALID_OPERAND] = {"invalid-operand", NULL},
     };
     const Machine *m = report->m;
     fw_sim_finding *made = NEW(&report->cx, fw_sim_finding);

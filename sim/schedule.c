@@ -124,6 +124,7 @@ static void start_block(Machine *m, Block *block) {
     block->serial = m->block_states.count;
     block->time = block->all_met_at = 0;
     block->live_warps = m->warp_count;
+    block->spare_registers = 0;
     memset(block->barriers, 0, sizeof block->barriers);
     memset(block->shared_written, 0, shared_granules(m) * sizeof(ByteMask));
     uint32_t coordinates[3], of_cluster[3];
@@ -133,6 +134,8 @@ static void start_block(Machine *m, Block *block) {
         warp->live = warp->all;
         warp->polled = warp->changed_memory = false;
         warp->laps = warp->cluster_arrivals = warp->cluster_waits = 0;
+        warp->register_budget = warp->first_queue = 0;
+        if (m->kernel->has_wgmma) sim_reset_register_uses(m, warp);
         for (unsigned lane = 0; lane < WARP_SIZE; lane++) {
             warp->pc[lane] = 0;
             warp->last_access[lane] = NULL;
@@ -189,6 +192,7 @@ static void report_stuck_cluster(Machine *m, const Cluster *cluster) {
             if (!finding.sites[1].in && site.in != finding.sites[0].in) finding.sites[1] = site;
         }
     }
+    sim_blame_aligned(m, cluster, &finding);
     sim_note_finding(m, finding);
 }
 
@@ -253,7 +257,9 @@ static void check_spinning(Scheduler *s) {
         problem = "threads wait for a phase of an mbarrier that nothing will complete";
     else if (m->block_states.count < m->block_count)
         problem = "the resident blocks spin, and leave no room for the others";
-    sim_note_finding(m, (Finding){FW_SIM_DEADLOCK, {m->poller}, .problem = problem});
+    Finding finding = {FW_SIM_DEADLOCK, {m->poller}, .problem = problem};
+    sim_blame_aligned(m, s->resident.items[0], &finding);
+    sim_note_finding(m, finding);
 }
 
 static void admit(Scheduler *s, uint32_t count) {

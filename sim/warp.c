@@ -28,16 +28,13 @@ static void compute(Warp *warp, const Instruction *in, Lanes lanes) {
     if (directed) fesetround(FE_TONEAREST);
 }
 
-static void stop(Machine *m, fw_sim_kind kind, Site site, const char *problem) {
-    sim_note_finding(m, (Finding){kind, {site}, .problem = problem});
-}
-
 static void branch(Machine *m, Warp *warp, const Instruction *in, uint32_t pc, Lanes lanes) {
     Lanes backward = 0;
     for (EACH_LANE(lane, lanes)) {
         uint32_t index = in->source_count ? (uint32_t)source_value(warp, in, 0, lane) : 0;
         if (index >= in->target_count) {
-            stop(m, FW_SIM_TRAP, site_of(warp, lane, in), "a branch index is out of range");
+            sim_note_problem(m, FW_SIM_TRAP, site_of(warp, lane, in),
+                             "a branch index is out of range");
             return;
         }
         warp->pc[lane] = in->targets[index];
@@ -54,8 +51,10 @@ static void branch(Machine *m, Warp *warp, const Instruction *in, uint32_t pc, L
 
 static void end_lanes(Machine *m, Warp *warp, Lanes lanes) {
     sim_await_all_copies(m, warp, lanes);
+    sim_abandon_bulk_stores(m, warp, lanes);
     warp->live &= ~lanes;
     if (!warp->live) warp->block->live_warps--;
+    sim_settle_aligned(m, warp);
     sim_settle_collectives(m, warp);
     sim_settle_barriers(m, warp);
 }
@@ -66,17 +65,18 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
     for (; pc < limit; pc++) {
         const Instruction *in = &m->kernel->code.items[pc];
         if (m->steps == m->options.step_limit) {
-            stop(m, FW_SIM_STEP_LIMIT, site_of(warp, first_lane(group), in),
-                 context_format(&m->cx, "the kernel has not ended after %llu steps",
-                                (unsigned long long)m->steps));
+            sim_note_problem(m, FW_SIM_STEP_LIMIT, site_of(warp, first_lane(group), in),
+                             context_format(&m->cx, "the kernel has not ended after %llu steps",
+                                            (unsigned long long)m->steps));
             return;
         }
         m->steps++;
         Lanes lanes = apply_guard(warp, in, group);
-        if (in->opcode == PTX_COPY || in->opcode == PTX_ASYNC_STORE) pc += COPY_DESTINATION;
+        pc += in->sides;
         if (!lanes) continue;
+        if (warp->register_uses && in->opcode != PTX_WGMMA) sim_watch_registers(m, warp, in, lanes);
         if (in->opcode >= PTX_BRANCH) {
-            set_pc(warp, lanes, pc);
+            set_pc(warp, lanes, pc - in->sides);
             set_pc(warp, group & ~lanes, pc + 1);
         }
         switch (in->opcode) {
@@ -86,6 +86,12 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_MBARRIER: sim_run_mbarrier(m, warp, in, lanes); break;
         case PTX_INIT_FENCE: order_fence_inits(m, warp, lanes); break;
         case PTX_ASYNC_STORE: sim_start_stores(m, warp, in, lanes); break;
+        case PTX_BULK_LOAD:
+        case PTX_BULK_STORE: sim_start_bulk_copies(m, warp, in, lanes); break;
+        case PTX_BULK_GROUP: sim_group_bulk_stores(m, warp, in, lanes); break;
+        case PTX_PROXY_FENCE:
+            if (in->modifier[MOD_SPACE] != SPACE_GLOBAL) order_fence_proxy(m, warp, lanes);
+            break;
         case PTX_LOAD:
         case PTX_STORE:
         case PTX_ATOMIC: sim_access_memory(m, warp, in, lanes); break;
@@ -93,8 +99,18 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_BRANCH: branch(m, warp, in, pc, lanes); return;
         case PTX_EXIT: end_lanes(m, warp, lanes); return;
         case PTX_TRAP:
-            stop(m, FW_SIM_TRAP, site_of(warp, first_lane(lanes), in),
-                 "the kernel trapped, or an assertion failed");
+            sim_note_problem(m, FW_SIM_TRAP, site_of(warp, first_lane(lanes), in),
+                             "the kernel trapped, or an assertion failed");
+            return;
+        case PTX_MMA:
+        case PTX_LOAD_MATRIX:
+        case PTX_STORE_MATRIX:
+        case PTX_MOVE_MATRIX:
+        case PTX_WGMMA:
+        case PTX_WGMMA_GROUP:
+        case PTX_SET_REGISTERS:
+            warp->at_aligned |= lanes;
+            sim_settle_aligned(m, warp);
             return;
         case PTX_BARRIER:
         case PTX_CLUSTER_BARRIER:
@@ -106,6 +122,7 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_VOTE:
         case PTX_MATCH:
         case PTX_REDUX:
+        case PTX_ELECT:
             warp->at_collective |= lanes;
             sim_settle_collectives(m, warp);
             return;

@@ -152,12 +152,9 @@ static void read_call(PtxParser *p, Instruction in) {
 }
 
 static void read_with_sides(PtxParser *p, const Form *form, Instruction in) {
-    Instruction parts[3] = {in};
-    if (in.opcode == PTX_COPY)
-        ptx_read_copy(p, parts);
-    else
-        ptx_read_async_store(p, form, parts);
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    Instruction parts[1 + MAX_SIDES] = {in};
+    ptx_read_sides(p, form, parts);
+    for (unsigned i = 0; i <= parts->sides; i++) {
         parts[i].text_length = (uint32_t)(p->lexer.at->text - in.text);
         VEC_PUSH(p->cx, p->kernel->code, parts[i]);
     }
@@ -174,7 +171,7 @@ static void read_instruction(PtxParser *p, const uint32_t *return_target) {
     }
     bool returns = return_target && ptx_is(lexer->at, "ret");
     const Form *form = ptx_read_mnemonic(lexer, &in);
-    if (in.opcode == PTX_COPY || in.opcode == PTX_ASYNC_STORE) {
+    if (ptx_count_sides(in.opcode) > 0) {
         read_with_sides(p, form, in);
         return;
     }

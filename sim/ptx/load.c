@@ -51,8 +51,11 @@ static void read_tuning(PtxLexer *lexer, LaunchBounds *bounds) {
             read_extents(lexer, bounds->cluster);
         } else if (ptx_accept(lexer, ".explicitcluster")) {
             bounds->needs_cluster = true;
-        } else if (ptx_accept(lexer, ".minnctapersm") || ptx_accept(lexer, ".maxnreg") ||
-                   ptx_accept(lexer, ".maxclusterrank")) {
+        } else if (ptx_accept(lexer, ".minnctapersm")) {
+            bounds->min_blocks = ptx_integer(lexer, UINT32_MAX);
+        } else if (ptx_accept(lexer, ".maxnreg")) {
+            bounds->max_registers = ptx_integer(lexer, UINT32_MAX);
+        } else if (ptx_accept(lexer, ".maxclusterrank")) {
             ptx_integer(lexer, UINT32_MAX);
         } else if (ptx_accept(lexer, ".pragma")) {
             ptx_skip_pragma(lexer);

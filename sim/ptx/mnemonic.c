@@ -1,15 +1,19 @@
 /* Matching mnemonics against forms (see mnemonic.h), and the forms that the machine runs itself. */
 #include "sim/ptx/mnemonic.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
     MEMORY_TYPES = PLAIN_TYPES | BYTE_TYPES | TYPE(B8),
-    ORDERED = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE) | GROUP(HINT),
+    ORDERED = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE) | GROUP(HINT) | GROUP(POLICY),
     ATOMIC_TYPES = LONG_TYPES | TYPE(B32) | TYPE(B64),
     BARRIER = GROUP(SCOPE) | GROUP(ALIGNED),
     MBARRIER = GROUP(SPACE) | GROUP(SEMANTICS) | GROUP(SCOPE),
-    ASYNC_TYPES = ATOMIC_TYPES | REAL_TYPES
+    ASYNC_TYPES = ATOMIC_TYPES | REAL_TYPES,
+    HINTED = GROUP(HINT) | GROUP(POLICY),
+    TENSOR = GROUP(SPACE) | GROUP(RANK),
+    FACTOR_TYPES = TYPE(F16) | TYPE(BF16)
 };
 
 static const Form machine_forms[] = {
@@ -22,10 +26,29 @@ static const Form machine_forms[] = {
     {"atom.add", "Vmv", FLOAT_TYPES, ORDERED | GROUP(VECTOR), .opcode = PTX_ATOMIC},
     {"red.add", "mv", FLOAT_TYPES, ORDERED | GROUP(VECTOR), .opcode = PTX_ATOMIC},
     {"fence|membar", "", 0, GROUP(SEMANTICS), GROUP(SCOPE), .opcode = PTX_FENCE},
-    {"cp.async.ca|cg.shared.global", "", 0, GROUP(HINT), .opcode = PTX_COPY},
-    {"cp.async.ca|cg.shared::cta.global", "", 0, GROUP(HINT), .opcode = PTX_COPY},
+    {"cp.async.ca|cg.shared.global", "", 0, HINTED, .opcode = PTX_COPY},
+    {"cp.async.ca|cg.shared::cta.global", "", 0, HINTED, .opcode = PTX_COPY},
     {"cp.async.commit_group|wait_all", "", .opcode = PTX_COPY_GROUP},
     {"cp.async.wait_group", "u", .opcode = PTX_COPY_GROUP, .first_variant = COPY_WAIT_GROUP},
+    {"cp.async.mbarrier.arrive", "m", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_AWAIT_COPIES},
+    {"cp.async.mbarrier.arrive.noinc", "m", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER,
+     .first_variant = MBARRIER_ARRIVE_ON_COPIES},
+    {"cp.async.bulk.global.mbarrier::complete_tx::bytes", "", 0, HINTED | GROUP(MULTICAST),
+     GROUP(SPACE), .opcode = PTX_BULK_LOAD},
+    {"cp.async.bulk.tensor.global.mbarrier::complete_tx::bytes", "", 0, HINTED | GROUP(MULTICAST),
+     TENSOR, .opcode = PTX_BULK_LOAD},
+    {"cp.async.bulk.global.bulk_group", "", 0, HINTED, GROUP(SPACE), .opcode = PTX_BULK_STORE},
+    {"cp.async.bulk.tensor.global.bulk_group", "", 0, HINTED, TENSOR, .opcode = PTX_BULK_STORE},
+    {"cp.async.bulk.commit_group", "", .opcode = PTX_BULK_GROUP},
+    {"cp.async.bulk.wait_group", "u", .opcode = PTX_BULK_GROUP, .first_variant = BULK_WAIT},
+    {"cp.async.bulk.wait_group.read", "u", .opcode = PTX_BULK_GROUP,
+     .first_variant = BULK_WAIT_READ},
+    {"fence|membar.proxy.async", "", 0, GROUP(SPACE), .opcode = PTX_PROXY_FENCE},
+    {"fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", "",
+     .opcode = PTX_PROXY_FENCE},
+    {"fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", "",
+     .opcode = PTX_PROXY_FENCE},
     {"mbarrier.init", "mu", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER},
     {"mbarrier.inval", "m", TYPE(B64), GROUP(SPACE), .opcode = PTX_MBARRIER,
      .first_variant = MBARRIER_INVAL},
@@ -48,6 +71,20 @@ static const Form machine_forms[] = {
     {"brx.idx", "ut", 0, GROUP(HINT), .opcode = PTX_BRANCH},
     {"exit|ret", "", 0, GROUP(HINT), .opcode = PTX_EXIT},
     {"trap|brkpt", "", .opcode = PTX_TRAP},
+    {"mma.sync.aligned.m16n8k8|m16n8k16.row.col", "Vvvv", TYPE(F32), .source_types = FACTOR_TYPES,
+     .opcode = PTX_MMA},
+    {"mma.sync.aligned.m16n8k8|m16n8k16.row.col", "Vvvv", TYPE(F16), .source_types = TYPE(F16),
+     .opcode = PTX_MMA},
+    {"wgmma.mma_async.sync.aligned", "", TYPE(F32), 0, GROUP(COLUMNS), .source_types = FACTOR_TYPES,
+     .opcode = PTX_WGMMA},
+    {"ldmatrix.sync.aligned.m8n8", "Vm", TYPE(B16), GROUP(SPACE) | GROUP(TRANSPOSE),
+     GROUP(MATRICES), .opcode = PTX_LOAD_MATRIX},
+    {"stmatrix.sync.aligned.m8n8", "mv", TYPE(B16), GROUP(SPACE) | GROUP(TRANSPOSE),
+     GROUP(MATRICES), .opcode = PTX_STORE_MATRIX},
+    {"movmatrix.sync.aligned.m8n8.trans", "da", TYPE(B16), .opcode = PTX_MOVE_MATRIX},
+    {"wgmma.fence|commit_group.sync.aligned", "", .opcode = PTX_WGMMA_GROUP},
+    {"wgmma.wait_group.sync.aligned", "u", .opcode = PTX_WGMMA_GROUP, .first_variant = WGMMA_WAIT},
+    {"setmaxnreg.dec|inc.sync.aligned", "u", TYPE(U32), .opcode = PTX_SET_REGISTERS},
     {"bar.warp.sync", "u", .opcode = PTX_WARP_BARRIER},
     {"barrier.cluster.wait|arrive", "", 0, GROUP(SEMANTICS) | GROUP(ALIGNED),
      .opcode = PTX_CLUSTER_BARRIER},
@@ -61,6 +98,7 @@ static const Form machine_forms[] = {
     {"vote.sync.all|any|uni|ballot", "dpu", TYPE(PRED) | TYPE(B32), .opcode = PTX_VOTE},
     {"match.sync.any|all", "Dau", TYPE(B32) | TYPE(B64), .opcode = PTX_MATCH},
     {"redux.sync", "dau", WORD_TYPES | TYPE(B32), 0, GROUP(COMBINE), .opcode = PTX_REDUX},
+    {"elect.sync", "Du", .opcode = PTX_ELECT},
     {0},
 };
 
@@ -135,6 +173,18 @@ static const Modifier modifiers[] = {
     {MOD_VECTOR, 8, "v8"},
     {MOD_NC, 1, "nc"},
     {MOD_ALIGNED, 1, "aligned"},
+    {MOD_MATRICES, 1, "x1"},
+    {MOD_MATRICES, 2, "x2"},
+    {MOD_MATRICES, 4, "x4"},
+    {MOD_TRANSPOSE, 1, "trans"},
+    {MOD_RANK, 1, "1d"},
+    {MOD_RANK, 2, "2d"},
+    {MOD_RANK, 3, "3d"},
+    {MOD_RANK, 4, "4d"},
+    {MOD_RANK, 5, "5d"},
+    {MOD_MULTICAST, 1, "multicast::cluster"},
+    {MOD_POLICY, 1, "L2::cache_hint"},
+    {MOD_HINT, 1, "tile|L2::evict_unchanged"},
     {MOD_HINT, 1, "uni|noftz|mmio|ca|cg|cs|lu|cv|wb|wt|L1|L2|L2::64B|L2::128B|L2::256B"},
     {MOD_HINT, 1, "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last"},
     {MOD_HINT, 1, "L1::no_allocate|L2::evict_normal|L2::evict_first|L2::evict_last"},
@@ -182,9 +232,23 @@ static bool match_words(Mnemonic *mnemonic, const Form *form, Instruction *in) {
     }
 }
 
+/* A wgmma's N in eights, if the word is like .m64n128k16; otherwise 0. */
+static uint8_t columns_named(const PtxToken *word) {
+    if (strncmp(word->text, ".m64n", 5) != 0) return 0;
+    char *rest;
+    unsigned long columns = strtoul(word->text + 5, &rest, 10);
+    bool ends = rest + 3 == word->text + word->length && strncmp(rest, "k16", 3) == 0;
+    return ends && columns % 8 == 0 && columns <= 256 ? (uint8_t)(columns / 8) : 0;
+}
+
 static bool match_modifier(const PtxToken *word, const Form *form, uint32_t *seen,
                            Instruction *in) {
     uint32_t open = (form->allowed | form->required) & (~*seen | GROUP(HINT));
+    if (open & GROUP(COLUMNS) && columns_named(word)) {
+        in->modifier[MOD_COLUMNS] = columns_named(word);
+        *seen |= GROUP(COLUMNS);
+        return true;
+    }
     for (const Modifier *at = modifiers; at < modifiers + COUNT_OF(modifiers); at++) {
         if (!(open >> at->group & 1) || alternative_of(word, at->words) < 0) continue;
         in->modifier[at->group] = at->value;
@@ -194,7 +258,22 @@ static bool match_modifier(const PtxToken *word, const Form *form, uint32_t *see
     return false;
 }
 
+/* A product's mnemonic ends in the types of D, A and B, and for mma in that of C. This drops the
+ * last ones if they repeat the first two. */
+static bool drop_repeated_types(Mnemonic *mnemonic, unsigned repeats) {
+    if (mnemonic->count < 3 + repeats) return false;
+    mnemonic->count -= repeats;
+    const PtxToken *dropped = mnemonic->words + mnemonic->count;
+    for (unsigned i = 0; i < repeats; i++)
+        if (!ptx_type_named(dropped + i) ||
+            ptx_type_named(dropped + i) != ptx_type_named(dropped - 1 - i))
+            return false;
+    return true;
+}
+
 static bool match_form(Mnemonic mnemonic, const Form *form, Instruction *in) {
+    unsigned repeats = form->opcode == PTX_MMA ? 2 : form->opcode == PTX_WGMMA;
+    if (repeats && !drop_repeated_types(&mnemonic, repeats)) return false;
     if (!match_words(&mnemonic, form, in)) return false;
     uint32_t seen = 0;
     for (unsigned i = 1; i < mnemonic.count; i++) {
@@ -215,6 +294,7 @@ static void apply_defaults(const PtxToken *name, const Form *form, Instruction *
     in->opcode = form->opcode;
     in->compute = form->compute;
     in->variant += form->first_variant;
+    in->renames = ptx_is(name, "mov");
     if (!in->source_type) in->source_type = in->type;
     uint8_t *semantics = &in->modifier[MOD_SEMANTICS];
     if (in->opcode == PTX_ATOMIC) *semantics |= SEMANTICS_STRONG;
@@ -234,7 +314,7 @@ static void apply_defaults(const PtxToken *name, const Form *form, Instruction *
 
 const Form *ptx_read_mnemonic(PtxLexer *lexer, Instruction *in) {
     static const Form *const lists[] = {sim_integer_forms, sim_float_forms, sim_convert_forms,
-                                        machine_forms};
+                                        sim_hint_forms, machine_forms};
     Mnemonic mnemonic = {.words = ptx_take(lexer, PTX_TOKEN_NAME, "an instruction"), .count = 1};
     for (; lexer->at->kind == PTX_TOKEN_DOTTED && mnemonic.count < 32; lexer->at++)
         mnemonic.count++;

@@ -2,7 +2,7 @@
 #include "sim/numbers.h"
 #include "sim/ptx/parser.h"
 
-static Slot constant_slot(PtxParser *p, uint64_t value) {
+Slot ptx_constant_slot(PtxParser *p, uint64_t value) {
     uint32_t index;
     if (!table_find(&p->constant_slots, &value, sizeof value, &index)) {
         index = p->constants.count;
@@ -62,7 +62,7 @@ static Slot read_special_register(PtxParser *p, const PtxToken *name) {
         {"%clock64", ROW_CLOCK},
         {"%globaltimer", ROW_CLOCK},
     };
-    if (ptx_is(name, "WARP_SZ")) return constant_slot(p, WARP_SIZE);
+    if (ptx_is(name, "WARP_SZ")) return ptx_constant_slot(p, WARP_SIZE);
     for (size_t i = 0; i < COUNT_OF(specials); i++) {
         if (!ptx_is(name, specials[i].name)) continue;
         Slot row = specials[i].row;
@@ -75,7 +75,7 @@ static Slot read_special_register(PtxParser *p, const PtxToken *name) {
              SPELLING(name));
 }
 
-static const PtxSymbol *read_register(PtxParser *p) {
+const PtxSymbol *ptx_read_register(PtxParser *p) {
     const PtxToken *name = ptx_take(&p->lexer, PTX_TOKEN_NAME, "a register");
     const PtxSymbol *symbol = ptx_find(p, name);
     if (symbol && symbol->kind == SYMBOL_FUNCTION)
@@ -86,11 +86,11 @@ static const PtxSymbol *read_register(PtxParser *p) {
     return symbol;
 }
 
-static Slot read_value(PtxParser *p, PtxType type) {
+Slot ptx_read_value(PtxParser *p, PtxType type) {
     const PtxToken *at = p->lexer.at;
-    if (at->kind != PTX_TOKEN_NAME) return constant_slot(p, ptx_read_constant(p, type));
+    if (at->kind != PTX_TOKEN_NAME) return ptx_constant_slot(p, ptx_read_constant(p, type));
     if (!ptx_find(p, at)) return read_special_register(p, p->lexer.at++);
-    const PtxSymbol *symbol = read_register(p);
+    const PtxSymbol *symbol = ptx_read_register(p);
     if ((symbol->declared.type == PTX_PRED) != (type == PTX_PRED))
         ptx_fail(&p->lexer, at, "`%.*s` must %sbe a predicate", SPELLING(at),
                  type == PTX_PRED ? "" : "not ");
@@ -99,7 +99,7 @@ static Slot read_value(PtxParser *p, PtxType type) {
 
 Slot ptx_read_predicate(PtxParser *p, bool *negated) {
     *negated = ptx_accept(&p->lexer, "!");
-    return read_value(p, PTX_PRED);
+    return ptx_read_value(p, PTX_PRED);
 }
 
 void ptx_read_label(PtxParser *p, uint32_t *target) {
@@ -112,7 +112,7 @@ void ptx_read_label(PtxParser *p, uint32_t *target) {
 static void add_result(PtxParser *p, Instruction *in) {
     if (in->result_count == MAX_OPERANDS) ptx_fail_expected(&p->lexer, "fewer operands");
     in->results[in->result_count++] =
-        ptx_accept(&p->lexer, "_") ? ROW_SINK : (Slot)read_register(p)->value;
+        ptx_accept(&p->lexer, "_") ? ROW_SINK : (Slot)ptx_read_register(p)->value;
 }
 
 static void add_source(PtxParser *p, Instruction *in, Slot slot) {
@@ -127,7 +127,7 @@ static void read_vector(PtxParser *p, Instruction *in, bool results) {
         if (results)
             add_result(p, in);
         else
-            add_source(p, in, read_value(p, in->type));
+            add_source(p, in, ptx_read_value(p, in->type));
     } while (braces && ptx_accept(&p->lexer, ","));
     if (braces) ptx_expect(&p->lexer, "}");
 }
@@ -143,10 +143,20 @@ static Slot read_variable_address(PtxParser *p, const PtxSymbol *variable, Instr
     p->lexer.at++;
     in->offset = ptx_address_of(p, variable) + ptx_displacement(&p->lexer);
     bool dynamic = variable->declared.space == SPACE_SHARED && variable->declared.unsized;
-    return dynamic ? special_slot(p, ROW_DYNAMIC_SHARED_ADDRESS) : constant_slot(p, 0);
+    return dynamic ? special_slot(p, ROW_DYNAMIC_SHARED_ADDRESS) : ptx_constant_slot(p, 0);
 }
 
-static void read_address(PtxParser *p, Instruction *in) {
+static void read_coordinates(PtxParser *p, Instruction *in) {
+    ptx_expect(&p->lexer, ",");
+    ptx_expect(&p->lexer, "{");
+    for (unsigned axis = 0; axis < in->modifier[MOD_RANK]; axis++) {
+        if (axis > 0) ptx_expect(&p->lexer, ",");
+        add_source(p, in, ptx_read_value(p, PTX_S32));
+    }
+    ptx_expect(&p->lexer, "}");
+}
+
+static void read_address(PtxParser *p, Instruction *in, bool has_coordinates) {
     PtxLexer *lexer = &p->lexer;
     ptx_expect(lexer, "[");
     const PtxToken *at = lexer->at;
@@ -159,13 +169,14 @@ static void read_address(PtxParser *p, Instruction *in) {
         in->modifier[MOD_SPACE] = actual;
         in->base = read_variable_address(p, variable, in);
     } else if (at->kind == PTX_TOKEN_NAME) {
-        const PtxSymbol *base = read_register(p);
+        const PtxSymbol *base = ptx_read_register(p);
         in->base = (Slot)base->value;
         in->base_mask = low_mask(ptx_bits(base->declared.type));
         in->offset = ptx_displacement(lexer);
     } else {
-        in->base = constant_slot(p, ptx_integer(lexer, UINT64_MAX));
+        in->base = ptx_constant_slot(p, ptx_integer(lexer, UINT64_MAX));
     }
+    if (has_coordinates) read_coordinates(p, in);
     ptx_expect(lexer, "]");
 }
 
@@ -177,7 +188,7 @@ static void read_targets(PtxParser *p, Instruction *in) {
     in->target_count = (uint32_t)list->value;
 }
 
-static void read_operand(PtxParser *p, char letter, Instruction *in) {
+void ptx_read_operand(PtxParser *p, char letter, Instruction *in) {
     const PtxSymbol *variable = letter == 'n' ? next_symbol(p, SYMBOL_VARIABLE) : NULL;
     if (variable) {
         add_source(p, in, read_variable_address(p, variable, in));
@@ -192,10 +203,11 @@ static void read_operand(PtxParser *p, char letter, Instruction *in) {
     case 'V':
     case 'v':
     case 'n': read_vector(p, in, letter == 'V'); break;
-    case 'a': add_source(p, in, read_value(p, in->type)); break;
-    case 's': add_source(p, in, read_value(p, in->source_type)); break;
+    case 'a': add_source(p, in, ptx_read_value(p, in->type)); break;
+    case 's': add_source(p, in, ptx_read_value(p, in->source_type)); break;
     case 'p': add_source(p, in, ptx_read_predicate(p, &in->predicate_negated)); break;
-    case 'm': read_address(p, in); break;
+    case 'm':
+    case 'c': read_address(p, in, letter == 'c'); break;
     case 't': read_targets(p, in); break;
     case 'l': {
         uint32_t *target = NEW(p->cx, uint32_t);
@@ -204,7 +216,7 @@ static void read_operand(PtxParser *p, char letter, Instruction *in) {
         in->target_count = 1;
         break;
     }
-    default: add_source(p, in, read_value(p, PTX_U64)); break;
+    default: add_source(p, in, ptx_read_value(p, PTX_U64)); break;
     }
 }
 
@@ -219,6 +231,11 @@ static void check_vectors(PtxParser *p, const Form *form, const Instruction *in)
         fits = in->source_count == elements &&
                (!in->result_count || in->result_count == elements) &&
                elements * ptx_bits(in->type) <= 128;
+    else if (in->opcode == PTX_LOAD_MATRIX || in->opcode == PTX_STORE_MATRIX)
+        fits = in->result_count + in->source_count == in->modifier[MOD_MATRICES];
+    else if (in->opcode == PTX_MMA)
+        fits = in->result_count == ptx_bits(in->type) / 8 &&
+               in->source_count == 3 * (in->variant + 1) + in->result_count;
     else if (form->operands[0] && strcmp(form->operands + 1, "n") == 0 && parts > 1)
         fits = form->operands[0] == 'V' && (parts == 2 || parts == 4) &&
                (in->result_count == 1 || in->source_count == 1) && ptx_bits(in->type) >= parts * 8;
@@ -230,57 +247,17 @@ static bool two_more_operands(const PtxToken *at) {
     return ptx_is(at, ",") && at[1].kind != PTX_TOKEN_END && ptx_is(at + 2, ",");
 }
 
+void ptx_skip_policy(PtxParser *p, const Instruction *in) {
+    if (in->modifier[MOD_POLICY] && ptx_accept(&p->lexer, ",")) ptx_read_value(p, PTX_U64);
+}
+
 void ptx_read_operands(PtxParser *p, const Form *form, Instruction *in) {
     for (const char *letter = form->operands; *letter; letter++) {
         if (*letter == '?' && !ptx_is(p->lexer.at, ",")) break;
         if (*letter == '?' || (*letter == 'o' && !two_more_operands(p->lexer.at))) continue;
         if (letter != form->operands) ptx_expect(&p->lexer, ",");
-        read_operand(p, *letter, in);
+        ptx_read_operand(p, *letter, in);
     }
+    ptx_skip_policy(p, in);
     check_vectors(p, form, in);
-}
-
-static void read_copy_side(PtxParser *p, Instruction *side, PtxOpcode opcode, Space space) {
-    side->opcode = opcode;
-    side->type = PTX_B32;
-    side->modifier[MOD_SPACE] = space;
-    read_address(p, side);
-    ptx_expect(&p->lexer, ",");
-}
-
-void ptx_read_copy(PtxParser *p, Instruction copy[3]) {
-    PtxLexer *lexer = &p->lexer;
-    copy[COPY_SOURCE] = copy[COPY_DESTINATION] = *copy;
-    read_copy_side(p, &copy[COPY_DESTINATION], PTX_STORE, SPACE_SHARED);
-    read_copy_side(p, &copy[COPY_SOURCE], PTX_LOAD, SPACE_GLOBAL);
-    const PtxToken *at = lexer->at;
-    uint8_t bytes = (uint8_t)ptx_integer(lexer, UINT8_MAX);
-    bool through_l1 = copy->variant == 0;
-    if (bytes != 16 && !(through_l1 && (bytes == 4 || bytes == 8)))
-        ptx_fail(lexer, at, "this copy must be of %s16 bytes", through_l1 ? "4, 8 or " : "");
-    copy->copy_bytes = copy[COPY_SOURCE].copy_bytes = copy[COPY_DESTINATION].copy_bytes = bytes;
-    if (!ptx_accept(lexer, ",")) {
-        add_source(p, copy, constant_slot(p, bytes));
-        return;
-    }
-    const PtxSymbol *symbol = next_symbol(p, SYMBOL_REGISTER);
-    if (ptx_is(lexer->at, "!") || (symbol && symbol->declared.type == PTX_PRED))
-        copy->source_type = PTX_PRED;
-    read_operand(p, copy->source_type == PTX_PRED ? 'p' : 'u', copy);
-}
-
-void ptx_read_async_store(PtxParser *p, const Form *form, Instruction parts[3]) {
-    Instruction *store = &parts[COPY_DESTINATION], *signal = &parts[STORE_MBARRIER];
-    *store = *signal = *parts;
-    store->transfers = signal->transfers = true;
-    store->opcode = PTX_STORE;
-    ptx_read_operands(p, form, store);
-    store->copy_bytes = (uint8_t)(vector_length(store) * ptx_bits(store->type) / 8);
-    if (store->copy_bytes > 16)
-        ptx_fail(&p->lexer, p->lexer.at, "the vector does not suit the instruction");
-    ptx_expect(&p->lexer, ",");
-    signal->opcode = PTX_MBARRIER;
-    signal->variant = MBARRIER_COMPLETE;
-    signal->type = PTX_B64;
-    read_address(p, signal);
 }

@@ -2,7 +2,8 @@
  *
  * load.c reads the top level and notes where each function's body lies. body.c then decodes each
  * kernel, and reads a callee's tokens again at every call, which inlines it. declare.c keeps the
- * names and lays out the variables; operands.c turns operands into slots. */
+ * names and lays out the variables; operands.c turns operands into slots, and sides.c splits an
+ * instruction that makes several accesses. */
 #ifndef FW_SIM_PTX_PARSER_H
 #define FW_SIM_PTX_PARSER_H
 
@@ -109,15 +110,23 @@ uint64_t ptx_address_of(PtxParser *p, const PtxSymbol *variable);
 
 /* Reads a literal, as the bits that it has as `type`. */
 uint64_t ptx_read_constant(PtxParser *p, PtxType type);
+Slot ptx_constant_slot(PtxParser *p, uint64_t value);
+const PtxSymbol *ptx_read_register(PtxParser *p);
+Slot ptx_read_value(PtxParser *p, PtxType type);
 Slot ptx_read_predicate(PtxParser *p, bool *negated);
 /* Reads a label, whose instruction is stored in *target by the time that its function ends. */
 void ptx_read_label(PtxParser *p, uint32_t *target);
+/* `letter` is one of those in forms.h. */
+void ptx_read_operand(PtxParser *p, char letter, Instruction *in);
 void ptx_read_operands(PtxParser *p, const Form *form, Instruction *in);
-/* Reads the operands of a PTX_COPY, and makes its sides. Its source is the number of bytes to read,
- * or, if its source_type is PTX_PRED, whether to read none. */
-void ptx_read_copy(PtxParser *p, Instruction copy[3]);
-/* The same for a PTX_ASYNC_STORE, whose sides have all the operands. */
-void ptx_read_async_store(PtxParser *p, const Form *form, Instruction parts[3]);
+/* Passes the cache policy, if the instruction ends in one. */
+void ptx_skip_policy(PtxParser *p, const Instruction *in);
+
+/* sides.c */
+
+unsigned ptx_count_sides(PtxOpcode opcode);
+/* Reads the operands of parts[0], and makes its sides behind it. */
+void ptx_read_sides(PtxParser *p, const Form *form, Instruction parts[1 + MAX_SIDES]);
 
 /* body.c */
 

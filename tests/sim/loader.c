@@ -24,7 +24,8 @@ typedef struct {
 
 static const Refusal statements[] = {
     {"frobnicate.b32 %r1;", "does not know the instruction `frobnicate.b32`"},
-    {"exit; wgmma.fence.sync.aligned;", "does not know the instruction `wgmma.fence.sync.aligned`"},
+    {"exit; tcgen05.fence::after_thread_sync;",
+     "does not know the instruction `tcgen05.fence::after_thread_sync`"},
     {"add.oddly.s32 %r1, %r1, 1;", "`add.oddly.s32`"},
     {"add.rn.rz.f32 %r1, %r1, %r1;", "`add.rn.rz.f32`"},
     {"add %r1, %r1, 1;", "`add`"},
