@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static _Alignas(16) char arrays[JOB_ARRAYS][JOB_ARRAY_BYTES];
+static _Alignas(FW_SIM_TENSOR_MAP_ALIGNMENT) char arrays[JOB_ARRAYS][JOB_ARRAY_BYTES];
 
 Job new_job(void) {
     Job job = {0};

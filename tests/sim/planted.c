@@ -103,6 +103,52 @@ static const struct {
     {"mbarrier_phase_not_awaited", 1, 32, "invalid-mbarrier", "bar[0]"},
     {"mbarrier_bytes_never_completed", 1, 32, "deadlock", NULL},
     {"write_after_mbarrier_arrival", 1, 64, "race", "x[9]"},
+    {"box_never_awaited", 1, 64, "race", "tile[7]"},
+    {"box_expects_too_much", 1, 64, "deadlock", NULL},
+    {"runs_expected_too_few", 1, 64, "race", "tile[7]"},
+    {"box_outlives_block", 1, 64, "absent-block", "tile[0]"},
+    {"box_source_overwritten", 1, 64, "race", "x[9]"},
+    {"box_over_unfenced_read", 1, 64, "missing-proxy-fence", "tile[3]"},
+    {"box_over_unfenced_write", 1, 64, "missing-proxy-fence", "tile[3]"},
+    {"box_misaligned", 1, 64, "misaligned", "tile[64]"},
+    {"box_starts_within_granule", 1, 64, "invalid-operand", NULL},
+    {"box_without_map", 1, 64, "invalid-tensor-map", "table[0]"},
+    {"box_of_another_rank", 1, 64, "invalid-tensor-map", "table[256]"},
+    {"run_of_odd_length", 1, 64, "invalid-operand", NULL},
+    {"multicast_beyond_cluster", 2, 64, "invalid-operand", NULL},
+    {"box_stored_without_fence", 1, 64, "missing-proxy-fence", "tile[40]"},
+    {"box_source_reused", 1, 64, "race", "tile[5]"},
+    {"box_read_back_too_early", 1, 64, "race", "y[5]"},
+    {"box_source_never_read", 1, 64, "absent-block", "tile[0]"},
+    {"box_stored_before_tensor", 1, 64, "invalid-operand", NULL},
+    {"copy_after_its_arrival", 1, 64, "race", "tile[7]"},
+    {"signalled_copy_never_awaited", 1, 32, "race", "tile[7]"},
+    {"wgmma_without_proxy_fence", 1, 128, "missing-proxy-fence", "tile[3]"},
+    {"wgmma_of_unwritten_rows", 1, 128, "unwritten-read", "tile[240]"},
+    {"wgmma_past_end", 1, 128, "out-of-bounds", "tile[256]"},
+    {"wgmma_before_box_lands", 1, 128, "race", "tile[0]"},
+    {"stage_freed_before_wait", 1, 160, "race", "tile[0]"},
+    {"stage_freed_by_too_few_warps", 1, 160, "race", "tile[0]"},
+    {"multicast_over_a_plain_read", 2, 128, "race", "tile[7]"},
+    {"arrival_outlives_block", 2, 32, "absent-block", "bar[1]"},
+    {"matrix_of_unwritten_rows", 1, 32, "unwritten-read", "tile[56]"},
+    {"matrix_stored_without_barrier", 1, 32, "race", "tile[7]"},
+    {"sum_read_before_wait", 1, 128, "register-in-flight", NULL},
+    {"sum_never_committed", 1, 128, "register-in-flight", NULL},
+    {"factor_overwritten_before_wait", 1, 128, "register-in-flight", NULL},
+    {"sum_scaled_in_flight", 1, 128, "register-in-flight", NULL},
+    {"wgmma_never_fenced", 1, 128, "missing-wgmma-fence", NULL},
+    {"sum_changed_after_fence", 1, 128, "missing-wgmma-fence", NULL},
+    {"descriptor_overflows", 1, 128, "invalid-operand", NULL},
+    {"descriptor_straddles_swizzle", 1, 128, "invalid-operand", NULL},
+    {"descriptors_differ", 1, 128, "divergent-warp", NULL},
+    {"warps_at_different_instructions", 1, 128, "divergent-warp", NULL},
+    {"warpgroup_incomplete", 1, 160, "divergent-warp", NULL},
+    {"warp_incomplete", 1, 32, "divergent-warp", NULL},
+    {"registers_run_out", 1, 384, "deadlock", NULL},
+    {"registers_decrease_upwards", 1, 384, "invalid-operand", NULL},
+    {"registers_of_odd_count", 1, 384, "invalid-operand", NULL},
+    {"registers_set_by_one_warp", 1, 384, "divergent-warp", NULL},
 };
 
 static char *source;
@@ -111,13 +157,21 @@ static fw_sim_module *planted, *corrected;
 /* With room between the arrays, so that an overrun lies nearest to its own. */
 static struct {
     _Alignas(16) int x[256];
-    int after_x[16], y[256], after_y[16], flag[6], after_flag[18], table[8];
+    int after_x[16], y[256], after_y[16], flag[6], after_flag[18];
+    _Alignas(FW_SIM_TENSOR_MAP_ALIGNMENT) int table[96];
 } data;
+
+static void encode_map(void *array, void *map) {
+    fw_sim_tensor_map rows = {sizeof rows, array, sizeof(int), 2, {32, 8}, {128}, {32, 2}, 0};
+    ck_assert_int_eq(fw_sim_tensor_map_encode(&rows, map, NULL), FW_OK);
+}
 
 static fw_sim_report *run_fault(const fw_sim_module *module, int fault, int order) {
     memset(&data, 0, sizeof data);
     for (int i = 0; i < 256; i++) data.x[i] = i;
-    memcpy(data.table, data.x, sizeof data.table);
+    memcpy(data.table, data.x, 8 * sizeof(int));
+    encode_map(data.x, &data.table[32]);
+    encode_map(data.y, &data.table[64]);
     Run run = {faults[fault].kernel,
                faults[fault].blocks,
                faults[fault].threads,
@@ -211,13 +265,15 @@ START_TEST(a_wait_at_a_faulty_address_ends_in_a_deadlock) {
 END_TEST
 
 Suite *test_suite(void) {
-    char *first = read_text("tests/sim/planted.cu");
-    char *second = read_text("tests/sim/planted_async.cu");
-    char *third = read_text("tests/sim/planted_mbarrier.cu");
-    if (asprintf(&source, "%s%s%s", first, second, third) < 0) abort();
-    free(first);
-    free(second);
-    free(third);
+    static const char *const paths[] = {"tests/sim/planted.cu", "tests/sim/planted_async.cu",
+                                        "tests/sim/planted_mbarrier.cu",
+                                        "tests/sim/planted_bulk.cu", "tests/sim/planted_wgmma.cu"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        char *before = source, *text = read_text(paths[i]);
+        if (asprintf(&source, "%s%s", before ? before : "", text) < 0) abort();
+        free(before);
+        free(text);
+    }
     planted = load_cuda("enum { PLANTED = 1 };", source);
     corrected = load_cuda("enum { PLANTED = 0 };", source);
     Suite *suite = suite_create("planted faults");
