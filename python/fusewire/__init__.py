@@ -13,7 +13,7 @@ from fusewire.errors import (
 )
 from fusewire.fusion import Fusion, parse
 from fusewire.nvfuser import DataType, FusionDefinition
-from fusewire.simulator import Finding, Simulation, Site, simulate
+from fusewire.simulator import Finding, Simulation, Site, TensorMap, simulate
 
 __version__ = _native.VERSION
 
@@ -30,6 +30,7 @@ __all__ = [
     "OutOfRangeError",
     "Simulation",
     "Site",
+    "TensorMap",
     "UnavailableError",
     "UnsupportedError",
     "parse",

@@ -49,6 +49,19 @@ class Simulation:
     truncated: bool  # there were more findings
 
 
+@dataclass(frozen=True)
+class TensorMap:
+    """An argument for a kernel that copies boxes of `array` by TMA.
+
+    `box` has an extent for each axis of the array, in the array's order. The last axis must be
+    contiguous, and is the map's axis 0.
+    """
+
+    array: Any
+    box: Sequence[int]
+    swizzle_bytes: int = 0
+
+
 def in_range(name: str, value: int, least: int, bits: int) -> int:
     if not least <= operator.index(value) < 1 << bits:
         raise InvalidError(f"{name} must be from {least} to 2^{bits} - 1, and not {value}")
@@ -60,6 +73,16 @@ def three_extents(name: str, given: int | Sequence[int]) -> tuple[int, ...]:
     if not 1 <= len(extents) <= 3:
         raise InvalidError(f"the {name} has from one to three extents")
     return tuple(in_range(f"the {name}", extent, 1, 32) for extent in (*extents, 1, 1)[:3])
+
+
+def native_argument(given: Any) -> Any:
+    if isinstance(given, TensorMap):
+        if not 1 <= len(given.box) <= 5:
+            raise InvalidError("a tensor map's box has from one to five extents")
+        sides = [in_range("a box", side, 1, 32) for side in reversed(given.box)]
+        swizzle = in_range("swizzle_bytes", given.swizzle_bytes, 0, 32)
+        return given.array, swizzle, *sides
+    return given.tobytes() if hasattr(given, "tobytes") and not BY_TYPE[type(given)] else given
 
 
 def simulate(
@@ -79,8 +102,8 @@ def simulate(
     """Runs one launch over host arrays, which it may change, and reports races and faults.
 
     An array is passed as its address. A NumPy scalar or `bytes` is passed as it is, and a Python
-    number as an integer or a float of the parameter's size. `source` is the CUDA text, for
-    findings to quote.
+    number as an integer or a float of the parameter's size. A `TensorMap` fills a parameter of
+    128 bytes. `source` is the CUDA text, for findings to quote.
     """
     if order not in ORDERS:
         raise InvalidError(f"unknown order {order!r}; the orders are {', '.join(ORDERS)}")
@@ -90,7 +113,7 @@ def simulate(
         kernel,
         three_extents("grid", grid),
         three_extents("block", block),
-        tuple(x.tobytes() if hasattr(x, "tobytes") and not BY_TYPE[type(x)] else x for x in args),
+        tuple(map(native_argument, args)),
         in_range("shared_bytes", shared_bytes, 0, 32),
         bool(cooperative),
         ORDERS.index(order),

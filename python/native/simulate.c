@@ -1,23 +1,27 @@
-/* One launch in the simulator, on host arrays and numbers. */
+/* One launch in the simulator, on host arrays, numbers and tensor maps. */
 #include "python/native/native.h"
 
 #include "fusewire_sim.h"
+
+#include <string.h>
 
 typedef struct {
     fw_sim_module *module;
     fw_sim_memory *memory;
     fw_sim_report *report;
     Hold *holds;
+    char (*maps)[FW_SIM_TENSOR_MAP_BYTES];
     void **parameters;
     size_t count;
 } Simulation;
 
-static bool add_array(Simulation *s, size_t i, PyObject *array) {
+static bool add_array(Simulation *s, size_t i, PyObject *array, fw_tensor *view) {
     Place place = {0};
     fw_tensor tensor;
     uint64_t flags = 0;
     if (!import_array(&place, array, &tensor, &flags, &s->holds[i])) return false;
     if (tensor.device.device_type != FW_DEVICE_CPU) return refuse("it is not in host memory");
+    *view = tensor;
     char name[32];
     snprintf(name, sizeof name, "arg%zu", i);
     uintptr_t address = (uintptr_t)tensor.data + tensor.byte_offset;
@@ -31,6 +35,34 @@ static bool add_array(Simulation *s, size_t i, PyObject *array) {
     return fw_sim_memory_add(s->memory, &region, &error) == FW_OK || raise_error(&error);
 }
 
+/* `fields` are the array, the swizzle, and the box from axis 0 on. */
+static bool add_map(Simulation *s, size_t i, PyObject *fields) {
+    fw_sim_tensor_map map = {.struct_size = sizeof map};
+    PyObject *array;
+    fw_tensor view = {0};
+    if (!PyArg_ParseTuple(fields, "OII|IIII", &array, &map.swizzle_bytes, &map.box[0], &map.box[1],
+                          &map.box[2], &map.box[3], &map.box[4]) ||
+        !add_array(s, i, array, &view))
+        return false;
+    if (view.ndim != PyTuple_Size(fields) - 2)
+        return refuse("the array has %d axes, unlike the box", view.ndim);
+    map.address = (char *)view.data + view.byte_offset;
+    map.element_bytes = view.dtype.bits * view.dtype.lanes / 8U;
+    int64_t row_major = 1;
+    for (int32_t axis = view.ndim; axis-- > 0; row_major *= view.shape[axis]) {
+        int64_t stride = view.strides ? view.strides[axis] : row_major;
+        if (view.shape[axis] == 1) stride = map.rank == 0; /* it is never used */
+        if (map.rank == 0 && stride != 1) return refuse("the array's last axis is not contiguous");
+        if (map.rank > 0) map.strides[map.rank - 1] = (uint64_t)stride * map.element_bytes;
+        map.extents[map.rank++] = (uint64_t)view.shape[axis];
+    }
+    _Alignas(FW_SIM_TENSOR_MAP_ALIGNMENT) char bytes[FW_SIM_TENSOR_MAP_BYTES];
+    fw_error error;
+    if (fw_sim_tensor_map_encode(&map, bytes, &error) != FW_OK) return raise_error(&error);
+    s->parameters[i] = memcpy(s->maps[i], bytes, sizeof bytes);
+    return true;
+}
+
 static bool add_argument(Simulation *s, size_t i, PyObject *argument, size_t size) {
     s->parameters[i] = &s->holds[i].number;
     if (PyBytes_Check(argument)) {
@@ -38,9 +70,13 @@ static bool add_argument(Simulation *s, size_t i, PyObject *argument, size_t siz
         return PyBytes_Size(argument) == (Py_ssize_t)size ||
                refuse("it has %zd", PyBytes_Size(argument));
     }
+    if (PyTuple_Check(argument))
+        return size == FW_SIM_TENSOR_MAP_BYTES ? add_map(s, i, argument)
+                                               : refuse("a tensor map has 128");
     bool is_float = PyFloat_Check(argument);
     if (!is_float && !PyLong_Check(argument))
-        return size == sizeof(void *) ? add_array(s, i, argument) : refuse("an address has 8");
+        return size == sizeof(void *) ? add_array(s, i, argument, &(fw_tensor){0})
+                                      : refuse("an address has 8");
     if (size > 8 || (size & (size - 1)) || (is_float && size == 1))
         return refuse("no number has so many");
     fw_dtype dtype = {is_float ? FW_TYPE_FLOAT : FW_TYPE_INT, (uint8_t)(8 * size), 1};
@@ -60,7 +96,8 @@ static bool prepare(Simulation *s, const char *kernel, PyObject *arguments) {
                       PyTuple_Size(arguments));
     s->holds = PyMem_Calloc(count, sizeof *s->holds);
     s->parameters = (void **)PyMem_Calloc(count, sizeof *s->parameters);
-    if (!s->holds || !s->parameters) return PyErr_NoMemory();
+    s->maps = PyMem_Calloc(count, sizeof *s->maps);
+    if (!s->holds || !s->parameters || !s->maps) return PyErr_NoMemory();
     s->count = count;
     for (size_t i = 0; i < count; i++)
         if (!add_argument(s, i, PyTuple_GetItem(arguments, (Py_ssize_t)i), sizes[i]))
@@ -117,6 +154,7 @@ PyObject *simulate(PyObject *module, PyObject *given) {
     PyObject *result = s.report ? report_fields(s.report) : raise_error(&error);
     for (size_t i = 0; i < s.count; i++) Py_XDECREF(s.holds[i].capsule);
     PyMem_Free(s.holds);
+    PyMem_Free(s.maps);
     PyMem_Free((void *)s.parameters);
     fw_sim_report_destroy(s.report);
     fw_sim_memory_destroy(s.memory);

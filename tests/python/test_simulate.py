@@ -57,3 +57,50 @@ def test_a_bad_launch_is_refused(change, words):
     launch = dict(ptx=PTX, kernel="fill", grid=1, block=1, args=[np.zeros(1), 1, 1.0])
     with pytest.raises(fusewire.InvalidError, match=words):
         fusewire.simulate(**launch | change)
+
+
+# Copies a box of 256 bytes, from (4, 1) in `source` to the start of `target`.
+COPY_BOX = """.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry copy(.param .align 64 .b8 source[128], .param .align 64 .b8 target[128]) {
+  .reg .pred %p;
+  .reg .b64 %map;
+  .shared .align 256 .b8 box[256];
+  .shared .b64 bar;
+  mbarrier.init.shared.b64 [bar], 1;
+  mbarrier.arrive.expect_tx.shared.b64 _, [bar], 256;
+  cvta.param.u64 %map, source;
+  cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+      [box], [%map, {4, 1}], [bar];
+WAIT:
+  mbarrier.try_wait.parity.shared.b64 %p, [bar], 0;
+  @!%p bra WAIT;
+  cvta.param.u64 %map, target;
+  cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {0, 0}], [box];
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group 0;
+}
+"""
+
+
+def test_tensor_maps_view_strided_arrays():
+    source = np.arange(96, dtype=np.float32).reshape(6, 16)[:, :10]
+    target = np.ones((8, 8), np.float32)
+    maps = [fusewire.TensorMap(array, (8, 8), swizzle_bytes=32) for array in (source, target)]
+    assert fusewire.simulate(COPY_BOX, "copy", 1, 1, maps).findings == []
+    assert (target == np.pad(source[1:, 4:], ((0, 3), (0, 2)))).all()
+
+
+@pytest.mark.parametrize(
+    "array, box, words",
+    [
+        (np.zeros((8, 8), np.float32), (), "one to five"),
+        (np.zeros((8, 8), np.float32), (8,), "2 axes"),
+        (np.zeros((8, 8), np.float32).T, (8, 8), "not contiguous"),
+        (np.zeros((8, 9), np.float32), (8, 8), "stride on axis 1"),
+    ],
+)
+def test_a_bad_tensor_map_is_refused(array, box, words):
+    with pytest.raises(fusewire.InvalidError, match=words):
+        fusewire.simulate(COPY_BOX, "copy", 1, 1, [fusewire.TensorMap(array, box)] * 2)
