@@ -103,7 +103,7 @@ typedef struct {
     fw_sim_order block_order, warp_order;
     uint64_t step_limit;        /* a step is one instruction of one warp; 0 takes the default */
     uint32_t finding_limit;     /* 0 takes the default */
-    uint32_t no_race_detection; /* nonzero leaves out races, .nc loads and absent blocks */
+    uint32_t no_race_detection; /* nonzero drops races, .nc loads, proxy fences, absent blocks */
     uint64_t resident_blocks;   /* how many blocks the device holds at once; 0 takes an H100's */
 } fw_sim_options;
 

@@ -31,7 +31,9 @@ void sim_note_finding(Machine *m, Finding finding) {
 }
 
 void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *problem) {
-    sim_note_finding(m, (Finding){kind, {site}, .problem = problem});
+    Finding finding = {kind, .problem = problem};
+    finding.sites[0] = site;
+    sim_note_finding(m, finding);
 }
 
 typedef struct {

@@ -28,7 +28,8 @@ template <int Blocks> DEVICE void fill(Ring ring, const Map &map, int use, int h
                 : "r"(ring.tile(use) + slab * SLAB), "l"(&map), "r"(slab * 64), "r"(use * 128),
                   "r"(head), "r"(ring.full(use)));
     else
-        for (slab = 0; slab < 2; slab++) load(ring.tile(use), map, slab, use * 128, head, ring.full(use));
+        for (slab = 0; slab < 2; slab++)
+            load(ring.tile(use), map, slab, use * 128, head, ring.full(use));
 }
 
 template <int Blocks> DEVICE void release(Ring ring, int use) {
@@ -45,10 +46,11 @@ DEVICE Word describe(unsigned address) {
 #define EIGHT(d, i)                                                                     \
     "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
         "+f"(d[i + 6]), "+f"(d[i + 7])
-#define ACCUMULATORS(d)                                                                 \
-    EIGHT(d, 0), EIGHT(d, 8), EIGHT(d, 16), EIGHT(d, 24), EIGHT(d, 32), EIGHT(d, 40), EIGHT(d, 48), \
-        EIGHT(d, 56)
-#define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
+#define ACCUMULATORS(d)                                                               \
+    EIGHT(d, 0), EIGHT(d, 8), EIGHT(d, 16), EIGHT(d, 24), EIGHT(d, 32), EIGHT(d, 40), \
+        EIGHT(d, 48), EIGHT(d, 56)
+#define TEN(n) \
+    "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
 #define WGMMA                                                                \
     "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4) \
         TEN(5) "%60,%61,%62,%63}, "
@@ -64,7 +66,8 @@ DEVICE void start_scores(float (&s)[64], unsigned q, Ring keys, int use) {
     UNROLL for (int k = 0; k < 8; k++) {
         int offset = k / 4 * SLAB + k % 4 * 32;
         ORDERED("{ .reg .pred p; setp.ne.b32 p, %66, 0;" WGMMA "%64, %65, p, 1, 1, 0, 0; }",
-                ACCUMULATORS(s) : "l"(describe(q + offset)), "l"(describe(keys.tile(use) + offset)), "r"(k));
+                ACCUMULATORS(s) : "l"(describe(q + offset)), "l"(describe(keys.tile(use) + offset)),
+                "r"(k));
     }
     RUN("wgmma.commit_group.sync.aligned;");
     pin(s);
@@ -76,8 +79,8 @@ DEVICE void start_output(float (&o)[64], unsigned (&p)[32], Ring values, int use
     UNROLL for (int i = 0; i < 32; i++) ORDERED("", "+r"(p[i]) :);
     RUN("wgmma.fence.sync.aligned;");
     UNROLL for (int k = 0; k < 8; k++)
-        ORDERED(WGMMA "{%64, %65, %66, %67}, %68, 1, 1, 1, 1;",
-                ACCUMULATORS(o) : "r"(p[4 * k]), "r"(p[4 * k + 1]), "r"(p[4 * k + 2]), "r"(p[4 * k + 3]),
+        ORDERED(WGMMA "{%64, %65, %66, %67}, %68, 1, 1, 1, 1;", ACCUMULATORS(o) : "r"(p[4 * k]),
+                "r"(p[4 * k + 1]), "r"(p[4 * k + 2]), "r"(p[4 * k + 3]),
                 "l"(describe(values.tile(use) + 2048 * k)));
     RUN("wgmma.commit_group.sync.aligned;");
     pin(o);
@@ -144,7 +147,8 @@ DEVICE void store_output(float (&o)[64], float (&sum)[2], unsigned tile, const M
 
 template <int Blocks> DEVICE void attend(const Job &job) {
     unsigned q = in_shared(dynamic), q_full = q + (1 + 2 * STAGES) * TILE;
-    Ring keys = {q + TILE, q_full + 16}, values = {q + (1 + STAGES) * TILE, q_full + 16 + STAGES * 16};
+    Ring keys = {q + TILE, q_full + 16},
+         values = {q + (1 + STAGES) * TILE, q_full + 16 + STAGES * 16};
     int head = blockIdx.x / job.numbers[0], row = blockIdx.x % job.numbers[0] * 128;
     int uses = job.numbers[1];
     if (T == 0) {

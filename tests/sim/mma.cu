@@ -16,13 +16,15 @@ DEVICE void fetch(Tiles &tiles, const Job &job) {
     if (T % 2)
         ORDERED("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];", : "r"(bar));
     else
-        ORDERED("cp.async.mbarrier.arrive.shared.b64 [%0]; mbarrier.arrive.shared.b64 _, [%0];", : "r"(bar));
+        ORDERED("cp.async.mbarrier.arrive.shared.b64 [%0]; mbarrier.arrive.shared.b64 _, [%0];",
+                : "r"(bar));
     wait(bar, 0);
 }
 
 #define FOUR(r) "+r"(r[0]), "+r"(r[1]), "+r"(r[2]), "+r"(r[3])
-#define LOAD(how, list, r, from) \
-    ORDERED("ldmatrix.sync.aligned.m8n8" how ".shared.b16 {" list "}, [%4];", FOUR(r) : "r"(in_shared(from)))
+#define LOAD(how, list, r, from)                                              \
+    ORDERED("ldmatrix.sync.aligned.m8n8" how ".shared.b16 {" list "}, [%4];", \
+            FOUR(r) : "r"(in_shared(from)))
 #define STORE(how, list, r, to) \
     ORDERED("stmatrix.sync.aligned.m8n8" how ".b16 [%4], {" list "};", FOUR(r) : "l"(to))
 #define EACH_COUNT(access, trans, r, row)                          \
@@ -31,8 +33,8 @@ DEVICE void fetch(Tiles &tiles, const Job &job) {
     if (count == 4) access(".x4" trans, "%0, %1, %2, %3", r, row)
 
 // Loads from tile 0 and stores to tile 1, with each lane's row in reverse order. Array 2 gets the
-// registers and their movmatrix, and array 3 gets tile 1. The numbers are the count of matrices, and
-// whether the load and the store transpose.
+// registers and their movmatrix, and array 3 gets tile 1. The numbers are the count of matrices,
+// and whether the load and the store transpose.
 KERNEL(move_matrices) {
     __shared__ Tiles tiles;
     fetch(tiles, job);
@@ -45,7 +47,8 @@ KERNEL(move_matrices) {
     else { EACH_COUNT(STORE, "", r, to); }
     UNROLL for (int i = 0; i < 4; i++) {
         out[32 * i + T] = r[i];
-        ORDERED("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;", "=r"(out[128 + 32 * i + T]) : "r"(r[i]));
+        ORDERED("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;",
+                "=r"(out[128 + 32 * i + T]) : "r"(r[i]));
     }
     __syncwarp();
     ((int4 *)job.arrays[3])[T] = ((int4 *)tiles.at[1])[T];

@@ -144,6 +144,7 @@ static const struct {
     {"descriptors_differ", 1, 128, "divergent-warp", NULL},
     {"warps_at_different_instructions", 1, 128, "divergent-warp", NULL},
     {"warpgroup_incomplete", 1, 160, "divergent-warp", NULL},
+    {"warp_waits_elsewhere", 1, 128, "deadlock", NULL},
     {"warp_incomplete", 1, 32, "divergent-warp", NULL},
     {"registers_run_out", 1, 384, "deadlock", NULL},
     {"registers_decrease_upwards", 1, 384, "invalid-operand", NULL},
@@ -199,16 +200,16 @@ static void marked_lines(const char *kernel, int lines[2]) {
     }
 }
 
-START_TEST(the_fault_is_reported) {
+static void expect_report(int fault) {
     int lines[2];
-    marked_lines(faults[_i].kernel, lines);
+    marked_lines(faults[fault].kernel, lines);
     for (int order = 0; order < ORDER_COUNT; order++) {
-        fw_sim_report *report = run_fault(planted, _i, order);
+        fw_sim_report *report = run_fault(planted, fault, order);
         ck_assert_msg(report->finding_count == 1, "%s, order %d: %zu findings\n%s",
-                      faults[_i].kernel, order, report->finding_count, report->text);
+                      faults[fault].kernel, order, report->finding_count, report->text);
         const fw_sim_finding *found = report->findings[0];
-        ck_assert_msg(strcmp(found->kind_name, faults[_i].kind) == 0, "%s", found->text);
-        const char *element = faults[_i].element;
+        ck_assert_msg(strcmp(found->kind_name, faults[fault].kind) == 0, "%s", found->text);
+        const char *element = faults[fault].element;
         ck_assert_pstr_eq(found->element, element);
         if (element) {
             ck_assert_uint_eq(strlen(found->argument), strcspn(element, "["));
@@ -223,15 +224,20 @@ START_TEST(the_fault_is_reported) {
         fw_sim_report_destroy(report);
     }
 }
-END_TEST
 
-START_TEST(the_twin_is_clean) {
+static void expect_clean_twin(int fault) {
     for (int order = 0; order < ORDER_COUNT; order++) {
-        fw_sim_report *report = run_fault(corrected, _i, order);
+        fw_sim_report *report = run_fault(corrected, fault, order);
         ck_assert_msg(report->finding_count == 0, "%s", report->text);
-        ck_assert_msg(data.y[0] == 7, "%s gave %d", faults[_i].kernel, data.y[0]);
+        ck_assert_msg(data.y[0] == 7, "%s gave %d", faults[fault].kernel, data.y[0]);
         fw_sim_report_destroy(report);
     }
+}
+
+/* One test for both, since under the sanitizers each test's process costs more than its work. */
+START_TEST(the_fault_is_reported_and_its_twin_is_clean) {
+    expect_report(_i);
+    expect_clean_twin(_i);
 }
 END_TEST
 
@@ -278,8 +284,7 @@ Suite *test_suite(void) {
     corrected = load_cuda("enum { PLANTED = 0 };", source);
     Suite *suite = suite_create("planted faults");
     TCase *tcase = add_case(suite, "planted");
-    tcase_add_loop_test(tcase, the_fault_is_reported, 0, COUNT_OF(faults));
-    tcase_add_loop_test(tcase, the_twin_is_clean, 0, COUNT_OF(faults));
+    tcase_add_loop_test(tcase, the_fault_is_reported_and_its_twin_is_clean, 0, COUNT_OF(faults));
     tcase_add_loop_test(tcase, a_race_names_both_threads_in_the_order_that_they_ran, 0, 2);
     tcase_add_test(tcase, a_wait_at_a_faulty_address_ends_in_a_deadlock);
     return suite;

@@ -19,24 +19,32 @@ DEVICE void open_ring(Word *bar, int readers = 1) {
 
 DEVICE void load_box(int *tile, int *map, Word *bar, int bytes = 256, int column = 0) {
     expect(bar, bytes);
-    ORDERED(TENSOR_LOAD " [%0], [%1, {%3, 0}], [%2];", : LOCAL(tile), "l"(map), LOCAL(bar), "r"(column));
+    ORDERED(TENSOR_LOAD " [%0], [%1, {%3, 0}], [%2];",
+            : LOCAL(tile), "l"(map), LOCAL(bar), "r"(column));
 }
 
 DEVICE void multicast(int *tile, int *map, Word *bar, short blocks = 3) {
-    ORDERED(TENSOR_LOAD ".multicast::cluster [%0], [%1, {0, 0}], [%2], %3;", : LOCAL(tile), "l"(map), LOCAL(bar), "h"(blocks));
+    ORDERED(TENSOR_LOAD ".multicast::cluster [%0], [%1, {0, 0}], [%2], %3;",
+            : LOCAL(tile), "l"(map), LOCAL(bar), "h"(blocks));
 }
 
 DEVICE void load_run(int *tile, int *from, int bytes, Word *bar) {
-    ORDERED("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];", : LOCAL(tile), "l"(from), "r"(bytes), LOCAL(bar));
+    ORDERED("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1], %2, [%3];",
+            : LOCAL(tile), "l"(from), "r"(bytes), LOCAL(bar));
 }
 
 DEVICE void store_box(int *map, int *tile, int row = 0) {
-    ORDERED("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %2}], [%1];", : "l"(map), LOCAL(tile), "r"(row));
+    ORDERED("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %2}], [%1];",
+            : "l"(map), LOCAL(tile), "r"(row));
     RUN("cp.async.bulk.commit_group;");
 }
 
 DEVICE void await_sources() { RUN("cp.async.bulk.wait_group.read 0;"); }
-DEVICE void wait_nearby(Word *bar, int parity = 0) { SPIN("try_wait.parity.shared", bar, "r"(parity)); }
+
+DEVICE void wait_nearby(Word *bar, int parity = 0) {
+    SPIN("try_wait.parity.shared", bar, "r"(parity));
+}
 
 DEVICE void arrive_in(Word *bar, int rank) {
     ORDERED("mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%0];", : REMOTE(bar, rank));
@@ -147,12 +155,17 @@ KERNEL(box_without_map) {
     if (T == 0) y[0] = tile[7];
 }
 
+DEVICE void store_row(int *map, int *tile) {
+    ORDERED("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {0}], [%1];",
+            : "l"(map), LOCAL(tile));
+}
+
 KERNEL(box_of_another_rank) {
     TILE;
     fill(tile, 7);
     if (T != 0) return;
     if (!PLANTED) store_box(Y_MAP, tile);
-    else ORDERED("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {0}], [%1];", : "l"(Y_MAP), LOCAL(tile)); // <-
+    else store_row(Y_MAP, tile); // <-
     await_sources();
 }
 

@@ -3,6 +3,7 @@
 enum { ONES = 0x3C003C00 };
 
 #define SUMS(d) "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+#define ONE_MATRIX ".sync.aligned.m8n8.x1.shared.b16 "
 #define WGMMA "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
 
 DEVICE Word describe(int *tile) { return 8 << 16 | (in_shared(tile) & 0x3FFFF) >> 4; }
@@ -11,7 +12,8 @@ DEVICE void fence_sums(float (&d)[4]) { pin(d); RUN("wgmma.fence.sync.aligned;")
 DEVICE void commit() { RUN("wgmma.commit_group.sync.aligned;"); }
 
 DEVICE void multiply(float (&d)[4], Word b) {
-    ORDERED(WGMMA "{%0, %1, %2, %3}, {%4, %4, %4, %4}, %5, 1, 1, 1, 0;", SUMS(d) : "r"(ONES), "l"(b));
+    ORDERED(WGMMA "{%0, %1, %2, %3}, {%4, %4, %4, %4}, %5, 1, 1, 1, 0;",
+            SUMS(d) : "r"(ONES), "l"(b));
 }
 
 template <int Pending = 0> DEVICE void finish(float (&d)[4]) {
@@ -125,13 +127,13 @@ KERNEL(matrix_of_unwritten_rows) {
     unsigned pair;
     if (T < (PLANTED ? 28 : 32)) tile[T] = 7;
     __syncwarp();
-    ORDERED("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];", "=r"(pair) : LOCAL(&tile[4 * T])); // <-
+    ORDERED("ldmatrix" ONE_MATRIX "{%0}, [%1];", "=r"(pair) : LOCAL(&tile[4 * T])); // <-
     if (T == 0) y[0] = pair;
 }
 
 KERNEL(matrix_stored_without_barrier) {
     TILE;
-    ORDERED("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};", : LOCAL(&tile[4 * T]), "r"(T)); // <-
+    ORDERED("stmatrix" ONE_MATRIX "[%0], {%1};", : LOCAL(&tile[4 * T]), "r"(T)); // <-
     if (!PLANTED) __syncwarp();
     if (T == 0) y[0] = tile[7]; // <-
 }
@@ -166,12 +168,13 @@ KERNEL(factor_overwritten_before_wait) {
     TILE;
     float d[4] = {};
     fill(tile, ONES);
-    ORDERED(".reg .b32 factor; add.u32 factor, %0, 0;", : "r"(ONES));
+    Word b = describe(tile);
+    ORDERED(".reg .b32 a; add.u32 a, %0, 0;", : "r"(ONES));
     fence_sums(d);
-    ORDERED(WGMMA "{%0, %1, %2, %3}, {factor, factor, factor, factor}, %4, 1, 1, 1, 0;", SUMS(d) : "l"(describe(tile))); // <-
+    ORDERED(WGMMA "{%0, %1, %2, %3}, {a, a, a, a}, %4, 1, 1, 1, 0;", SUMS(d) : "l"(b)); // <-
     commit();
     if (!PLANTED) finish(d);
-    RUN("mov.b32 factor, 0;"); // <-
+    RUN("mov.b32 a, 0;"); // <-
     finish(d);
     conclude(y, d[0]);
 }
@@ -241,6 +244,12 @@ KERNEL(warps_at_different_instructions) {
 
 KERNEL(warpgroup_incomplete) {
     if (T < (PLANTED ? 160 : 128)) RUN("wgmma.fence.sync.aligned;"); // <-
+    conclude(y, 16);
+}
+
+KERNEL(warp_waits_elsewhere) {
+    if (T >= 96) ORDERED("bar.sync 1, %0;", : "n"(PLANTED ? 64 : 32)); // <-
+    RUN("wgmma.fence.sync.aligned;"); // <-
     conclude(y, 16);
 }
 

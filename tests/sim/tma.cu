@@ -13,10 +13,11 @@ enum { IMAGE_WORDS = 2048 };
     if (rank == 3) copy("3d", "%3, %4, %5");     \
     if (rank == 4) copy("4d", "%3, %4, %5, %6"); \
     if (rank == 5) copy("5d", "%3, %4, %5, %6, %7")
-#define LOAD(shape, at)                                                                       \
-    ORDERED("cp.async.bulk.prefetch.tensor." shape ".L2.global.tile [%1, {" at "}];"          \
-            "cp.async.bulk.tensor." shape ".shared::cluster.global.tile.mbarrier::complete_tx::bytes" \
-            ".L2::cache_hint [%0], [%1, {" at "}], [%2], %8;",                                \
+#define LOAD(shape, at)                                                              \
+    ORDERED("cp.async.bulk.prefetch.tensor." shape ".L2.global.tile [%1, {" at "}];" \
+            "cp.async.bulk.tensor." shape ".shared::cluster.global.tile"             \
+            ".mbarrier::complete_tx::bytes.L2::cache_hint"                           \
+            " [%0], [%1, {" at "}], [%2], %8;",                                      \
             : OPERANDS)
 #define STORE(shape, at)                                                                  \
     ORDERED("cp.async.bulk.tensor." shape ".global.shared::cta.bulk_group.L2::cache_hint" \
@@ -36,7 +37,8 @@ template <bool Loads> DEVICE void copy(const Job &job) {
     }
     if (rank == 0) map = job.arrays[0];
     for (int i = T; i < IMAGE_WORDS; i += 32)
-        ORDERED("ld.global.L2::cache_hint.b32 %0, [%1], %2;", "=r"(((int *)dynamic)[i]) : "l"(image + i), "l"(policy));
+        ORDERED("ld.global.L2::cache_hint.b32 %0, [%1], %2;",
+                "=r"(((int *)dynamic)[i]) : "l"(image + i), "l"(policy));
     if (T == 0) init(in_shared(&bar), 1);
     RUN("fence.proxy.async;");
     __syncthreads();
@@ -52,7 +54,8 @@ template <bool Loads> DEVICE void copy(const Job &job) {
         } else {
             FOR_RANK(STORE);
             if (rank == 0)
-                ORDERED("cp.async.bulk.global.shared::cta.bulk_group [%1], [%0], %9;", : OPERANDS, "r"(job.numbers[2]));
+                ORDERED("cp.async.bulk.global.shared::cta.bulk_group [%1], [%0], %9;", : OPERANDS,
+                        "r"(job.numbers[2]));
             RUN("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
         }
     }
