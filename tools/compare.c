@@ -130,7 +130,9 @@ Comparison compare_trials(Context *cx, const Trial *expected, const Trial *actua
 
     Comparison comparison = {0};
     FOR_EACH (product, suspects) {
-        Mismatch mismatch = {.product = *product,
+        Mismatch mismatch = {.graph = expected->graph,
+                             .sizes = expected->example->sizes,
+                             .product = *product,
                              .shape = &product_node(expected->graph, *product)->shape,
                              .expected = trial_product(expected, *product),
                              .actual = trial_product(actual, *product)};

@@ -24,6 +24,8 @@ Tolerance tolerance_for_trial(Context *cx, const Trial *start);
 
 /* A product with elements that disagree. */
 typedef struct {
+    const Graph *graph;
+    const int64_t *sizes;
     Product product;
     const Shape *shape; /* as the graph has it, to name the indices by */
     View expected, actual;

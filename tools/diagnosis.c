@@ -1,5 +1,6 @@
 #include "tools/diagnosis.h"
 
+#include "tools/attention_rows.h"
 #include "tools/elements.h"
 #include "tools/relation.h"
 
@@ -7,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { WORST_COUNT = 3, MAX_RANGES = 8 };
+enum { WORST_COUNT = 3, MAX_RANGES = 8, MAX_HEADS = 16 };
 
 static double error_at(const Mismatch *mismatch, const int64_t *index) {
     DType dtype = mismatch->actual.dtype;
@@ -59,14 +60,19 @@ static void describe_poison(Text *text, const Mismatch *mismatch) {
                     count);
 }
 
-static void describe_indices(Text *text, const bool *marked, int64_t extent) {
-    int64_t count = 0, ranges = 0;
+static int64_t count_marked(const bool *marked, int64_t extent) {
+    int64_t count = 0;
     for (int64_t i = 0; i < extent; i++) count += marked[i];
+    return count;
+}
+
+static void describe_indices(Text *text, const bool *marked, int64_t extent, const char *noun) {
+    int64_t count = count_marked(marked, extent), ranges = 0;
     if (count == extent) {
-        text_printf(text, "all %" PRId64 " indices\n", extent);
+        text_printf(text, "all %" PRId64 " %s\n", extent, noun);
         return;
     }
-    text_printf(text, "%" PRId64 " of %" PRId64 " indices:", count, extent);
+    text_printf(text, "%" PRId64 " of %" PRId64 " %s:", count, extent, noun);
     int64_t last = 0;
     for (int64_t i = 0; i < extent; i++) {
         if (!marked[i]) continue;
@@ -81,13 +87,47 @@ static void describe_indices(Text *text, const bool *marked, int64_t extent) {
     text_add(text, "\n");
 }
 
+static const bool *marked_along(Context *cx, const View *view, const bool *differs, int axis) {
+    bool *marked = NEW_ARRAY(cx, bool, (size_t)view->shape[axis]);
+    FOR_EACH_ELEMENT(at, view) marked[at.index[axis]] |= differs[at.position];
+    return marked;
+}
+
 static void describe_axes(Text *text, const View *view, const bool *differs) {
     for (int axis = 0; axis < view->rank; axis++) {
-        bool *marked = NEW_ARRAY(text->cx, bool, (size_t)view->shape[axis]);
-        FOR_EACH_ELEMENT(at, view) marked[at.index[axis]] |= differs[at.position];
+        const bool *marked = marked_along(text->cx, view, differs, axis);
         text_printf(text, "  axis %d: ", axis);
-        describe_indices(text, marked, view->shape[axis]);
+        describe_indices(text, marked, view->shape[axis], "indices");
     }
+}
+
+static void describe_heads(Text *text, const AttentionRows *rows) {
+    int64_t heads = rows->shape[1], length = rows->shape[2], count = 0;
+    for (int64_t head = 0; head < rows->shape[0] * heads; head++) {
+        const bool *own = &rows->marked[head * length];
+        if (count_marked(own, length) == 0 || ++count > MAX_HEADS) continue;
+        text_printf(text, "    batch entry %" PRId64 ", head %" PRId64 ": ", head / heads,
+                    head % heads);
+        describe_indices(text, own, length, "rows");
+    }
+    if (count > MAX_HEADS) text_printf(text, "    and %" PRId64 " more heads\n", count - MAX_HEADS);
+}
+
+static void describe_attention(Text *text, const Graph *graph, const int64_t *sizes,
+                               Product product, const bool *differs) {
+    static const char *const nouns[] = {"batch entries", "heads", "rows"};
+    AttentionRows rows = trace_attention_rows(text->cx, graph, sizes, product, differs);
+    if (!rows.attention) return;
+    const View view = {.rank = 3, .shape = {rows.shape[0], rows.shape[1], rows.shape[2]}};
+    text_printf(text, "  they come from the attention on line %d, in\n",
+                source_position(&graph->source, rows.attention->span).line);
+    for (int axis = 0; axis < view.rank; axis++) {
+        text_add(text, "    ");
+        describe_indices(text, marked_along(text->cx, &view, rows.marked, axis), view.shape[axis],
+                         nouns[axis]);
+    }
+    if (count_marked(rows.marked, view_elements(&view)) < view_elements(&view))
+        describe_heads(text, &rows);
 }
 
 void describe_mismatch(Text *text, const Mismatch *mismatch) {
@@ -98,6 +138,8 @@ void describe_mismatch(Text *text, const Mismatch *mismatch) {
     describe_worst(text, mismatch);
     if (!mismatch->product.updated) describe_poison(text, mismatch);
     describe_axes(text, &mismatch->actual, mismatch->differs);
+    describe_attention(text, mismatch->graph, mismatch->sizes, mismatch->product,
+                       mismatch->differs);
     describe_rearrangement(text, mismatch);
 }
 
@@ -118,7 +160,8 @@ static Tally *find_tally(History *history, const Mismatch *mismatch) {
         if (tally->product.updated == product.updated && tally->product.index == product.index)
             return tally;
     uint32_t *counts = NEW_ARRAY(history->cx, uint32_t, (size_t)view_elements(&mismatch->actual));
-    VEC_PUSH(history->cx, history->tallies, (Tally){product, mismatch->actual, 0, counts});
+    VEC_PUSH(history->cx, history->tallies,
+             (Tally){mismatch->graph, mismatch->sizes, product, mismatch->actual, 0, counts});
     return &history->tallies.items[history->tallies.count - 1];
 }
 
@@ -154,6 +197,7 @@ static void describe_tally(Text *text, const Tally *tally) {
                     " in every one\n",
                     ever, always);
     describe_axes(text, &tally->view, differed);
+    describe_attention(text, tally->graph, tally->sizes, tally->product, differed);
 }
 
 void describe_history(Text *text, const History *history) {

@@ -1,6 +1,7 @@
-/* Says how tensors differ: how many elements, the worst, which indices along each axis, whether one
- * is a rearrangement of the other, and whether the same elements differ in each run. It also
- * defines comparison_string. Each line that it appends ends. */
+/* Says how tensors differ: how many elements, the worst, which indices along each axis, which heads
+ * and rows of an attention, whether one is a rearrangement of the other, and whether the same
+ * elements differ in each run. It also defines comparison_string. Each line that it appends ends.
+ */
 #ifndef FW_TOOLS_DIAGNOSIS_H
 #define FW_TOOLS_DIAGNOSIS_H
 
@@ -9,6 +10,8 @@
 void describe_mismatch(Text *text, const Mismatch *mismatch);
 
 typedef struct {
+    const Graph *graph;
+    const int64_t *sizes;
     Product product;
     View view; /* only its shape is used */
     int64_t runs;
@@ -23,7 +26,7 @@ typedef struct {
     VEC(Tally) tallies;
 } History;
 
-/* Keeps nothing of `comparison`. */
+/* Keeps nothing of `comparison` but its graph and sizes. */
 void history_add(History *history, const Comparison *comparison);
 /* The first failure and, if there were more, whether the same elements differed in them. */
 void describe_history(Text *text, const History *history);

@@ -70,6 +70,55 @@ static void check_history(void *argument) {
                         : "not in the same elements each time: 4034 in some run, 126 in every one");
 }
 
+static const char heads[] = "fusion f(q: f32[2, 4, 16, 8], x: f32[2, 16, 32]) {\n"
+                            " o, l = attention(q, q, q, causal=top_left, lse=true)\n"
+                            " merged = reshape(permute(o, dims=[0, 2, 1, 3]), shape=[2, 16, 32])\n"
+                            " late = slice(l, dim=2, start=4)\n"
+                            " other = neg(q)\n"
+                            " update x = add(x, merged)\n"
+                            " return o, merged, late, other\n}";
+
+/* Where batch entry 1 has row 5 of head 2, and how far on its next row and head are. */
+static const struct {
+    int position, row, head;
+} places[] = {{(6 * 16 + 5) * 8, 8, 16 * 8},
+              {21 * 32 + 16, 32, 8},
+              {6 * 12 + 1, 1, 12},
+              {0},
+              {21 * 32 + 23, 32, 8}};
+
+/* Each run spoils that row, and one more: the next of its head, and then that of the next head. */
+static void check_heads(void *argument) {
+    int number = *(int *)argument;
+    const Trial *start = trial_create(&cx, graph_parse(&cx, heads, strlen(heads), NULL));
+    const Trial *first = trial_run_reference(&cx, start);
+    History history = {.cx = &cx};
+    for (int run = 0; run < 2; run++) {
+        const Trial *later = trial_run_reference(&cx, start);
+        float *spoiled =
+            (float *)trial_product(later, graph_products(&cx, start->graph).items[number]).data;
+        spoiled[places[number].position] = 50;
+        spoiled[places[number].position + (run ? places[number].head : places[number].row)] = 50;
+        Comparison comparison = compare_trials(&cx, first, later, &(Tolerance){.bitwise = true});
+        history_add(&history, &comparison);
+    }
+    Text text = {.cx = &cx};
+    describe_history(&text, &history);
+    if (places[number].row == 0) {
+        ck_assert_ptr_null(strstr(text_string(&text), "attention"));
+        return;
+    }
+    ASSERT_CONTAINS(text_string(&text), "  they come from the attention on line 2, in\n"
+                                        "    1 of 2 batch entries: 1\n"
+                                        "    1 of 4 heads: 2\n"
+                                        "    2 of 16 rows: 5-6\n"
+                                        "    batch entry 1, head 2: 2 of 16 rows: 5-6\n");
+    ASSERT_CONTAINS(text_string(&text), "    2 of 4 heads: 2-3\n"
+                                        "    2 of 16 rows: 5-6\n"
+                                        "    batch entry 1, head 2: 2 of 16 rows: 5-6\n"
+                                        "    batch entry 1, head 3: 1 of 16 rows: 5\n");
+}
+
 static void protect(void (*body)(void *), int number) {
     fw_error error;
     ck_assert_msg(context_protect(&cx, &error, body, &number) == FW_OK, "%s", error.message);
@@ -82,10 +131,14 @@ END_TEST
 START_TEST(repeats_say_whether_the_same_elements_differ) { protect(check_history, _i); }
 END_TEST
 
+START_TEST(repeats_name_the_heads_and_rows_of_attention) { protect(check_heads, _i); }
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("diagnosis");
     TCase *tests = add_case(suite, "diagnosis");
     tcase_add_loop_test(tests, a_mismatch_is_explained, 0, COUNT_OF(spoilings));
     tcase_add_loop_test(tests, repeats_say_whether_the_same_elements_differ, 0, 2);
+    tcase_add_loop_test(tests, repeats_name_the_heads_and_rows_of_attention, 0, COUNT_OF(places));
     return suite;
 }
