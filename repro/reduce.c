@@ -88,6 +88,21 @@ static bool make_input(Graph *graph, uint32_t at, int variant) {
     return true;
 }
 
+typedef enum { OPTION_MASK, OPTION_LENGTHS, OPTION_CAUSAL, OPTION_SCALE, OPTION_COUNT } Option;
+
+static bool drop_option(Graph *graph, uint32_t at, int variant) {
+    Node *node = graph->nodes.items[at];
+    Attributes *given = &node->attributes;
+    uint16_t *const options[OPTION_COUNT] = {&given->has_mask, &given->has_lengths, &given->causal,
+                                             &given->has_scale};
+    if (!*options[variant]) return false;
+    if (variant == OPTION_LENGTHS)
+        node->operands[ATTENTION_V + 1] = node->operands[node->operand_count - 1];
+    node->operand_count -= variant == OPTION_MASK || variant == OPTION_LENGTHS;
+    *options[variant] = 0;
+    return true;
+}
+
 /* An update stores the operand of its last op, and its input takes that operand's type. */
 static bool retype_destination(Graph *graph, uint32_t at, int variant) {
     (void)variant;
@@ -168,6 +183,7 @@ static const Edit edits[] = {
     {"shrank an extent", shrink_extent, INPUTS, MAX_RANK *SHRINKINGS},
     {"made an op an input", make_input, NODES, 2},
     {"bypassed an op", bypass_op, NODES, MAX_ARITY + LOOKALIKES},
+    {"dropped an option of attention", drop_option, NODES, OPTION_COUNT},
     {"retyped a destination", retype_destination, UPDATES, 1},
     {"dropped an input", drop_input, INPUTS, 1},
     {"made an input contiguous", make_contiguous, INPUTS, 1},
