@@ -55,6 +55,26 @@ START_TEST(a_built_graph_prints_as_text) {
 }
 END_TEST
 
+START_TEST(attention_takes_computed_lengths_and_a_mask_as_operands) {
+    fw_value q, n, mask, lengths, results[2];
+    OK(fw_graph_input(graph, "q", "f16[1, 2, N, 4]", &q, &error));
+    OK(fw_graph_input(graph, "n", "i32[1]", &n, &error));
+    OK(fw_graph_op(graph, "isfinite", &c, 1, NULL, &mask, 1, &error));
+    OK(fw_graph_op(graph, "abs", &n, 1, NULL, &lengths, 1, &error));
+    OK(fw_graph_op(graph, "attention", (fw_value[]){q, q, q, mask, lengths}, 5,
+                   "causal=bottom_right, scale=0.1, lse=true", results, 2, &error));
+    OK(fw_graph_output(graph, results[1], &error));
+    assert_prints("fusion f(x: f32[N, 4], c: f32[], q: f16[1, 2, N, 4], n: i32[1]) {\n"
+                  "  t1 = isfinite(c)\n"
+                  "  t2 = abs(n)\n"
+                  "  t3 = broadcast_in_dim(t1, shape=[1, 2, N, N], broadcast_dims=[])\n"
+                  "  t4, out0 = attention(q, q, q, causal=bottom_right, scale=0.1, mask=t3, "
+                  "key_lengths=t2, lse=true)\n"
+                  "  return out0\n"
+                  "}\n");
+}
+END_TEST
+
 START_TEST(a_refused_edit_leaves_the_graph_as_it_was) {
     fw_value y;
     REFUSED(fw_graph_input(graph, "y", "f32[K, ", &y, &error), "expected");
@@ -122,6 +142,7 @@ Suite *test_suite(void) {
     TCase *tests = add_case(suite, "builder");
     tcase_add_checked_fixture(tests, start_graph, end_graph);
     tcase_add_test(tests, a_built_graph_prints_as_text);
+    tcase_add_test(tests, attention_takes_computed_lengths_and_a_mask_as_operands);
     tcase_add_test(tests, a_refused_edit_leaves_the_graph_as_it_was);
     tcase_add_test(tests, a_hazard_in_a_built_graph_points_at_its_printed_lines);
     tcase_add_test(tests, options_may_come_from_another_release);

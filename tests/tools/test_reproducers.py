@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 import time
 
 import pytest
@@ -19,11 +18,7 @@ from command import (
     has_device,
     needs,
 )
-
-FAULTY = COMMAND.parent / "libfaulty_jit.so"
-SANITIZED = b"__asan_init" in COMMAND.read_bytes()
-# Python cannot load a library that was built with AddressSanitizer.
-loadable = pytest.mark.skipif(SANITIZED, reason="sanitized build")
+from reproducing import FAULTY, SANITIZED, loadable, ops, reduce, run_script
 
 
 def forty_ops(middle="abs"):
@@ -35,18 +30,6 @@ def forty_ops(middle="abs"):
     lines += ["update c = step", "update other = sqrt(abs(other))", "return w, total, top"]
     inputs = "a: f32[N, M], b: f32[N, M], row: f32[M], c: f32[], other: f32[4096]"
     return f"fusion forty({inputs}) {{\n" + "\n".join(lines) + "\n}\n"
-
-
-def ops(text):
-    return re.findall(
-        r"= (?!view|constant)(\w+)\(", fusewire("emit", "-", "--stage", "graph", text=text).stdout
-    )
-
-
-def reduce(text, *words, **variables):
-    done = fusewire("repro", "-", "--reduce", *words, text=text, **variables)
-    assert "\nkeeping " in done.stderr and "\ntry " in done.stderr
-    return done.stdout
 
 
 def test_a_reproducer_is_its_own_reproducer():
@@ -124,12 +107,6 @@ def test_a_sound_fusion_has_nothing_to_reduce():
     assert (
         "nothing to reduce" in fusewire("repro", EXAMPLES / "sgd.fw", "--reduce", status=2).stderr
     )
-
-
-def run_script(folder, script, *words, **variables):
-    (folder / "repro.py").write_text(script)
-    command = [sys.executable, folder / "repro.py", *words]
-    return subprocess.run(command, capture_output=True, text=True, env=variables or None)
 
 
 @loadable
