@@ -93,6 +93,9 @@ void add_gather(Draft *draft);
 void add_scatter(Draft *draft);
 void update_indexed(Draft *draft);
 
+/* attention.c: now and then an attention, whose result may update an input. */
+void add_attention(Draft *draft);
+
 /* hazards.c: a new input, and an update of it that some repair is meant for. */
 void add_hazard(Draft *draft);
 

@@ -315,8 +315,7 @@ static void assert_coverage(const Campaign *campaign) {
     for (int dtype = 0; dtype < TENSOR_DTYPE_COUNT; dtype++)
         ck_assert_msg(campaign->dtypes[dtype] > 0, "no input is of %s", dtype_name(dtype));
     for (int op = 0; op < OP_COUNT; op++)
-        if (op_kind(op) != KIND_COMPOUND &&
-            (!op_is_pointwise(op) || campaign->count >= SEEDS_FOR_ALL_OPS))
+        if (!op_is_pointwise(op) || campaign->count >= SEEDS_FOR_ALL_OPS)
             ck_assert_msg(campaign->ops[op] > 0, "no graph has %s", op_name(op));
 }
 
