@@ -1,4 +1,4 @@
-set(without_torch test_calls.py test_definition.py test_simulate.py)
+set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py
                test_dynamo_ops.py test_dynamo_updates.py)
 

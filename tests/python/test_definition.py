@@ -151,7 +151,7 @@ def test_retired_keywords_and_a_subclass_with_a_definition():
 
 
 @pytest.mark.parametrize(
-    "op", "argsort topk cumsum cummax sdpfa_fwd imag scaled_mm index_put_accumulate".split()
+    "op", "argsort topk cumsum cummax sdpfa_bwd imag scaled_mm index_put_accumulate".split()
 )
 def test_an_unsupported_op_is_named_when_it_is_recorded(op):
     with FusionDefinition() as fd, pytest.raises(fusewire.UnsupportedError, match=op):

@@ -1,7 +1,7 @@
 """`FusionDefinition`."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace, TracebackType
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from fusewire.nvfuser.recording import Recorder, Transcript, plain_number, recor
 from fusewire.nvfuser.values import Index, Scalar, Tensor, Vector
 
 Self = TypeVar("Self", bound="FusionDefinition")
+T = TypeVar("T")
 MOST_VARIANTS = 64
 Contiguity = bool | Sequence[bool | None] | None
 
@@ -53,6 +54,7 @@ class FusionDefinition(Fusion, Recorder):
         self._updates: dict[int, tuple[Tensor, Tensor]] = {}  # by input: the last value, and it
         self._on_host: dict[int, str] = {}  # by input: its declaration as a scalar
         self._size_inputs: list[int] = []  # the positions of integer scalars
+        self._setting_inputs: list[int] = []  # of scalars that an op needs as constants
         self._fixed: dict[int, Any] = {}  # by input: its shape or its value, in a variant
         self._variants: dict[tuple[Any, ...], FusionDefinition] = {}
         self.ops = Ops(self)
@@ -87,6 +89,8 @@ class FusionDefinition(Fusion, Recorder):
         for position in self._on_host.keys() - self._updates.keys():
             text = text.replace(self._on_host[position] + "[]", self._on_host[position], 1)
         self._adopt(_native.Graph("<fusion>", text), text)
+        if self._setting_inputs:
+            self._plain = None
 
     def definition(self) -> None:
         raise InvalidError("nothing is defined: use `with FusionDefinition() as fd:`")
@@ -105,11 +109,31 @@ class FusionDefinition(Fusion, Recorder):
             fixed |= {at: layout_of(inputs[at]).shape for at in arrays}
         except Exception as error:
             raise InvalidError("an argument is not usable") from error
+        return self._variant(fixed)
+
+    def _value_of_input(self, position: int) -> Any:
+        """None, until a call's value has a variant of its own."""
+        if position not in self._fixed:
+            self._setting_inputs.append(position)
+        return self._fixed.get(position)
+
+    def _serve(self, inputs: list[Any], call: Callable[[Fusion], T]) -> T:
+        if not self._setting_inputs:
+            return super()._serve(inputs, call)
+        fixed: dict[int, Any] = {}
+        for at in self._setting_inputs:
+            try:
+                fixed[at] = (operator.index if at in self._size_inputs else float)(inputs[at])
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise InvalidError(f"input '{self._roles[at][0]}' must be a number") from error
+        return self._variant(fixed)._serve(inputs, call)
+
+    def _variant(self, fixed: dict[int, Any]) -> "FusionDefinition":
         key = tuple(fixed.values())
         variant = self._variants.get(key)
         if variant is None:
             variant = FusionDefinition()
-            variant._options, variant._fixed = self._options, fixed
+            variant._options, variant._fixed = self._options, self._fixed | fixed
             with variant:
                 self._transcript.replay(variant)
             self._variants = {**dict([*self._variants.items()][-MOST_VARIANTS:]), key: variant}
@@ -186,12 +210,12 @@ class FusionDefinition(Fusion, Recorder):
         return self._define_strided(shape, strides, BY_NAME[dtype], static_sizes, is_cpu)
 
     def _add_scalar(self, dtype: str, later: int = 0) -> Scalar:
-        name = self._next_name("S", later)
+        name, position = self._next_name("S", later), self._b.input_count
         if dtype in FLOATS or dtype == "bool":
-            return Scalar(self, self._b.input(name, dtype, None))
-        self._size_inputs.append(position := self._b.input_count)
+            return Scalar(self, self._b.input(name, dtype, None), position=position)
+        self._size_inputs.append(position)
         value = self._b.cast(self._b.input(name, "i64", None), dtype)  # only an i64 can be a size
-        return Scalar(self, value, size=self._fixed.get(position, name))
+        return Scalar(self, value, size=self._fixed.get(position, name), position=position)
 
     @recorded
     def define_scalar(

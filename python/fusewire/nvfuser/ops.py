@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from fusewire.builder import Size, Value, size_product
 from fusewire.dtypes import FLOATS, HALVES, widened
 from fusewire.errors import InvalidError, UnsupportedError
+from fusewire.nvfuser.attention import Attention
 from fusewire.nvfuser.datatypes import DataType, dtype_name
 from fusewire.nvfuser.indexing import Indexing
 from fusewire.nvfuser.pointwise import Pointwise, named
@@ -24,7 +25,7 @@ UNSUPPORTED = {
     "preprocess_grouped_matmul_input_sf scaled_mm grouped_mm",
     "sorting": "argsort sort topk",
     "scans": "cumsum cumprod cummin cummax",
-    "attention": "sdpfa_fwd sdpfa_bwd",
+    "the backward pass of attention": "sdpfa_bwd",
     "accumulating by index": "index_put_accumulate",
 }
 
@@ -51,7 +52,7 @@ def reduction(op: str) -> Callable[..., Any]:
     return named(op, apply)
 
 
-class Ops(Pointwise, Shapes, Indexing):
+class Ops(Pointwise, Shapes, Indexing, Attention):
     def __init__(self, fd: "FusionDefinition") -> None:
         self._fd = fd
 

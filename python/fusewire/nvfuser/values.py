@@ -72,10 +72,12 @@ class Scalar(Recorded):
         value: Value,
         constant: Number | None = None,
         size: Size | None = None,
+        position: int | None = None,
     ) -> None:
         super().__init__(fd, value)
         self.constant = constant
         self.size = size  # if it can serve as one
+        self.position = position  # among the inputs, if it is one
 
 
 class Vector(list[Scalar]):
