@@ -1,11 +1,13 @@
 """What NumPy gives for attention in f64, and calls to try it on."""
 
 import random
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import ml_dtypes
 import numpy as np
 from batch import DTYPES, Batch, rounded
+
+MOST_SCORES = 1 << 21  # in a random call, which the host must work out too
 
 
 def visible(shape, causal, lengths, mask):
@@ -130,7 +132,7 @@ class Call:
 
 def random_call(seed, positions):
     pick = random.Random(seed).choice
-    return Call(
+    call = Call(
         dtype=pick(["bf16", "bf16", "f16", "f16", "f32", "f64"]),
         batch=pick([1, 2, 3, 5]),
         key_heads=pick([1, 2, 3]),
@@ -151,3 +153,7 @@ def random_call(seed, positions):
         named=pick(["", "BQK", "BQK", "BHGQK", "BHGQKDV"]),
         lse=pick([False, True]),
     )
+    for size in "batch", "key_heads", "group":
+        if call.batch * call.key_heads * call.group * call.queries * call.keys > MOST_SCORES:
+            call = replace(call, **{size: min(getattr(call, size), 1 + (size == "group"))})
+    return call

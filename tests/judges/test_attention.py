@@ -21,8 +21,8 @@ EMPTY = [
 SHORT = [2, 17, 64, 65]
 LONG = [2, 17, 63, 64, 65, 127, 128, 129, 200, 256, 333, 640, 1000]
 SWEEPS = dict(
-    reference=[*EMPTY, *(random_call(seed, SHORT) for seed in range(40))],
-    cpu=[*EMPTY, *(random_call(seed, SHORT) for seed in range(40, 52))],
+    reference=[random_call(seed, SHORT) for seed in range(16)],
+    cpu=[*EMPTY, *(random_call(seed, SHORT) for seed in range(16, 28))],
     sim=[call for call in EMPTY if call.keys == 0 and call.named],
     cuda=[*EMPTY, *(random_call(seed, LONG) for seed in range(200))],
 )

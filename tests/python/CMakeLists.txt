@@ -1,4 +1,5 @@
-set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py)
+set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py
+                  test_attention_faults.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py
                test_dynamo_ops.py test_dynamo_updates.py)
 
@@ -14,6 +15,7 @@ endif()
 
 fusewire_pytest(torch ARGS ${with_torch})
 fusewire_pytest(training ARGS test_training.py)
-fusewire_pytest(torch_cuda LABELS gpu ARGS --device cuda ${with_torch} test_streams.py)
+fusewire_pytest(torch_cuda LABELS gpu ARGS --device cuda ${with_torch} test_streams.py
+                test_attention_faults.py)
 fusewire_pytest(training_cuda LABELS gpu ARGS --device cuda test_training.py)
 fusewire_pytest(packages ARGS test_packages.py)
