@@ -1,7 +1,7 @@
 set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py
                   test_attention_faults.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py
-               test_dynamo_ops.py test_dynamo_updates.py)
+               test_dynamo_ops.py test_dynamo_updates.py test_dynamo_attention.py)
 
 fusewire_pytest(python ARGS ${without_torch})
 if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)

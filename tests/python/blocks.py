@@ -13,7 +13,7 @@ from torch import nn
 import fusewire.dynamo
 
 STEPS = 10
-NOT_OURS = ["convolution", "attention"]
+NOT_OURS = ["convolution", "attention_backward", "attention_for_cpu_backward"]
 
 
 class Gpt2(nn.Module):
@@ -127,4 +127,4 @@ def compare(name, device, wrap=lambda block: block, rank=0, dynamic=None):
 if __name__ == "__main__":
     for name in BLOCKS:
         report = compare(name, *sys.argv[1:] or ["cpu"])
-        print(f"{name}: {report.share(NOT_OURS):.1%} without convolution and attention\n{report}")
+        print(f"{name}: {report.share(NOT_OURS):.1%} of what could be ours\n{report}")

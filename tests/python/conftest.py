@@ -1,3 +1,4 @@
+import importlib
 import sys
 
 import pytest
@@ -27,3 +28,17 @@ def fresh_torch():
         sys.modules["torch"].manual_seed(0)
         sys.modules["torch"].compiler.reset()
         sys.modules["fusewire.dynamo"].reset_report()
+
+
+@pytest.fixture
+def fusions(monkeypatch):
+    """The text of each fusion that is built."""
+    assembly = importlib.import_module("fusewire.dynamo.assembly")
+    texts, real = [], assembly.program_for
+
+    def spy(graph, text, options):
+        texts.extend([] if "call {" in text else [text])
+        return real(graph, text, options)
+
+    monkeypatch.setattr(assembly, "program_for", spy)
+    return texts

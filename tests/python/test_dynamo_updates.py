@@ -2,24 +2,10 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from compiling import agrees, compiled, fallbacks
 
 import fusewire.dynamo
-from fusewire.dynamo import assembly, regions
-
-
-@pytest.fixture
-def fusions(monkeypatch):
-    """The text of each fusion that is built."""
-    texts, real = [], assembly.program_for
-
-    def spy(graph, text, options):
-        texts.extend([] if "call {" in text else [text])
-        return real(graph, text, options)
-
-    monkeypatch.setattr(assembly, "program_for", spy)
-    return texts
+from fusewire.dynamo import regions
 
 
 def counter(a, b):
@@ -106,7 +92,7 @@ def test_a_counter_is_one_fusion(device, fusions):
 def test_appending_to_a_cache_touches_one_row(device, fusions, dynamic):
     def function(cache, row, at):
         cache[:, at : at + 1] = row * 2
-        return F.scaled_dot_product_attention(row[None], cache[None], cache[None])
+        return cache.cumsum(1)
 
     fused = compiled(function, dynamic=dynamic)
     for at in 3, 5:
@@ -138,14 +124,14 @@ def through_a_view(cache, at, row):
 def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, dynamic):
     def function(cache, row, at):
         append(cache, at, row)
-        return F.scaled_dot_product_attention(row[None], cache[None], cache[None])
+        return cache.cumsum(1)
 
     def arguments():
         cache, row = (torch.randn(2, n, 8, device=device) for n in (64, 1))
         return [cache, row, torch.tensor([5], device=device)]
 
     agrees(function, arguments, compiled(function, dynamic=dynamic))
-    assert fusions and all("attention" in op for op in fallbacks())
+    assert fusions and fallbacks() == {"aten.cumsum.default"}
     for text in fusions:
         assert "return" not in text and fusewire.parse(text).explain()["workspace_bytes"] <= 4
 

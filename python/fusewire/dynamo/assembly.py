@@ -2,12 +2,15 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fusewire import _native
+from fusewire.dynamo.appends import lower_append
+from fusewire.dynamo.attention import attention_of
 from fusewire.dynamo.lowering import Extent, Lowering
 from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, is_update, is_view
@@ -31,7 +34,9 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
             live |= cutter.behind(cutter.operands[node], region.device)
     at = Lowering(cutter.symbols, region.device, cutter.copied)
     for node in region.members:
-        if node in live and node not in at.values:
+        if node in cutter.forwarded:
+            at.lower(node, partial(lower_append, cutter.forwarded[node]))
+        elif node in live and node not in at.values:
             at.lower(node)
     for node in results:
         at.output(node)
@@ -40,7 +45,7 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
     gpu = HOST if region.device.type == "cpu" else region.device.index
     options = Options(touches=False)  # AOTAutograd tells autograd about updates
     # Planning now finds what is too large or too complex, while PyTorch can still take it.
-    example = text + "call {\n" + "".join(f"  {line}\n" for line in at.examples) + "}\n"
+    example = at.example_text()
     log.debug("%s", example)
     program_for(_native.Graph("<fusion>", example), example, options).look(None, "check")
     run, kind = program_for(at.b.graph, text, options).run, kind_in("torch")
@@ -121,13 +126,14 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
     report = assembler.report
     for step in steps:
         if isinstance(step, Region):
-            report.compiled.update(str(node.target) for node in step.members)
+            ops = dict.fromkeys(attention_of(node) or node for node in step.members)
+            report.compiled.update(str(node.target) for node in ops)
             if step in built:
                 assembler.add_fusion(built[step])
             continue
         assembler.node(step)
         if step in cutter.refusals and not is_view(step):
-            report.fallbacks[str(step.target), cutter.refusals[step]] += 1
+            report.fallbacks[str((attention_of(step) or step).target), cutter.refusals[step]] += 1
     for node in cutter.host_scalars & assembler.new.keys():
         if not is_view(node):
             report.fallbacks[str(node.target), "it is one number on the host"] += 1

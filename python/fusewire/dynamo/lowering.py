@@ -101,6 +101,7 @@ class Lowering:
         self.examples: list[str] = []  # the lines of a `call` block
         self.names: dict[sympy.Expr, str] = {}
         self.values: dict[Node, Value] = {}
+        self.tuples: dict[Node, list[Value]] = {}  # of the ops that have several results
         self.node: Node  # being lowered
 
     # The node being lowered
@@ -220,7 +221,7 @@ class Lowering:
             self.inputs.append(None)
         return self.b.random_stream()
 
-    def lower(self, node: Node) -> Value:
+    def lower(self, node: Node, rule: Callable[..., Value] | None = None) -> Value:
         if node.target not in RULES:
             raise UnsupportedError("Fusewire has no such op")
         given = example(node)
@@ -231,7 +232,7 @@ class Lowering:
         ):
             raise UnsupportedError("a size depends on data, or on whether it is 1")
         outer, self.node = getattr(self, "node", node), node
-        value = RULES[node.target](self, *node.args, **node.kwargs)
+        value = (rule or RULES[node.target])(self, *node.args, **node.kwargs)
         if value.dtype not in (self.dtype, self.wide) or value.rank != given.ndim:
             raise UnsupportedError("its result has a type that Fusewire would not give it")
         # Later ops broadcast along the axes that PyTorch knows to be 1.
@@ -255,3 +256,8 @@ class Lowering:
         if order != sorted(order, reverse=True):
             value = self.b.op("stride_order", value, stride_order=order)
         self.b.graph.output(value.id)
+
+    def example_text(self) -> str:
+        """The fusion, with the traced sizes and strides in its `call` block."""
+        lines = "".join(f"  {line}\n" for line in self.examples)
+        return f"{self.b.graph.text()}call {{\n{lines}}}\n"

@@ -3,17 +3,20 @@
 Nodes join an open region, one for each device, which closes when something outside it needs one
 of its values. A matrix product is a region of its own, so that PyTorch's allocator frees each
 activation after its last use, and layers that are alike share their programs.
+Reading what a region has updated closes it too, unless attention reads a cache that it appended to.
 """
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 import torch
 from torch.fx import Graph, Node
 
-from fusewire.dynamo import lower_data, lower_index, lower_math
+from fusewire.dynamo import attention, lower_data, lower_index, lower_math
+from fusewire.dynamo.appends import Append, as_append
 from fusewire.dynamo.lowering import Lowering, find_symbols
 from fusewire.dynamo.nodes import (
     Memories,
@@ -43,6 +46,8 @@ class Region:
     members: dict[Node, None] = field(default_factory=dict)  # in order
     reads: set[Node] = field(default_factory=set)  # memories
     writes: set[Node] = field(default_factory=set)
+    readers: Counter[Node] = field(default_factory=Counter)  # how many members read each memory
+    appends: dict[Node, Append] = field(default_factory=dict)  # by update
 
 
 def shows_storage(node: Node) -> bool:
@@ -71,20 +76,40 @@ class Cutter:
         self.copied: dict[Node, Container[str]] = {}  # into each region on such devices
         self.chains: dict[Node, int] = {}  # how many of those lead up to each
         self.host_scalars: set[Node] = set()  # made from numbers and constants alone
-        for node in graph.nodes:
+        self.idle: set[Node] = set()  # compiled attention ops, and stand-ins for their items
+        self.forwarded: dict[Node, Append] = {}  # updates whose own fusion reads the new value
+        for node in list(graph.nodes):
             if node.op == "call_function" and not is_bookkeeping(node):
                 try:
-                    self.try_lowering(node, fallback_random)
+                    is_attention = node.target in attention.VARIANTS
+                    (self.try_attention if is_attention else self.try_lowering)(
+                        node, fallback_random
+                    )
                 except Exception as error:  # whatever it is, PyTorch can run the op
                     self.refusals[node] = str(error).partition("\n")[0]
 
-    def try_lowering(self, node: Node, fallback_random: bool) -> None:
+    def try_attention(self, node: Node, fallback_random: bool) -> None:
+        """Its results become nodes like any others, whose operands are its own."""
+        results = attention.results_of(node)
+        if not results:
+            raise UnsupportedError("its result is not used")
+        try:
+            for result in results:
+                attention.require_room(self.try_lowering(result, fallback_random), result)
+        except Exception:
+            for result in results:
+                self.operands.pop(result, None)
+            raise
+        self.idle.update([node, *attention.detach_items(node)])
+
+    def try_lowering(self, node: Node, fallback_random: bool) -> Lowering:
         device = getattr(example(node), "device", torch.device("cpu"))
-        if any(example(operand) is None for operand in node.all_input_nodes):
+        inputs = (attention.attention_of(node) or node).all_input_nodes
+        if any(example(operand) is None for operand in inputs):
             raise UnsupportedError("the type of an operand is not known")
         trial = Lowering(self.symbols, device, self.copied if is_update(node) else {})
         trial.lower(node)
-        operands = [x for x in node.all_input_nodes if x in trial.values]
+        operands = [x for x in inputs if x in trial.values]
         is_random = None in trial.inputs
         if is_random and fallback_random:
             raise UnsupportedError("fallback_random is set")
@@ -104,6 +129,7 @@ class Cutter:
             self.copied[node] = [device.type]
         self.operands[node] = operands
         self.chains[node] = chain if node in self.copied else 0
+        return trial
 
     def is_host_scalar(self, node: Node, operands: list[Node]) -> bool:
         """PyTorch wraps numbers in such tensors, which a GPU's kernel can work out for itself."""
@@ -122,7 +148,7 @@ class Cutter:
         """Whether it runs only once something needs it, since it computes next to nothing."""
         if is_view(node) or node in self.host_scalars:
             return node in self.copied
-        return is_bookkeeping(node) and node.target is not operator.getitem
+        return node in self.idle or (is_bookkeeping(node) and node.target is not operator.getitem)
 
     def behind(self, nodes: Iterable[Node], fused_on: torch.device | None) -> set[Node]:
         """The nodes that must have run, for PyTorch or for a fusion on that device to use these."""
@@ -144,6 +170,7 @@ class Cutter:
         """In the order in which they run. Lazy nodes are left out."""
         self.steps: list[Region | Node] = []
         self.open: dict[torch.device, Region] = {}
+        self.forwarded = {}
         for node in self.graph.nodes:
             if node.op in ("placeholder", "get_attr") or self.is_lazy(node):
                 continue
@@ -164,9 +191,10 @@ class Cutter:
         closes_all = node.op == "output" or (device is None and has_effects(node))
         for region in list(self.open.values()):
             is_other = region is not joined
+            passed = {} if is_other else self.appends_read(node, needed, region)
             if (
                 closes_all
-                or not region.writes.isdisjoint(reads)
+                or not region.writes.isdisjoint(reads - {x.cache for x in passed.values()})
                 or not region.members.keys().isdisjoint(needed if is_other else outside)
                 or (is_other and not region.reads.isdisjoint(writes))
                 or (
@@ -176,7 +204,30 @@ class Cutter:
                 )
             ):
                 self.steps += split(self.open.pop(region.device), self)
+            else:
+                self.forwarded |= passed
         return reads
+
+    def appends_read(self, node: Node, needed: set[Node], region: Region) -> dict[Node, Append]:
+        """The region's appends whose caches this attention reads, and only by its own views."""
+        if not attention.attention_of(node):
+            return {}
+        return {
+            update: append
+            for update, append in region.appends.items()
+            if [x for x in needed if append.cache in self.memories.of(x)] == [append.cache]
+        }
+
+    def note_append(self, update: Node, region: Region) -> None:
+        append = as_append(update, self.memories)
+        if not append or self.behind(update.all_input_nodes[:1], region.device) != {append.cache}:
+            return
+        # Any other reader of the old value would force a copy.
+        is_indexed = append.part is None
+        if region.readers[append.cache] == is_indexed and (
+            not is_indexed or update.args[1] in region.members
+        ):
+            region.appends[update] = append
 
     def fuse(self, node: Node) -> None:
         device = example(node).device
@@ -189,6 +240,8 @@ class Cutter:
         region.reads |= reads
         if is_update(node):
             region.writes |= self.memories.of(node)
+            self.note_append(node, region)
+        region.readers.update(reads)
         if is_alone:
             self.steps.append(region)
 
