@@ -31,7 +31,8 @@ typedef enum {
     HELPER_LOAD_NEAR,
     HELPER_PREFETCH,
     HELPER_FETCH,
-    HELPER_MAIL
+    HELPER_MAIL,
+    HELPER_TENSOR_MAP
 } Helper;
 
 /* All zeros is an empty one. */

@@ -119,6 +119,7 @@ static inline bool kir_op_is_access(KirOp op) { return op >= KIR_LOAD && op <= K
 
 typedef enum {
     PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
+    PARAM_MAP,        /* a tensor map for TMA over that buffer, passed by value */
     PARAM_COUNTER,    /* the address of COUNTER_WORDS zeroed u32, which the device supplies */
     PARAM_STATUS,     /* the address of a u32 for faults, likewise */
     PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
@@ -129,6 +130,15 @@ typedef enum {
     PARAM_SHARED /* not passed: `index` elements, aligned to 16 bytes, that one block shares */
 } ParamKind;
 
+enum { MAX_MAP_RANK = 5 };
+
+/* Axis 0 is the dense one. All but the swizzle count elements. */
+typedef struct {
+    int rank;
+    Expr offset, extents[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+    int box[MAX_MAP_RANK], swizzle_bytes;
+} KirMap;
+
 typedef struct KirInst KirInst;
 
 typedef struct KirParam {
@@ -137,6 +147,7 @@ typedef struct KirParam {
     uint32_t position; /* among the kernel's `params`, or its `shared` */
     uint32_t index;
     Expr size;
+    const KirMap *map;
     bool read_only;    /* the kernel writes none of this buffer's bytes, through any argument */
     const char *name;  /* a C identifier, unique in the kernel, that begins with "p" and a digit */
     const char *about; /* for a comment: one line of printable ASCII with no backslash, or NULL */
@@ -149,6 +160,10 @@ typedef struct KirParam {
 static inline bool param_is_address(const KirParam *param) {
     return param->kind == PARAM_BUFFER || param->kind == PARAM_COUNTER ||
            param->kind == PARAM_STATUS;
+}
+
+static inline bool param_reaches_buffer(const KirParam *param) {
+    return param->kind == PARAM_BUFFER || param->kind == PARAM_MAP;
 }
 
 /* Any parameter as a table. */
@@ -204,6 +219,9 @@ typedef struct {
     VEC(KirParam *) shared;
     KirRegion *body;
     uint32_t inst_count;
+    /* A hand-written kernel has an empty `body`. It runs this C++ statement, on its parameters and
+     * on what its `files` define, up to a NULL. Those declare its shared memory themselves. */
+    const char *call, *const *files;
 } KirKernel;
 
 static inline bool kernel_takes(const KirKernel *kernel, ParamKind kind) {
@@ -234,7 +252,7 @@ static inline uint32_t kernel_shared_bytes(const KirKernel *kernel) {
 /* The shared memory that a CUDA launch must ask for: none, unless it is too much to declare. */
 static inline uint32_t kernel_dynamic_bytes(const KirKernel *kernel) {
     uint32_t bytes = kernel_shared_bytes(kernel);
-    return bytes > 48 * 1024 ? bytes : 0;
+    return bytes > 48 * 1024 || kernel->call ? bytes : 0;
 }
 
 /* A plan's kernels, in launch order. */

@@ -71,6 +71,7 @@ static void print_param(Text *text, const KirParam *param, bool named) {
     text_printf(text, ": %s%s%s", param->read_only ? "read-only " : "", dtype_name(param->dtype),
                 param_is_address(param) ? "*" : "");
     if (param->kind == PARAM_SHARED) text_printf(text, "[%u]", param->index);
+    if (param->kind == PARAM_MAP) text_add(text, " map");
     if (param->rows) text_printf(text, "[%u]", param->rows);
     end_line(text, named ? param->about : NULL);
 }
@@ -84,6 +85,7 @@ static void print_kernel(Text *text, const KirKernel *kernel, bool named) {
     FOR_EACH (param, kernel->params) print_param(text, *param, named);
     FOR_EACH (param, kernel->shared) print_param(text, *param, named);
     print_region(text, kernel->body, 2, named);
+    if (kernel->call) text_printf(text, "  %s\n", kernel->call);
     text_add(text, "}\n");
 }
 

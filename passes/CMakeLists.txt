@@ -1,3 +1,3 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(fw_passes STATIC ${sources})
-target_link_libraries(fw_passes PUBLIC fw_ir)
+target_link_libraries(fw_passes PUBLIC fw_kernels)

@@ -24,6 +24,12 @@ Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *li
     return buffer;
 }
 
+Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role) {
+    Node like = {.dtype = dtype, .shape = value->shape};
+    return add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "%s_%u", role, value->id),
+                      &like);
+}
+
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
                           DType dtype, const Shape *shape) {
     const char *name =

@@ -242,3 +242,11 @@ void inline_part(const Plan *plan, Part *part) {
     }
     detect_broadcasts(plan, part);
 }
+
+Part *copying_part(const Plan *plan, Store store) {
+    Part *part = new_part(plan, &store.buffer->shape);
+    store.update = NO_UPDATE;
+    VEC_PUSH(plan->cx, part->stores, store);
+    inline_part(plan, part);
+    return part;
+}

@@ -8,55 +8,38 @@
 enum { GPU_SCRATCH_BYTES = 32 << 20 }; /* what cuBLAS recommends on Hopper */
 enum { NO_ROWS = -1 };
 
-static bool at_most(Plan *plan, Expr size, int64_t most) {
-    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
-}
-
 static bool equal(Plan *plan, Expr a, Expr b) {
     return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
 }
 
 static bool fits_an_int(Plan *plan, Expr size) {
-    return !at_most(plan, size, 0) && at_most(plan, size, INT32_MAX);
-}
-
-/* The stride along each axis of the domain, unless the access is more than strided. */
-static bool find_strides(Plan *plan, const Part *part, const Access *access, Expr *strides,
-                         Expr *offset) {
-    const Index iteration = index_of_domain(plan->exprs, &part->domain);
-    *offset = access->offset;
-    for (int axis = 0; axis < part->domain.rank; axis++) {
-        strides[axis] = expr_constant(plan->exprs, 0);
-        if (iteration.at[axis]->varying)
-            expr_split(plan->exprs, *offset, iteration.at[axis], &strides[axis], offset);
-        if (strides[axis]->varying) return false;
-    }
-    return !access->guard && !(*offset)->varying;
+    return !size_at_most(plan, size, 0) && size_at_most(plan, size, INT32_MAX);
 }
 
 /* One stride for all the batch axes, or NULL. */
 static Expr merge_batch(Plan *plan, const Shape *domain, const Expr *strides) {
     Expr stride = NULL, next = NULL;
     for (int axis = domain->rank - 4; axis >= 0; axis--) {
-        if (at_most(plan, domain->extents[axis], 1)) continue;
+        if (size_at_most(plan, domain->extents[axis], 1)) continue;
         if (next && !equal(plan, strides[axis], next)) return NULL;
         if (!stride) stride = strides[axis];
         next = expr_mul(plan->exprs, strides[axis], domain->extents[axis]);
     }
-    return !stride ? expr_constant(plan->exprs, 0) : at_most(plan, stride, -1) ? NULL : stride;
+    return !stride ? expr_constant(plan->exprs, 0) : size_at_most(plan, stride, -1) ? NULL : stride;
 }
 
 /* The distance between lines along `inner`, if those are dense and apart, and otherwise NULL. */
 static Expr find_leading(Plan *plan, const Shape *domain, const Expr *strides, int outer,
                          int inner) {
     Expr length = domain->extents[inner];
-    if (!equal(plan, strides[inner], expr_constant(plan->exprs, 1)) && !at_most(plan, length, 1))
+    if (!equal(plan, strides[inner], expr_constant(plan->exprs, 1)) &&
+        !size_at_most(plan, length, 1))
         return NULL;
     if (outer == NO_ROWS) return length;
     if (ask_at_most(&plan->signature, length, strides[outer]) &&
-        at_most(plan, strides[outer], INT32_MAX))
+        size_at_most(plan, strides[outer], INT32_MAX))
         return strides[outer];
-    return at_most(plan, domain->extents[outer], 1) ? length : NULL;
+    return size_at_most(plan, domain->extents[outer], 1) ? length : NULL;
 }
 
 typedef struct {
@@ -70,7 +53,7 @@ static bool describe(Plan *plan, const Part *part, const Access *access, Role ro
     const Shape *domain = &part->domain;
     if (!access || access->buffer->dtype != dtype) return false;
     *matrix = (Matrix){.buffer = access->buffer};
-    if (!find_strides(plan, part, access, strides, &matrix->offset)) return false;
+    if (!find_strides(plan, domain, access, strides, &matrix->offset)) return false;
     matrix->batch_stride = merge_batch(plan, domain, strides);
     matrix->leading = find_leading(plan, domain, strides, role.rows, role.columns);
     matrix->transposed = !matrix->leading && role.may_transpose;
@@ -79,18 +62,8 @@ static bool describe(Plan *plan, const Part *part, const Access *access, Role ro
     return matrix->batch_stride && matrix->leading;
 }
 
-static const Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role) {
-    Node like = {.dtype = dtype, .shape = value->shape};
-    return add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "%s_%u", role, value->id),
-                      &like);
-}
-
 static void add_copy(Plan *plan, Kernel *kernel, Store store) {
-    Part *copy = new_part(plan, &store.buffer->shape);
-    store.update = NO_UPDATE;
-    VEC_PUSH(plan->cx, copy->stores, store);
-    inline_part(plan, copy);
-    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], copy);
+    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], copying_part(plan, store));
 }
 
 /* The operands, then the result. Fills in the call's matrices, and gives a bit for each misfit. */

@@ -67,7 +67,7 @@ static bool keeps_matrices(const Node *view) {
 static void keep_factor(const Node *factor, bool *kept) {
     const Node *base = factor;
     while (op_kind(base->op) == KIND_VIEW && base->operand_count == 1) base = base->operands[0];
-    if (op_kind(base->op) == KIND_SOURCE || folds(base) || base->op == OP_SEGMENT_SET) return;
+    if (op_kind(base->op) == KIND_SOURCE || (needs_home(base) && !op_scatters(base->op))) return;
     while (keeps_matrices(factor)) factor = factor->operands[0];
     kept[factor->id] = true;
 }
@@ -104,6 +104,7 @@ static bool *choose_kept(const Plan *plan) {
 typedef struct {
     const Buffer *result; /* the first that it is returned in */
     const Buffer *like;   /* an argument that it follows element by element */
+    const Node *second;   /* the other result of a compound op */
     uint32_t uses;        /* of its value, or of its memory through another input */
     int update;           /* that stores it over all its first operand */
     bool is_factor;       /* of a product, or seen through a view, which may lead to one */
@@ -119,7 +120,8 @@ static Usage *find_usage(const Plan *plan) {
         for (uint32_t i = 0; i < node->operand_count; i++) {
             Usage *operand = &usage[node->operands[i]->id];
             operand->uses++;
-            operand->is_factor |= node->op == OP_MATMUL || op_kind(node->op) == KIND_VIEW;
+            if (node->op == OP_LSE) operand->second = node;
+            operand->is_factor |= op_multiplies(node->op) || op_kind(node->op) == KIND_VIEW;
             if (!own->like && op_is_pointwise(node->op) &&
                 shapes_identical(&node->shape, &node->operands[i]->shape))
                 own->like = operand->like;
@@ -176,6 +178,14 @@ static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
               (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
 }
 
+static void keep_compound(Plan *plan, const Node *node, const Usage *usage) {
+    if (node->op == OP_LSE) return;
+    const Node *second = usage[node->id].second;
+    plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
+    if (second) plan->homes[second->id] = make_home(plan, second, &usage[second->id]);
+    call_intrinsic(plan, node, second);
+}
+
 /* Scatters */
 
 /* Where indices may repeat, one kernel leaves some position at each element that they name, and the
@@ -225,6 +235,10 @@ void materialize(Plan *plan) {
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
         if (op_scatters(node->op)) find_winners(plan, node);
-        if (kept[node->id]) (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
+        if (!kept[node->id]) continue;
+        if (op_kind(node->op) == KIND_COMPOUND)
+            keep_compound(plan, node, usage);
+        else
+            (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
     }
 }

@@ -30,6 +30,8 @@ void lower(Plan *plan);
 
 /* A dense, row-major temporary or scratch buffer. */
 Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like);
+/* A temporary, named for its `role`, that holds a copy of the value. */
+Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role);
 /* One that the update's repair needs, named for its target. */
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
                           DType dtype, const Shape *shape);
@@ -48,6 +50,11 @@ void renumber_kernels(const Plan *plan, const uint32_t *numbers);
 Part *new_part(const Plan *plan, const Shape *domain);
 /* Works out a part's steps and accesses from its stores. */
 void inline_part(const Plan *plan, Part *part);
+/* A finished part that fills the store's buffer. */
+Part *copying_part(const Plan *plan, Store store);
+/* Adds the kernels for a compound node that has a home, as has its `second` result unless that is
+ * NULL. */
+void call_intrinsic(Plan *plan, const Node *node, const Node *second);
 /* Finds the axes that each step and access of a finished part depends on. */
 void detect_broadcasts(const Plan *plan, Part *part);
 
@@ -60,6 +67,9 @@ Expr add_located(const Plan *plan, Part *part, Expr extent);
 const Guard *intern_guard(const Plan *plan, Guard guard);
 Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, const Guard *guard,
                    Span span);
+/* The stride along each axis of the domain, unless the access is more than strided. */
+bool find_strides(const Plan *plan, const Shape *domain, const Access *access, Expr *strides,
+                  Expr *offset);
 bool guard_mentions(Context *cx, const Guard *guard, Expr atom);
 /* Whether the step's own indices and guards have the atom in them. */
 bool step_mentions(Context *cx, const Step *step, Expr atom);

@@ -2,9 +2,9 @@
 #include "passes/schedule/launches.h"
 
 static void (*const passes[])(Plan *) = {
-    simplify,       bind_arguments,  materialize,   use_library,  segment,          check_aliases,
-    repair_hazards, join_reductions, tile,          gather_folds, separate_scalars, schedule,
-    vectorize,      pack_parts,      chain_kernels, lower,
+    simplify,       bind_arguments,  materialize,     use_library,   segment,      check_aliases,
+    repair_hazards, join_reductions, gather_operands, tile,          gather_folds, separate_scalars,
+    schedule,       vectorize,       pack_parts,      chain_kernels, lower,
 };
 
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,

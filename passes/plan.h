@@ -5,8 +5,8 @@
 
 #include "ir/access.h"
 #include "ir/kir.h"
+#include "ir/signature.h"
 #include "ir/target.h"
-#include "passes/signature.h"
 
 typedef enum {
     REPAIR_NONE,
@@ -215,6 +215,7 @@ enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
  * before any of its stores. */
 typedef struct {
     Shape domain;
+    bool opaque;           /* it only tells of one access that a hand-written kernel makes */
     const Node *reduction; /* if set, the only store's value is folded over its axes */
     Folding *folding;      /* join: takes the place of that */
     /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
@@ -263,7 +264,8 @@ typedef struct Kernel {
     int64_t shared_bytes;       /* promised so far */
     uint64_t squares;           /* a hash of the latest tile that was promised some */
     const LibraryCall *library; /* if set, this runs in place of its one part */
-    const KirKernel *code;      /* lower, for the others */
+    const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its parts opaque */
+    KirKernel *code;            /* lower, for the others */
 } Kernel;
 
 typedef VEC(Kernel *) Kernels;
@@ -322,6 +324,10 @@ typedef struct {
 /* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
                   const PlanOptions *options);
+
+static inline bool kernel_is_generated(const Kernel *kernel) {
+    return !kernel->library && !kernel->intrinsic;
+}
 
 /* Whether the kernel's blocks count themselves, so that the last can store. */
 static inline bool kernel_has_semaphore(const Kernel *kernel) {

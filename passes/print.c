@@ -95,16 +95,19 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
         text_printf(text, "kernel %u%s", i,
                     kernel_has_semaphore(kernel) ? ", with a semaphore" : "");
         if (kernel->library) text_add(text, plan->target.gpu ? ", by cuBLASLt" : ", by CBLAS");
+        if (kernel->intrinsic) text_printf(text, ", by %s", kernel->intrinsic);
         if (scheduled && kernel->code)
-            text_printf(text, ": %" PRId64 " x %d threads, %d-bit indices",
-                        plan_value(plan, kernel->code->blocks), kernel->threads,
-                        8 * dtype_bytes(plan->index_type));
+            text_printf(text, ": %" PRId64 " x %d threads", plan_value(plan, kernel->code->blocks),
+                        kernel->threads);
+        if (scheduled && kernel_is_generated(kernel))
+            text_printf(text, ", %d-bit indices", 8 * dtype_bytes(plan->index_type));
         text_add(text, "\n");
         for (const Kernel *stage = kernel; stage; stage = stage->next) {
             if (stage != kernel) text_add(text, "  after a grid barrier\n");
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
                 FOR_EACH (part, stage->phases[phase])
-                    print_part(text, plan, *part, (Phase)phase, scheduled && kernel->code);
+                    print_part(text, plan, *part, (Phase)phase,
+                               scheduled && kernel_is_generated(kernel));
             }
         }
     }
@@ -132,6 +135,11 @@ static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t numbe
                             step->id);
     }
     FOR_EACH (store, part->stores) {
+        if (part->opaque) {
+            text_printf(nodes, "    w%u [label=\"%s\"];\n", number, op_name(store->value->op));
+            text_printf(edges, "  w%u -> b%u;\n", number, store->access.buffer->id);
+            continue;
+        }
         const char *label = part->reduction              ? op_name(part->reduction->op)
                             : store->grain == PER_COLUMN ? op_name(store->value->op)
                             : store->destination         ? "update"

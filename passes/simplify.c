@@ -1,7 +1,8 @@
-/* Copies the graph twice. The first copy gives equal sizes one name, and spells out compound ops
- * and var in f64; the second merges what that repeated. Each drops dead nodes, repeats and
- * identities, and no rule changes a result's bits. */
+/* Copies the graph twice. The first copy gives equal sizes one name, and spells out var in f64 and
+ * each compound op that no intrinsic takes; the second merges what that repeated. Each drops dead
+ * nodes, repeats and identities, and no rule changes a result's bits. */
 #include "ir/build.h"
+#include "kernels/intrinsic.h"
 #include "passes/passes.h"
 #include "passes/spell_out.h"
 
@@ -9,6 +10,7 @@
 
 typedef struct {
     Context *cx;
+    Plan *plan;
     Graph *graph; /* being built */
     Rewrite into_plan, resolve;
     Expr *meanings;       /* by named size: what it is known to equal, or NULL */
@@ -129,7 +131,8 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
     if (node.op == OP_LSE) {
         const Node *spelled = copier->seconds[original->operands[0]->id];
         if (spelled) return spelled;
-    } else if (op_kind(node.op) == KIND_COMPOUND) {
+    } else if (op_kind(node.op) == KIND_COMPOUND &&
+               !find_intrinsic(&node, &copier->plan->target, &copier->plan->signature)) {
         return spell_out(copier->graph, &node, &copier->seconds[original->id]);
     }
     if (node.op == OP_VAR && node.dtype == DTYPE_F64)
@@ -143,7 +146,7 @@ static Graph *copy_graph(Plan *plan, const Graph *from) {
     Graph *graph = graph_create(cx, from->name);
     graph->exprs = plan->exprs;
     graph->source = from->source;
-    Copier copier = {.cx = cx, .graph = graph, .into_plan = {.pool = plan->exprs}};
+    Copier copier = {.cx = cx, .plan = plan, .graph = graph, .into_plan = {.pool = plan->exprs}};
     copier.resolve = (Rewrite){.pool = plan->exprs, .replace = resolve_symbol, .user = &copier};
     copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
     const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));

@@ -157,6 +157,8 @@ static const Node *spell_out_attention(const Speller *s, const Node **lse) {
 
 const Node *spell_out(Graph *graph, const Node *node, const Node **second) {
     REQUIRE(graph->cx, node->op == OP_ATTENTION);
-    return spell_out_attention(&(Speller){graph, node, node->span, attention_wide_dtype(node)},
-                               second);
+    const Speller s = {graph, node, node->span, attention_wide_dtype(node)};
+    const Node *result = spell_out_attention(&s, second);
+    *second = unary(&s, OP_SEGMENT_SET, *second);
+    return unary(&s, OP_SEGMENT_SET, result);
 }

@@ -94,3 +94,16 @@ Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates) {
                          .user = context_copy(plan->cx, coordinates, 1, sizeof *coordinates)};
     return rewrite;
 }
+
+bool find_strides(const Plan *plan, const Shape *domain, const Access *access, Expr *strides,
+                  Expr *offset) {
+    const Index iteration = index_of_domain(plan->exprs, domain);
+    *offset = access->offset;
+    for (int axis = 0; axis < domain->rank; axis++) {
+        strides[axis] = expr_constant(plan->exprs, 0);
+        if (iteration.at[axis]->varying)
+            expr_split(plan->exprs, *offset, iteration.at[axis], &strides[axis], offset);
+        if (strides[axis]->varying) return false;
+    }
+    return !access->guard && !(*offset)->varying;
+}

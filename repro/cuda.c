@@ -33,15 +33,16 @@ static void print_argument(const Writer *w, const KirParam *param, uint64_t word
              arguments = inputs + w->plan->graph->outputs.count;
     if (param->kind == PARAM_SCALAR || (param->size && dtype_is(param->dtype, CLASS_SIGNED))) {
         text_printf(w->text, "harness::from_bits<%s>(0x%" PRIx64 ")", type, word);
-    } else if (!param_is_address(param)) {
+    } else if (!param_is_address(param) && !param->map) {
         text_printf(w->text, "%" PRIu64 "u", param->dtype == DTYPE_U32 ? (uint32_t)word : word);
     } else {
         if (param->kind == PARAM_STATUS) word = COUNTER_WORDS * sizeof(uint32_t);
-        uint32_t storage = param->kind != PARAM_BUFFER ? w->counter
-                           : param->index < inputs     ? w->example->inputs[param->index].storage
-                           : param->index < arguments  ? w->results + param->index - inputs
-                                                       : w->workspace;
-        text_printf(w->text, "(%s *)(memory[%u] + %" PRIu64 ")", type, storage, word);
+        uint32_t storage = !param_reaches_buffer(param) ? w->counter
+                           : param->index < inputs      ? w->example->inputs[param->index].storage
+                           : param->index < arguments   ? w->results + param->index - inputs
+                                                        : w->workspace;
+        text_printf(w->text, "(%s *)(memory[%u] + %" PRIu64 ")", param->map ? "char" : type,
+                    storage, word);
     }
 }
 
@@ -57,6 +58,25 @@ static void print_table(const Writer *w, const KirParam *table, const char *entr
         text_add(w->text, ",");
     }
     text_add(w->text, "}}");
+}
+
+static void print_list(Text *text, const int64_t *values, int count) {
+    text_add(text, ", {");
+    for (int i = 0; i < count; i++) text_printf(text, "%s%" PRId64, i ? ", " : "", values[i]);
+    text_add(text, "}");
+}
+
+static void print_map(const Writer *w, const KirParam *param, const BoundMap *map) {
+    int rank = param->map->rank;
+    int64_t box[MAX_MAP_RANK];
+    for (int axis = 0; axis < rank; axis++) box[axis] = param->map->box[axis];
+    text_add(w->text, "harness::map<TensorMap>(");
+    print_argument(w, param, (uintptr_t)map->address);
+    text_printf(w->text, ", %d, %d", dtype_bytes(param->dtype), param->map->swizzle_bytes);
+    print_list(w->text, (const int64_t *)map->extents, rank);
+    print_list(w->text, (const int64_t *)map->strides, rank);
+    print_list(w->text, box, rank);
+    text_add(w->text, ")");
 }
 
 /* With every storage at address 0, an address is an offset. */
@@ -86,7 +106,9 @@ static void print_launches(const Writer *w) {
         for (uint32_t i = 0; i < kernel->params.count; i++) {
             const KirParam *param = kernel->params.items[i];
             text_add(w->text, i ? ",\n        " : "\n        ");
-            if (param->rows)
+            if (param->map)
+                print_map(w, param, (const BoundMap *)(uintptr_t)launch->params[i]);
+            else if (param->rows)
                 print_table(w, param, (const char *)(uintptr_t)launch->params[i]);
             else
                 print_argument(w, param, launch->params[i]);
@@ -162,12 +184,6 @@ static void print_samples(const Writer *w, Product product, const View *view, bo
         print_number(w->text, high);
         text_add(w->text, "},");
     }
-}
-
-static void print_list(Text *text, const int64_t *values, int count) {
-    text_add(text, ", {");
-    for (int i = 0; i < count; i++) text_printf(text, "%s%" PRId64, i ? ", " : "", values[i]);
-    text_add(text, "}");
 }
 
 static void print_product(const Writer *w, uint32_t number) {

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <cuda.h>
 #include <vector>
 
 namespace harness {
@@ -148,8 +149,35 @@ template <typename Kernel> size_t claim(Kernel *kernel, int bytes = 0, bool whol
 template <typename Kernel> int fit(Kernel *kernel, int blocks, int threads, int bytes) {
     int sms, each;
     require(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0), 3);
+    if (bytes > 0)
+        require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
     require(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, bytes), 3);
     return blocks < sms * each ? blocks : sms * each;
+}
+
+// A tensor map for TMA. The driver's function is looked up, so that nothing more need be linked.
+template <typename Map>
+Map map(char *address, int element_bytes, int swizzle_bytes, std::vector<cuuint64_t> extents,
+        std::vector<cuuint64_t> strides, std::vector<cuuint32_t> box) {
+    decltype(cuTensorMapEncodeTiled) *encode;
+#if CUDART_VERSION >= 12050
+    require(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0), 3);
+#else
+    require(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", (void **)&encode, 0), 3);
+#endif
+    const CUtensorMapDataType types[] = {
+        CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    CUtensorMap encoded;
+    if (encode(&encoded, types[__builtin_ctz(element_bytes)], box.size(), address, extents.data(),
+               strides.data() + 1, box.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+               CUtensorMapSwizzle(swizzle_bytes ? __builtin_ctz(swizzle_bytes / 16) : 0),
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
+        require(cudaErrorInvalidValue, 3);
+    Map result;
+    memcpy(&result, &encoded, sizeof result);
+    return result;
 }
 
 template <typename... Parameters, typename... Arguments>

@@ -22,14 +22,21 @@ typedef struct {
     bool switched_context;
 } Queue;
 
+/* A KirMap, once a call has fixed its sizes and its address. */
+typedef struct {
+    char encoded[128]; /* the back end's to fill in and pass */
+    char *address;
+    uint64_t extents[MAX_MAP_RANK], strides[MAX_MAP_RANK]; /* the strides are in bytes */
+} BoundMap;
+
 typedef struct {
     const KirKernel *kernel;
     uint32_t position; /* of the kernel in its module */
     uint64_t blocks;   /* at least 1, and below 2^31 */
     uint64_t work;
-    /* One word for each parameter, with narrower values in its low bytes, and for a table the
-     * host address of its packed entries. The back end fills in a PARAM_COUNTER and a PARAM_STATUS.
-     */
+    /* One word for each parameter, with narrower values in its low bytes. For a table it is the
+     * host address of its packed entries, and for a PARAM_MAP that of a BoundMap. The back end
+     * fills in a PARAM_COUNTER and a PARAM_STATUS. */
     uint64_t *params;
     const Gemm *gemm; /* if set, the rest is not; no back end's `launch` sees such a one */
 } Launch;

@@ -2,7 +2,7 @@
 #ifndef FW_RUNTIME_BINDING_H
 #define FW_RUNTIME_BINDING_H
 
-#include "passes/signature.h"
+#include "ir/signature.h"
 #include "runtime/sizes.h"
 
 typedef enum {

@@ -16,7 +16,9 @@ typedef struct {
 typedef struct {
     const GemmSlots *gemm; /* or else the rest */
     uint32_t blocks, work;
-    uint32_t *params; /* for each parameter, or each of its entries; set where it has a size */
+    /* For each parameter, or each of its entries; set where it has a size. A map has one for its
+     * offset, and two for each axis. */
+    uint32_t *params;
 } KernelSlots;
 
 struct Launcher {
@@ -48,7 +50,13 @@ static void add_code(Context *cx, Tape *tape, const KirKernel *kernel, KernelSlo
     slots->work = tape_add(cx, tape, kernel->work);
     VEC(uint32_t) params = {0};
     FOR_EACH (param, kernel->params) {
-        for (uint32_t row = 0; row < param_count(*param); row++) {
+        const KirMap *map = (*param)->map;
+        if (map) VEC_PUSH(cx, params, tape_add(cx, tape, map->offset));
+        for (int axis = 0; map && axis < map->rank; axis++) {
+            VEC_PUSH(cx, params, tape_add(cx, tape, map->extents[axis]));
+            VEC_PUSH(cx, params, tape_add(cx, tape, map->strides[axis]));
+        }
+        for (uint32_t row = 0; !map && row < param_count(*param); row++) {
             Expr size = param_entry(*param, row)->size;
             VEC_PUSH(cx, params, size ? tape_add(cx, tape, size) : 0);
         }
@@ -156,6 +164,7 @@ static uint64_t parameter_value(const Sizing *sizing, const KirParam *param, uin
     case PARAM_SIZE: return (uint64_t)sizing->values[slot];
     case PARAM_MULTIPLIER:
     case PARAM_SHIFT: return division_parameter(param->kind, sizing->values[slot]);
+    case PARAM_MAP:
     case PARAM_COUNTER:
     case PARAM_STATUS:
     case PARAM_SHARED: break;
@@ -175,6 +184,19 @@ static void *fill_table(Context *cx, const Sizing *sizing, const KirParam *table
         start += word;
     }
     return entries;
+}
+
+static BoundMap *bind_map(Context *cx, const Sizing *sizing, const KirParam *param,
+                          const uint32_t *slots, const View *arguments, const char *workspace) {
+    BoundMap *map = NEW(cx, BoundMap);
+    int64_t bytes = dtype_bytes(param->dtype);
+    map->address = (char *)(buffer_address(sizing, param->index, arguments, workspace) +
+                            (uintptr_t)(sizing->values[*slots++] * bytes));
+    for (int axis = 0; axis < param->map->rank; axis++) {
+        map->extents[axis] = (uint64_t)sizing->values[*slots++];
+        map->strides[axis] = (uint64_t)(sizing->values[*slots++] * bytes);
+    }
+    return map;
 }
 
 /* Matrices that follow one another and share their `b` are one tall matrix, which is faster. */
@@ -237,10 +259,13 @@ Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, ch
         const uint32_t *slot = slots->params;
         for (uint32_t p = 0; p < kernel->params.count; p++) {
             const KirParam *param = kernel->params.items[p];
-            params[p] = param->rows
-                            ? (uintptr_t)fill_table(cx, sizing, param, slot, arguments, workspace)
-                            : parameter_value(sizing, param, *slot, arguments, workspace);
-            slot += param_count(param);
+            if (param->map)
+                params[p] = (uintptr_t)bind_map(cx, sizing, param, slot, arguments, workspace);
+            else if (param->rows)
+                params[p] = (uintptr_t)fill_table(cx, sizing, param, slot, arguments, workspace);
+            else
+                params[p] = parameter_value(sizing, param, *slot, arguments, workspace);
+            slot += param->map ? 1 + 2 * (uint32_t)param->map->rank : param_count(param);
         }
         batch.launches[batch.launch_count++] =
             (Launch){kernel, position, (uint64_t)blocks, (uint64_t)sizing->values[slots->work],

@@ -33,7 +33,7 @@ static Numbers temporaries_of(const Plan *plan, const Kernel *kernel) {
     }
     if (call) return used;
     FOR_EACH (param, kernel->code->params) {
-        for (uint32_t row = 0; (*param)->kind == PARAM_BUFFER && row < param_count(*param); row++)
+        for (uint32_t row = 0; param_reaches_buffer(*param) && row < param_count(*param); row++)
             note_use(plan, &used, param_entry(*param, row)->index);
     }
     return used;

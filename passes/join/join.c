@@ -42,7 +42,7 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
             FOR_EACH (part, kernel->phases[phase]) {
                 plan->reductions += (*part)->reduction && !kernel->library;
                 add_item(joiner, slots[i], *part,
-                         phase == PHASE_GRID && !kernel->library &&
+                         phase == PHASE_GRID && kernel_is_generated(kernel) &&
                              (*part)->hold.repair == REPAIR_NONE &&
                              !(*part)->stores.items[0].merge);
             }

@@ -335,8 +335,11 @@ KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
 void lower(Plan *plan) {
     FOR_EACH (kernel, plan->kernels) {
         if ((*kernel)->library) continue;
-        KirKernel *code = lower_kernel(plan, *kernel);
-        (*kernel)->code = code;
+        if ((*kernel)->intrinsic)
+            (*kernel)->code->name = kernel_name(plan, *kernel);
+        else
+            (*kernel)->code = lower_kernel(plan, *kernel);
+        KirKernel *code = (*kernel)->code;
         if (kernel_param_bytes(code) > MAX_PARAM_BYTES)
             GRAPH_FAIL(
                 plan->graph, ((Span){0, 0}),

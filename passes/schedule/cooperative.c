@@ -29,7 +29,7 @@ static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel 
 }
 
 static bool can_be_stage(const Kernel *kernel) {
-    return !kernel->library && kernel->cluster == 1 && !kernel_waits_for_grid(kernel);
+    return kernel_is_generated(kernel) && kernel->cluster == 1 && !kernel_waits_for_grid(kernel);
 }
 
 static bool is_small(Plan *plan, const Kernel *kernel) {

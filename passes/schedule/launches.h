@@ -6,6 +6,8 @@
 
 /* Puts independent parts that fold, and run one after another, side by side in one kernel. */
 void gather_folds(Plan *plan);
+/* Packs the elementwise kernels that run just before an intrinsic into as few as will do. */
+void gather_operands(Plan *plan);
 /* Gives a part of its own to each of many scalars that do not depend on each other. */
 void separate_scalars(Plan *plan);
 /* Finds twins, and cuts each kernel that has too much code or too many parameters for a launch. */

@@ -126,6 +126,7 @@ void pack_parts(Plan *plan) {
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
         const Kernel *kernel = plan->kernels.items[i];
         uint32_t parts = kernel->phases[PHASE_GRID].count + kernel->phases[PHASE_LAST].count;
-        if (parts > 1 && !kernel_waits_for_grid(kernel)) i = pack_kernel(plan, i);
+        if (parts > 1 && kernel_is_generated(kernel) && !kernel_waits_for_grid(kernel))
+            i = pack_kernel(plan, i);
     }
 }

@@ -55,6 +55,7 @@ void flatten_loops(const Plan *plan, Part *part) {
 }
 
 static void schedule_part(Plan *plan, Part *part, Site site) {
+    if (part->opaque) return;
     if (part_folds(part)) return; /* a library has it, or else it was scheduled as it was joined */
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};

@@ -4,7 +4,7 @@
 static Part *tile_part(Plan *plan, Kernel *kernel, Part *part, Parts *saves) {
     if (part->hold.repair == REPAIR_PAIR) return tile_pair(plan, kernel, part);
     if (part->hold.repair != REPAIR_NONE) return tile_held(plan, part, saves);
-    if (part_folds(part) || part->stores.items[0].merge) return part;
+    if (part->opaque || part_folds(part) || part->stores.items[0].merge) return part;
     Part *tiled = tile_transpose(plan, kernel, part);
     if (!tiled) tiled = tile_reuse(plan, part);
     return tiled ? tiled : part;

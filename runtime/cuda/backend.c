@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { USUAL_PARAMETERS = 128 };
@@ -179,10 +180,10 @@ static fw_status launch_kernel(const Function *function, const Launch *launch, C
     const KirKernel *kernel = launch->kernel;
     unsigned blocks = (unsigned)launch->blocks, threads = (unsigned)kernel->threads;
     unsigned shared = kernel_dynamic_bytes(kernel);
+    if (kernel->elastic && blocks > function->most_blocks) blocks = function->most_blocks;
     if (!kernel->cooperative)
         return DRIVER(error, cuLaunchKernel, function->handle, blocks, 1, 1, threads, 1, 1, shared,
                       stream, parameters, NULL);
-    if (kernel->elastic && blocks > function->most_blocks) blocks = function->most_blocks;
     for (;; blocks /= 2) {
         CUresult result = driver.cuLaunchCooperativeKernel(function->handle, blocks, 1, 1, threads,
                                                            1, 1, shared, stream, parameters);
@@ -192,10 +193,36 @@ static fw_status launch_kernel(const Function *function, const Launch *launch, C
     }
 }
 
+static fw_status encode_map(const KirParam *param, BoundMap *map, fw_error *error) {
+    const KirMap *shape = param->map;
+    int bytes = dtype_bytes(param->dtype), swizzle = shape->swizzle_bytes;
+    cuuint32_t box[MAX_MAP_RANK], steps[MAX_MAP_RANK];
+    for (int axis = 0; axis < MAX_MAP_RANK; axis++) {
+        box[axis] = (cuuint32_t)shape->box[axis];
+        steps[axis] = 1;
+    }
+    CUtensorMap encoded;
+    TRY(DRIVER(error, cuTensorMapEncodeTiled, &encoded,
+               bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+               : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+               : bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                            : CU_TENSOR_MAP_DATA_TYPE_UINT64,
+               (cuuint32_t)shape->rank, map->address, map->extents, map->strides + 1, box, steps,
+               CU_TENSOR_MAP_INTERLEAVE_NONE,
+               swizzle == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+               : swizzle == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+               : swizzle == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                               : CU_TENSOR_MAP_SWIZZLE_NONE,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    memcpy(map->encoded, &encoded, sizeof map->encoded);
+    return FW_OK;
+}
+
 static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
     ContextState *context = queue->state;
     Loaded *loaded;
     TRY(ensure_loaded(code, context, &loaded, error));
+    TRY(encode_maps(batch, encode_map, error));
     CUdeviceptr counter = 0;
     if (needs_counter(batch))
         TRY(counter_for_stream(&context->counters, queue->stream, &counter, error));

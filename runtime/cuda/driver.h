@@ -31,6 +31,7 @@
     X(cuFuncSetAttribute, "")                                    \
     X(cuKernelGetFunction, "")                                   \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "")           \
+    X(cuTensorMapEncodeTiled, "")                                \
     X(cuLaunchKernel, "")                                        \
     X(cuLaunchCooperativeKernel, "")                             \
     X(cuMemHostRegister, "_v2")                                  \

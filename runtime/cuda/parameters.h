@@ -13,6 +13,20 @@ static inline size_t most_parameters(const Batch *batch) {
     return most;
 }
 
+typedef fw_status MapEncoder(const KirParam *param, BoundMap *map, fw_error *error);
+
+/* A map is passed by value, so no launch can see another's. */
+static inline fw_status encode_maps(const Batch *batch, MapEncoder *encode, fw_error *error) {
+    for (size_t at = 0; at < batch->launch_count; at++) {
+        const Launch *launch = &batch->launches[at];
+        for (uint32_t i = 0; launch->kernel->call && i < launch->kernel->params.count; i++) {
+            const KirParam *param = launch->kernel->params.items[i];
+            if (param->map) TRY(encode(param, (BoundMap *)(uintptr_t)launch->params[i], error));
+        }
+    }
+    return FW_OK;
+}
+
 /* Fills in the launch's counter and status word, if it takes them, and points at each of its
  * values. */
 static inline void point_at_parameters(const Launch *launch, uint64_t counter, uint64_t status,
@@ -20,8 +34,9 @@ static inline void point_at_parameters(const Launch *launch, uint64_t counter, u
     for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
         if (launch->kernel->params.items[i]->kind == PARAM_COUNTER) launch->params[i] = counter;
         if (launch->kernel->params.items[i]->kind == PARAM_STATUS) launch->params[i] = status;
-        bool is_table = launch->kernel->params.items[i]->rows > 0;
-        pointers[i] = is_table ? (void *)(uintptr_t)launch->params[i] : &launch->params[i];
+        const KirParam *param = launch->kernel->params.items[i];
+        pointers[i] =
+            param->rows || param->map ? (void *)(uintptr_t)launch->params[i] : &launch->params[i];
     }
 }
 

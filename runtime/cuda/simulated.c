@@ -49,6 +49,20 @@ static fw_status add_tensor(fw_sim_memory *memory, const Memory *tensor, fw_erro
     return fw_sim_memory_add(memory, &region, error);
 }
 
+static fw_status encode_map(const KirParam *param, BoundMap *map, fw_error *error) {
+    fw_sim_tensor_map description = {
+        sizeof description, map->address, (uint32_t)dtype_bytes(param->dtype),
+        (uint32_t)param->map->rank, .swizzle_bytes = (uint32_t)param->map->swizzle_bytes};
+    memcpy(description.extents, map->extents, sizeof description.extents);
+    memcpy(description.strides, map->strides + 1, sizeof description.strides);
+    for (int axis = 0; axis < MAX_MAP_RANK; axis++)
+        description.box[axis] = (uint32_t)param->map->box[axis];
+    _Alignas(FW_SIM_TENSOR_MAP_ALIGNMENT) char encoded[FW_SIM_TENSOR_MAP_BYTES];
+    TRY(fw_sim_tensor_map_encode(&description, encoded, error));
+    memcpy(map->encoded, encoded, sizeof encoded);
+    return FW_OK;
+}
+
 /* One block to a multiprocessor fits any kernel. */
 static uint32_t grid_for(const Launch *launch, const fw_sim_options *options) {
     uint64_t fit =
@@ -61,6 +75,7 @@ static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *op
                            fw_error *error) {
     for (size_t i = 0; i < batch->memory_count; i++)
         TRY(add_tensor(memory, &batch->memories[i], error));
+    TRY(encode_maps(batch, encode_map, error));
     uint32_t counters[COUNTER_WORDS] = {0};
     fw_sim_region region = {.struct_size = sizeof region,
                             .name = "the semaphore",

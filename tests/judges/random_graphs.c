@@ -151,7 +151,7 @@ static void note_plan(Round *round, const Graph *graph) {
         round->has[FEATURE_IDENTICAL] |= overlap->kind == OVERLAP_IDENTICAL;
     }
     FOR_EACH (kernel, plan->kernels) {
-        if ((*kernel)->library) continue;
+        if (!kernel_is_generated(*kernel)) continue;
         FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
             round->has[FEATURE_BLOCKS] |= plan_value(plan, (*part)->schedule.blocks) > 1;
             round->has[FEATURE_ROWS] |= (*part)->folding && (*part)->folding->home != ROW_STREAMED;

@@ -3,8 +3,8 @@
  * The layout is worked out before planning. The facts are gathered during it: a pass that needs to
  * know something about a size or an address asks, and the answer for the call at hand is recorded.
  * Since both answers are recorded, a plan never depends on which calls came before. */
-#ifndef FW_PASSES_SIGNATURE_H
-#define FW_PASSES_SIGNATURE_H
+#ifndef FW_IR_SIGNATURE_H
+#define FW_IR_SIGNATURE_H
 
 #include "ir/graph.h"
 #include "ir/tape.h"

@@ -1,4 +1,4 @@
-#include "passes/signature.h"
+#include "ir/signature.h"
 
 #include <string.h>
 

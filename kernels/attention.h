@@ -1,0 +1,16 @@
+/* The constraints and launch rules of the attention kernels. */
+#ifndef FW_KERNELS_ATTENTION_H
+#define FW_KERNELS_ATTENTION_H
+
+#include "kernels/intrinsic.h"
+
+bool attention_fits(Use *use);
+/* It fits, and has few queries. */
+bool attention_is_decode(Use *use);
+Expr attention_decode_workspace(Use *use);
+
+void attention_launch_hopper(Use *use);
+/* It splits the keys if it has a workspace. */
+void attention_launch_mma(Use *use);
+
+#endif

@@ -1,0 +1,29 @@
+/* What launch rules are written with. A rule adds a kernel, whose body is one call into the
+ * intrinsic's files. Each `pass_` function adds parameters to the latest kernel, and gives the C++
+ * text of their value for that call. */
+#ifndef FW_KERNELS_LAUNCH_H
+#define FW_KERNELS_LAUNCH_H
+
+#include "kernels/intrinsic.h"
+
+static inline Exprs *use_pool(const Use *use) { return use->signature->exprs; }
+static inline Context *use_context(const Use *use) { return use_pool(use)->cx; }
+
+/* Whether least <= size <= most. */
+bool size_within(Use *use, Expr size, int64_t least, int64_t most);
+
+/* The rule then sets its `call`. */
+KirKernel *add_launch(Use *use, Expr blocks, int threads, int shared_bytes);
+
+/* `dtype` is i32 or i64, and `label` an identifier. */
+const char *pass_size(Use *use, Expr size, DType dtype, const char *label);
+/* A pointer to the first element, which is null if the tensor is absent. */
+const char *pass_address(Use *use, const Strided *tensor, const char *label);
+/* That pointer and then the strides of the first `axes` axes, with commas between. */
+const char *pass_strided(Use *use, const Strided *tensor, int axes, const char *label);
+/* A TensorMap over the buffer, which is made anew for each launch. */
+const char *pass_map(Use *use, uint32_t buffer, DType dtype, const KirMap *map, const char *label);
+/* A pointer to a u32 that is zero at the launch, and must be left so. */
+const char *pass_counter(Use *use);
+
+#endif
