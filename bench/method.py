@@ -16,7 +16,11 @@ LEAST_CALLS, MOST_CALLS, REPLAYS = 2, 64, 15
 WARM_SECONDS = 0.05  # a capture frees memory, and what runs just after that can be slow
 
 
-def seconds_per_call(function: Callable[..., Any], copies: Sequence[Sequence[Tensor]]) -> float:
+def seconds_per_call(
+    function: Callable[..., Any],
+    copies: Sequence[Sequence[Tensor]],
+    warm_seconds: float = WARM_SECONDS,
+) -> float:
     """On a GPU the calls are captured in one graph. The median of the replays."""
 
     def calls() -> None:
@@ -43,7 +47,7 @@ def seconds_per_call(function: Callable[..., Any], copies: Sequence[Sequence[Ten
         return float(start.elapsed_time(stop)) / 1e3
 
     warmed = 0.0
-    while warmed < WARM_SECONDS:
+    while warmed < warm_seconds:
         warmed += replay()
     return statistics.median(replay() for _ in range(REPLAYS)) / len(copies)
 
@@ -91,7 +95,11 @@ def markdown(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def rotated_inputs(workload: Workload) -> list[Sequence[Tensor]]:
-    first = workload.make_inputs()
+    return rotated(workload.make_inputs)
+
+
+def rotated(make_inputs: Callable[[], Sequence[Tensor]]) -> list[Sequence[Tensor]]:
+    first = make_inputs()
     count = math.ceil(ROTATED_BYTES / sum(tensor.nbytes for tensor in first))
-    rest = (workload.make_inputs() for _ in range(min(max(count, LEAST_CALLS), MOST_CALLS) - 1))
+    rest = (make_inputs() for _ in range(min(max(count, LEAST_CALLS), MOST_CALLS) - 1))
     return [first, *rest]

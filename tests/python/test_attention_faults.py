@@ -106,6 +106,20 @@ def test_a_sequence_does_not_depend_on_its_neighbours(run):
     assert_attends(later[0][1], q[1], k[1, :, :70], v[1, :, :70])
 
 
+@pytest.mark.parametrize("length", [200, 700])
+def test_nor_on_the_size_of_the_batch_or_the_cache(run, length):
+    q, k, v = noise(0, 1, batch=2), noise(1, 1100, batch=2), noise(2, 1100, batch=2)
+    (alone,) = run(CACHED, q[:1], k[:1, :, :length], v[:1, :, :length], lengths(length))
+    assert (run(CACHED, q, k, v, lengths(length, 1100))[0][0] == alone[0]).all()
+
+
+@pytest.mark.parametrize("queries", [2, 20])
+def test_huge_scores_pick_one_key(run, queries):
+    q, k, v = noise(0, queries) * 2**30, noise(1, 150) * 2**20, noise(2, 150)
+    (y,) = run(PLAIN, q, k, v)
+    assert (y[0, 0] == v[0, 0, (q[0, 0] @ k[0, 0].T).argmax(1)]).all()
+
+
 def test_each_launch_reads_the_view_that_it_was_given(run):
     pool, q = noise(0, 512).ravel(), noise(1, 64)
     calls = [(0, 128, 64), (0, 192, 64), (0, 128, 128), (16384, 128, 64)]
