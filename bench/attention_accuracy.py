@@ -4,6 +4,7 @@ usage: python bench/attention_accuracy.py, on a GPU, with the package installed 
 """
 
 import math
+import multiprocessing
 import sys
 from itertools import product
 
@@ -35,11 +36,13 @@ def error_ratios(p: Problem, spread: int, arch: str | None) -> list[float]:
     right = exact(p, q, k, v)
     ours = p.ours(arch)(q, k, v) - right
     theirs = p.pytorch(SDPBackend.FLASH_ATTENTION)(q, k, v) - right
-    pairs = ((float(ours.norm(norm)), float(theirs.norm(norm))) for norm in (2, math.inf))
-    return [a / b if b > 0 and a >= 0 else 1 if a == b else math.inf for a, b in pairs]
+    pairs = torch.stack([torch.stack([ours, theirs]).flatten(1).norm(n, 1) for n in (2, math.inf)])
+    return [a / b if b > 0 and a >= 0 else 1 if a == b else math.inf for a, b in pairs.tolist()]
 
 
-def worst_ratios(dtype: str, d: int, arch: str | None) -> tuple[int, float, float]:
+def worst_ratios(arch: str | None, dtype: str, d: int) -> tuple[int, float, float]:
+    torch.set_default_device("cuda")
+    torch.manual_seed(0)
     # FlashAttention has top_left for equal lengths only, and gives other rows with no key.
     problems = [
         Problem(4, 8, 2, queries, keys, d, causal, dtype)
@@ -71,9 +74,12 @@ if __name__ == "__main__":
     torch.set_default_device("cuda")
     torch.manual_seed(0)
     plain_arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    kinds = list(product((None, plain_arch), DTYPES, (64, 128, 256)))
+    with multiprocessing.get_context("spawn").Pool(len(kinds)) as pool:  # to compile side by side
+        found = pool.starmap(worst_ratios, kinds)
     table = [
-        (arch or "the GPU's own", dtype, d, *worst_ratios(dtype, d, arch))
-        for arch, dtype, d in product((None, plain_arch), DTYPES, (64, 128, 256))
+        (arch or "the GPU's own", dtype, d, *worst)
+        for (arch, dtype, d), worst in zip(kinds, found, strict=True)
     ]
     heading = ["Architecture", "Dtype", "d", "Problems", "Worst RMS ratio", "Worst largest ratio"]
     print(markdown(heading, [(*row[:4], f"{row[4]:.2f}", f"{row[5]:.2f}") for row in table]))

@@ -52,8 +52,7 @@ struct Mma {
         const u16 *source = from.at(batch, key_head, key + row) + 8 * chunk;
         UNROLL
         for (int i = 0; i < KEYS; i += AT_ONCE) {
-            fetch<ROW_WARPS == 1>(place(matrix, row + i, chunk), source + i * from.position,
-                                  key + row + i < end);
+            fetch(place(matrix, row + i, chunk), source + i * from.position, key + row + i < end);
         }
     }
 
@@ -223,19 +222,29 @@ DEVICE void attention_merge(const P &problem, const Splitting &splitting) {
     const u32 query = blockIdx.x % problem.queries, pair = blockIdx.x / problem.queries;
     const int batch = pair / problem.heads, head = pair % problem.heads;
     const int splits = splitting.count(problem.seen(problem.length(batch), problem.queries));
-    const auto partial = [&](int split) {
-        return (const float2 *)splitting.at<D>(blockIdx.x, split);
-    };
+    constexpr int AT_ONCE = 16; // so that their loads are in flight together
     float top = -infinity(), total = 0, left = 0, right = 0;
-    for (int split = lane(); split < splits; split += 32) top = fmaxf(top, partial(split)[D / 2].x);
-    UNROLL
-    for (int far = 16; far; far /= 2) top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, far));
-    _Pragma("unroll 8") for (int split = 0; split < splits; split++) {
-        const float2 sums = partial(split)[threadIdx.x], own = partial(split)[D / 2];
-        const float weight = merge_weight(own.x, top, problem.scale);
-        total = fmaf(own.y, weight, total);
-        left = fmaf(sums.x, weight, left);
-        right = fmaf(sums.y, weight, right);
+    for (int first = 0; first < splits; first += AT_ONCE) {
+        float2 sums[AT_ONCE], own[AT_ONCE];
+        const float earlier = top;
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const float2 *partial = (const float2 *)splitting.at<D>(blockIdx.x, first + i);
+            sums[i] = first + i < splits ? partial[threadIdx.x] : float2{0, 0};
+            own[i] = first + i < splits ? partial[D / 2] : float2{-infinity(), 0};
+            top = fmaxf(top, own[i].x);
+        }
+        const float shrink = merge_weight(earlier, top, problem.scale);
+        total *= shrink;
+        left *= shrink;
+        right *= shrink;
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const float weight = merge_weight(own[i].x, top, problem.scale);
+            total = fmaf(own[i].y, weight, total);
+            left = fmaf(sums[i].x, weight, left);
+            right = fmaf(sums[i].y, weight, right);
+        }
     }
     const float inverse = __fdividef(1, total);
     ((u32 *)problem.out.at(batch, head, query))[threadIdx.x] =

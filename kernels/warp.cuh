@@ -77,17 +77,12 @@ DEVICE void store_if(bool wanted, uint2 *to, uint2 value) {
         : "memory");
 }
 
-// Starts to copy 16 bytes. Unless they are `present`, it reads nothing and writes zeros. What is
-// read only ONCE leaves L2 first.
-template <bool ONCE> DEVICE void fetch(u32 to, const void *from, bool present) {
-    u64 policy;
-    if constexpr (ONCE)
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    else
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+// Starts to copy 16 bytes. Unless they are `present`, it reads nothing and writes zeros. It takes
+// no cache policy, since ptxas 13.0 can turn a cp.async that has one into an illegal instruction.
+DEVICE void fetch(u32 to, const void *from, bool present) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                  :
-                 : "r"(to), "l"(from), "r"(present ? 16 : 0), "l"(policy)
+                 : "r"(to), "l"(from), "r"(present ? 16 : 0)
                  : "memory");
 }
 DEVICE void commit_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }

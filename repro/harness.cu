@@ -149,8 +149,7 @@ template <typename Kernel> size_t claim(Kernel *kernel, int bytes = 0, bool whol
 template <typename Kernel> int fit(Kernel *kernel, int blocks, int threads, int bytes) {
     int sms, each;
     require(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0), 3);
-    if (bytes > 0)
-        require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
+    claim(kernel, bytes);
     require(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, bytes), 3);
     return blocks < sms * each ? blocks : sms * each;
 }

@@ -56,10 +56,12 @@ static bool read_map(Machine *m, Warp *warp, const Instruction *side, unsigned l
     return !problem;
 }
 
-/* A row runs along axis 0. One that is narrower than its swizzle is padded to that width. */
+/* A row runs along axis 0. One that is narrower than its swizzle is padded to that width. A store
+ * writes the whole of a granule that begins inside the tensor, as an H100's does. */
 static void cut_row(Machine *m, const TensorMap *map, const int64_t corner[MAX_MAP_RANK],
-                    uint32_t row) {
+                    uint32_t row, bool stores) {
     int64_t element = (int64_t)map->strides[0], end = (int64_t)map->extents[0] * element;
+    if (stores) end += -end & (GRANULE_BYTES - 1);
     uint32_t width = map->box[0] * (uint32_t)element;
     uint32_t shared = row * (map->swizzle_bytes ? (uint32_t)map->swizzle_bytes : width);
     uint64_t start = map->address;
@@ -99,7 +101,8 @@ static bool cut_box(Machine *m, Warp *warp, const Instruction *in, unsigned lane
                                       1,
                                       "a box must be aligned to 128 bytes, unlike",
                                       warp->block->serial});
-    for (uint32_t row = 0; row < rows; row++) cut_row(m, map, corner, row);
+    for (uint32_t row = 0; row < rows; row++)
+        cut_row(m, map, corner, row, in->opcode == PTX_BULK_STORE);
     return true;
 }
 

@@ -98,7 +98,9 @@ def check_case(device, name, dtype, dynamic):
         true = with_gradients(function, [x.detach().double().requires_grad_() for x in tensors])
     assert ours[0].stride()[1:] == eager[0].stride()[1:] or name in ("decode", "odd_depth")
     for got, usual, right in zip(ours, eager, true, strict=True):
-        floor = torch.finfo(dtype).eps * right.abs().max()
+        # PyTorch's backward pass works out the scores again, and rounds them its own way.
+        floor = max(torch.finfo(dtype).eps, 8 * 2.0**-23 * (dtype == torch.float32))
+        floor *= right.abs().max()
         limit = 2 * (usual.nan_to_num() - right).abs().max() + floor
         assert (got - right).abs().max() <= limit
 

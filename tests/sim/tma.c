@@ -102,15 +102,15 @@ START_TEST(a_load_fills_its_box) {
 }
 END_TEST
 
-START_TEST(a_store_writes_what_lies_in_the_tensor) {
+START_TEST(a_store_writes_each_granule_that_begins_in_the_tensor) {
     const Box *box = &boxes[_i];
     Job job = job_for(box);
     const uint8_t *image = job.arrays[1];
     static uint8_t expected[TENSOR_BYTES];
     memcpy(expected, job.arrays[0], sizeof expected);
     for (uint32_t i = 0; i < box_bytes(box); i++) {
-        int64_t place = place_in_tensor(box, i);
-        if (place >= 0) expected[place] = image[place_in_image(box, i)];
+        int64_t granule = place_in_tensor(box, i - i % 16);
+        if (granule >= 0) expected[granule + i % 16] = image[place_in_image(box, i)];
     }
     run_job(module, (Run){"store_box", 1, 32, .shared_bytes = IMAGE_BYTES}, &job);
     expect_bytes(job.arrays[0], expected, sizeof expected);
@@ -122,6 +122,6 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("TMA");
     TCase *tcase = add_case(suite, "tma");
     tcase_add_loop_test(tcase, a_load_fills_its_box, 0, COUNT_OF(boxes));
-    tcase_add_loop_test(tcase, a_store_writes_what_lies_in_the_tensor, 0, STORABLE);
+    tcase_add_loop_test(tcase, a_store_writes_each_granule_that_begins_in_the_tensor, 0, STORABLE);
     return suite;
 }
