@@ -183,7 +183,7 @@ static void launch_merge(Use *use) {
 void attention_launch_mma(Use *use) {
     Exprs *pool = use_pool(use);
     int d = head_size(use), row_warps = 4, key_warps = 1, block = d == 256 ? 32 : 64, stages = 2;
-    if (size_within(use, rows_per_key_head(use), 1, 16)) {
+    if (size_within(use, rows_per_key_head(use), 1, 32)) {
         row_warps = 1;
         key_warps = d == 256 ? 2 : 4;
         block = d == 64 ? 32 : 16;

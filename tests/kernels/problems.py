@@ -42,7 +42,7 @@ SMALL = {
     "decode_rows": (
         "sm_80",
         ["attention_decode"] * 2,
-        attention((1, 6, 3, 64), (1, 1, 4700, 64), "bf16", BOTTOM),
+        attention((1, 11, 3, 64), (1, 1, 8500, 64), "bf16", BOTTOM),
     ),
 }
 # More tiles than an H100 has multiprocessors, so that a block goes on from one to the next.
