@@ -517,6 +517,12 @@ static const Node *apply_attention(Call *call) {
     return result;
 }
 
+static const Node *apply_tmem(Call *call) {
+    const Node *operands[MAX_ARITY] = {0};
+    for (int i = 0; i < op_info(call->op)->arity; i++) operands[i] = tensor(call);
+    return build_tmem(call->graph, call->op, operands, call->span);
+}
+
 typedef struct {
     const char *name;
     const Node *(*apply)(Call *);
@@ -561,6 +567,9 @@ static const Spelling spellings[] = {
     {"matmul", apply_matmul, OP_MATMUL},
     {"linear", apply_linear, OP_MATMUL},
     {"attention", apply_attention, OP_ATTENTION},
+    {"tmem_probe", apply_tmem, OP_TMEM_PROBE},
+    {"tmem_matmul", apply_tmem, OP_TMEM_MATMUL},
+    {"tmem_chain", apply_tmem, OP_TMEM_CHAIN},
 };
 
 static Spelling find_spelling(Graph *graph, const char *name, Span span) {

@@ -109,6 +109,7 @@ void require_accepted(Graph *graph, Op op, DType dtype, Span span) {
     if (dtype_is(dtype, accepts)) return;
     const char *wanted = accepts == CLASS_NUMBER   ? "numbers"
                          : accepts == CLASS_FLOAT  ? "floats"
+                         : accepts == CLASS_HALF   ? "bf16 or f16"
                          : accepts == CLASS_INT    ? "integers"
                          : accepts == CLASS_SIGNED ? "signed integers"
                          : accepts == CLASS_BITS   ? "integers or bool"

@@ -87,6 +87,9 @@ const Node *build_lse(Graph *graph, const Node *attention, Span span);
 /* How many query heads share each key head. */
 Expr attention_group(Exprs *pool, Expr query_heads, Expr key_heads);
 
+/* TMEM_PROBE, TMEM_MATMUL or TMEM_CHAIN. */
+const Node *build_tmem(Graph *graph, Op op, const Node **operands, Span span);
+
 /* All of these nodes are of rank 0. */
 typedef struct {
     Shape shape;

@@ -59,7 +59,10 @@ typedef struct {
  * put elements of the third into it: one for each index, or a whole row for each.
  * ATTENTION's operands are q [B, H, Q, D], k [B, Hk, K, D], v [B, Hk, K, Dv] and, if it has them,
  * key lengths [B] and a mask [B, H, Q, K]. LSE is the second result of the ATTENTION that is its
- * operand. */
+ * operand.
+ * TMEM_PROBE's operand is f32 [128, C]. TMEM_MATMUL's are halves, [batch..., M, K] and
+ * [batch..., K, N], and TMEM_CHAIN's are [batch..., M, D], [batch..., N, D] and [batch..., N, Dv].
+ * All three give f32. */
 typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
@@ -76,6 +79,8 @@ typedef struct Node {
 static inline const Shape *scattered_shape(const Node *node) {
     return &node->operands[node->op == OP_SCATTER ? 1 : 2]->shape;
 }
+
+enum { TMEM_PROBE_ROWS = 128, MAX_TMEM_RANK = 4 };
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, MAX_ATTENTION_OPERANDS = 5 };
 

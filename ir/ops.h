@@ -13,7 +13,7 @@ typedef enum {
     KIND_REDUCTION,
     KIND_INDEXING, /* moves elements along one axis, as its second operand says */
     KIND_PRODUCT,  /* of matrices */
-    KIND_COMPOUND  /* has matrix products inside; passes/spell_out.c writes it in the other ops */
+    KIND_COMPOUND  /* a hand-written kernel computes it, or else passes/spell_out.c rewrites it */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
@@ -125,11 +125,14 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(INDEX_COPY, "index_copy", 3, KIND_INDEXING, CLASS_ANY)              \
     X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)            \
     X(ATTENTION, "attention", ANY_ARITY, KIND_COMPOUND, CLASS_FLOAT)      \
-    X(LSE, "lse", 1, KIND_COMPOUND, CLASS_FLOAT)
+    X(LSE, "lse", 1, KIND_COMPOUND, CLASS_FLOAT)                          \
+    X(TMEM_PROBE, "tmem_probe", 1, KIND_COMPOUND, CLASS_WIDE_FLOAT)       \
+    X(TMEM_MATMUL, "tmem_matmul", 2, KIND_COMPOUND, CLASS_HALF)           \
+    X(TMEM_CHAIN, "tmem_chain", 3, KIND_COMPOUND, CLASS_HALF)
 
 #define AS_OP(id, ...) OP_##id,
 typedef enum { OPS(AS_OP) } Op;
-enum { OP_COUNT = OP_LSE + 1 };
+enum { OP_COUNT = OP_TMEM_CHAIN + 1 };
 
 typedef struct {
     const char *name;
@@ -149,7 +152,10 @@ static inline const char *op_name(Op op) { return op_info(op)->name; }
 static inline OpKind op_kind(Op op) { return op_info(op)->kind; }
 static inline bool op_scatters(Op op) { return op == OP_SCATTER || op == OP_INDEX_COPY; }
 static inline bool op_multiplies(Op op) {
-    return op_kind(op) == KIND_PRODUCT || op_kind(op) == KIND_COMPOUND;
+    return op_kind(op) == KIND_PRODUCT || (op_kind(op) == KIND_COMPOUND && op != OP_TMEM_PROBE);
+}
+static inline bool op_is_tmem(Op op) {
+    return op == OP_TMEM_PROBE || op == OP_TMEM_MATMUL || op == OP_TMEM_CHAIN;
 }
 static inline bool op_is_pointwise(Op op) {
     return op_kind(op) == KIND_POINTWISE || op_kind(op) == KIND_PREDICATE;

@@ -13,6 +13,7 @@ typedef struct {
     int cluster;         /* on a GPU: the most blocks in a cluster, or 1 */
     int has_library;     /* for matrix products: cuBLASLt, or a CBLAS */
     int vector_bytes;    /* the widest access: 16 on a GPU */
+    int tmem_trusted;    /* on sm_100a: whether attention may use its tensor-memory kernel */
 } Target;
 
 #endif

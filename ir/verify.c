@@ -48,6 +48,19 @@ static void verify_lse(const Verifier *v, const Node *node) {
            "it has the dtype of an attention's scores");
 }
 
+static void verify_tmem(const Verifier *v, const Node *node) {
+    const Node *first = node->operands[0];
+    int rank = node->shape.rank;
+    expect(v, rank >= 2 && rank <= (node->op == OP_TMEM_PROBE ? 2 : MAX_TMEM_RANK), node,
+           "the op accepts its operands' rank");
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        expect(v, node->operands[i]->dtype == first->dtype && node->operands[i]->shape.rank == rank,
+               node, "operands have one dtype and rank");
+    expect(v, dtype_is(first->dtype, op_info(node->op)->accepts) && first->dtype != DTYPE_F64, node,
+           "the op accepts its operands' dtype");
+    expect(v, node->dtype == DTYPE_F32, node, "it gives f32");
+}
+
 static void verify_types(const Verifier *v, const Node *node) {
     const OpInfo *info = op_info(node->op);
     if (info->kind == KIND_SOURCE || node->op == OP_CAST) return;
@@ -99,6 +112,8 @@ static void verify_node(const Verifier *v, const Node *node) {
         verify_attention(v, node);
     else if (node->op == OP_LSE)
         verify_lse(v, node);
+    else if (op_is_tmem(node->op))
+        verify_tmem(v, node);
     else
         verify_types(v, node);
     verify_extents(v, node);

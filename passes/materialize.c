@@ -121,7 +121,9 @@ static Usage *find_usage(const Plan *plan) {
             Usage *operand = &usage[node->operands[i]->id];
             operand->uses++;
             if (node->op == OP_LSE) operand->second = node;
-            operand->is_factor |= op_multiplies(node->op) || op_kind(node->op) == KIND_VIEW;
+            OpKind kind = op_kind(node->op);
+            operand->is_factor |=
+                kind == KIND_PRODUCT || kind == KIND_COMPOUND || kind == KIND_VIEW;
             if (!own->like && op_is_pointwise(node->op) &&
                 shapes_identical(&node->shape, &node->operands[i]->shape))
                 own->like = operand->like;

@@ -40,6 +40,16 @@ static const Node *reshape(const Speller *s, const Node *x, const Shape *shape) 
     return build_reshape(s->graph, x, shape, s->span);
 }
 
+/* Swaps the last two axes. */
+static const Node *transposed(const Speller *s, const Node *x) {
+    int8_t dims[MAX_RANK] = {0};
+    int last = x->shape.rank - 1;
+    for (int axis = 0; axis < last - 1; axis++) dims[axis] = (int8_t)axis;
+    dims[last - 1] = (int8_t)last;
+    dims[last] = (int8_t)(last - 1);
+    return build_permute(s->graph, x, dims, s->span);
+}
+
 /* Lays a vector along the first of `rank` axes. */
 static const Node *leading(const Speller *s, const Node *vector, int rank) {
     Shape shape = {rank, {vector->shape.extents[0]}};
@@ -99,8 +109,7 @@ static const Node *scale_of(const Speller *s) {
 /* Those that a row does not see are -inf. */
 static const Node *scores_of(const Speller *s) {
     const Node *q = s->node->operands[ATTENTION_Q], *mask = attention_mask(s->node);
-    const Node *k = widened(s, s->node->operands[ATTENTION_K]);
-    k = build_permute(s->graph, k, (const int8_t[MAX_RANK]){0, 1, 3, 2}, s->span);
+    const Node *k = transposed(s, widened(s, s->node->operands[ATTENTION_K]));
     const Node *scores = multiply_groups(s, widened(s, grouped(s, q, q->shape.extents[3])), k);
     scores = binary(s, OP_MUL, scores, scale_of(s));
 
@@ -155,7 +164,30 @@ static const Node *spell_out_attention(const Speller *s, const Node **lse) {
     return reshape(s, cast(s, mean, s->node->dtype), &s->node->shape);
 }
 
+/* The tensor-memory ops. A product of two halves is exact in f32, so they multiply widened copies.
+ */
+
+static const Node *multiply(const Speller *s, const Node *a, const Node *b) {
+    return build_matmul(s->graph, a, b, NULL, s->span);
+}
+
+static const Node *spell_out_tmem(const Speller *s) {
+    const Node *const *operands = s->node->operands;
+    if (s->node->op == OP_TMEM_PROBE) return operands[0];
+    const Node *left = widened(s, operands[0]), *right = widened(s, operands[1]);
+    if (s->node->op == OP_TMEM_CHAIN) {
+        const Node *middle = multiply(s, left, transposed(s, right));
+        left = cast(s, cast(s, middle, operands[0]->dtype), s->wide);
+        right = widened(s, operands[2]);
+    }
+    return reshape(s, multiply(s, left, right), &s->node->shape);
+}
+
 const Node *spell_out(Graph *graph, const Node *node, const Node **second) {
+    if (op_is_tmem(node->op)) {
+        const Speller s = {graph, node, node->span, DTYPE_F32};
+        return unary(&s, OP_SEGMENT_SET, spell_out_tmem(&s));
+    }
     REQUIRE(graph->cx, node->op == OP_ATTENTION);
     const Speller s = {graph, node, node->span, attention_wide_dtype(node)};
     const Node *result = spell_out_attention(&s, second);

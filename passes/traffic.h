@@ -16,8 +16,8 @@ void traffic_settle(Traffic *traffic, const Node *node);
 /* Whether its users can only read it from memory. */
 static inline bool needs_home(const Node *node) {
     OpKind kind = op_kind(node->op);
-    return kind == KIND_REDUCTION || op_multiplies(node->op) || op_scatters(node->op) ||
-           node->op == OP_SEGMENT_SET;
+    return kind == KIND_REDUCTION || kind == KIND_PRODUCT || kind == KIND_COMPOUND ||
+           op_scatters(node->op) || node->op == OP_SEGMENT_SET;
 }
 
 #endif

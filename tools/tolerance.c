@@ -289,6 +289,33 @@ static Interval through_matmul(Graph *g, const Node *node, const Interval *opera
     return cast_interval(g, widen(g, (Interval){product, product}, slack), node->dtype);
 }
 
+/* A product of halves into f32. Its batch and its rows are those of `a`. */
+static Interval through_wide_matmul(Graph *g, Interval a, Interval b) {
+    const Node *operands[] = {a.high, b.high};
+    Node model = {.op = OP_MATMUL,
+                  .dtype = DTYPE_F32,
+                  .shape = a.high->shape,
+                  .operand_count = 2,
+                  .operands = operands};
+    int last = model.shape.rank - 1;
+    model.shape.extents[last] = b.high->shape.extents[last];
+    return through_matmul(g, &model, (Interval[]){a, b});
+}
+
+/* An element of the middle product is pinned, unless its interval holds a rounding boundary. */
+static Interval through_chain(Graph *g, const Node *node, const Interval *operands) {
+    const Node *k = node->operands[1];
+    Node swap = {.op = OP_PERMUTE, .shape = k->shape, .operand_count = 1};
+    for (int axis = 0, last = k->shape.rank - 1; axis <= last; axis++) {
+        int from = axis == last ? last - 1 : axis == last - 1 ? last : axis;
+        swap.attributes.dims[axis] = (int8_t)from;
+        swap.shape.extents[axis] = k->shape.extents[from];
+    }
+    Interval keys = through_rising(g, &swap, k->dtype, &operands[1]);
+    Interval middle = cast_interval(g, through_wide_matmul(g, operands[0], keys), k->dtype);
+    return through_wide_matmul(g, middle, operands[2]);
+}
+
 static Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
     Interval *operands = NEW_ARRAY(g->cx, Interval, node->operand_count);
     bool exact = !has_trait(node, TRAIT_APPROXIMATE);
@@ -299,6 +326,8 @@ static Interval through_node(Graph *g, const Node *node, const Interval *by_node
     if (accumulates_floats(node)) return through_accumulation(g, node, operands[0]);
     if (node->op == OP_MATMUL && dtype_is(node->dtype, CLASS_FLOAT))
         return through_matmul(g, node, operands);
+    if (node->op == OP_TMEM_MATMUL) return through_wide_matmul(g, operands[0], operands[1]);
+    if (node->op == OP_TMEM_CHAIN) return through_chain(g, node, operands);
     if (exact) return (Interval){node, node};
     if (op_is_pointwise(node->op)) return through_pointwise(g, node, operands);
     return through_rising(g, node, node->dtype, operands);

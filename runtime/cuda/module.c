@@ -35,6 +35,7 @@ fw_status cuda_target_for_arch(const char *arch, Target *target, fw_error *error
     target->shared_bytes = (is_large ? 227 : number == 80 || number == 87 ? 163 : 99) * 1024;
     target->cluster = number >= 90 ? 8 : 1;
     target->vector_bytes = WIDEST_ACCESS;
+    target->tmem_trusted = true;
     return FW_OK;
 }
 

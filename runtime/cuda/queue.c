@@ -43,6 +43,7 @@ static fw_status query_gpu(int id, Gpu *gpu, fw_error *error) {
     char arch[sizeof "sm_-2147483648a"];
     snprintf(arch, sizeof arch, "sm_%d%s", number, number == 90 || number == 100 ? "a" : "");
     TRY(cuda_target_for_arch(arch, &gpu->target, error));
+    gpu->target.tmem_trusted = false;
     TRY(DRIVER(error, cuDeviceGetAttribute, &gpu->target.shared_bytes,
                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
     return DRIVER(error, cuDeviceGetAttribute, &gpu->target.multiprocessors,

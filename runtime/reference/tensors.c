@@ -3,20 +3,10 @@
 #include "runtime/reference/tensors.h"
 
 #include "ir/tape.h"
-#include "runtime/reference/attention.h"
 #include "runtime/reference/scalar.h"
 
 #include <math.h>
 #include <string.h>
-
-#define FOR_EACH_INDEX(index, view)                                       \
-    for (int64_t index##_items[MAX_RANK] = {0}, *(index) = index##_items, \
-                 more_ = view_elements(view) > 0;                         \
-         more_; more_ = next_index((view)->rank, (view)->shape, index))
-
-static const View *operand_view(const Node *node, const Value *values, uint32_t position) {
-    return &values[node->operands[position]->id].view;
-}
 
 /* Shapes */
 
@@ -116,14 +106,23 @@ static void product_shape(Context *cx, const Node *node, const Value *values, Vi
 
 static void compound_shape(Context *cx, const Node *node, const Value *values, View *result) {
     memcpy(result->shape, operand_view(node, values, 0)->shape, sizeof(int64_t) * result->rank);
-    if (node->op == OP_LSE) return;
+    if (node->op == OP_LSE || node->op == OP_TMEM_PROBE) return;
+    if (node->op == OP_TMEM_MATMUL) {
+        product_shape(cx, node, values, result);
+        return;
+    }
     const View *q = operand_view(node, values, ATTENTION_Q);
     const View *k = operand_view(node, values, ATTENTION_K);
     const View *v = operand_view(node, values, ATTENTION_V);
-    require_same_beside(cx, 3, k, v);
+    int last = result->rank - 1;
+    require_same_beside(cx, last, k, v);
+    result->shape[last] = v->shape[last];
+    if (node->op == OP_TMEM_CHAIN) {
+        require_same_beside(cx, last - 1, q, k);
+        return;
+    }
     REQUIRE(cx, q->shape[0] == k->shape[0] && q->shape[3] == k->shape[3]);
     REQUIRE(cx, q->shape[1] == 0 || (k->shape[1] > 0 && q->shape[1] % k->shape[1] == 0));
-    result->shape[3] = v->shape[3];
 }
 
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values) {
@@ -346,51 +345,4 @@ void reference_reduce(const Node *node, const Value *values) {
         scalar_store(node->dtype, reduce_group(node, &group), result);
         result += dtype_bytes(node->dtype);
     }
-}
-
-/* Matrix products */
-
-void reference_multiply(const Node *node, const Value *values) {
-    const View *result = &values[node->id].view;
-    const View *a = operand_view(node, values, 0), *b = operand_view(node, values, 1);
-    DType dtype = node->dtype;
-    int last = result->rank - 1;
-    bool floating = dtype_is(dtype, CLASS_FLOAT);
-    FOR_EACH_INDEX(index, result) {
-        int64_t in_a[MAX_RANK], in_b[MAX_RANK];
-        memcpy(in_a, index, sizeof in_a);
-        memcpy(in_b, index, sizeof in_b);
-        Scalar bias = {0};
-        if (node->operand_count > 2)
-            bias = scalar_load(dtype, view_at(operand_view(node, values, 2), &index[last]));
-        long double total = floating ? bias.f : 0;
-        uint64_t wrapping = (uint64_t)bias.i;
-        for (int64_t k = 0; k < a->shape[last]; k++) {
-            in_a[last] = in_b[last - 1] = k;
-            Scalar x = scalar_load(dtype, view_at(a, in_a)),
-                   y = scalar_load(dtype, view_at(b, in_b));
-            if (floating)
-                total += (long double)x.f * y.f;
-            else
-                wrapping += (uint64_t)x.i * (uint64_t)y.i;
-        }
-        Scalar sum = floating ? (Scalar){.f = (double)total} : (Scalar){.i = (int64_t)wrapping};
-        scalar_store(dtype, sum, view_at(result, index));
-    }
-}
-
-/* Compound ops */
-
-void reference_compound(Context *cx, const Node *node, Value *values) {
-    const View *result = &values[node->id].view;
-    if (node->op == OP_LSE) {
-        const double *next = values[node->operands[0]->id].lse;
-        FOR_EACH_INDEX(index, result) {
-            scalar_store(node->dtype, (Scalar){.f = *next++}, view_at(result, index));
-        }
-        return;
-    }
-    View operands[MAX_ATTENTION_OPERANDS];
-    for (uint32_t i = 0; i < node->operand_count; i++) operands[i] = *operand_view(node, values, i);
-    values[node->id].lse = reference_attend(cx, node, operands, result);
 }

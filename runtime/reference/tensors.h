@@ -11,6 +11,15 @@ typedef struct {
     const double *lse; /* ATTENTION: its second result, row-major */
 } Value;
 
+#define FOR_EACH_INDEX(index, view)                                       \
+    for (int64_t index##_items[MAX_RANK] = {0}, *(index) = index##_items, \
+                 more_ = view_elements(view) > 0;                         \
+         more_; more_ = next_index((view)->rank, (view)->shape, index))
+
+static inline const View *operand_view(const Node *node, const Value *values, uint32_t position) {
+    return &values[node->operands[position]->id].view;
+}
+
 /* Works out the node's Value, but for its data, from those of its operands. Fails with
  * FW_ERR_INTERNAL where the graph has another shape for it. */
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values);

@@ -16,7 +16,7 @@ static Extent positions(Draft *draft, int most) {
     return extent_combine(draft, draft->sizes[size], '%', extent_constant(draft, most));
 }
 
-static Item *any_value(Draft *draft, DType dtype, const Dims *dims) {
+Item *any_value(Draft *draft, DType dtype, const Dims *dims) {
     if (chance(&draft->dice, 50)) return add_input(draft, dtype, dims);
     return convert(draft, fitted(draft, random_value(draft), dims, false), dtype);
 }
@@ -56,6 +56,13 @@ static const char *random_options(Draft *draft, DType dtype, const Dims *scores,
     return text_string(&text);
 }
 
+void update_last_input(Draft *draft, Item *value) {
+    Item *target = draft->inputs.items[draft->inputs.count - 1];
+    if (target->updated || target->by_value || chance(&draft->dice, 40)) return;
+    target->updated = true;
+    update(draft, random_destination(draft, target), value);
+}
+
 void add_attention(Draft *draft) {
     static const DType dtypes[] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F16, DTYPE_F32, DTYPE_F64};
     Dice *dice = &draft->dice;
@@ -91,8 +98,5 @@ void add_attention(Draft *draft) {
     Item *picked = emit(draft, dtype, &result, "add(round(o%d), 1)", name);
     if (chance(dice, 40))
         emit(draft, dtype == DTYPE_F64 ? dtype : DTYPE_F32, &rows, "add(round(l%d), 1)", name);
-    Item *target = draft->inputs.items[draft->inputs.count - 1];
-    if (target->updated || target->by_value || chance(dice, 40)) return;
-    target->updated = true;
-    update(draft, random_destination(draft, target), picked);
+    update_last_input(draft, picked);
 }

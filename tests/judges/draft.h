@@ -93,8 +93,17 @@ void add_gather(Draft *draft);
 void add_scatter(Draft *draft);
 void update_indexed(Draft *draft);
 
-/* attention.c: now and then an attention, whose result may update an input. */
+/* attention.c */
+
+/* A new input, or an earlier value that is made to fit. */
+Item *any_value(Draft *draft, DType dtype, const Dims *dims);
+/* More often than not, unless that input is taken. */
+void update_last_input(Draft *draft, Item *value);
+/* Now and then an attention, whose result may update an input. */
 void add_attention(Draft *draft);
+
+/* tmem.c: now and then a tensor-memory op, likewise. */
+void add_tmem(Draft *draft);
 
 /* hazards.c: a new input, and an update of it that some repair is meant for. */
 void add_hazard(Draft *draft);

@@ -65,5 +65,6 @@ def test_every_documented_op_is_checked():
         for code in re.findall(r"`(.*?)`", cell):
             documented.update(re.findall(r"(\w+)\(", code) or code.split())
     checked = set(re.findall(r"(\w+)\(", "".join(make_batch(key).text() for key in BATCHES)))
+    checked.update(re.findall(r"tmem_\w+", Path(__file__).with_name("test_tmem.py").read_text()))
     assert {"add", "welford", "triu"} <= documented
     assert documented - checked == set()
