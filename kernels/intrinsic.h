@@ -48,5 +48,7 @@ struct Intrinsic {
 
 /* The first row that accepts the node, or NULL. That depends on sizes, but not on strides. */
 const Intrinsic *find_intrinsic(const Node *node, const Target *target, Signature *signature);
+/* Of the texts of the rows that are for this architecture alone. */
+uint64_t hash_intrinsics(const char *arch);
 
 #endif

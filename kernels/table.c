@@ -29,3 +29,13 @@ const Intrinsic *find_intrinsic(const Node *node, const Target *target, Signatur
     }
     return NULL;
 }
+
+uint64_t hash_intrinsics(const char *arch) {
+    uint64_t hash = 0;
+    for (const Intrinsic *row = table; row < table + COUNT_OF(table); row++) {
+        if (!row->arch || strcmp(row->arch, arch) != 0) continue;
+        for (const char *const *file = row->files; *file; file++)
+            hash = hash_bytes(*file, strlen(*file), hash);
+    }
+    return hash;
+}
