@@ -103,7 +103,7 @@ typedef struct {
     fw_sim_order block_order, warp_order;
     uint64_t step_limit;        /* a step is one instruction of one warp; 0 takes the default */
     uint32_t finding_limit;     /* 0 takes the default */
-    uint32_t no_race_detection; /* nonzero drops races, .nc loads, proxy fences, absent blocks */
+    uint32_t no_race_detection; /* nonzero drops races, .nc loads, fences, absent blocks */
     uint64_t resident_blocks;   /* how many blocks the device holds at once; 0 takes an H100's */
 } fw_sim_options;
 
@@ -120,12 +120,20 @@ typedef enum {
     FW_SIM_STEP_LIMIT = 9,
     FW_SIM_ABSENT_BLOCK = 10, /* shared memory of a block that may not have begun, or has ended */
     FW_SIM_INVALID_MBARRIER = 11,    /* a use that PTX leaves undefined; it stops the launch */
-    FW_SIM_MISSING_PROXY_FENCE = 12, /* between a thread's access and a bulk copy or a wgmma */
+    FW_SIM_MISSING_PROXY_FENCE = 12, /* between a thread's access and a bulk copy or an MMA */
     FW_SIM_MISSING_WGMMA_FENCE = 13,
     FW_SIM_REGISTER_IN_FLIGHT = 14, /* a register of a wgmma is touched before its wait */
     FW_SIM_DIVERGENT_WARP = 15,     /* this and the next two stop the launch */
     FW_SIM_INVALID_TENSOR_MAP = 16,
-    FW_SIM_INVALID_OPERAND = 17 /* of a bulk copy, a wgmma or a setmaxnreg */
+    FW_SIM_INVALID_OPERAND = 17,    /* of a bulk copy, a wgmma or a setmaxnreg */
+    FW_SIM_INVALID_ALLOCATION = 18, /* of tensor memory; this and the next stop the launch */
+    FW_SIM_INVALID_DESCRIPTOR = 19, /* of a tcgen05.mma */
+    FW_SIM_TMEM_LEAK = 20,
+    FW_SIM_TMEM_WRONG_LANES = 21,
+    FW_SIM_TMEM_OUT_OF_BOUNDS = 22,
+    FW_SIM_TMEM_UNWRITTEN_READ = 23,
+    FW_SIM_TMEM_RACE = 24,            /* an earlier access may not have completed */
+    FW_SIM_MISSING_TCGEN05_FENCE = 25 /* it has, but a thread-sync fence is missing */
 } fw_sim_kind;
 
 /* One thread at one instruction. */

@@ -1,6 +1,6 @@
 /* Instructions that a whole warp or a whole warpgroup must run together. Lanes wait at one until
  * all have come. That orders no memory. */
-#include "sim/machine.h"
+#include "sim/tmem.h"
 
 static bool needs_warpgroup(const Instruction *in) { return in->opcode >= PTX_WGMMA; }
 
@@ -46,12 +46,17 @@ static void go_on(Warp *warps, unsigned count, const Instruction *in) {
 static void settle_warp(Machine *m, Warp *warp, Site site) {
     const Instruction *in = site.in;
     if (!have_gathered(m, site, warp, 1)) return;
-    if (in->opcode == PTX_MMA)
-        sim_run_mma(warp, in);
-    else if (in->opcode == PTX_MOVE_MATRIX)
-        sim_move_matrix(warp, in);
-    else
-        sim_access_matrices(m, warp, in);
+    switch (in->opcode) {
+    case PTX_MMA: sim_run_mma(warp, in); break;
+    case PTX_MOVE_MATRIX: sim_move_matrix(warp, in); break;
+    case PTX_TMEM_ALLOCATE: tmem_allocate(m, warp, in); break;
+    case PTX_TMEM_FREE: tmem_free(m, warp, in); break;
+    case PTX_TMEM_RELINQUISH: warp->block->tmem->relinquished = site; break;
+    case PTX_TMEM_LOAD:
+    case PTX_TMEM_STORE: tmem_move(m, warp, in); break;
+    case PTX_TMEM_WAIT: tmem_wait(m, warp, in); break;
+    default: sim_access_matrices(m, warp, in); break;
+    }
     go_on(warp, 1, in);
 }
 

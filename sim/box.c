@@ -52,7 +52,7 @@ static bool read_map(Machine *m, Warp *warp, const Instruction *side, unsigned l
                                       address,
                                       sizeof bytes,
                                       problem,
-                                      warp->block->serial});
+                                      .owner = warp->block->serial});
     return !problem;
 }
 
@@ -100,7 +100,7 @@ static bool cut_box(Machine *m, Warp *warp, const Instruction *in, unsigned lane
                                       shared,
                                       1,
                                       "a box must be aligned to 128 bytes, unlike",
-                                      warp->block->serial});
+                                      .owner = warp->block->serial});
     for (uint32_t row = 0; row < rows; row++)
         cut_row(m, map, corner, row, in->opcode == PTX_BULK_STORE);
     return true;

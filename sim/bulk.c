@@ -151,7 +151,7 @@ void sim_abandon_bulk_stores(Machine *m, Warp *warp, Lanes lanes) {
                                    source->address,
                                    source->bytes,
                                    "nothing keeps the block from ending before this store has read",
-                                   warp->block->serial});
+                                   .owner = warp->block->serial});
     }
     move_stores(m, warp, lanes, EVEN_UNCOMMITTED);
 }

@@ -107,7 +107,7 @@ void sim_visit_block(Machine *m, const MemoryAccess *access) {
                                       access->address,
                                       access->bytes,
                                       "no barrier shows that the block has started, at",
-                                      owner->serial});
+                                      .owner = owner->serial});
     if (access->in->transfers) return; /* its mbarrier knows whether the block waits for it */
     if (!owner->visits) owner->visits = NEW_ARRAY(&m->cx, Visits, cluster_warps(m));
     Visits *visits = visits_of(m, access);
@@ -147,7 +147,7 @@ void sim_check_visits(Machine *m, const Block *block) {
                                        visit->address,
                                        visit->bytes,
                                        "nothing keeps the block from ending before this access to",
-                                       block->serial});
+                                       .owner = block->serial});
         }
         block->visits[i].lanes = 0;
     }

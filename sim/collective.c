@@ -59,7 +59,8 @@ static void finish_lane(Warp *warp, const Instruction *in, unsigned lane, const 
         flag = result == group;
         if (in->variant == MATCH_ALL && !flag) result = 0;
     } else if (in->opcode == PTX_REDUX) {
-        for (EACH_LANE(other, group & (group - 1)))
+        /* The first float meets itself, which applies .abs to it. */
+        for (EACH_LANE(other, in->type == PTX_F32 ? group : group & (group - 1)))
             result = sim_combine(in, result, values[other], false);
     } else if (in->opcode == PTX_ELECT) {
         result = first_lane(group);

@@ -30,6 +30,14 @@ const char *descriptor_decode(uint64_t descriptor, bool mn_major, unsigned rows,
     return descriptor & ~WGMMA_FIELDS ? "sets bits outside its fields" : check_layout(matrix, rows);
 }
 
+/* It is a wgmma's, with a version in bits 46 to 48 and one more bit for the swizzle. */
+const char *descriptor_decode_tcgen05(uint64_t descriptor, bool mn_major, unsigned rows,
+                                      SharedMatrix *matrix) {
+    if ((descriptor >> 46 & 7) != 1) return "must have the constant 1 in bits 46 to 48";
+    if (descriptor >> 61 & 1) return "names no swizzle of 16-bit elements in bits 61 to 63";
+    return descriptor_decode(descriptor ^ (uint64_t)1 << 46, mn_major, rows, matrix);
+}
+
 uint32_t descriptor_granule(const SharedMatrix *matrix, unsigned row, unsigned k, unsigned index) {
     uint32_t width = matrix->swizzle_bytes, offset;
     if (!width)

@@ -23,6 +23,10 @@ static inline uint64_t swizzled(uint64_t address, uint32_t swizzle_bytes, uint32
 const char *descriptor_decode(uint64_t descriptor, bool mn_major, unsigned rows,
                               SharedMatrix *matrix);
 
+/* The same for a tcgen05.mma's. */
+const char *descriptor_decode_tcgen05(uint64_t descriptor, bool mn_major, unsigned rows,
+                                      SharedMatrix *matrix);
+
 /* The shared address of granule `index`, of the 8 that hold the 8 by 8 elements from (row, k) on.
  * Each granule is part of a row, or in an MN-major matrix part of a column. */
 uint32_t descriptor_granule(const SharedMatrix *matrix, unsigned row, unsigned k, unsigned index);

@@ -47,6 +47,8 @@ static inline uint64_t apply(const Instruction *in, RealFunction *function, uint
     if (in->type == PTX_F32) return apply_once(in, PTX_F32, function, a, b, c);
     PtxType type = element_type(in->type);
     uint64_t low = apply_once(in, type, function, a, b, c);
+    if (in->type == PTX_F32X2)
+        return apply_once(in, type, function, a >> 32, b >> 32, c >> 32) << 32 | low;
     if (!is_pair(in->type)) return low;
     return apply_once(in, type, function, a >> 16, b >> 16, c >> 16) << 16 | low;
 }
@@ -71,24 +73,24 @@ static inline double fused(PtxType type, double x, double y, double z) {
 }
 
 /* -0 is below +0, and a NaN loses to a number unless the instruction has .NaN. */
-static double extreme_of_two(const Instruction *in, double x, double y) {
+static double extreme_of_two(const Instruction *in, bool least, double x, double y) {
     if (isnan(x) || isnan(y)) return in->modifier[MOD_NAN] ? NAN : isnan(x) ? y : x;
     bool less = x < y || (x == y && signbit(x));
-    return less == (in->variant == 0) ? x : y;
+    return less == least ? x : y;
 }
 
 static double extreme(const Instruction *in, double x, double y, double z) {
     bool negative = !signbit(x) != !signbit(y);
     if (in->modifier[MOD_ABS]) x = fabs(x), y = fabs(y), z = fabs(z);
-    double result = extreme_of_two(in, x, y);
-    if (in->source_count == 3) result = extreme_of_two(in, result, z);
+    double result = extreme_of_two(in, in->variant == 0, x, y);
+    if (in->source_count == 3) result = extreme_of_two(in, in->variant == 0, result, z);
     return in->modifier[MOD_XORSIGN] && negative ? -result : result;
 }
 
 REALWISE(add, x + y)
 REALWISE(subtract, x - y)
 REALWISE(multiply, (x * y))
-REALWISE(multiply_add, fused(in->type, x, y, z))
+REALWISE(multiply_add, fused(element_type(in->type), x, y, z))
 REALWISE(divide, x / y)
 REALWISE(divide_roughly, fabs(y) > 0x1p126 ? x * copysign(0, y) : x / y)
 REALWISE(absolute, fabs(x))
@@ -124,6 +126,14 @@ static bool is_of_class(const Instruction *in, double x) {
     return classes[in->variant];
 }
 
+/* A half as the bits of an f32, for the instructions that mix the two. */
+static uint64_t widened(const Instruction *in, uint64_t half) {
+    return float_bits((float)real_of(in->source_type, half, false));
+}
+
+LANEWISE(add_mixed, apply(in, add_of, widened(in, a), b, 0))
+LANEWISE(subtract_mixed, apply(in, subtract_of, widened(in, a), b, 0))
+LANEWISE(multiply_add_mixed, apply(in, multiply_add_of, widened(in, a), widened(in, b), c))
 LANEWISE(estimate, upper_word_estimate(in, a))
 LANEWISE(copy_sign, with_sign(type, a, b))
 LANEWISE(test_class, is_of_class(in, real_of(type, a, false)))
@@ -134,7 +144,15 @@ static uint64_t add_once(const Instruction *in, uint64_t a, uint64_t b, bool flu
     return flush ? round_plainly(in, type, real_of(type, sum, true)) : sum;
 }
 
+static uint64_t reduce_floats(const Instruction *in, double x, double y) {
+    if (in->modifier[MOD_ABS]) x = fabs(x), y = fabs(y);
+    bool least = in->modifier[MOD_COMBINE] == COMBINE_MIN;
+    return round_plainly(in, PTX_F32, extreme_of_two(in, least, x, y));
+}
+
 uint64_t sim_combine(const Instruction *in, uint64_t old, uint64_t operand, bool flush) {
+    if (in->opcode == PTX_REDUX && in->type == PTX_F32)
+        return reduce_floats(in, float_of(old), float_of(operand));
     if (is_pair(in->type))
         return add_once(in, old >> 16, operand >> 16, false) << 16 |
                add_once(in, old, operand, false);
@@ -158,6 +176,8 @@ uint64_t sim_combine(const Instruction *in, uint64_t old, uint64_t operand, bool
 enum {
     ROUNDED = GROUP(ROUND) | GROUP(FTZ) | GROUP(SAT),
     HALF_ROUNDED = GROUP(FTZ) | GROUP(SAT) | GROUP(RELU),
+    MIXED = GROUP(ROUND) | GROUP(SAT),
+    NARROW_TYPES = TYPE(F16) | TYPE(BF16),
     EXTREME = GROUP(FTZ) | GROUP(NAN) | GROUP(ABS) | GROUP(XORSIGN)
 };
 
@@ -167,6 +187,14 @@ const Form sim_float_forms[] = {
     {"mul", "daa", FLOAT_TYPES, ROUNDED, .compute = multiply},
     {"fma|mad", "daaa", REAL_TYPES, ROUNDED, GROUP(ROUND), .compute = multiply_add},
     {"fma.rn", "daaa", HALF_TYPES, HALF_ROUNDED, .compute = multiply_add},
+    {"add", "daa", TYPE(F32X2), GROUP(ROUND) | GROUP(FTZ), .compute = add},
+    {"sub", "daa", TYPE(F32X2), GROUP(ROUND) | GROUP(FTZ), .compute = subtract},
+    {"mul", "daa", TYPE(F32X2), GROUP(ROUND) | GROUP(FTZ), .compute = multiply},
+    {"fma", "daaa", TYPE(F32X2), GROUP(FTZ), GROUP(ROUND), .compute = multiply_add},
+    {"add", "dsa", TYPE(F32), MIXED, 0, add_mixed, .source_types = NARROW_TYPES},
+    {"sub", "dsa", TYPE(F32), MIXED, 0, subtract_mixed, .source_types = NARROW_TYPES},
+    {"fma", "dssa", TYPE(F32), MIXED, GROUP(ROUND), multiply_add_mixed,
+     .source_types = NARROW_TYPES},
     {"div", "daa", REAL_TYPES, GROUP(FTZ), GROUP(ROUND), .compute = divide},
     {"div.full", "daa", TYPE(F32), GROUP(FTZ), .compute = divide},
     {"div.approx", "daa", TYPE(F32), GROUP(FTZ), .compute = divide_roughly},

@@ -15,6 +15,7 @@
  *   m  an address in brackets     l  a label                       t  a list of branch targets
  *   o  an integer that is there only if another operand follows
  *   c  a tensor map's address, and coordinates
+ *   W  the registers that a tcgen05.ld writes      w  the values that a tcgen05.st stores
  * The operands of an instruction that has sides are read by ptx/sides.c. */
 typedef struct {
     const char *words;

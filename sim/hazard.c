@@ -44,7 +44,8 @@ static void report_in_flight(Machine *m, const Warp *warp, unsigned lane, const 
                      {site_of(warp, lane, use->wgmma), site_of(warp, lane, in)},
                      .problem = use->role == ROLE_FACTOR
                                     ? "a register of A is overwritten before a wait for its wgmma"
-                                    : "an accumulator is used before a wait for its wgmma"});
+                                    : "an accumulator is used before a wait for its wgmma",
+                     .blame = BLAME_FIRST});
 }
 
 /* To overwrite a mere copy of an accumulator does the wgmma no harm. */

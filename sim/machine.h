@@ -8,7 +8,7 @@
  *   aligned.c     gathers a whole warp or warpgroup at an instruction
  *   mma.c         a warp's matrices   wgmma.c       a warpgroup's, which descriptor.c locates
  *   hazard.c      the registers of wgmmas in flight
- *   budget.c      setmaxnreg
+ *   budget.c      setmaxnreg          tmem*.c       tensor memory and tcgen05: see tmem.h
  *   copy.c        asynchronous copies bulk.c        bulk copies, which box.c cuts into granules
  *   mbarrier.c    mbarriers           transfer.c    asynchronous writes, which complete on them
  *   access.c      loads, stores and atomics: bounds, alignment and unwritten bytes
@@ -38,6 +38,7 @@ typedef struct Record Record;
 typedef struct RegisterUse RegisterUse;
 typedef struct Signal Signal;
 typedef struct StrongState StrongState;
+typedef struct TensorMemory TensorMemory;
 typedef struct Visits Visits;
 
 /* One thread at one instruction. */
@@ -80,6 +81,7 @@ typedef struct {
     bool passed_barrier;         /* which ends its turn, so that the warps go on in their order */
     bool polled, changed_memory; /* since its last backward branch */
     uint32_t laps;               /* backward branches since it last gave way */
+    uint32_t pause;              /* turns that it has yet to sit out */
     const Instruction *last_access[WARP_SIZE]; /* to global or shared memory */
     uint32_t cluster_arrivals, cluster_waits;  /* how many of each it has completed */
     bool awaits_cluster;
@@ -124,6 +126,7 @@ struct Block {
     ByteMask *shared_written;
     Cell *shared_cells;
     Mbarrier **mbarriers; /* for each 8 bytes of its shared memory; NULL until the first */
+    TensorMemory *tmem;   /* NULL unless the kernel has a tcgen05 instruction */
     Visits *visits; /* to its shared memory, by each warp of the cluster; NULL until the first */
 };
 
@@ -161,6 +164,9 @@ typedef struct {
     uint8_t *host;   /* where the global bytes are kept, once they have been reached */
 } Span;
 
+/* Which of a finding's instructions must be the same in another for that to repeat it. */
+typedef enum { BLAME_BOTH, BLAME_FIRST, BLAME_SECOND } Blame;
+
 typedef struct {
     fw_sim_kind kind;
     Site sites[2];
@@ -168,6 +174,7 @@ typedef struct {
     unsigned bytes;      /* 0 if no memory is involved */
     const char *problem; /* a phrase, for the kinds that have none of their own */
     uint32_t owner;      /* the serial number of the block whose shared memory it is */
+    Blame blame;
 } Finding;
 
 typedef struct {
@@ -190,6 +197,7 @@ typedef struct {
     Site poller;        /* the latest strong read */
     bool polled_global; /* in this round */
     bool stopped;
+    uint64_t pauses; /* how often one has been drawn */
 
     ClockPool clocks;
     uint32_t events;     /* how many have been given numbers */
@@ -242,6 +250,8 @@ static inline bool writes_memory(const Instruction *in) {
 /* schedule.c */
 
 void sim_run_grid(Machine *m);
+/* In a shuffled order, may make a warp of a kernel with tensor memory sit out some turns. */
+void sim_draw_pause(Machine *m, Warp *warp);
 void sim_block_coordinates(const Machine *m, uint32_t serial, uint32_t coordinates[3]);
 void sim_thread_coordinates(const Machine *m, uint32_t thread, uint32_t coordinates[3]);
 
@@ -366,6 +376,7 @@ Event order_queue_event(Machine *m, Warp *warp, Queue queue, unsigned lane, uint
 void order_add_event(Machine *m, Event event, Knowledge knowledge, Clock **clock);
 bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event,
                        Knowledge knowledge);
+bool order_has_finished(const Clock *clock, Event event);
 /* The part of a clock that says which events have finished. It is borrowed. */
 Clock *order_finished_events(Clock *clock);
 

@@ -2,8 +2,12 @@
  * acquires what they released.
  *
  * To the race detector, init and inval write the barrier's bytes and every other use reads them. So
- * uses never race with each other, but each must be ordered between the two. */
+ * uses never race with each other, but each must be ordered between the two.
+ *
+ * A tcgen05.commit is counted at once, but holds its phase open until a wait needs it. */
 #include "sim/mbarrier.h"
+
+#include "sim/tmem.h"
 
 #include <stdlib.h>
 
@@ -25,7 +29,7 @@ void sim_misuse_mbarrier(Machine *m, const MemoryAccess *access, const char *pro
                                   access->address,
                                   access->bytes,
                                   problem,
-                                  access->owner->serial});
+                                  .owner = access->owner->serial});
 }
 
 void sim_check_mbarrier_bytes(Machine *m, const MemoryAccess *access) {
@@ -92,14 +96,21 @@ static void retire(Machine *m, Mbarrier *barrier) {
     }
 }
 
+/* Whether the thread knows that the MMAs of a commit in this phase have finished. */
+static bool knows_commit(const MemoryAccess *access, const Mbarrier *barrier) {
+    return order_has_finished(access->warp->order[access->lane].known, barrier->commit);
+}
+
 static void invalidate(Machine *m, const MemoryAccess *access, Mbarrier *barrier) {
     if (barrier->bytes_in_flight > 0)
         sim_misuse_mbarrier(m, access, "a store in flight has yet to signal the mbarrier");
+    if (barrier->commit.number && !knows_commit(access, barrier) && !m->options.no_race_detection)
+        sim_misuse_mbarrier(m, access, "a tcgen05.commit has yet to signal the mbarrier");
     retire(m, barrier);
 }
 
 static void advance_if_complete(Machine *m, Mbarrier *barrier) {
-    if (barrier->pending > 0 || barrier->owed != 0) return;
+    if (barrier->pending > 0 || barrier->owed != 0 || barrier->commit.number) return;
     barrier->phase++;
     barrier->pending = barrier->expected;
     barrier->unobserved = true;
@@ -161,8 +172,10 @@ static void answer(Machine *m, const MemoryAccess *access, bool completed) {
 
 static void test_phase(Machine *m, const MemoryAccess *access, Mbarrier *barrier) {
     const Instruction *in = access->in;
-    if (!has_completed(access, barrier) && barrier->pending == 0) {
-        sim_land_transfers(m, barrier);
+    bool needed = !has_completed(access, barrier);
+    if (barrier->pending == 0 && (needed || knows_commit(access, barrier))) {
+        barrier->commit = (Event){0};
+        if (needed) sim_land_transfers(m, barrier);
         advance_if_complete(m, barrier);
     }
     bool completed = has_completed(access, barrier);
@@ -190,6 +203,10 @@ static void use(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {
     case MBARRIER_INVAL: invalidate(m, &access, barrier); break;
     case MBARRIER_ARRIVE: update(m, &access, barrier, operand, 0); break;
     case MBARRIER_ARRIVE_EXPECT: update(m, &access, barrier, 1, operand); break;
+    case MBARRIER_COMMIT:
+        barrier->commit = tmem_commit(m, warp, lane, &barrier->released[0]);
+        update(m, &access, barrier, 1, 0);
+        break;
     case MBARRIER_EXPECT: update(m, &access, barrier, 0, operand); break;
     case MBARRIER_COMPLETE: update(m, &access, barrier, 0, -(int64_t)operand); break;
     case MBARRIER_AWAIT_COPIES:
@@ -208,6 +225,7 @@ void sim_run_mbarrier(Machine *m, Warp *warp, const Instruction *in, Lanes lanes
         else
             use(m, warp, in, lane);
     }
+    if (!is_mbarrier_wait(in)) sim_draw_pause(m, warp);
 }
 
 void sim_end_mbarriers(Machine *m, Block *block) {

@@ -35,6 +35,7 @@ struct Mbarrier {
     Clock *released[SCOPE_CLUSTER], *completed[SCOPE_CLUSTER]; /* so far, and by the last phase */
     VEC(Transfer) transfers;                                   /* in flight, the oldest first */
     uint32_t bytes_in_flight;
+    Event commit; /* the last MMA of a tcgen05.commit that is counted in this phase, if any */
 };
 
 /* mbarrier.c */

@@ -49,7 +49,8 @@ static inline unsigned first_lane(Lanes lanes) { return (unsigned)__builtin_ctz(
     X(BF16X2, "bf16x2", 32)               \
     X(TF32, "tf32", 32)                   \
     X(F32, "f32", 32)                     \
-    X(F64, "f64", 64)
+    X(F64, "f64", 64)                     \
+    X(F32X2, "f32x2", 64)
 
 #define AS_PTX_TYPE(id, text, bits) PTX_##id,
 typedef enum { PTX_TYPES(AS_PTX_TYPE) } PtxType;
@@ -169,13 +170,21 @@ typedef enum {
     PTX_BULK_STORE,
     PTX_BULK_GROUP, /* variant: BulkGroupKind */
     PTX_PROXY_FENCE,
-    PTX_BRANCH, /* this and the rest move lanes, or make them wait */
+    PTX_TMEM_MMA,   /* variant: whether A is in tensor memory. One side, for its reads */
+    PTX_TMEM_FENCE, /* variant: TmemFenceKind */
+    PTX_BRANCH,     /* this and the rest move lanes, or make them wait */
     PTX_EXIT,
     PTX_TRAP,
-    PTX_MMA,         /* a whole warp runs these four together. Variant: 0 for k8, 1 for k16 */
+    PTX_MMA,         /* a whole warp runs these ten together. Variant: 0 for k8, 1 for k16 */
     PTX_LOAD_MATRIX, /* this and the next have one side, for their rows */
     PTX_STORE_MATRIX,
     PTX_MOVE_MATRIX,
+    PTX_TMEM_ALLOCATE, /* one side, which stores the address */
+    PTX_TMEM_FREE,
+    PTX_TMEM_RELINQUISH,
+    PTX_TMEM_LOAD, /* variant of this and the next: TmemShape */
+    PTX_TMEM_STORE,
+    PTX_TMEM_WAIT,       /* variant: 0 for loads, 1 for stores */
     PTX_WGMMA,           /* a whole warpgroup runs these three together. One side, for its reads */
     PTX_WGMMA_GROUP,     /* variant: WgmmaGroupKind */
     PTX_SET_REGISTERS,   /* variant: 0 to decrease, 1 to increase */
@@ -194,6 +203,8 @@ typedef enum { BARRIER_SYNC, BARRIER_ARRIVE, BARRIER_AND, BARRIER_OR, BARRIER_PO
 typedef enum { COPY_COMMIT, COPY_WAIT_ALL, COPY_WAIT_GROUP } CopyGroupKind;
 typedef enum { BULK_COMMIT, BULK_WAIT, BULK_WAIT_READ } BulkGroupKind;
 typedef enum { WGMMA_FENCE, WGMMA_COMMIT, WGMMA_WAIT } WgmmaGroupKind;
+typedef enum { FENCE_BEFORE_SYNC, FENCE_AFTER_SYNC } TmemFenceKind;
+typedef enum { SHAPE_32X32, SHAPE_16X64, SHAPE_16X128, SHAPE_16X256, SHAPE_16X32X2 } TmemShape;
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } ShuffleKind;
 typedef enum { VOTE_ALL, VOTE_ANY, VOTE_UNIFORM, VOTE_BALLOT } VoteKind;
 typedef enum { MATCH_ANY, MATCH_ALL } MatchKind;
@@ -203,6 +214,7 @@ typedef enum {
     MBARRIER_INVAL,
     MBARRIER_ARRIVE,
     MBARRIER_ARRIVE_EXPECT,
+    MBARRIER_COMMIT, /* tcgen05.commit */
     MBARRIER_EXPECT,
     MBARRIER_COMPLETE,
     MBARRIER_AWAIT_COPIES,     /* cp.async.mbarrier.arrive */
@@ -234,6 +246,9 @@ typedef enum {
     MOD_MATRICES, /* how many */
     MOD_TRANSPOSE,
     MOD_COLUMNS, /* of a wgmma, in eights */
+    MOD_REPEAT,  /* of a tcgen05.ld or st */
+    MOD_PACK,
+    MOD_UNPACK,
     MOD_RANK,
     MOD_MULTICAST,
     MOD_POLICY, /* a last operand is a cache policy, which is dropped */
@@ -277,7 +292,7 @@ struct Instruction {
     bool informs;           /* some instruction of the kernel reads a result of this one */
     bool reaches_cluster;   /* it names .shared::cluster */
     bool transfers;         /* it is a side of an instruction that completes on an mbarrier */
-    bool async_proxy;       /* it is a side of a bulk copy or a wgmma */
+    bool async_proxy;       /* it is a side of a bulk copy or an asynchronous MMA */
     bool renames;           /* it is a mov */
     uint8_t sides;          /* how many follow it */
     uint8_t copy_bytes;     /* of a copy, or of a side that stays in flight; otherwise 0 */
@@ -287,6 +302,7 @@ struct Instruction {
     Compute *compute;
     Slot results[MAX_OPERANDS], sources[MAX_OPERANDS];
     const Slot *accumulators; /* of a wgmma */
+    const Slot *moved;        /* the registers of a tcgen05.ld or st */
 
     Slot base; /* an address is (base & base_mask) + offset; mov and cvta add the offset too */
     uint64_t base_mask, offset;
@@ -311,8 +327,13 @@ static inline unsigned accumulator_count(const Instruction *in) {
     return 4U * in->modifier[MOD_COLUMNS];
 }
 
+static inline unsigned moved_count(const Instruction *in) {
+    unsigned each = in->variant == SHAPE_16X256 ? 4 : in->variant == SHAPE_16X128 ? 2 : 1;
+    return each * in->modifier[MOD_REPEAT];
+}
+
 /* Where the sides of an instruction lie, counted from it. */
-enum { COPY_SOURCE = 1, STORE_MBARRIER = 1, COPY_DESTINATION = 2, MATRIX_SIDE = 1 };
+enum { COPY_SOURCE = 1, STORE_MBARRIER = 1, COPY_DESTINATION = 2, MATRIX_SIDE = 1, SLOT_SIDE = 1 };
 /* The map's side has the coordinates as its sources. */
 enum { BULK_SHARED = 1, BULK_GLOBAL, BULK_MAP, BULK_MBARRIER, MAX_SIDES = BULK_MBARRIER };
 
@@ -327,6 +348,17 @@ enum {
     WGMMA_TRANSPOSE_A,
     WGMMA_TRANSPOSE_B,
     WGMMA_A
+};
+
+/* Those of a tcgen05.mma. Its address is D's, and its side's is that of an A in tensor memory. */
+enum {
+    MMA_A,
+    MMA_B,
+    MMA_DESCRIPTOR,
+    MMA_KEEPS_D,
+    MMA_SCALE_D,
+    MMA_MASK,
+    MMA_SOURCES = MMA_MASK + 4
 };
 
 static inline bool has_a_in_registers(const Instruction *in) {
@@ -357,7 +389,7 @@ typedef struct {
     VEC(Instruction) code;
     const Row *constants;
     uint32_t row_count;
-    bool has_wgmma;
+    bool has_wgmma, has_tmem;
     uint64_t special_rows; /* bit n: the kernel reads row n */
     Variables parameters, shared;
     const size_t *parameter_sizes;

@@ -55,10 +55,12 @@ static inline uint64_t double_bits(double value) {
     return bits;
 }
 
+/* Of 16-bit floats. */
 static inline bool is_pair(PtxType type) { return type == PTX_F16X2 || type == PTX_BF16X2; }
 
 /* The type of each half of a pair; any other type is its own. */
 static inline PtxType element_type(PtxType type) {
+    if (type == PTX_F32X2) return PTX_F32;
     return type == PTX_F16X2 ? PTX_F16 : type == PTX_BF16X2 ? PTX_BF16 : type;
 }
 

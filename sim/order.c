@@ -118,6 +118,10 @@ bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event
     return false;
 }
 
+bool order_has_finished(const Clock *clock, Event event) {
+    return vclock_time(clock, event_key(event.number, EVENT_FINISHED)) > event.time;
+}
+
 Clock *order_finished_events(Clock *clock) {
     return vclock_from(clock, event_key(0, EVENT_FINISHED));
 }

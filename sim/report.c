@@ -9,14 +9,17 @@
 enum { NEAR_BYTES = 1 << 30, MAX_QUOTE = 160 };
 
 void sim_note_finding(Machine *m, Finding finding) {
-    bool stops = (finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT) ||
-                 finding.kind == FW_SIM_INVALID_MBARRIER || finding.kind >= FW_SIM_DIVERGENT_WARP;
+    bool stops =
+        (finding.kind >= FW_SIM_DEADLOCK && finding.kind <= FW_SIM_STEP_LIMIT) ||
+        finding.kind == FW_SIM_INVALID_MBARRIER ||
+        (finding.kind >= FW_SIM_DIVERGENT_WARP && finding.kind <= FW_SIM_INVALID_DESCRIPTOR);
     if (m->stopped) return;
     m->stopped = stops;
     uintptr_t first = (uintptr_t)finding.sites[0].in->text;
     uintptr_t second = finding.sites[1].in ? (uintptr_t)finding.sites[1].in->text : 0;
-    if (finding.kind == FW_SIM_REGISTER_IN_FLIGHT) second = 0; /* not one for each register */
-    uintptr_t key[] = {finding.kind, first < second ? first : second,
+    if (finding.blame == BLAME_FIRST) second = 0;
+    if (finding.blame == BLAME_SECOND) first = 0;
+    uintptr_t key[] = {finding.kind, finding.blame, first < second ? first : second,
                        first < second ? second : first};
     uint32_t unused;
     if (table_find(&m->finding_keys, key, sizeof key, &unused)) return;
@@ -61,6 +64,8 @@ static void add_squeezed(Text *text, const char *bytes, size_t length) {
 static const char *action_of(const Instruction *in) {
     if (in->opcode == PTX_MBARRIER)
         return writes_memory(in) ? "write" : is_mbarrier_wait(in) ? "wait" : "atomic";
+    if (in->opcode == PTX_TMEM_LOAD) return "read";
+    if (in->opcode == PTX_TMEM_STORE) return "write";
     return in->opcode == PTX_LOAD      ? "read"
            : in->opcode == PTX_STORE   ? "write"
            : in->opcode == PTX_ATOMIC  ? "atomic"
@@ -223,6 +228,14 @@ static const fw_sim_finding *make_finding(SimReport *report, const Finding *find
         [FW_SIM_DIVERGENT_WARP] = {"divergent-warp", NULL},
         [FW_SIM_INVALID_TENSOR_MAP] = {"invalid-tensor-map", NULL},
         [FW_SIM_INVALID_OPERAND] = {"invalid-operand", NULL},
+        [FW_SIM_INVALID_ALLOCATION] = {"invalid-allocation", NULL},
+        [FW_SIM_INVALID_DESCRIPTOR] = {"invalid-descriptor", NULL},
+        [FW_SIM_TMEM_LEAK] = {"tmem-leak", NULL},
+        [FW_SIM_TMEM_WRONG_LANES] = {"tmem-wrong-lanes", NULL},
+        [FW_SIM_TMEM_OUT_OF_BOUNDS] = {"tmem-out-of-bounds", NULL},
+        [FW_SIM_TMEM_UNWRITTEN_READ] = {"tmem-unwritten-read", NULL},
+        [FW_SIM_TMEM_RACE] = {"tmem-race", NULL},
+        [FW_SIM_MISSING_TCGEN05_FENCE] = {"missing-tcgen05-fence", NULL},
     };
     const Machine *m = report->m;
     fw_sim_finding *made = NEW(&report->cx, fw_sim_finding);

@@ -3,7 +3,7 @@
  * Clusters run one at a time, each to its end, so a large grid needs the state of one. Only when
  * threads poll global memory are more admitted, up to what the device holds; they then take
  * turns in rounds. */
-#include "sim/machine.h"
+#include "sim/tmem.h"
 
 #include <string.h>
 
@@ -30,6 +30,14 @@ static uint32_t item_at(fw_sim_order order, uint32_t position, uint32_t count, u
         }
     } while (item >= count);
     return (uint32_t)item;
+}
+
+/* The seed makes each warp brisk or slow, so that one role of a pipeline can run far ahead. */
+void sim_draw_pause(Machine *m, Warp *warp) {
+    if (m->options.warp_order != FW_SIM_SHUFFLED || !m->kernel->has_tmem) return;
+    uint64_t seed = hash_word(m->options.seed), draw = hash_word(seed + m->pauses++);
+    uint64_t slowness = hash_word(seed ^ ((uint64_t)warp->block->serial << 32 | warp->index)) % 4;
+    if (draw % 4 < slowness) warp->pause = 1 + (uint32_t)(draw / 4 % (2U << slowness));
 }
 
 static void unflatten(uint32_t index, const uint32_t extents[3], uint32_t coordinates[3]) {
@@ -125,6 +133,7 @@ static void start_block(Machine *m, Block *block) {
     block->time = block->all_met_at = 0;
     block->live_warps = m->warp_count;
     block->spare_registers = 0;
+    if (m->kernel->has_tmem) tmem_start_block(m, block);
     memset(block->barriers, 0, sizeof block->barriers);
     memset(block->shared_written, 0, shared_granules(m) * sizeof(ByteMask));
     uint32_t coordinates[3], of_cluster[3];
@@ -134,7 +143,8 @@ static void start_block(Machine *m, Block *block) {
         warp->live = warp->all;
         warp->polled = warp->changed_memory = false;
         warp->laps = warp->cluster_arrivals = warp->cluster_waits = 0;
-        warp->register_budget = warp->first_queue = 0;
+        warp->register_budget = warp->first_queue = warp->pause = 0;
+        sim_draw_pause(m, warp);
         if (m->kernel->has_wgmma) sim_reset_register_uses(m, warp);
         for (unsigned lane = 0; lane < WARP_SIZE; lane++) {
             warp->pc[lane] = 0;
@@ -162,6 +172,7 @@ static void end_cluster(Scheduler *s, Cluster *cluster) {
     for (Block *block = cluster->blocks; block < cluster->blocks + m->cluster_size; block++) {
         sim_check_visits(m, block);
         sim_end_mbarriers(m, block);
+        if (block->tmem) tmem_end_block(m, block);
         for (size_t i = 0; i < shared_granules(m); i++) race_clear(m, &block->shared_cells[i]);
         order_end_block(m, block);
         m->block_states.items[block->serial] =

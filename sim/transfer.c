@@ -86,7 +86,7 @@ void sim_abandon_transfers(Machine *m, Mbarrier *barrier) {
                                       access->address,
                                       access->bytes,
                                       "the block ends without waiting for this write to",
-                                      access->owner->serial});
+                                      .owner = access->owner->serial});
     }
     barrier->transfers.count = 0;
 }

@@ -1,7 +1,7 @@
 /* Runs one warp. Each lane has its own pc. The lanes at the lowest one run as a group, until they
  * part or reach other lanes; so they meet again after a branch. A group that spins, or has looped
  * for long, gives way, so every thread makes progress. */
-#include "sim/machine.h"
+#include "sim/tmem.h"
 
 #include <fenv.h>
 
@@ -62,7 +62,7 @@ static void end_lanes(Machine *m, Warp *warp, Lanes lanes) {
 /* Runs `group` from `pc` until it comes to `limit`, where other lanes are, or until an instruction
  * moves or holds some of its lanes. */
 static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t limit) {
-    for (; pc < limit; pc++) {
+    for (; pc < limit && !warp->pause; pc++) {
         const Instruction *in = &m->kernel->code.items[pc];
         if (m->steps == m->options.step_limit) {
             sim_note_problem(m, FW_SIM_STEP_LIMIT, site_of(warp, first_lane(group), in),
@@ -92,6 +92,8 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_PROXY_FENCE:
             if (in->modifier[MOD_SPACE] != SPACE_GLOBAL) order_fence_proxy(m, warp, lanes);
             break;
+        case PTX_TMEM_MMA: tmem_start_mmas(m, warp, in, lanes); break;
+        case PTX_TMEM_FENCE: tmem_fence(m, warp, in->variant, lanes); break;
         case PTX_LOAD:
         case PTX_STORE:
         case PTX_ATOMIC: sim_access_memory(m, warp, in, lanes); break;
@@ -106,6 +108,12 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
         case PTX_LOAD_MATRIX:
         case PTX_STORE_MATRIX:
         case PTX_MOVE_MATRIX:
+        case PTX_TMEM_ALLOCATE:
+        case PTX_TMEM_FREE:
+        case PTX_TMEM_RELINQUISH:
+        case PTX_TMEM_LOAD:
+        case PTX_TMEM_STORE:
+        case PTX_TMEM_WAIT:
         case PTX_WGMMA:
         case PTX_WGMMA_GROUP:
         case PTX_SET_REGISTERS:
@@ -132,9 +140,14 @@ static void run_group(Machine *m, Warp *warp, Lanes group, uint32_t pc, uint32_t
 }
 
 bool sim_run_warp(Machine *m, Warp *warp) {
+    if (warp->pause > 0) {
+        warp->pause--;
+        m->progress++;
+        return true;
+    }
     warp->deferred = 0;
     warp->passed_barrier = false;
-    for (Lanes ready; !m->stopped && !warp->passed_barrier &&
+    for (Lanes ready; !m->stopped && !warp->passed_barrier && !warp->pause &&
                       (ready = runnable_lanes(warp) & ~warp->deferred);) {
         uint32_t lowest = UINT32_MAX, next = UINT32_MAX;
         Lanes group = 0;

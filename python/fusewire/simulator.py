@@ -46,7 +46,7 @@ class Simulation:
     findings: list[Finding]
     steps: int
     completed: bool  # every thread ran to its end
-    truncated: bool  # there were more findings
+    truncated: bool  # there were more than 256 findings
 
 
 @dataclass(frozen=True)

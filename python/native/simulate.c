@@ -126,6 +126,9 @@ static PyObject *report_fields(const fw_sim_report *report) {
                          PyBool_FromLong(report->completed), PyBool_FromLong(report->truncated));
 }
 
+/* More than the default, since a caller can filter the list. */
+enum { FINDING_LIMIT = 256 };
+
 PyObject *simulate(PyObject *module, PyObject *given) {
     (void)module;
     const char *ptx, *source;
@@ -139,8 +142,9 @@ PyObject *simulate(PyObject *module, PyObject *given) {
                           &launch.block[1], &launch.block[2], &PyTuple_Type, &arguments,
                           &launch.shared_bytes, &launch.cooperative, &order, &seed, &step_limit))
         return NULL;
-    fw_sim_options options = {sizeof options, seed, (fw_sim_order)order, (fw_sim_order)order,
-                              .step_limit = step_limit};
+    fw_sim_options options = {sizeof options,           seed,
+                              (fw_sim_order)order,      (fw_sim_order)order,
+                              .step_limit = step_limit, .finding_limit = FINDING_LIMIT};
     Simulation s = {0};
     fw_error error;
     if (fw_sim_module_load(ptx, (size_t)length, source, &s.module, &error) == FW_OK &&

@@ -169,8 +169,10 @@ static void read_instruction(PtxParser *p, const uint32_t *return_target) {
         read_call(p, in);
         return;
     }
-    bool returns = return_target && ptx_is(lexer->at, "ret");
+    const PtxToken *name = lexer->at;
+    bool returns = return_target && ptx_is(name, "ret");
     const Form *form = ptx_read_mnemonic(lexer, &in);
+    p->kernel->has_tmem |= ptx_is(name, "tcgen05");
     if (ptx_count_sides(in.opcode) > 0) {
         read_with_sides(p, form, in);
         return;

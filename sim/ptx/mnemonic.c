@@ -13,7 +13,8 @@ enum {
     ASYNC_TYPES = ATOMIC_TYPES | REAL_TYPES,
     HINTED = GROUP(HINT) | GROUP(POLICY),
     TENSOR = GROUP(SPACE) | GROUP(RANK),
-    FACTOR_TYPES = TYPE(F16) | TYPE(BF16)
+    FACTOR_TYPES = TYPE(F16) | TYPE(BF16),
+    FLOAT_REDUX = GROUP(ABS) | GROUP(NAN)
 };
 
 static const Form machine_forms[] = {
@@ -85,6 +86,24 @@ static const Form machine_forms[] = {
     {"wgmma.fence|commit_group.sync.aligned", "", .opcode = PTX_WGMMA_GROUP},
     {"wgmma.wait_group.sync.aligned", "u", .opcode = PTX_WGMMA_GROUP, .first_variant = WGMMA_WAIT},
     {"setmaxnreg.dec|inc.sync.aligned", "u", TYPE(U32), .opcode = PTX_SET_REGISTERS},
+    {"tcgen05.alloc.cta_group::1.sync.aligned", "mu", TYPE(B32), GROUP(SPACE),
+     .opcode = PTX_TMEM_ALLOCATE},
+    {"tcgen05.dealloc.cta_group::1.sync.aligned", "uu", TYPE(B32), .opcode = PTX_TMEM_FREE},
+    {"tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned", "",
+     .opcode = PTX_TMEM_RELINQUISH},
+    {"tcgen05.ld.sync.aligned.32x32b|16x64b|16x128b|16x256b", "Wm", TYPE(B32), GROUP(PACK),
+     GROUP(REPEAT), .opcode = PTX_TMEM_LOAD},
+    {"tcgen05.ld.sync.aligned.16x32bx2", "Wmu", TYPE(B32), GROUP(PACK), GROUP(REPEAT),
+     .opcode = PTX_TMEM_LOAD, .first_variant = SHAPE_16X32X2},
+    {"tcgen05.st.sync.aligned.32x32b|16x64b|16x128b|16x256b", "mw", TYPE(B32), GROUP(UNPACK),
+     GROUP(REPEAT), .opcode = PTX_TMEM_STORE},
+    {"tcgen05.st.sync.aligned.16x32bx2", "muw", TYPE(B32), GROUP(UNPACK), GROUP(REPEAT),
+     .opcode = PTX_TMEM_STORE, .first_variant = SHAPE_16X32X2},
+    {"tcgen05.wait::ld|wait::st.sync.aligned", "", .opcode = PTX_TMEM_WAIT},
+    {"tcgen05.fence::before_thread_sync|fence::after_thread_sync", "", .opcode = PTX_TMEM_FENCE},
+    {"tcgen05.mma.cta_group::1.kind::f16", "", .opcode = PTX_TMEM_MMA},
+    {"tcgen05.commit.cta_group::1.mbarrier::arrive::one", "m", TYPE(B64), GROUP(SPACE),
+     .opcode = PTX_MBARRIER, .first_variant = MBARRIER_COMMIT},
     {"bar.warp.sync", "u", .opcode = PTX_WARP_BARRIER},
     {"barrier.cluster.wait|arrive", "", 0, GROUP(SEMANTICS) | GROUP(ALIGNED),
      .opcode = PTX_CLUSTER_BARRIER},
@@ -98,6 +117,7 @@ static const Form machine_forms[] = {
     {"vote.sync.all|any|uni|ballot", "dpu", TYPE(PRED) | TYPE(B32), .opcode = PTX_VOTE},
     {"match.sync.any|all", "Dau", TYPE(B32) | TYPE(B64), .opcode = PTX_MATCH},
     {"redux.sync", "dau", WORD_TYPES | TYPE(B32), 0, GROUP(COMBINE), .opcode = PTX_REDUX},
+    {"redux.sync", "dau", TYPE(F32), FLOAT_REDUX, GROUP(COMBINE), .opcode = PTX_REDUX},
     {"elect.sync", "Du", .opcode = PTX_ELECT},
     {0},
 };
@@ -177,6 +197,16 @@ static const Modifier modifiers[] = {
     {MOD_MATRICES, 2, "x2"},
     {MOD_MATRICES, 4, "x4"},
     {MOD_TRANSPOSE, 1, "trans"},
+    {MOD_REPEAT, 1, "x1"},
+    {MOD_REPEAT, 2, "x2"},
+    {MOD_REPEAT, 4, "x4"},
+    {MOD_REPEAT, 8, "x8"},
+    {MOD_REPEAT, 16, "x16"},
+    {MOD_REPEAT, 32, "x32"},
+    {MOD_REPEAT, 64, "x64"},
+    {MOD_REPEAT, 128, "x128"},
+    {MOD_PACK, 1, "pack::16b"},
+    {MOD_UNPACK, 1, "unpack::16b"},
     {MOD_RANK, 1, "1d"},
     {MOD_RANK, 2, "2d"},
     {MOD_RANK, 3, "3d"},
@@ -305,7 +335,7 @@ static void apply_defaults(const PtxToken *name, const Form *form, Instruction *
                      : in->variant < MBARRIER_EXPECT ? RELEASE
                                                      : SEMANTICS_STRONG;
     if (in->opcode == PTX_MBARRIER && !in->modifier[MOD_SCOPE])
-        in->modifier[MOD_SCOPE] = SCOPE_BLOCK;
+        in->modifier[MOD_SCOPE] = in->variant == MBARRIER_COMMIT ? SCOPE_CLUSTER : SCOPE_BLOCK;
     in->reaches_cluster = in->modifier[MOD_SPACE] == SPACE_CLUSTER;
     if (in->reaches_cluster) in->modifier[MOD_SPACE] = SPACE_SHARED;
     if (*semantics && !in->modifier[MOD_SCOPE]) in->modifier[MOD_SCOPE] = SCOPE_DEVICE;

@@ -132,6 +132,22 @@ static void read_vector(PtxParser *p, Instruction *in, bool results) {
     if (braces) ptx_expect(&p->lexer, "}");
 }
 
+static void read_moved(PtxParser *p, Instruction *in, bool results) {
+    enum { MAX_MOVED = 128 };
+    unsigned count = moved_count(in);
+    if (count > MAX_MOVED)
+        ptx_fail(&p->lexer, p->lexer.at, "the repeat count is too large for this shape");
+    Slot *slots = NEW_ARRAY(p->cx, Slot, count);
+    bool braces = ptx_accept(&p->lexer, "{");
+    for (unsigned i = 0; i < count; i++) {
+        slots[i] = results ? (Slot)ptx_read_register(p)->value : ptx_read_value(p, in->type);
+        if ((braces && ptx_accept(&p->lexer, ",")) != (i + 1 < count))
+            ptx_fail(&p->lexer, p->lexer.at, "the vector does not suit the instruction");
+    }
+    if (braces) ptx_expect(&p->lexer, "}");
+    in->moved = slots;
+}
+
 static const PtxSymbol *next_symbol(PtxParser *p, SymbolKind kind) {
     const PtxToken *at = p->lexer.at;
     const PtxSymbol *symbol = at->kind == PTX_TOKEN_NAME ? ptx_find(p, at) : NULL;
@@ -203,6 +219,8 @@ void ptx_read_operand(PtxParser *p, char letter, Instruction *in) {
     case 'V':
     case 'v':
     case 'n': read_vector(p, in, letter == 'V'); break;
+    case 'W':
+    case 'w': read_moved(p, in, letter == 'W'); break;
     case 'a': add_source(p, in, ptx_read_value(p, in->type)); break;
     case 's': add_source(p, in, ptx_read_value(p, in->source_type)); break;
     case 'p': add_source(p, in, ptx_read_predicate(p, &in->predicate_negated)); break;

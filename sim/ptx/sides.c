@@ -11,7 +11,9 @@ unsigned ptx_count_sides(PtxOpcode opcode) {
     case PTX_BULK_STORE: return BULK_MAP;
     case PTX_LOAD_MATRIX:
     case PTX_STORE_MATRIX:
+    case PTX_TMEM_MMA:
     case PTX_WGMMA: return MATRIX_SIDE;
+    case PTX_TMEM_ALLOCATE: return SLOT_SIDE;
     default: return 0;
     }
 }
@@ -151,6 +153,44 @@ static void read_wgmma(PtxParser *p, Instruction *in) {
     in->sources[WGMMA_TRANSPOSE_B] = read_choice(p, 0);
 }
 
+static void read_allocation(PtxParser *p, const Form *form, Instruction *in) {
+    make_side(&in[SLOT_SIDE], PTX_STORE, PTX_B32, SPACE_SHARED);
+    ptx_read_operands(p, form, in);
+}
+
+static Slot read_next_integer(PtxParser *p) {
+    ptx_expect(&p->lexer, ",");
+    return ptx_read_value(p, PTX_U64);
+}
+
+static void read_tmem_mma(PtxParser *p, Instruction *in) {
+    enum { MAX_SCALE = 15 };
+    PtxLexer *lexer = &p->lexer;
+    make_side(&in[MATRIX_SIDE], PTX_LOAD, PTX_B8, SPACE_SHARED);
+    in[MATRIX_SIDE].async_proxy = true;
+    for (in->source_count = 0; in->source_count < MMA_SOURCES; in->source_count++)
+        in->sources[in->source_count] = ptx_constant_slot(p, 0);
+    ptx_read_operand(p, 'm', in);
+    ptx_expect(lexer, ",");
+    in->variant = ptx_is(lexer->at, "[");
+    if (in->variant)
+        ptx_read_operand(p, 'm', &in[MATRIX_SIDE]);
+    else
+        in->sources[MMA_A] = ptx_read_value(p, PTX_U64);
+    in->sources[MMA_B] = read_next_integer(p);
+    in->sources[MMA_DESCRIPTOR] = read_next_integer(p);
+    ptx_expect(lexer, ",");
+    if (ptx_accept(lexer, "{")) {
+        in->sources[MMA_MASK] = ptx_read_value(p, PTX_U64);
+        for (unsigned i = MMA_MASK + 1; i < MMA_SOURCES; i++) in->sources[i] = read_next_integer(p);
+        ptx_expect(lexer, "}");
+        ptx_expect(lexer, ",");
+    }
+    in->sources[MMA_KEEPS_D] = ptx_read_predicate(p, &in->predicate_negated);
+    if (ptx_accept(lexer, ","))
+        in->sources[MMA_SCALE_D] = ptx_constant_slot(p, ptx_integer(lexer, MAX_SCALE));
+}
+
 void ptx_read_sides(PtxParser *p, const Form *form, Instruction parts[1 + MAX_SIDES]) {
     unsigned count = ptx_count_sides(parts->opcode);
     for (unsigned i = 1; i <= count; i++) parts[i] = *parts;
@@ -161,6 +201,8 @@ void ptx_read_sides(PtxParser *p, const Form *form, Instruction parts[1 + MAX_SI
     case PTX_BULK_LOAD:
     case PTX_BULK_STORE: read_bulk_copy(p, parts); break;
     case PTX_WGMMA: read_wgmma(p, parts); break;
+    case PTX_TMEM_ALLOCATE: read_allocation(p, form, parts); break;
+    case PTX_TMEM_MMA: read_tmem_mma(p, parts); break;
     default: read_matrix_access(p, form, parts); break;
     }
 }

@@ -24,8 +24,12 @@ typedef struct {
 
 static const Refusal statements[] = {
     {"frobnicate.b32 %r1;", "does not know the instruction `frobnicate.b32`"},
-    {"exit; tcgen05.fence::after_thread_sync;",
-     "does not know the instruction `tcgen05.fence::after_thread_sync`"},
+    {"exit; tcgen05.shift.cta_group::1.down [%r1];",
+     "does not know the instruction `tcgen05.shift.cta_group::1.down`"},
+    {"tcgen05.dealloc.cta_group::2.sync.aligned.b32 %r1, 32;", "`tcgen05.dealloc.cta_group::2"},
+    {"tcgen05.ld.sync.aligned.16x128b.x1.b32 {%r1}, [%r2];", "the vector does not suit"},
+    {"tcgen05.st.sync.aligned.32x32b.x1.b32 [%r2], {%r1, %r1};", "the vector does not suit"},
+    {"tcgen05.ld.sync.aligned.16x256b.x64.b32 {%r1}, [%r2];", "too large for this shape"},
     {"add.oddly.s32 %r1, %r1, 1;", "`add.oddly.s32`"},
     {"add.rn.rz.f32 %r1, %r1, %r1;", "`add.rn.rz.f32`"},
     {"add %r1, %r1, 1;", "`add`"},
