@@ -55,7 +55,8 @@ typedef struct {
 FW_API void fw_text_free(char *text);
 
 /* Says which "LLVM", "CBLAS", "NVRTC", "cuBLASLt", "cache" or "driver" the library uses, loading
- * it if need be. Fails with FW_ERR_UNAVAILABLE, and says what to do, if the machine lacks it. */
+ * it if need be. Fails with FW_ERR_UNAVAILABLE, and says what to do, if the machine lacks it.
+ * The part "tmem" is the record that `fusewire doctor` has passed on the first sm_100a GPU. */
 FW_API fw_status fw_describe(const char *part, char **text, fw_error *error);
 
 /* Tensors. These structs have the layouts of DLDevice, DLDataType and DLTensor. */
@@ -167,6 +168,10 @@ typedef struct {
     /* "split" or "cooperative", to force what comes between a reduction and the other blocks that
      * read it: a kernel's end, or a grid barrier. NULL takes the cheaper. */
     const char *reduction;
+    /* Whether attention on sm_100a may use its tensor-memory kernel: "on", "off", or "auto", which
+     * on a real GPU waits until `fusewire doctor` has passed there. NULL takes FUSEWIRE_TMEM from
+     * the environment, or else "auto". */
+    const char *tmem;
 } fw_options;
 
 /* Device memory for results and temporaries. Both functions are ordered on `stream`: a block is

@@ -38,6 +38,7 @@ class Options(ctypes.Structure):
         ("repair", c_char_p),
         ("arch", c_char_p),
         ("reduction", c_char_p),
+        ("tmem", c_char_p),
     )
 
 
@@ -150,6 +151,7 @@ class Reproducer:
     repair: bytes | None
     arch: bytes | None
     reduction: bytes | None
+    tmem: bytes | None
     inputs: list[View]
     outputs: list[View]
     storages: list[Storage]
@@ -175,7 +177,9 @@ class Reproducer:
         text, graph, program = self.fusion.encode(), c_void_p(), c_void_p()
         size = ctypes.sizeof(Options)
         backend = BACKENDS[device]
-        options = Options(size, self.reject, backend, self.repair, self.arch, self.reduction)
+        options = Options(
+            size, self.reject, backend, self.repair, self.arch, self.reduction, self.tmem
+        )
         arguments = Call(ctypes.sizeof(Call), inputs, len(inputs), None, outputs, len(outputs))
         call("fw_graph_parse", text, c_size_t(len(text)), b"fusion", byref(graph))
         call("fw_compile", graph, byref(options), byref(program))

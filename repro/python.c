@@ -84,6 +84,8 @@ static void print_settings(Text *text, const Options *options) {
         bytes_or_none(cx, options->plan.forced != REPAIR_NONE, repair_name(options->plan.forced)),
         bytes_or_none(cx, options->arch[0], options->arch),
         bytes_or_none(cx, options->plan.remedy, remedy_names[options->plan.remedy]));
+    text_printf(text, "    tmem=%s,\n",
+                bytes_or_none(cx, options->tmem, gate_names[options->tmem]));
 }
 
 void repro_print_python(Text *text, const Graph *recorded, const Options *options) {

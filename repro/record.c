@@ -2,6 +2,7 @@
 
 #include "runtime/binding.h"
 #include "runtime/example.h"
+#include "runtime/gate.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -100,6 +101,7 @@ static void print_command(Text *text, const Options *options) {
     if (options->plan.remedy)
         text_printf(text, " --reduction %s", remedy_names[options->plan.remedy]);
     if (options->arch[0]) text_printf(text, " --arch %s", options->arch);
+    if (options->tmem) text_printf(text, " --tmem %s", gate_names[options->tmem]);
 }
 
 void record_print(Text *text, const Graph *recorded, const Options *options, const fw_call *call) {
@@ -122,7 +124,10 @@ typedef struct {
 static void print_rescue(void *argument) {
     Rescue *job = argument;
     job->text = (Text){.cx = &job->cx};
-    record_print(&job->text, record_call(&job->cx, job->graph, job->call), job->options, job->call);
+    const Graph *recorded = record_call(&job->cx, job->graph, job->call);
+    Options options = *job->options;
+    gate_follow_gpu(&options, recorded, job->call);
+    record_print(&job->text, recorded, &options, job->call);
 }
 
 static bool save(const Text *text, char path[PATH_MAX]) {

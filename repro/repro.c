@@ -3,6 +3,7 @@
 #include "repro/finding.h"
 #include "repro/reduce.h"
 #include "runtime/builder.h"
+#include "runtime/gate.h"
 #include "runtime/plans.h"
 
 #include <string.h>
@@ -41,6 +42,7 @@ void repro_print(Text *text, const Graph *graph, const Options *options, const f
     Options own = *options;
     own.no_rescue = true;
     const Graph *recorded = record_call(cx, graph, call);
+    gate_follow_gpu(&own, recorded, call);
     if (request->flags & FW_REPRO_REDUCE) recorded = shrink(cx, recorded, &own, request);
     if (is_cuda)
         repro_print_cuda(text, recorded, &own);

@@ -8,6 +8,8 @@
 #include "runtime/gemm.h"
 #include "runtime/view.h"
 
+#include <string.h>
+
 /* One line, for people. */
 typedef struct {
     char text[1024];
@@ -94,9 +96,17 @@ extern const Backend cuda_backend, cpu_backend, sim_backend;
 
 /* runtime/cuda/ */
 
+#define DEFAULT_ARCH "sm_90a" /* where no GPU and no option names one */
+#define TMEM_ARCH "sm_100a"
+
+static inline bool target_has_tmem(const Target *target) {
+    return strcmp(target->arch, TMEM_ARCH) == 0;
+}
+
 /* Whether a driver loads and shows a GPU. */
 bool cuda_is_usable(void);
-/* Needs no driver. Fails with FW_ERR_INVALID unless `arch` is like sm_80, sm_90a or sm_100a. */
+/* Needs no driver. Fails with FW_ERR_INVALID unless `arch` is like sm_80, sm_90a or sm_100a.
+ * The target is no real GPU, so it trusts tensor memory. */
 fw_status cuda_target_for_arch(const char *arch, Target *target, fw_error *error);
 /* The PTX that NVRTC makes of the module, with line information. Free it with free(). */
 fw_status cuda_emit_ptx(const KirModule *module, const Target *target, char **ptx, fw_error *error);

@@ -3,13 +3,13 @@
 #include "passes/alias/witness.h"
 #include "repro/record.h"
 #include "runtime/builder.h"
+#include "runtime/cuda/device.h"
 #include "runtime/example.h"
+#include "runtime/gate.h"
 #include "runtime/plans.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static const char default_arch[] = "sm_90a";
 
 static bool leaves_sizes_open(const Graph *graph) {
     FOR_EACH (rule, graph->bindings) {
@@ -18,6 +18,14 @@ static bool leaves_sizes_open(const Graph *graph) {
             return true;
     }
     return false;
+}
+
+static void gpu_target(Context *cx, const Graph *graph, Options options, const fw_call *call,
+                       Target *target) {
+    gate_follow_gpu(&options, graph, call);
+    fail_unless_ok(
+        cx, cuda_target_for_arch(options.arch[0] ? options.arch : DEFAULT_ARCH, target, cx->error));
+    gate_apply(&options, target);
 }
 
 Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, const fw_call *call) {
@@ -36,8 +44,7 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
     if (options->backend == FW_BACKEND_CPU || (options->backend == FW_BACKEND_AUTO && on_host))
         cpu_target(&target);
     else
-        fail_unless_ok(cx, cuda_target_for_arch(options->arch[0] ? options->arch : default_arch,
-                                                &target, cx->error));
+        gpu_target(cx, graph, *options, call, &target);
     /* A GPU's library is taken for granted, as the GPU is. */
     target.has_library =
         graph_multiplies(graph) &&
@@ -68,14 +75,11 @@ static Stage find_stage(Context *cx, const char *name) {
          name);
 }
 
-/* Only PTX differs between GPUs, so only it is worth waking the driver for. */
+/* PTX always differs between GPUs, so it is always worth waking the driver for. */
 static void take_arch_of_gpu(Options *options, fw_error *error) {
-    Queue queue = {.device = {FW_DEVICE_CUDA, 0}};
-    Target target = {0};
-    if (options->arch[0] || !cuda_is_usable() || cuda_backend.open(&queue, &target, error) != FW_OK)
-        return;
-    cuda_backend.close(&queue);
-    memcpy(options->arch, target.arch, sizeof target.arch);
+    Target target;
+    if (!options->arch[0] && cuda_is_usable() && cuda_gpu_target(0, &target, error) == FW_OK)
+        memcpy(options->arch, target.arch, sizeof target.arch);
 }
 
 static void list(void *argument) {

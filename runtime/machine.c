@@ -1,11 +1,18 @@
 /* What the API says about the machine, and does to it outside a call. */
 #include "runtime/cpu/cpu.h"
 #include "runtime/cuda/device.h"
+#include "runtime/gate.h"
 
 #include <string.h>
 
 static fw_status describe_llvm(Description *description, fw_error *error) {
     return cpu_describe(description->text, sizeof description->text, error);
+}
+
+static fw_status describe_tmem(Description *description, fw_error *error) {
+    int gpu = gate_find_gpu();
+    if (gpu < 0) return FAILURE(error, FW_ERR_UNAVAILABLE, "this machine has no " TMEM_ARCH " GPU");
+    return cuda_describe_trust(gpu, description, error);
 }
 
 fw_status fw_describe(const char *part, char **text, fw_error *error) {
@@ -14,7 +21,8 @@ fw_status fw_describe(const char *part, char **text, fw_error *error) {
         fw_status (*describe)(Description *description, fw_error *error);
     } parts[] = {{"LLVM", describe_llvm},        {"CBLAS", cblas_describe},
                  {"NVRTC", cuda_describe_nvrtc}, {"cuBLASLt", cublas_describe},
-                 {"cache", cuda_describe_cache}, {"driver", cuda_describe_driver}};
+                 {"cache", cuda_describe_cache}, {"driver", cuda_describe_driver},
+                 {"tmem", describe_tmem}};
     if (text) *text = NULL;
     if (!part || !text) return NULL_ARGUMENT(error);
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
@@ -26,7 +34,8 @@ fw_status fw_describe(const char *part, char **text, fw_error *error) {
     }
     return FAILURE(
         error, FW_ERR_INVALID,
-        "unknown part '%s'; the parts are LLVM, CBLAS, NVRTC, cuBLASLt, cache and driver", part);
+        "unknown part '%s'; the parts are LLVM, CBLAS, NVRTC, cuBLASLt, cache, driver and tmem",
+        part);
 }
 
 fw_status fw_synchronize(fw_device device, void *stream, fw_error *error) {

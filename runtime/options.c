@@ -36,6 +36,17 @@ static fw_status read_remedy(const char *name, Remedy *remedy, fw_error *error) 
                    name);
 }
 
+const char *const gate_names[] = {[GATE_AUTO] = "auto", [GATE_ON] = "on", [GATE_OFF] = "off", NULL};
+
+static fw_status read_gate(const char *given, Gate *gate, fw_error *error) {
+    const char *name = given ? given : secure_getenv("FUSEWIRE_TMEM");
+    if (!given && !(name && name[0])) return FW_OK;
+    for (*gate = GATE_AUTO; *gate <= GATE_OFF; ++*gate)
+        if (strcmp(gate_names[*gate], name) == 0) return FW_OK;
+    return FAILURE(error, FW_ERR_INVALID, "%s takes auto, on or off, not '%s'",
+                   given ? "the option tmem" : "FUSEWIRE_TMEM", name);
+}
+
 fw_status options_read(const fw_options *given, Options *options, fw_error *error) {
     fw_options own = {0};
     if (given)
@@ -48,6 +59,7 @@ fw_status options_read(const fw_options *given, Options *options, fw_error *erro
     *options = (Options){.backend = own.backend, .plan.on_hazard = own.on_hazard};
     if (own.repair) TRY(read_repair(own.repair, &options->plan.forced, error));
     if (own.reduction) TRY(read_remedy(own.reduction, &options->plan.remedy, error));
+    TRY(read_gate(own.tmem, &options->tmem, error));
     if (!own.arch) return FW_OK;
     Target target = {0};
     TRY(cuda_target_for_arch(own.arch, &target, error));

@@ -159,7 +159,11 @@ static void judge_plain_call(void *argument) {
         input->example =
             (ExampleInput){.has_value = input->example.has_value, .value = input->example.value};
     }
-    plan_require_accepted(plan_for_call(&job->scratch, plain, &job->program->options, NULL));
+    /* No verdict depends on the GPU, and asking the driver would keep a caller from forking. */
+    Options options = job->program->options;
+    if (!options.arch[0] || strcmp(options.arch, TMEM_ARCH) == 0)
+        memcpy(options.arch, DEFAULT_ARCH, sizeof DEFAULT_ARCH);
+    plan_require_accepted(plan_for_call(&job->scratch, plain, &options, NULL));
 }
 
 fw_status program_create(const Graph *graph, const Options *options, fw_program **program,

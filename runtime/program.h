@@ -4,12 +4,15 @@
 
 #include "passes/plan.h"
 
+typedef enum { GATE_AUTO, GATE_ON, GATE_OFF } Gate;
+
 /* fw_options, checked, with the switches that only tools may set. */
 typedef struct {
     fw_backend backend;
     char arch[16]; /* empty for the default */
     PlanOptions plan;
     bool no_rescue; /* an internal error saves no reproducer */
+    Gate tmem;
 } Options;
 
 /* `given` may be NULL. */
@@ -29,6 +32,9 @@ static inline const char *backend_name(fw_backend backend) { return backend_name
 
 /* As --reduction spells them, and NULL for REMEDY_CHEAPEST. */
 extern const char *const remedy_names[];
+
+/* As --tmem spells them. The list ends with NULL. */
+extern const char *const gate_names[];
 
 /* What `auto` means where no tensor decides: CUDA if it is usable, and otherwise the CPU. */
 fw_backend default_backend(void);

@@ -1,6 +1,7 @@
 /* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
 #include "repro/record.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/gate.h"
 #include "runtime/plans.h"
 #include "runtime/reference.h"
 
@@ -175,6 +176,7 @@ static Target open_queue(Run *run) {
     fail_unless_ok(&run->cx, run->backend->open(&run->queue, &target, run->cx.error));
     run->opened = true;
     if (target.gpu && arch[0]) take_arch(run, arch, &target);
+    gate_apply(&run->program->options, &target);
     target.has_library = run->program->multiplies && backend_has_library(run->backend);
     return target;
 }

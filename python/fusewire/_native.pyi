@@ -28,6 +28,7 @@ class Program:
         arch: str | None,
         touches: bool,
         reduction: str | None,
+        tmem: str | None,
         /,
     ) -> Program: ...
     def run(

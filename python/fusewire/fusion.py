@@ -18,6 +18,7 @@ T = TypeVar("T")
 Inputs = Sequence[Any]
 Policy = Literal["repair", "reject"]
 Remedy = Literal["split", "cooperative"]
+Gate = Literal["auto", "on", "off"]
 IDLE_OPTIONS = {
     "profile",
     "capture_debug_output",
@@ -63,11 +64,14 @@ class Fusion(_native.Executor):
         repair: str | None = None,
         arch: str | None = None,
         reduction: Remedy | None = None,
+        tmem: Gate | None = None,
     ) -> None:
         if on_hazard not in ("repair", "reject"):
             raise InvalidError(f"on_hazard is 'repair' or 'reject', and not {on_hazard!r}")
+        if tmem not in (None, "auto", "on", "off"):
+            raise InvalidError(f"tmem is 'auto', 'on' or 'off', and not {tmem!r}")
         self._options = Options(
-            on_hazard == "reject", repair=repair, arch=arch, reduction=reduction
+            on_hazard == "reject", repair=repair, arch=arch, reduction=reduction, tmem=tmem
         )
         self._graph: _native.Graph | None = None
         self._identity: object = None
@@ -255,9 +259,9 @@ class Fusion(_native.Executor):
 
     def _keywords(self) -> list[str]:
         """The options that are not the defaults, as Python."""
-        rejects, _, repair, arch, _, reduction = self._options
+        rejects, _, repair, arch, _, reduction, tmem = self._options
         given = {"on_hazard": "reject" if rejects else None, "repair": repair, "arch": arch}
-        given["reduction"] = reduction
+        given |= {"reduction": reduction, "tmem": tmem}
         return [f"{key}={value!r}" for key, value in given.items() if value]
 
     def __repr__(self) -> str:
@@ -288,10 +292,11 @@ def parse(
     repair: str | None = None,
     arch: str | None = None,
     reduction: Remedy | None = None,
+    tmem: Gate | None = None,
 ) -> Fusion:
     """Reads the text of a `.fw` file. `path` labels messages; the rest are as the flags."""
     if not isinstance(text, str | bytes):
         raise InvalidError(f"parse takes the text of a fusion, and not {type(text)}")
-    fusion = Fusion(on_hazard, repair, arch, reduction)
+    fusion = Fusion(on_hazard, repair, arch, reduction, tmem)
     fusion._adopt(_native.Graph(str(path), text), (path, text))
     return fusion

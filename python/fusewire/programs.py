@@ -17,6 +17,7 @@ class Options(NamedTuple):
     arch: str | None = None
     touches: bool = True  # tells the arrays' library about updates
     reduction: str | None = None
+    tmem: str | None = None
 
 
 class Program(_native.Program):
@@ -28,8 +29,8 @@ _programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueD
 
 def program_for(graph: _native.Graph, identity: object, options: Options) -> _native.Program:
     """`identity` stands for the graph and its source, which messages quote."""
-    rejects, backend, repair, arch, touches, reduction = options
-    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches, reduction)
+    rejects, backend, repair, arch, touches, reduction, tmem = options
+    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches, reduction, tmem)
     return _programs.setdefault((identity, options), fresh)
 
 

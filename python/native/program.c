@@ -25,16 +25,21 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     (void)keywords;
     Graph *graph;
     int rejects, backend, touches;
-    const char *repair, *arch, *reduction;
-    if (!PyArg_ParseTuple(arguments, "O!pizzpz", graph_type, &graph, &rejects, &backend, &repair,
-                          &arch, &touches, &reduction))
+    const char *repair, *arch, *reduction, *tmem;
+    if (!PyArg_ParseTuple(arguments, "O!pizzpzz", graph_type, &graph, &rejects, &backend, &repair,
+                          &arch, &touches, &reduction, &tmem))
         return NULL;
     Program *self = (Program *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->arguments = Py_NewRef(arguments);
     self->graph = graph->graph;
-    self->options = (fw_options){
-        sizeof(fw_options), (fw_on_hazard)rejects, (fw_backend)backend, repair, arch, reduction};
+    self->options = (fw_options){sizeof(fw_options),
+                                 (fw_on_hazard)rejects,
+                                 (fw_backend)backend,
+                                 repair,
+                                 arch,
+                                 reduction,
+                                 tmem};
     self->touches = touches;
     self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
     self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);

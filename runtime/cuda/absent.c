@@ -55,4 +55,15 @@ fw_status cuda_describe_gpu(int device_id, Description *description, fw_error *e
     return absent(error);
 }
 
+int cuda_gpu_count(void) { return 0; }
+fw_status cuda_gpu_target(int device_id, Target *target, fw_error *error) { return absent(error); }
+
+fw_status cuda_describe_trust(int device_id, Description *description, fw_error *error) {
+    return absent(error);
+}
+
+fw_status cuda_record_trust(int device_id, bool has_passed, fw_error *error) {
+    return absent(error);
+}
+
 /* NOLINTEND(misc-unused-parameters, readability-non-const-parameter) */

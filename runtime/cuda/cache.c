@@ -103,18 +103,26 @@ static bool write_whole(int descriptor, const void *bytes, size_t size) {
     return write(descriptor, bytes, size) == (ssize_t)size;
 }
 
-void cache_store(const char *key, Blob value) {
+bool cache_store(const char *key, Blob value) {
     Path folder, path, draft;
-    if (!find_entry(key, &folder, &path) || !join(&draft, path.text, ".XXXXXX")) return;
+    if (!find_entry(key, &folder, &path) || !join(&draft, path.text, ".XXXXXX")) return false;
     make_folder(&folder);
     int descriptor = mkostemp(draft.text, O_CLOEXEC);
-    if (descriptor < 0) return;
+    if (descriptor < 0) return false;
     Header header = header_of(key, value);
     bool written = write_whole(descriptor, &header, sizeof header) &&
                    write_whole(descriptor, key, header.key_size) &&
                    write_whole(descriptor, value.bytes, value.size);
-    if (close(descriptor) != 0 || !written || rename(draft.text, path.text) != 0)
-        unlink(draft.text);
+    if (close(descriptor) == 0 && written && rename(draft.text, path.text) == 0) return true;
+    unlink(draft.text);
+    return false;
+}
+
+bool cache_path(const char *key, char path[PATH_MAX]) {
+    Path folder, entry;
+    if (!find_entry(key, &folder, &entry)) return false;
+    memcpy(path, entry.text, strlen(entry.text) + 1);
+    return true;
 }
 
 fw_status cuda_describe_cache(Description *description, fw_error *error) {

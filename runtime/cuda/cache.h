@@ -3,6 +3,7 @@
 #ifndef FW_RUNTIME_CUDA_CACHE_H
 #define FW_RUNTIME_CUDA_CACHE_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -12,7 +13,9 @@ typedef struct {
 } Blob;
 
 bool cache_find(const char *key, Blob *value);
-/* Does nothing where it cannot write. */
-void cache_store(const char *key, Blob value);
+/* Does nothing, and gives false, where it cannot write. */
+bool cache_store(const char *key, Blob value);
+/* The file that holds the key's entry, or would. False if there is no folder for it. */
+bool cache_path(const char *key, char path[PATH_MAX]);
 
 #endif

@@ -34,4 +34,14 @@ fw_status cublas_describe(Description *description, fw_error *error);
 /* The disk cache's folder. Fails, with the reason, if the cache cannot be used. */
 fw_status cuda_describe_cache(Description *description, fw_error *error);
 
+int cuda_gpu_count(void); /* 0 with no driver */
+/* What a call on that GPU would be planned for. It makes no context. */
+fw_status cuda_gpu_target(int device_id, Target *target, fw_error *error);
+
+/* Reads the record that the tensor-memory kernels passed on that GPU, and gives its path. Fails,
+ * with the reason, unless they did. A GPU's target keeps the answer that this process first got. */
+fw_status cuda_describe_trust(int device_id, Description *description, fw_error *error);
+/* Writes that record, or removes it. */
+fw_status cuda_record_trust(int device_id, bool has_passed, fw_error *error);
+
 #endif

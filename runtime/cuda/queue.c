@@ -43,7 +43,9 @@ static fw_status query_gpu(int id, Gpu *gpu, fw_error *error) {
     char arch[sizeof "sm_-2147483648a"];
     snprintf(arch, sizeof arch, "sm_%d%s", number, number == 90 || number == 100 ? "a" : "");
     TRY(cuda_target_for_arch(arch, &gpu->target, error));
-    gpu->target.tmem_trusted = false;
+    /* This is the only reading of the record, so no program changes kernels between calls. */
+    gpu->target.tmem_trusted = target_has_tmem(&gpu->target) &&
+                               cuda_describe_trust(id, &(Description){0}, &(fw_error){0}) == FW_OK;
     TRY(DRIVER(error, cuDeviceGetAttribute, &gpu->target.shared_bytes,
                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
     return DRIVER(error, cuDeviceGetAttribute, &gpu->target.multiprocessors,
@@ -79,6 +81,18 @@ static fw_status find_gpu(int id, Gpu **gpu, fw_error *error) {
     fw_status status = *gpu ? FW_OK : add_gpu(id, gpu, error);
     pthread_mutex_unlock(&growth);
     return status;
+}
+
+int cuda_gpu_count(void) {
+    int count = 0;
+    return cuda_is_usable() && driver.cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+}
+
+fw_status cuda_gpu_target(int device_id, Target *target, fw_error *error) {
+    Gpu *gpu;
+    TRY(find_gpu(device_id, &gpu, error));
+    *target = gpu->target;
+    return FW_OK;
 }
 
 fw_status cuda_describe_gpu(int device_id, Description *description, fw_error *error) {

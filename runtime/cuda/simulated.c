@@ -13,7 +13,7 @@ static fw_status simulated_open(Queue *queue, Target *target, fw_error *error) {
     (void)queue;
     Description nvrtc;
     TRY(cuda_describe_nvrtc(&nvrtc, error));
-    return cuda_target_for_arch("sm_90a", target, error);
+    return cuda_target_for_arch(DEFAULT_ARCH, target, error);
 }
 
 static void simulated_close(Queue *queue) { (void)queue; }

@@ -1,5 +1,7 @@
 #include "tools/cli/command.h"
 
+#include "runtime/cuda/device.h"
+#include "runtime/gate.h"
 #include "tools/cli/files.h"
 
 #include <inttypes.h>
@@ -22,10 +24,12 @@ Options command_options(Context *cx, const Invocation *invocation) {
     static const char *const policies[] = {
         [FW_ON_HAZARD_REPAIR] = "repair", [FW_ON_HAZARD_REJECT] = "reject", NULL};
     flag_choice(cx, invocation, FLAG_REDUCTION, (const char *[]){"split", "cooperative", NULL});
+    flag_choice(cx, invocation, FLAG_TMEM, gate_names);
     fw_options given = {.struct_size = sizeof given,
                         .repair = flag_value(invocation, FLAG_REPAIR),
                         .arch = flag_value(invocation, FLAG_ARCH),
-                        .reduction = flag_value(invocation, FLAG_REDUCTION)};
+                        .reduction = flag_value(invocation, FLAG_REDUCTION),
+                        .tmem = flag_value(invocation, FLAG_TMEM)};
     given.on_hazard = (fw_on_hazard)flag_choice(cx, invocation, FLAG_ON_HAZARD, policies);
     given.backend = (fw_backend)flag_choice(cx, invocation, FLAG_DEVICE, backend_names);
     Options options;
@@ -53,8 +57,19 @@ static void use_program(void *argument) {
     use->body(use->program, use->user);
 }
 
+/* The library never prints, so the command says why the kernel is held back. */
+static void note_closed_gate(const Graph *graph, const Options *options) {
+    Options followed = *options;
+    gate_follow_gpu(&followed, graph, NULL);
+    fw_error error;
+    if (options->tmem == GATE_AUTO && followed.tmem == GATE_OFF &&
+        cuda_describe_trust(0, &(Description){0}, &error) != FW_OK)
+        fprintf(stderr, "fusewire: attention will not use tensor memory: %s\n", error.message);
+}
+
 void with_program(Context *cx, const Graph *graph, const Options *options,
                   void (*body)(fw_program *program, void *user), void *user) {
+    note_closed_gate(graph, options);
     ProgramUse use = {NULL, body, user};
     fail_unless_ok(cx, program_create(graph, options, &use.program, cx->error));
     fw_status status = context_protect(cx, cx->error, use_program, &use);

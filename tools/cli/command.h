@@ -12,7 +12,7 @@ extern const Command run_command, check_command, emit_command, race_command, rep
 
 /* Parses the file, and puts --size and --seed into its example call. */
 Graph *command_graph(Context *cx, const Invocation *invocation);
-/* From --device, --arch, --on-hazard, --repair, --reduction, --unguarded and --no-hoist. */
+/* From --device, --arch, --tmem, --on-hazard, --repair, --reduction, --unguarded and --no-hoist. */
 Options command_options(Context *cx, const Invocation *invocation);
 /* From --step-limit, in forward order. */
 fw_sim_options command_sim_options(Context *cx, const Invocation *invocation, const Graph *graph);

@@ -19,7 +19,8 @@ _Static_assert(COUNT_OF(flag_info) == FLAG_COUNT, "FLAG_COUNT follows the last r
 static bool allows(const Command *command, Flag flag) {
     FlagSet allowed = command->flags | ALLOW(HELP);
     if (command->takes_file)
-        allowed |= ALLOW(SIZE) | ALLOW(ARCH) | ALLOW(ON_HAZARD) | ALLOW(REPAIR) | ALLOW(REDUCTION);
+        allowed |= ALLOW(SIZE) | ALLOW(ARCH) | ALLOW(TMEM) | ALLOW(ON_HAZARD) | ALLOW(REPAIR) |
+                   ALLOW(REDUCTION);
     return (allowed >> flag) & 1;
 }
 

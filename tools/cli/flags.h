@@ -20,6 +20,7 @@
     X(SEED, "--seed", "K", false, "seed the random inputs, and the simulator's shuffles")         \
     X(SIZE, "--size", "N=K", true, "set a named size")                                            \
     X(ARCH, "--arch", "NAME", false, "like sm_90a, which is the default without a GPU")           \
+    X(TMEM, "--tmem", "CHOICE", false, "auto, on or off: attention in sm_100a's tensor memory")   \
     X(ON_HAZARD, "--on-hazard", "POLICY", false, "repair (the default) or reject")                \
     X(REPAIR, "--repair", "NAME", false, "force one repair, such as split")                       \
     X(REDUCTION, "--reduction", "REMEDY", false, "force split or cooperative after a reduction")  \
@@ -44,7 +45,7 @@ typedef enum {
 
 typedef struct {
     const char *name, *summary;
-    bool takes_file; /* and with it --size, --arch, --on-hazard, --repair and --reduction */
+    bool takes_file; /* and with it --size, --arch, --tmem, --on-hazard, --repair and --reduction */
     FlagSet flags;
     /* Prints its answer. A failure unwinds, and its status decides the exit status. */
     ExitStatus (*run)(Context *cx, const Invocation *invocation);

@@ -9,7 +9,7 @@ from fusewire import _native
 from fusewire.builder import Builder, Number, Value
 from fusewire.dtypes import FLOATS
 from fusewire.errors import InvalidError
-from fusewire.fusion import Fusion, Inputs, Policy, Remedy
+from fusewire.fusion import Fusion, Gate, Inputs, Policy, Remedy
 from fusewire.kinds import BY_TYPE, HOST, Torch, layout_of
 from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
 from fusewire.nvfuser.layouts import compute_tensor_descriptor
@@ -43,8 +43,9 @@ class FusionDefinition(Fusion, Recorder):
         repair: str | None = None,
         arch: str | None = None,
         reduction: Remedy | None = None,
+        tmem: Gate | None = None,
     ) -> None:
-        super().__init__(on_hazard, repair, arch, reduction)
+        super().__init__(on_hazard, repair, arch, reduction, tmem)
         self._id = id
         self._fd = self
         self._builder = Builder("fusion")
