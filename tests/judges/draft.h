@@ -102,7 +102,7 @@ void update_last_input(Draft *draft, Item *value);
 /* Now and then an attention, whose result may update an input. */
 void add_attention(Draft *draft);
 
-/* tmem.c: now and then a tensor-memory op, likewise. */
+/* tmem.c: a tensor-memory op, whose result may update an input. */
 void add_tmem(Draft *draft);
 
 /* hazards.c: a new input, and an update of it that some repair is meant for. */

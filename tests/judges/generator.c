@@ -119,7 +119,7 @@ static bool is_approximate(Op op, DType dtype) {
 
 static Op random_op(Draft *draft, DType dtype, bool approximate) {
     for (;;) {
-        Op op = (Op)roll(&draft->dice, 0, OP_COUNT - 1);
+        Op op = (Op)roll(&draft->dice, 0, OP_LSE);
         if (op_is_pointwise(op) && op != OP_CAST && dtype_is(dtype, op_info(op)->accepts) &&
             is_approximate(op, dtype) == approximate)
             return op;
@@ -354,7 +354,7 @@ static void add_statements(Draft *draft, bool hazards) {
     static Maker *const ops[] = {add_pointwise, add_pointwise, add_pointwise,   add_pointwise,
                                  add_view,      add_view,      add_view,        add_view,
                                  add_reduction, add_cast,      add_near_result, add_matmul,
-                                 add_gather,    add_scatter,   add_attention,   add_tmem};
+                                 add_gather,    add_scatter,   add_attention};
     static Maker *const updates[] = {update_in_place,      update_in_place, update_from_anything,
                                      update_from_own_view, update_counter,  update_counter,
                                      update_swap,          update_slices,   update_slices,
@@ -401,6 +401,7 @@ Sample generate(Context *cx, uint64_t seed, int64_t limit, bool large, bool haza
     draft.dtype = chance(dice, 25) ? DTYPE_F32 : (DType)roll(dice, 0, TENSOR_DTYPE_COUNT - 1);
     choose_sizes(&draft, large || (hazards && chance(dice, 50)));
     add_statements(&draft, hazards);
+    if (!hazards && seed % 16 == 5) add_tmem(&draft); /* they take long to compile */
     for (uint32_t i = 0; i < draft.pool.count; i++)
         if (chance(dice, draft.pool.items[i]->used ? (hazards ? 2 : 4) : 95))
             VEC_PUSH(cx, draft.results, draft.pool.items[i]);

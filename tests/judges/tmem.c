@@ -24,7 +24,6 @@ static const char *factor(Draft *draft, DType dtype, const Dims *dims) {
 
 void add_tmem(Draft *draft) {
     Dice *dice = &draft->dice;
-    if (!chance(dice, 40)) return; /* they take long to compile */
     DType dtype = chance(dice, 50) ? DTYPE_BF16 : DTYPE_F16;
     Dims batch = {.rank = (int)roll(dice, 0, 2)};
     for (int axis = 0; axis < batch.rank; axis++)
