@@ -78,7 +78,7 @@ Invocation flags_parse(Context *cx, const Command *command, char *const *words) 
 
 void flags_print_help(Text *text, const Command *command) {
     text_printf(text, "usage: fusewire %s%s\n\n%s.\n\n", command->name,
-                command->takes_file ? " FILE [FLAG]..." : "", command->summary);
+                command->takes_file ? " FILE [FLAG]..." : " [FLAG]...", command->summary);
     for (Flag flag = 0; flag < (Flag)FLAG_COUNT; flag++) {
         const FlagInfo *info = &flag_info[flag];
         if (!allows(command, flag)) continue;

@@ -17,6 +17,8 @@
     X(REDUCE, "--reduce", NULL, false, "first shrink the fusion, while its finding stays")        \
     X(UNGUARDED, "--unguarded", NULL, false, "leave the repairs out, to show a hazard")           \
     X(STEP_LIMIT, "--step-limit", "K", false, "stop a simulated kernel after K instructions")     \
+    X(SIMULATE, "--simulate", "OP", false,                                                        \
+      "only check a tensor-memory op, or all, in the simulator")                                  \
     X(SEED, "--seed", "K", false, "seed the random inputs, and the simulator's shuffles")         \
     X(SIZE, "--size", "N=K", true, "set a named size")                                            \
     X(ARCH, "--arch", "NAME", false, "like sm_90a, which is the default without a GPU")           \
