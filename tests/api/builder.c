@@ -133,6 +133,11 @@ START_TEST(options_may_come_from_another_release) {
     REFUSED(
         fw_compile(graph, &(fw_options){sizeof(fw_options), .arch = "sm_90 -G"}, &program, &error),
         "sm_90 -G");
+    fw_options earlier = {sizeof earlier, .tmem = "maybe"};
+    REFUSED(fw_compile(graph, &earlier, &program, &error), "takes auto, on or off, not 'maybe'");
+    earlier.struct_size = offsetof(fw_options, tmem);
+    OK(fw_compile(graph, &earlier, &program, &error));
+    fw_program_destroy(program);
     ck_assert_str_eq(fw_version(), FW_VERSION);
 }
 END_TEST

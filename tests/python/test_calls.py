@@ -270,6 +270,16 @@ def test_a_parsed_fusion_prints_as_python_that_runs():
     assert "tensor b = view(" in fusewire.parse(COUNTER).repro([given[0], given[0], given[2]])
 
 
+def test_the_choice_of_tensor_memory_reaches_the_library():
+    assert "--tmem off" in eval(repr(fusewire.parse(COUNTER, tmem="off"))).repro(arguments())
+    for make in (
+        lambda: fusewire.parse(COUNTER, tmem=True),
+        lambda: fusewire.FusionDefinition(tmem=""),
+    ):
+        with pytest.raises(fusewire.InvalidError, match="tmem is 'auto', 'on' or 'off'"):
+            make()
+
+
 def test_a_syntax_error_points_at_its_line():
     with pytest.raises(fusewire.InvalidError, match=r"mine.fw:2:\d+.*unknown op 'frob'"):
         fusewire.parse("fusion f(x: f32[]) {\n y = frob(x)\n}", path="mine.fw")

@@ -1,4 +1,5 @@
-/* What `run --check` lets attention get away with, shown on a model of a flash kernel. */
+/* What `run --check` lets attention get away with, shown on a model of a flash kernel, and
+ * likewise the tensor-memory products. */
 #include "tests/main.h"
 #include "tools/compare.h"
 #include "tools/elements.h"
@@ -107,6 +108,57 @@ static void hide_a_nan(DType dtype) {
     ASSERT_CONTAINS(comparison_string(&cx, &comparison), "o: 2 of 1024 elements differ");
 }
 
+enum { ROWS = 4, TERMS = 128, ELEMENTS = ROWS * TERMS, NO_TERM = -1 };
+
+/* Adds in f32, backwards, and leaves one term out. With `across` it takes b's rows. */
+static float dot(const float *a, const View *b, int column, bool across, int lost) {
+    float sum = 0;
+    for (int i = TERMS - 1; i >= 0; i--)
+        if (i != lost) sum += a[i] * (across ? at(b, column, i) : at(b, i, column));
+    return sum;
+}
+
+/* The percentage of each product that is refused, at the least. */
+static int64_t refused(DType dtype, int lost_in_middle, int lost_at_end, bool rounds) {
+    const char *name = dtype_name(dtype);
+    const char *text =
+        context_format(&cx,
+                       "fusion f(q: %s[1, 1, M, N], k: %s[1, 1, N, N], v: %s[1, 1, N, N]) {\n"
+                       " o = tmem_chain(q, k, v)\n p = tmem_matmul(q, v)\n return o, p\n}\n"
+                       "call {\n size M = %d\n size N = %d\n}",
+                       name, name, name, ROWS, TERMS);
+    const Trial *start = trial_create(&cx, graph_parse(&cx, text, strlen(text), NULL));
+    const Trial *end = trial_copy(&cx, start);
+    View q = trial_input(end, 0), k = trial_input(end, 1), v = trial_input(end, 2);
+    View chain = trial_result(end, 0), product = trial_result(end, 1);
+    for (int row = 0; row < ROWS; row++) {
+        float left[TERMS], middle[TERMS];
+        for (int i = 0; i < TERMS; i++) left[i] = at(&q, row, i);
+        for (int i = 0; i < TERMS; i++) {
+            Scalar sum = {.f = dot(left, &k, i, true, lost_in_middle)};
+            middle[i] = (float)(rounds ? scalar_fit(dtype, sum) : sum).f;
+        }
+        for (int i = 0; i < TERMS; i++) {
+            put(&chain, row, i, dot(middle, &v, i, false, lost_at_end));
+            put(&product, row, i, dot(left, &v, i, false, lost_at_end));
+        }
+    }
+    Tolerance tolerance = tolerance_for_trial(&cx, start);
+    Comparison comparison = compare_trials(&cx, trial_run_reference(&cx, start), end, &tolerance);
+    ck_assert(lost_at_end == NO_TERM || comparison.mismatches.count == 2);
+    int64_t least = comparison.mismatches.count > 0 ? INT64_MAX : 0;
+    FOR_EACH (mismatch, comparison.mismatches)
+        if (mismatch->count < least) least = mismatch->count;
+    return (100 * least + ELEMENTS - 1) / ELEMENTS;
+}
+
+static void count_terms(DType dtype) {
+    ck_assert_int_eq(refused(dtype, NO_TERM, NO_TERM, true), 0);
+    ck_assert_int_ge(refused(dtype, NO_TERM, 77, true), 90);
+    ck_assert_int_ge(refused(dtype, 77, NO_TERM, true), 90);
+    ck_assert_int_gt(refused(dtype, NO_TERM, NO_TERM, false), 0);
+}
+
 static void on_each_half(void *argument) {
     void (*const *body)(DType) = argument;
     (*body)(DTYPE_BF16);
@@ -129,11 +181,15 @@ END_TEST
 START_TEST(only_a_live_value_may_spread_its_nan) { protect(hide_a_nan); }
 END_TEST
 
+START_TEST(one_term_in_128_shows_but_their_order_does_not) { protect(count_terms); }
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("tolerance");
     TCase *tests = add_case(suite, "tolerance");
     tcase_add_test(tests, one_key_too_many_or_too_few_in_a_thousand_shows);
     tcase_add_test(tests, weights_may_all_round_one_way);
     tcase_add_test(tests, only_a_live_value_may_spread_its_nan);
+    tcase_add_test(tests, one_term_in_128_shows_but_their_order_does_not);
     return suite;
 }
