@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -408,8 +409,7 @@ static void print_region(Printer *p, const KirRegion *region) {
 
 static const char *parameter(Printer *p, const KirParam *param) {
     if (param->kind == PARAM_MAP)
-        return FORMAT(p, "const __grid_constant__ %s %s", helper(p, HELPER_TENSOR_MAP),
-                      param->name);
+        return FORMAT(p, "const __grid_constant__ fw::TensorMap %s", param->name);
     const char *dtype = type(p, param->dtype);
     if (param->rows)
         return FORMAT(p, "const __grid_constant__ %s<%s%s%s, %" PRIu32 "> %s",
@@ -439,6 +439,16 @@ static void print_shared(Printer *p, const KirKernel *kernel) {
     }
 }
 
+/* For an architecture like sm_90a, nvcc also makes PTX for plain sm_90, which lacks its features.
+ */
+static void print_call(Printer *p, const KirKernel *kernel) {
+    if (kernel->arch)
+        text_printf(&p->text, "#ifndef __CUDA_ARCH_FEAT_SM%ld_ALL\n    __trap();\n#else\n",
+                    strtol(kernel->arch + strlen("sm_"), NULL, 10));
+    print_line(p, kernel->call, NULL);
+    if (kernel->arch) text_add(&p->text, "#endif\n");
+}
+
 static void print_kernel(Printer *p, const KirKernel *kernel) {
     text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d", kernel->threads);
     if (kernel->resident) text_printf(&p->text, ", %d", kernel->resident);
@@ -452,7 +462,7 @@ static void print_kernel(Printer *p, const KirKernel *kernel) {
     }
     text_add(&p->text, ") {\n");
     if (kernel->call)
-        print_line(p, kernel->call, NULL);
+        print_call(p, kernel);
     else
         print_shared(p, kernel);
     p->depth = 0;

@@ -57,7 +57,6 @@ static const struct {
                                        "    }\n"
                                        "}\n"},
     [HELPER_TABLE] = {"Table", "template <typename T, int N> struct Table { T row[N]; };\n"},
-    [HELPER_TENSOR_MAP] = {"TensorMap", "struct alignas(64) TensorMap { char opaque[128]; };\n"},
     [HELPER_F16_TO_F32] = {"f16_to_f32",
                            DEVICE "float f16_to_f32(unsigned short x) {\n"
                                   "    float y;\n"

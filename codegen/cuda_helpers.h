@@ -31,8 +31,7 @@ typedef enum {
     HELPER_LOAD_NEAR,
     HELPER_PREFETCH,
     HELPER_FETCH,
-    HELPER_MAIL,
-    HELPER_TENSOR_MAP
+    HELPER_MAIL
 } Helper;
 
 /* All zeros is an empty one. */

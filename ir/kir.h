@@ -119,7 +119,7 @@ static inline bool kir_op_is_access(KirOp op) { return op >= KIR_LOAD && op <= K
 
 typedef enum {
     PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
-    PARAM_MAP,        /* a tensor map for TMA over that buffer, passed by value */
+    PARAM_MAP,        /* a tensor map for TMA over that buffer; for hand-written kernels */
     PARAM_COUNTER,    /* the address of COUNTER_WORDS zeroed u32, which the device supplies */
     PARAM_STATUS,     /* the address of a u32 for faults, likewise */
     PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
@@ -222,6 +222,7 @@ typedef struct {
     /* A hand-written kernel has an empty `body`. It runs this C++ statement, on its parameters and
      * on what its `files` define, up to a NULL. Those declare its shared memory themselves. */
     const char *call, *const *files;
+    const char *arch; /* whose own features it needs, like "sm_90a"; or NULL */
 } KirKernel;
 
 static inline bool kernel_takes(const KirKernel *kernel, ParamKind kind) {

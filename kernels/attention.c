@@ -1,6 +1,7 @@
 #include "kernels/attention.h"
 
 #include "ir/build.h"
+#include "kernels/blackwell.h"
 #include "kernels/launch.h"
 
 #include <math.h>
@@ -63,6 +64,7 @@ static Text begin_call(Use *use, const char *function, const char *more) {
     static const char *const causal[CAUSAL_COUNT] = {"NONE", "TOP_LEFT", "BOTTOM_RIGHT"};
     const Strided *lengths = &use->operands[LENGTHS];
     Text call = {.cx = use_context(use)};
+    if (use->tmem) tmem_print_struct(&call, use->tmem);
     text_printf(&call, "fw::%s<fw::%s, %d%s>(\n        fw::Problem<fw::%s, %s>{", function,
                 use->node->dtype == DTYPE_F16 ? "F16" : "BF16", head_size(use), more,
                 causal[use->node->attributes.causal],
@@ -82,23 +84,7 @@ static Text begin_call(Use *use, const char *function, const char *more) {
 
 static const char *const operand_labels[] = {"q", "k", "v"};
 
-/* attention_hopper.cu */
-
-/* A box holds so many positions of one head, in slabs of 64 columns. */
-static const char *pass_slabs(Use *use, int operand, int positions) {
-    const Strided *x = &use->operands[operand];
-    const Expr *extents = x->shape.extents, *strides = x->strides;
-    int slabs = head_size(use) / 64;
-    const KirMap map = {.rank = 5,
-                        .offset = x->offset,
-                        .extents = {constant(use, 64), extents[POSITION], constant(use, slabs),
-                                    extents[HEAD], extents[BATCH]},
-                        .strides = {constant(use, 1), strides[POSITION], constant(use, 64),
-                                    strides[HEAD], strides[BATCH]},
-                        .box = {64, positions, slabs, 1, 1},
-                        .swizzle_bytes = 128};
-    return pass_map(use, x->buffer, x->dtype, &map, operand_labels[operand]);
-}
+/* The kernels that use TMA */
 
 /* Under a causal mask a section needs many tiles, so that its short ones even out its long ones. */
 static Expr heads_per_section(Use *use) {
@@ -110,30 +96,66 @@ static Expr heads_per_section(Use *use) {
                     rows(use, POSITION));
 }
 
+static Expr tiles_per_head(const Use *use, int queries) {
+    return expr_ceil_div(use_pool(use), extent(use, ATTENTION_Q, POSITION), queries);
+}
+
+static Expr tile_count(const Use *use, int queries) {
+    return expr_mul(use_pool(use), rows(use, POSITION), tiles_per_head(use, queries));
+}
+
+static void pass_tiling(Use *use, Text *call, int queries) {
+    text_printf(call, "{%s, ", pass_size(use, tile_count(use, queries), DTYPE_I32, "tiles"));
+    text_printf(call, "%s, ", pass_size(use, tiles_per_head(use, queries), DTYPE_I32, "per_head"));
+    text_printf(call, "%s}", pass_size(use, heads_per_section(use), DTYPE_I32, "section"));
+}
+
+/* These end the call. */
+static const char *with_maps(Use *use, Text *call, int queries, int keys) {
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
+        text_printf(call, ", %s",
+                    pass_slabs(use, &use->operands[i], i == ATTENTION_Q ? queries : keys,
+                               head_size(use) / 64, operand_labels[i]));
+    text_add(call, ");");
+    return text_string(call);
+}
+
 /* The registers hold a third consumer where heads are small, and fewer scores where they are large.
  */
 void attention_launch_hopper(Use *use) {
     enum { BARRIER_BYTES = 256 };
-    Exprs *pool = use_pool(use);
     int d = head_size(use), consumers = d == 64 ? 3 : 2, queries = 64 * consumers;
     int block = d == 256 ? 80 : 128, stages = d == 256 ? 2 : 3;
-    Expr per_head = expr_ceil_div(pool, extent(use, ATTENTION_Q, POSITION), queries);
-    Expr tiles = expr_mul(pool, rows(use, POSITION), per_head);
-    KirKernel *kernel = add_launch(use, tiles, 128 * (consumers + 1),
+    KirKernel *kernel = add_launch(use, tile_count(use, queries), 128 * (consumers + 1),
                                    2 * d * (queries + 2 * stages * block) + BARRIER_BYTES);
     kernel->resident = 1;
     kernel->elastic = true;
     Text call =
         begin_call(use, "attention_hopper",
                    context_format(use_context(use), ", %d, %d, %d", consumers, block, stages));
-    text_printf(&call, "{%s, ", pass_size(use, tiles, DTYPE_I32, "tiles"));
-    text_printf(&call, "%s, ", pass_size(use, per_head, DTYPE_I32, "tiles_per_head"));
-    text_printf(&call, "%s, ", pass_size(use, heads_per_section(use), DTYPE_I32, "section"));
-    text_printf(&call, "%s}", pass_counter(use));
-    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
-        text_printf(&call, ", %s", pass_slabs(use, i, i == ATTENTION_Q ? queries : block));
-    text_add(&call, ");");
-    kernel->call = text_string(&call);
+    pass_tiling(use, &call, queries);
+    text_printf(&call, ", %s", pass_counter(use));
+    kernel->call = with_maps(use, &call, queries, block);
+}
+
+enum { TMEM_TILES = 2 };
+
+bool attention_fits_tmem(Use *use) {
+    return use->target->tmem_trusted && attention_fits(use) && head_size(use) <= 128;
+}
+
+void attention_declare(Use *use, Tmem *tmem) {
+    declare_two_products(use_context(use), tmem, use->node->dtype, TMEM_TILES, head_size(use),
+                         head_size(use), true);
+}
+
+void attention_launch_tmem(Use *use) {
+    int queries = TMEM_TILES * TMEM_LANES;
+    KirKernel *kernel = add_tmem_launch(use, tile_count(use, queries), queries + 128);
+    Text call = begin_call(use, "attention_tmem", "");
+    text_add(&call, "Plan(), ");
+    pass_tiling(use, &call, queries);
+    kernel->call = with_maps(use, &call, TMEM_LANES, TWO_PRODUCTS_BLOCK);
 }
 
 /* attention_mma.cu */

@@ -6,14 +6,6 @@ namespace fw {
 
 enum Causal { NONE, TOP_LEFT, BOTTOM_RIGHT };
 
-// A tensor over [batch, head, position, ...], by its strides.
-template <typename T> struct Rows {
-    T *data;
-    i64 batch, head, position;
-
-    DEVICE T *at(int b, int h, int p) const { return data + b * batch + h * head + p * position; }
-};
-
 // `Length` is void where all sequences have all the keys.
 template <Causal C, typename Length> struct Problem {
     static constexpr bool CAUSAL = C != NONE;
@@ -55,16 +47,29 @@ template <int N> DEVICE void hide_after(float (&scores)[N], int last0, int last1
     }
 }
 
-// As the first operand of the second product.
-template <Format F, int N> DEVICE void round_all(u32 (&pairs)[N / 2], const float (&x)[N]) {
-    UNROLL
-    for (int i = 0; i < N / 2; i++) pairs[i] = round_pair<F>(x[2 * i], x[2 * i + 1]);
-}
-
 template <int N> DEVICE void clear(float (&x)[N]) {
     UNROLL
     for (int i = 0; i < N; i++) x[i] = 0;
 }
+
+// Raises a row's top score to `most`, if that is more. Gives what its earlier sums shrink by.
+DEVICE float raise(float &top, float most, float scale) {
+    const float rise = (most - top) * scale;
+    top = rise > 0 ? most : top;
+    return rise > 0 ? exp2_approx(-rise) : 1;
+}
+
+// What to take off a row's scores. After the scale that is free, but far from 0 its rounding would
+// show in the weights, or overflow them.
+struct Offset {
+    float top, scaled;
+    bool is_far;
+
+    DEVICE Offset(float row_top, float scale)
+        : top(row_top), scaled(row_top * scale), is_far(!(fabsf(scaled) < 1024)) {}
+    DEVICE float before_scale() const { return is_far && top != -infinity() ? top : 0; }
+    DEVICE float after_scale() const { return is_far ? 0 : scaled; }
+};
 
 // A row's weights are exp2(scale (score - top)). Its four lanes each sum their own.
 struct Softmax {
@@ -76,7 +81,7 @@ struct Softmax {
 
     // Turns a block of scores into weights.
     template <int N> DEVICE void take(float (&x)[N], float scale) {
-        float most[2], offset[2];
+        float most[2];
         UNROLL
         for (int h = 0; h < 2; h++) {
             float even = x[2 * h], odd = x[2 * h + 1];
@@ -92,29 +97,19 @@ struct Softmax {
             most[h] = fmaxf(most[h], __shfl_xor_sync(ALL_LANES, most[h], 1));
             most[h] = fmaxf(most[h], __shfl_xor_sync(ALL_LANES, most[h], 2));
         }
-        bool grows[2], far[2];
         UNROLL
-        for (int h = 0; h < 2; h++) {
-            float rise = (most[h] - top[h]) * scale;
-            grows[h] = rise > 0;
-            shrink[h] = grows[h] ? exp2_approx(-rise) : 1;
-            top[h] = grows[h] ? most[h] : top[h];
-            offset[h] = top[h] * scale;
-            far[h] = !(fabsf(offset[h]) < 1024);
-        }
-        shrinks = __any_sync(ALL_LANES, grows[0] || grows[1]);
-        // Far from 0, the rounding of `offset` would show in the weights, or overflow them.
-        if (__any_sync(ALL_LANES, far[0] || far[1])) {
+        for (int h = 0; h < 2; h++) shrink[h] = raise(top[h], most[h], scale);
+        shrinks = __any_sync(ALL_LANES, shrink[0] != 1 || shrink[1] != 1);
+        const Offset offset[] = {{top[0], scale}, {top[1], scale}};
+        float rest[] = {offset[0].scaled, offset[1].scaled};
+        if (__any_sync(ALL_LANES, offset[0].is_far || offset[1].is_far)) {
             UNROLL
-            for (int h = 0; h < 2; h++) {
-                most[h] = far[h] && top[h] != -infinity() ? top[h] : 0;
-                offset[h] = far[h] ? 0 : offset[h];
-            }
+            for (int i = 0; i < N; i++) x[i] -= offset[i / 2 % 2].before_scale();
             UNROLL
-            for (int i = 0; i < N; i++) x[i] -= most[i / 2 % 2];
+            for (int h = 0; h < 2; h++) rest[h] = offset[h].after_scale();
         }
         UNROLL
-        for (int i = 0; i < N; i++) x[i] = exp2_approx(fmaf(x[i], scale, -offset[i / 2 % 2]));
+        for (int i = 0; i < N; i++) x[i] = exp2_approx(fmaf(x[i], scale, -rest[i / 2 % 2]));
         UNROLL
         for (int i = 0; i < N; i++) {
             float &own = sum[i / 2 % 2];
@@ -136,7 +131,17 @@ struct Softmax {
 };
 
 DEVICE float log_sum_exp(float top, float total, float scale) {
-    return fmaf(top, scale, __log2f(total)) * 0.69314718f;
+    constexpr float LN_2 = 0.69314718f;
+    return fmaf(top, scale * LN_2, __log2f(total) * LN_2);
+}
+
+// Two of a row's sums over its total. Rounded weights can lift a mean just past the largest f16.
+template <Format F> DEVICE u32 round_means(float low, float high, float inverse) {
+    const auto mean = [=](float sum) {
+        const float x = sum * inverse;
+        return F == F16 && fabsf(x) < infinity() ? fmaxf(-65504, fminf(x, 65504)) : x;
+    };
+    return round_pair<F>(mean(low), mean(high));
 }
 
 // Divides one half of `out` by its total and stores it. The whole warp calls this.
@@ -151,8 +156,8 @@ DEVICE void store_half(const P &problem, const Softmax &softmax, const float (&o
     uint2 pieces[N / 8];
     UNROLL
     for (int i = 2 * half; i < N; i += 8) {
-        u32 left = round_pair<F>(out[i] * inverse, out[i + 1] * inverse);
-        u32 right = round_pair<F>(out[i + 4] * inverse, out[i + 5] * inverse);
+        u32 left = round_means<F>(out[i], out[i + 1], inverse);
+        u32 right = round_means<F>(out[i + 4], out[i + 5], inverse);
         u32 traded = __shfl_xor_sync(ALL_LANES, odd ? left : right, 1);
         pieces[i / 8] = {odd ? traded : left, odd ? right : traded};
     }

@@ -5,22 +5,7 @@
 // of the block before with its values, and does the softmax under that product. Consumers take
 // turns to start, so that the tensor cores work for one while the others do their softmax. The
 // steps run on from one tile into the next.
-//
-// Tiles end at the last query, and blocks at the last key that their tile sees. What is left over
-// lies before position 0, where TMA gives zeros, so no key past the end is ever loaded.
 namespace fw {
-
-struct Tile {
-    int batch, head, query; // of its first row
-    int key_end, shift;     // `key_end` is negative after the last tile
-};
-
-// The order of the tiles. A section is so many heads, whose keys and values L2 can hold. Its tiles
-// go from the last queries to the first, which is longest first under a causal mask.
-struct Tiling {
-    int tiles, tiles_per_head, heads_per_section;
-    u32 *taken; // zero between launches
-};
 
 template <int STAGES> struct Ring {
     int stage = 0;
@@ -54,21 +39,8 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
     struct Producer {
         const P &problem;
         const Tiling &tiling;
+        u32 *taken; // counts the tiles that blocks have asked for, and is zero between launches
         const TensorMap &q, &k, &v;
-
-        DEVICE Tile locate(int number) const {
-            // Counted from the end, so that the one section that is short comes first.
-            const u32 left = tiling.tiles - 1 - number;
-            const u32 all_heads = u32(tiling.tiles) / tiling.tiles_per_head;
-            const u32 first =
-                left / tiling.tiles_per_head / tiling.heads_per_section * tiling.heads_per_section;
-            const u32 width = min(tiling.heads_per_section, all_heads - first);
-            const u32 within = left - first * tiling.tiles_per_head, head = first + within % width;
-            const int batch = head / problem.heads, length = problem.length(batch);
-            const int end = problem.queries - (tiling.tiles_per_head - 1 - within / width) * ROWS;
-            return {batch, int(head % problem.heads), end - ROWS, problem.seen(length, end),
-                    problem.shift(length)};
-        }
 
         DEVICE void load(int number, u32 parity, const TensorMap &map, int batch, int head,
                          int key) const {
@@ -89,7 +61,7 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
             Ring<STAGES> ring;
             u32 parity = 0;
             for (int number = blockIdx.x; number < tiling.tiles; parity ^= 1) {
-                const Tile tile = locate(number);
+                const Tile tile = tiling.locate<ROWS>(problem, number);
                 const int head = u32(tile.head) / problem.group;
                 int key = tile.key_end - BLOCK;
                 if (Q_IN_REGISTERS) post(tile, parity);
@@ -103,11 +75,11 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
                     load(VALUES + last.stage, last.parity, v, tile.batch, head, key);
                 }
                 // Each tile asks for one more, so the count comes round to zero with the last.
-                number = gridDim.x + atomicInc(tiling.taken, tiling.tiles - 1);
+                number = gridDim.x + atomicInc(taken, tiling.tiles - 1);
                 load(VALUES + ring.stage, ring.parity, v, tile.batch, head, key);
                 ring.advance();
             }
-            post({0, 0, 0, -1}, parity);
+            post({0, 0, 0, -1}, parity); // no more
         }
     };
 
@@ -264,11 +236,8 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
 };
 
 template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P>
-DEVICE void attention_hopper(const P &problem, const Tiling &tiling, const TensorMap &q,
+DEVICE void attention_hopper(const P &problem, const Tiling &tiling, u32 *taken, const TensorMap &q,
                              const TensorMap &k, const TensorMap &v) {
-#ifndef __CUDA_ARCH_FEAT_SM90_ALL // nvcc -arch=sm_90a makes PTX for plain sm_90 too
-    __trap();
-#else
     using Block = Hopper<F, D, CONSUMERS, BLOCK, STAGES, P>;
     const int warp = uniform(threadIdx.x / 32);
     if (threadIdx.x == 0) {
@@ -280,17 +249,16 @@ DEVICE void attention_hopper(const P &problem, const Tiling &tiling, const Tenso
             mbarrier_init(Block::full(i), 1);
             mbarrier_init(Block::empty(i), Block::WARPS);
         }
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        publish_mbarriers();
     }
     __syncthreads();
     if (warp < 4) {
         give_up_registers<CONSUMERS == 2 ? 24 : 32>();
-        if (warp == 0 && elected()) typename Block::Producer{problem, tiling, q, k, v}.run();
+        if (warp == 0 && elected()) typename Block::Producer{problem, tiling, taken, q, k, v}.run();
     } else {
         take_registers<CONSUMERS == 2 ? 240 : 160>();
         typename Block::Consumer{problem, warp - 4}.run();
     }
-#endif
 }
 
 } // namespace fw

@@ -248,7 +248,7 @@ DEVICE void attention_merge(const P &problem, const Splitting &splitting) {
     }
     const float inverse = __fdividef(1, total);
     ((u32 *)problem.out.at(batch, head, query))[threadIdx.x] =
-        total == 0 ? 0 : round_pair<F>(left * inverse, right * inverse);
+        total == 0 ? 0 : round_means<F>(left, right, inverse);
     if (problem.lse.data && threadIdx.x == 0)
         *problem.lse.at(batch, head, query) = log_sum_exp(top, total, problem.scale);
 }

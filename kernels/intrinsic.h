@@ -7,6 +7,10 @@
 #include "ir/kir.h"
 #include "ir/signature.h"
 #include "ir/target.h"
+#include "kernels/tmem.h"
+
+/* Of any operand or result, so that TMA can take the strides of a dense copy. */
+#define MAX_INTRINSIC_ELEMENTS ((int64_t)1 << 35)
 
 enum { MAX_INTRINSIC_OPERANDS = 4, MAX_INTRINSIC_RESULTS = 2 };
 
@@ -29,6 +33,7 @@ typedef struct {
     Signature *signature;
     /* Only the launch rule has the rest. A second result is present if the graph needs it. */
     Strided operands[MAX_INTRINSIC_OPERANDS], results[MAX_INTRINSIC_RESULTS], workspace;
+    const Tmem *tmem;         /* as planned, if it declared any */
     VEC(KirKernel *) kernels; /* so far */
 } Use;
 
@@ -42,8 +47,9 @@ struct Intrinsic {
      * have any strides. */
     unsigned vector_operands, vector_results;
     bool (*accepts)(Use *use);
-    Expr (*workspace)(Use *use); /* in f32 elements; it may be NULL, or give NULL */
-    void (*launch)(Use *use);    /* adds its kernels, as kernels/launch.h has it */
+    Expr (*workspace)(Use *use);           /* in f32 elements; it may be NULL, or give NULL */
+    void (*launch)(Use *use);              /* adds its kernels, as kernels/launch.h has it */
+    void (*declare)(Use *use, Tmem *tmem); /* its tensor memory; it may be NULL */
 };
 
 /* The first row that accepts the node, or NULL. That depends on sizes, but not on strides. */

@@ -9,9 +9,27 @@ bool size_within(Use *use, Expr size, int64_t least, int64_t most) {
            ask_at_most(use->signature, size, expr_constant(use_pool(use), most));
 }
 
+int64_t fix_size(Use *use, Expr size) {
+    int64_t value = expr_value(use_context(use), size, use->signature->layout.symbols);
+    REQUIRE(use_context(use), size_within(use, size, value, value));
+    return value;
+}
+
+Strided with_four_axes(const Use *use, const Strided *tensor) {
+    Strided wide = *tensor;
+    wide.shape.rank = 4;
+    for (int axis = 0, own = tensor->shape.rank - 4; axis < 4; axis++, own++) {
+        wide.shape.extents[axis] =
+            own < 0 ? expr_constant(use_pool(use), 1) : tensor->shape.extents[own];
+        wide.strides[axis] = own < 0 ? expr_constant(use_pool(use), 0) : tensor->strides[own];
+    }
+    return wide;
+}
+
 KirKernel *add_launch(Use *use, Expr blocks, int threads, int shared_bytes) {
     KirBuilder b = kir_begin(use_context(use), NULL, threads);
     b.kernel->blocks = b.kernel->work = blocks;
+    b.kernel->arch = use->intrinsic->arch;
     b.kernel->files = use->intrinsic->files;
     if (shared_bytes > 0)
         kir_add_param(&b, (KirParam){PARAM_SHARED, DTYPE_U8, .index = (uint32_t)shared_bytes},
@@ -52,9 +70,19 @@ const char *pass_strided(Use *use, const Strided *tensor, int axes, const char *
     return text_string(&text);
 }
 
-const char *pass_map(Use *use, uint32_t buffer, DType dtype, const KirMap *map, const char *label) {
-    const KirMap *own = context_copy(use_context(use), map, 1, sizeof *map);
-    return pass(use, (KirParam){PARAM_MAP, dtype, .index = buffer, .map = own}, label);
+const char *pass_slabs(Use *use, const Strided *tensor, int rows, int slabs, const char *label) {
+    const Strided x = with_four_axes(use, tensor);
+    const Expr *extents = x.shape.extents, *strides = x.strides;
+    Expr slab = expr_constant(use_pool(use), SLAB_PITCH / 2);
+    KirMap *map = NEW(use_context(use), KirMap);
+    *map = (KirMap){.rank = 5,
+                    .offset = x.offset,
+                    .extents = {slabs > 1 ? slab : extents[3], extents[2],
+                                expr_constant(use_pool(use), slabs), extents[1], extents[0]},
+                    .strides = {strides[3], strides[2], slab, strides[1], strides[0]},
+                    .box = {SLAB_PITCH / 2, rows, slabs, 1, 1},
+                    .swizzle_bytes = SLAB_PITCH};
+    return pass(use, (KirParam){PARAM_MAP, x.dtype, .index = x.buffer, .map = map}, label);
 }
 
 const char *pass_counter(Use *use) {

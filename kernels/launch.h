@@ -12,6 +12,11 @@ static inline Context *use_context(const Use *use) { return use_pool(use)->cx; }
 /* Whether least <= size <= most. */
 bool size_within(Use *use, Expr size, int64_t least, int64_t most);
 
+/* Its value. The plan then serves no other. */
+int64_t fix_size(Use *use, Expr size);
+/* The same elements, with axes of 1 in front. */
+Strided with_four_axes(const Use *use, const Strided *tensor);
+
 /* The rule then sets its `call`. */
 KirKernel *add_launch(Use *use, Expr blocks, int threads, int shared_bytes);
 
@@ -21,8 +26,9 @@ const char *pass_size(Use *use, Expr size, DType dtype, const char *label);
 const char *pass_address(Use *use, const Strided *tensor, const char *label);
 /* That pointer and then the strides of the first `axes` axes, with commas between. */
 const char *pass_strided(Use *use, const Strided *tensor, int axes, const char *label);
-/* A TensorMap over the buffer, which is made anew for each launch. */
-const char *pass_map(Use *use, uint32_t buffer, DType dtype, const KirMap *map, const char *label);
+/* A TensorMap for load_box of tma.cuh, which is made anew for each launch. Its box is so many
+ * `slabs` of `rows` by 64 halves. If there are several, they are all of the tensor's columns. */
+const char *pass_slabs(Use *use, const Strided *tensor, int rows, int slabs, const char *label);
 /* A pointer to a u32 that is zero at the launch, and must be left so. */
 const char *pass_counter(Use *use);
 

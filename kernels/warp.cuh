@@ -14,6 +14,14 @@ enum Format { F16, BF16 };
 
 constexpr u32 ALL_LANES = 0xffffffff;
 
+// A tensor over [batch, head, position, ...], by its strides.
+template <typename T> struct Rows {
+    T *data;
+    i64 batch, head, position;
+
+    DEVICE T *at(int b, int h, int p) const { return data + b * batch + h * head + p * position; }
+};
+
 extern __shared__ __align__(1024) char block_memory[];
 
 DEVICE int lane() { return threadIdx.x % 32; }
@@ -34,6 +42,12 @@ template <Format F> DEVICE u32 round_pair(float low, float high) {
     else
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+}
+
+// As the first operand of a product.
+template <Format F, int N> DEVICE void round_all(u32 (&pairs)[N / 2], const float (&x)[N]) {
+    UNROLL
+    for (int i = 0; i < N / 2; i++) pairs[i] = round_pair<F>(x[2 * i], x[2 * i + 1]);
 }
 
 // Where the 16-byte `chunk` of a row lies, in a slab with rows of 128 bytes and TMA's widest

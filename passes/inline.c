@@ -40,6 +40,11 @@ static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *el
 static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
     const Buffer *home = in->plan->homes[node->id];
+    if (home && home->kind == BUFFER_INPUT && op_scatters(node->op)) { /* it has landed early */
+        Element landed = frame->element;
+        landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
+        return add_read(in, home, &landed, frame->user);
+    }
     if (home && home != in->store->buffer) return add_read(in, home, &frame->element, frame->user);
     if (node->op == OP_IOTA)
         return add_step(in->plan, in->part,
@@ -244,7 +249,7 @@ void inline_part(const Plan *plan, Part *part) {
 }
 
 Part *copying_part(const Plan *plan, Store store) {
-    Part *part = new_part(plan, &store.buffer->shape);
+    Part *part = new_part(plan, store.value ? &store.value->shape : &store.buffer->shape);
     store.update = NO_UPDATE;
     VEC_PUSH(plan->cx, part->stores, store);
     inline_part(plan, part);

@@ -4,9 +4,10 @@
 #include "kernels/intrinsic.h"
 
 #include "passes/passes.h"
+#include "passes/tmem/tmem.h"
 
 enum { VECTOR_BYTES = 16 };
-#define MOST_STRIDE ((int64_t)1 << 36) /* TMA takes strides below 2^40 bytes */
+#define MOST_STRIDE_BYTES ((int64_t)1 << 39) /* TMA takes less than 2^40 */
 
 static bool lies_in_vectors(Plan *plan, const Strided *tensor) {
     const Buffer *buffer = plan->buffers.items[tensor->buffer];
@@ -14,7 +15,8 @@ static bool lies_in_vectors(Plan *plan, const Strided *tensor) {
     for (int axis = 0; axis <= last; axis++) {
         Expr stride = tensor->strides[axis];
         if (size_at_most(plan, stride, axis == last ? 0 : -1) ||
-            !size_at_most(plan, stride, axis == last ? 1 : MOST_STRIDE) ||
+            !size_at_most(plan, stride,
+                          axis == last ? 1 : MOST_STRIDE_BYTES / dtype_bytes(tensor->dtype)) ||
             (axis < last && !ask_multiple(&plan->signature, stride, lanes)))
             return false;
     }
@@ -25,13 +27,25 @@ static bool lies_in_vectors(Plan *plan, const Strided *tensor) {
 static bool describe(Plan *plan, const Shape *shape, const Access *access, bool in_vectors,
                      Strided *tensor) {
     *tensor = (Strided){true, access->buffer->id, access->buffer->dtype, .shape = *shape};
-    return find_strides(plan, shape, access, tensor->strides, &tensor->offset) &&
-           (!in_vectors || lies_in_vectors(plan, tensor));
+    if (!find_strides(plan, shape, access, tensor->strides, &tensor->offset)) return false;
+    if (extent_is_unit(shape->extents[shape->rank - 1]))
+        tensor->strides[shape->rank - 1] = expr_constant(plan->exprs, 1);
+    return !in_vectors || lies_in_vectors(plan, tensor);
 }
 
-static Access whole_access(const Plan *plan, const Buffer *buffer, Span span) {
-    const Index index = index_of_domain(plan->exprs, &buffer->shape);
-    return make_access(plan, buffer, &index, NULL, span);
+/* Its rows are padded to whole vectors if they must be. */
+static Buffer *add_padded_stage(Plan *plan, const Node *node, bool in_vectors, const char *role) {
+    Node padded = *node;
+    Expr *columns = &padded.shape.extents[node->shape.rank - 1];
+    int lanes = VECTOR_BYTES / dtype_bytes(node->dtype);
+    if (in_vectors && !ask_multiple(&plan->signature, *columns, lanes))
+        *columns = expr_scale(plan->exprs, expr_ceil_div(plan->exprs, *columns, lanes), lanes);
+    return add_stage(plan, &padded, node->dtype, role);
+}
+
+static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *node) {
+    const Index index = index_of_domain(plan->exprs, &node->shape);
+    return make_access(plan, buffer, &index, NULL, node->span);
 }
 
 /* An opaque part that makes this one access. */
@@ -62,7 +76,7 @@ static void take_operand(Caller *c, uint32_t number) {
     const Node *node = c->use.node->operands[number];
     Span span = c->use.node->span;
     bool in_vectors = c->use.intrinsic->vector_operands >> number & 1;
-    Buffer *stage = add_stage(plan, node, node->dtype, "operand");
+    Buffer *stage = add_padded_stage(plan, node, in_vectors, "operand");
     Part *copy = copying_part(plan, (Store){node, .buffer = stage, .span = span});
     const Step *read = copy->steps.count == 1 ? copy->steps.items[0] : NULL;
     Part *part = NULL;
@@ -72,7 +86,7 @@ static void take_operand(Caller *c, uint32_t number) {
         part = touch(plan, node, read->access, false);
         part->steps.items[0]->node = read->node; /* which tells an old value from a new one */
     } else {
-        const Access access = whole_access(plan, stage, span);
+        const Access access = whole_access(plan, stage, node);
         REQUIRE(plan->cx,
                 describe(plan, &node->shape, &access, in_vectors, &c->use.operands[number]));
         VEC_PUSH(plan->cx, c->before, copy);
@@ -85,9 +99,9 @@ static void give_result(Caller *c, const Node *node, int number) {
     Plan *plan = c->plan;
     const Buffer *home = plan->homes[node->id];
     bool in_vectors = c->use.intrinsic->vector_results >> number & 1;
-    Access access = whole_access(plan, home, node->span);
+    Access access = whole_access(plan, home, node);
     if (!describe(plan, &node->shape, &access, in_vectors, &c->use.results[number])) {
-        access = whole_access(plan, add_stage(plan, node, node->dtype, "result"), node->span);
+        access = whole_access(plan, add_padded_stage(plan, node, in_vectors, "result"), node);
         REQUIRE(plan->cx,
                 describe(plan, &node->shape, &access, in_vectors, &c->use.results[number]));
         VEC_PUSH(plan->cx, c->after,
@@ -103,8 +117,20 @@ static void give_workspace(Caller *c) {
     if (!count) return;
     const Node like = {use->node->id, .shape = {1, {count}}};
     const Access access =
-        whole_access(c->plan, add_stage(c->plan, &like, DTYPE_F32, "workspace"), use->node->span);
+        whole_access(c->plan, add_stage(c->plan, &like, DTYPE_F32, "workspace"), &like);
     describe(c->plan, &like.shape, &access, false, &use->workspace);
+}
+
+static void give_tensor_memory(Caller *c) {
+    Use *use = &c->use;
+    if (!use->intrinsic->declare) return;
+    Tmem *tmem = NEW(c->plan->cx, Tmem);
+    use->intrinsic->declare(use, tmem);
+    const char *problem = plan_tmem(c->plan->cx, tmem);
+    if (problem)
+        GRAPH_FAIL(c->plan->graph, use->node->span, "%s has no valid plan of tensor memory: %s",
+                   op_name(use->node->op), problem);
+    use->tmem = tmem;
 }
 
 static bool is_passed(const KirKernel *code, const Access *access) {
@@ -129,12 +155,14 @@ void call_intrinsic(Plan *plan, const Node *node, const Node *second) {
     give_result(&c, node, 0);
     if (second) give_result(&c, second, 1);
     give_workspace(&c);
+    give_tensor_memory(&c);
     c.use.intrinsic->launch(&c.use);
 
     if (c.before.count > 0) add_parts(plan, add_kernel(plan), &c.before);
     FOR_EACH (code, c.use.kernels) {
         Kernel *kernel = add_kernel(plan);
         kernel->intrinsic = c.use.intrinsic->name;
+        kernel->tmem = c.use.tmem;
         kernel->code = *code;
         kernel->threads = (*code)->threads;
         add_parts(plan, kernel, &c.reads);

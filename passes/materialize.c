@@ -105,7 +105,7 @@ typedef struct {
     const Buffer *result; /* the first that it is returned in */
     const Buffer *like;   /* an argument that it follows element by element */
     const Node *second;   /* the other result of a compound op */
-    uint32_t uses;        /* of its value, or of its memory through another input */
+    bool is_read;         /* by more than the scatters that update it, or through another input */
     int update;           /* that stores it over all its first operand */
     bool is_factor;       /* of a product, or seen through a view, which may lead to one */
 } Usage;
@@ -119,7 +119,6 @@ static Usage *find_usage(const Plan *plan) {
         *own = (Usage){.like = plan->homes[node->id], .update = NO_UPDATE};
         for (uint32_t i = 0; i < node->operand_count; i++) {
             Usage *operand = &usage[node->operands[i]->id];
-            operand->uses++;
             if (node->op == OP_LSE) operand->second = node;
             OpKind kind = op_kind(node->op);
             operand->is_factor |=
@@ -132,16 +131,23 @@ static Usage *find_usage(const Plan *plan) {
     for (uint32_t i = graph->outputs.count; i-- > 0;) {
         Usage *own = &usage[graph->outputs.items[i].value->id];
         own->result = plan->buffers.items[graph->inputs.count + i];
-        own->uses++;
+        own->is_read = true;
     }
     FOR_EACH (overlap, plan->signature.layout.overlaps) {
-        usage[graph->inputs.items[overlap->first].node->id].uses++;
-        usage[graph->inputs.items[overlap->second].node->id].uses++;
+        usage[graph->inputs.items[overlap->first].node->id].is_read = true;
+        usage[graph->inputs.items[overlap->second].node->id].is_read = true;
     }
     FOR_EACH (update, graph->updates) {
         Usage *own = &usage[update->value->id];
-        own->uses++;
+        own->is_read = true;
         if (update_is_indexed(update)) own->update = (int)(update - graph->updates.items);
+    }
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        bool only_leads_to_updates =
+            usage[id].update != NO_UPDATE || (op_kind(node->op) == KIND_VIEW && !usage[id].is_read);
+        for (uint32_t i = only_leads_to_updates; i < node->operand_count; i++)
+            usage[node->operands[i]->id].is_read = true;
     }
     return usage;
 }
@@ -208,19 +214,22 @@ static void find_winners(Plan *plan, const Node *node) {
                           .merge = pass ? OP_MAX : OP_SET, .span = node->span});
 }
 
-/* The update by this scatter of a whole input whose old value nothing else needs, or NO_UPDATE. It
- * can land at once, and serve as the scatter's home. */
-static int lands_early(const Node *node, const Usage *usage) {
-    const Node *x = node->operands[0];
-    return x->op == OP_INPUT && usage[x->id].uses == 1 ? usage[node->id].update : NO_UPDATE;
+/* The update by this scatter of an input whose old value nothing else needs, or NO_UPDATE. It can
+ * land at once, and the input serve as the scatter's home. */
+static int lands_early(const Graph *graph, const Node *node, const Usage *usage) {
+    int update = usage[node->id].update;
+    if (update == NO_UPDATE) return NO_UPDATE;
+    const Node *input = graph->inputs.items[graph->updates.items[update].input].node;
+    return usage[input->id].is_read ? NO_UPDATE : update;
 }
 
 static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
-    Store store = {node, .update = lands_early(node, usage), .indexed = true, .span = node->span};
+    Store store = {node, .update = lands_early(plan->graph, node, usage), .indexed = true,
+                   .span = node->span};
     if (store.update != NO_UPDATE) {
         store.destination = node->operands[0];
         store.span = plan->graph->updates.items[store.update].span;
-        plan->homes[node->id] = plan->homes[store.destination->id];
+        plan->homes[node->id] = plan->buffers.items[plan->graph->updates.items[store.update].input];
     } else {
         store.buffer = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
         add_alone(plan, new_part(plan, &node->shape),

@@ -7,6 +7,7 @@
 #include "ir/kir.h"
 #include "ir/signature.h"
 #include "ir/target.h"
+#include "kernels/tmem.h"
 
 typedef enum {
     REPAIR_NONE,
@@ -265,6 +266,7 @@ typedef struct Kernel {
     uint64_t squares;           /* a hash of the latest tile that was promised some */
     const LibraryCall *library; /* if set, this runs in place of its one part */
     const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its parts opaque */
+    const Tmem *tmem;           /* of that intrinsic, if it has any */
     KirKernel *code;            /* lower, for the others */
 } Kernel;
 

@@ -102,6 +102,7 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
         if (scheduled && kernel_is_generated(kernel))
             text_printf(text, ", %d-bit indices", 8 * dtype_bytes(plan->index_type));
         text_add(text, "\n");
+        if (scheduled && kernel->tmem) tmem_print_map(text, kernel->tmem);
         for (const Kernel *stage = kernel; stage; stage = stage->next) {
             if (stage != kernel) text_add(text, "  after a grid barrier\n");
             for (int phase = 0; phase < PHASE_COUNT; phase++) {

@@ -70,7 +70,7 @@ static void print_map(const Writer *w, const KirParam *param, const BoundMap *ma
     int rank = param->map->rank;
     int64_t box[MAX_MAP_RANK];
     for (int axis = 0; axis < rank; axis++) box[axis] = param->map->box[axis];
-    text_add(w->text, "harness::map<TensorMap>(");
+    text_add(w->text, "harness::map<fw::TensorMap>(");
     print_argument(w, param, (uintptr_t)map->address);
     text_printf(w->text, ", %d, %d", dtype_bytes(param->dtype), param->map->swizzle_bytes);
     print_list(w->text, (const int64_t *)map->extents, rank);

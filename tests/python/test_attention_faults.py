@@ -175,3 +175,19 @@ def test_attention_reads_the_rows_that_its_fusion_appends(run):
         k[b, :, n], v[b, :, n] = q[b, 0], -q[b, 0]
         assert_attends(y[b], q[b], k[b, :, : n + 1], v[b, :, : n + 1])
     np.testing.assert_equal([keys.reshape(k.shape), values, counts], [k, v, [65, 6]])
+
+
+@pytest.mark.parametrize("queries", [2, 20])
+def test_a_mean_of_the_largest_halves_is_finite(run, queries):
+    call = "attention(cast(q, dtype=f16), cast(k, dtype=f16), full_v)"
+    fusion = fusewire.parse(
+        f"""fusion f({QKV}) {{
+          full_v = cast(add(mul(cast(v, dtype=f32), 0), 65504), dtype=f16)
+          o = cast({call}, dtype=f32)
+          return o
+        }}"""
+    )
+    q, (k, v) = np.zeros((1, 1, queries, 64)), np.zeros((2, 1, 1, 100, 64))
+    q[..., 0], k[0, 0, 0, 0] = 1 + np.arange(queries) * 3 / 128, 5
+    (y,) = run(fusion, q, k, v)
+    assert (y <= 65504).all() and (y >= 65440).all()
