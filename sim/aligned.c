@@ -9,6 +9,13 @@ static Site waiting_site(const Machine *m, const Warp *warp) {
     return site_of(warp, lane, instruction_at(m, warp, lane));
 }
 
+/* Warps with different roles each run a setmaxnreg of their own, in FlashAttention-4 and in
+ * Triton's kernels. Those with one direction and one count are as good as one. */
+static bool are_alike(const Instruction *a, const Instruction *b) {
+    return a->opcode == PTX_SET_REGISTERS && b->opcode == a->opcode && a->variant == b->variant &&
+           a->sources[0] == b->sources[0];
+}
+
 /* Whether all the lanes of the warps wait where `first` does. Reports it if they never will. */
 static bool have_gathered(Machine *m, Site first, const Warp *warps, unsigned count) {
     for (const Warp *warp = warps; warp < warps + count; warp++) {
@@ -23,7 +30,8 @@ static bool have_gathered(Machine *m, Site first, const Warp *warps, unsigned co
     for (const Warp *warp = warps; warp < warps + count; warp++) {
         for (unsigned lane = 0; lane < WARP_SIZE; lane++) {
             const Instruction *own = instruction_at(m, warp, lane);
-            if (own == first.in) continue;
+            if (own == first.in || (own == instruction_at(m, warp, 0) && are_alike(own, first.in)))
+                continue;
             sim_note_finding(
                 m,
                 (Finding){FW_SIM_DIVERGENT_WARP,
