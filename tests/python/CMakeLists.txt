@@ -18,4 +18,5 @@ fusewire_pytest(training ARGS test_training.py)
 fusewire_pytest(torch_cuda LABELS gpu ARGS --device cuda ${with_torch} test_streams.py
                 test_attention_faults.py)
 fusewire_pytest(training_cuda LABELS gpu ARGS --device cuda test_training.py)
+fusewire_pytest(triton ARGS test_triton.py)
 fusewire_pytest(packages ARGS test_packages.py)
