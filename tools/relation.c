@@ -200,7 +200,8 @@ static void take_samples(Search *search) {
     }
 }
 
-/* Indices are named after the sizes, as m and d for [M, D], if that tells them apart. */
+/* Indices are named after the sizes, as m and d for [M, D], if that tells them apart. Failing
+ * that, a chain of products has the manual's names. */
 static void name_indices(Context *cx, const Mismatch *mismatch, const char **names) {
     int rank = mismatch->actual.rank;
     bool named = true;
@@ -214,6 +215,9 @@ static void name_indices(Context *cx, const Mismatch *mismatch, const char **nam
     }
     for (int axis = 0; !named && axis < rank; axis++)
         names[axis] = context_format(cx, "%c", 'i' + axis);
+    if (named || product_node(mismatch->graph, mismatch->product)->op != OP_TMEM_CHAIN) return;
+    names[rank - 2] = "m";
+    names[rank - 1] = "d";
 }
 
 static const char *affine_string(Context *cx, const Relation *relation, const char *i) {

@@ -1,5 +1,6 @@
 set(shared -o pythonpath=${PROJECT_SOURCE_DIR}/tests/tools)
 fusewire_pytest(kernel_plans ARGS ${shared} test_plans.py)
+fusewire_test(tmem_planner SOURCES planner.c LIBS fw_passes)
 if(NOT FUSEWIRE_NVRTC_LIBRARY)
   return()
 endif()
@@ -10,4 +11,7 @@ target_link_libraries(planting_nvrtc PRIVATE -Wl,--no-as-needed ${FUSEWIRE_NVRTC
 set_target_properties(planting_nvrtc PROPERTIES C_VISIBILITY_PRESET default)
 
 fusewire_pytest(kernels_sim ARGS ${shared} test_simulated.py)
+fusewire_pytest(tmem_sim ARGS ${shared} test_tensor_memory.py)
+fusewire_test(tmem_maps SOURCES wrong_maps.c LIBS fw_tools
+              -Wl,--wrap=fw_sim_tensor_map_encode,--wrap=fw_sim_memory_add)
 fusewire_pytest(kernels_cuda LABELS gpu ARGS ${shared} test_gpu.py)

@@ -1,6 +1,8 @@
 """Attention fusions for each hand-written kernel, and a way to plant faults in those."""
 
+import ctypes
 import re
+from functools import cache
 from pathlib import Path
 
 from command import COMMAND, fusewire
@@ -47,6 +49,12 @@ SMALL = {
 }
 # More tiles than an H100 has multiprocessors, so that a block goes on from one to the next.
 MANY_TILES = attention((1, 135, 17, 128), (1, 1, 20, 128), "bf16", BOTTOM)
+LONGER = {
+    "many_tiles": MANY_TILES,
+    "many_tiles_of_two_blocks": attention((1, 134, 17, 256), (1, 1, 81, 256), "bf16", BOTTOM),
+    "a_short_section": attention((1, 5, 17, 256), (1, 5, 8000, 256), "bf16", TOP),
+    "the_edge_of_the_diagonal": attention((1, 1, 32, 128), (1, 1, 18, 128), "bf16", TOP),
+}
 
 # Scales rows 32 to 47 of head 1 by a number that follows the order in which the warps get there.
 VARYING = (
@@ -58,13 +66,39 @@ VARYING = (
 )
 
 
+@cache
+def nvrtc_path():
+    return Path(re.search(r"/\S*libnvrtc\S*[^\s),]", fusewire("doctor", status=None).stdout)[0])
+
+
+def compile_cubin(text, arch, path):
+    """Has NVRTC compile the fusion as for a GPU, and gives the log of its ptxas."""
+    source = fusewire("emit", "-", "--stage", "cuda", "--arch", arch, text=text).stdout
+    for builtins in nvrtc_path().parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(builtins)
+    nvrtc, program, size = ctypes.CDLL(nvrtc_path()), ctypes.c_void_p(), ctypes.c_size_t()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"fusewire.cu", 0, None, None)
+    options = [f"-arch={arch}".encode(), b"--fmad=false", b"--ptxas-options=-v"]
+    status = nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
+
+    def fetch(what):
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data := ctypes.create_string_buffer(size.value))
+        return data.raw
+
+    log = fetch("ProgramLog").decode()
+    assert status == 0, log
+    path.write_bytes(fetch("CUBIN"))
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return log
+
+
 def planting(old, new, folder):
     """The environment in which the command compiles its kernel with `new` for `old`."""
-    nvrtc = re.search(r"/\S*libnvrtc\S*[^\s),]", fusewire("doctor", status=None).stdout)[0]
     return dict(
         FUSEWIRE_NVRTC=COMMAND.with_name("libplanting_nvrtc.so"),
         FUSEWIRE_CACHE_DIR=folder,
-        LD_LIBRARY_PATH=f"{Path(nvrtc).parent}:{COMMAND.parent}",
+        LD_LIBRARY_PATH=f"{nvrtc_path().parent}:{COMMAND.parent}",
         PLANT_OLD=old,
         PLANT_NEW=new,
     )

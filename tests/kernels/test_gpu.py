@@ -6,10 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 from command import build_cuda, fusewire, has_device
-from problems import MANY_TILES, SMALL, VARYING, attention, planting
+from problems import LONGER, SMALL, VARYING, attention, planting
 
 EXIT_SKIPPED = 77  # for CTest
-PROBLEMS = {name: text for name, (_, _, text) in SMALL.items()} | {"many_tiles": MANY_TILES}
+PROBLEMS = {name: text for name, (_, _, text) in SMALL.items()} | LONGER
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -1,12 +1,10 @@
 """Which kernels attention gets, and what they cost. Nothing runs here."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 from command import EXAMPLES, fusewire, needs
-from problems import BOTTOM, SMALL, attention, kernels_of
+from problems import BOTTOM, SMALL, attention, compile_cubin, kernels_of
 
 DECODE = (EXAMPLES / "decode.fw").read_text()
 SHAPE = 2, 4, 300, 128
@@ -22,7 +20,9 @@ def sizes(**values):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120"])
 def test_each_gpu_has_a_kernel(arch):
-    kernel = "attention_hopper" if arch == "sm_90a" else "attention_portable"
+    kernel = dict(sm_90a="attention_hopper", sm_100a="attention_tmem").get(
+        arch, "attention_portable"
+    )
     assert kernels_of(attention(SHAPE, SHAPE), "--arch", arch) == [kernel]
     assert kernels_of(attention((2, 4, 16, 128), SHAPE), "--arch", arch) == ["attention_decode"]
 
@@ -33,10 +33,11 @@ def test_each_gpu_has_a_kernel(arch):
         attention(SHAPE, SHAPE, "f32"),
         attention((2, 4, 300, 96), (2, 4, 300, 96)),
         attention(SHAPE, (2, 4, 0, 128)),
+        attention((1, 8, 1, 128), (1, 8, 2**26 + 1, 128)),
         attention(SHAPE, SHAPE, options="scale=-1"),
         attention(SHAPE, SHAPE, options="mask=gt(iota(length=K), 5)"),
     ],
-    ids=["dtype", "head size", "no keys", "scale", "mask"],
+    ids=["dtype", "head size", "no keys", "huge", "scale", "mask"],
 )
 def test_the_rest_is_spelled_out(text):
     assert set(kernels_of(text)) <= {"generated", "cuBLASLt"}
@@ -71,6 +72,35 @@ def test_a_step_of_decoding_copies_no_cache(group, d, keys):
     assert found["workspace_bytes"] < 0.01 * (2 * 16 * 8 * keys * d * 2)
 
 
+@needs("sim")
+@pytest.mark.parametrize(
+    "cache, keys, values",
+    [
+        ("[1, 700, 2, 64]", "slice(by_head, dim=1, stop=1)", "slice(by_head, dim=1, start=1)"),
+        (
+            "[2, 700, 1, 64]",
+            "slice(by_head, dim=0, start=1)",
+            "flip(slice(by_head, dim=0, stop=1), dims=[1])",
+        ),
+    ],
+    ids=["heads", "batch"],
+)
+def test_nor_does_appending_through_views(cache, keys, values):
+    text = f"""fusion f(q: bf16[1, 1, 1, 64], cache: bf16{cache}, at: i64[1]) {{
+      by_head = permute(cache, dims=[0, 2, 1, 3])
+      keys = {keys}
+      values = {values}
+      new_keys = index_copy(keys, at, q, dim=2)
+      new_values = index_copy(values, at, neg(q), dim=2)
+      out = attention(q, new_keys, new_values)
+      update keys = new_keys
+      update values = new_values
+      return out
+    }}"""
+    assert report(text, "--on-hazard", "reject")["workspace_bytes"] < 0.01 * 2 * 700 * 64 * 2
+    fusewire("run", "-", "--device", "sim", "--check", text=text)
+
+
 @pytest.mark.parametrize(
     "body, verdict",
     [
@@ -86,14 +116,10 @@ def test_a_verdict_does_not_depend_on_the_kernel(body, verdict):
 
 
 @needs("sim")
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="this machine has no nvcc")
 @pytest.mark.parametrize("d", [64, 128, 256])
 def test_hopper_neither_spills_nor_waits_for_each_product(tmp_path, d):
     text = attention((2, 4, 300, d), (2, 2, 300, d), options=BOTTOM, lengths=True)
-    ptx = tmp_path / "kernel.ptx"
-    ptx.write_text(fusewire("emit", "-", "--stage", "ptx", text=text).stdout)
-    command = ["nvcc", "-arch=sm_90a", "-cubin", "-Xptxas=-v", ptx, "-o", tmp_path / "kernel.cubin"]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    log = compile_cubin(text, "sm_90a", tmp_path / "kernel.cubin")
     assert " 0 bytes spill stores" in log and "(C75" not in log, log
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from command import EXAMPLES, fusewire, needs
-from problems import MANY_TILES, SMALL, VARYING, attention, planting
+from problems import LONGER, MANY_TILES, SMALL, VARYING, attention, planting
 
 pytestmark = needs("sim")
 SIMULATE = "run", "-", "--device", "sim"
@@ -18,10 +18,9 @@ def test_a_kernel_is_right_and_has_no_finding_in_any_order(name):
     assert "matches the reference" in done.stdout and "3 runs gave the same bits" in done.stdout
 
 
-@pytest.mark.parametrize(
-    "text", [MANY_TILES, (EXAMPLES / "decode.fw").read_text()], ids=["many tiles", "append"]
-)
-def test_longer_fusions_are_right(text):
+@pytest.mark.parametrize("name", [*LONGER, "append"])
+def test_longer_fusions_are_right(name):
+    text = LONGER.get(name) or (EXAMPLES / "decode.fw").read_text()
     assert "matches the reference" in fusewire(*SIMULATE, "--check", text=text).stdout
 
 

@@ -177,7 +177,7 @@ def test_attention_reads_the_rows_that_its_fusion_appends(run):
     np.testing.assert_equal([keys.reshape(k.shape), values, counts], [k, v, [65, 6]])
 
 
-@pytest.mark.parametrize("queries", [2, 20])
+@pytest.mark.parametrize("queries", [16, 20])
 def test_a_mean_of_the_largest_halves_is_finite(run, queries):
     call = "attention(cast(q, dtype=f16), cast(k, dtype=f16), full_v)"
     fusion = fusewire.parse(
