@@ -11,7 +11,7 @@ target_link_libraries(planting_nvrtc PRIVATE -Wl,--no-as-needed ${FUSEWIRE_NVRTC
 set_target_properties(planting_nvrtc PROPERTIES C_VISIBILITY_PRESET default)
 
 fusewire_pytest(kernels_sim ARGS ${shared} test_simulated.py)
-fusewire_pytest(tmem_sim ARGS ${shared} test_tensor_memory.py)
+fusewire_pytest(kernels_tmem ARGS ${shared} test_tensor_memory.py)
 fusewire_test(tmem_maps SOURCES wrong_maps.c LIBS fw_tools
               -Wl,--wrap=fw_sim_tensor_map_encode,--wrap=fw_sim_memory_add)
 fusewire_pytest(kernels_cuda LABELS gpu ARGS ${shared} test_gpu.py)
