@@ -9,8 +9,8 @@ static Site waiting_site(const Machine *m, const Warp *warp) {
     return site_of(warp, lane, instruction_at(m, warp, lane));
 }
 
-/* Warps with different roles each run a setmaxnreg of their own, in FlashAttention-4 and in
- * Triton's kernels. Those with one direction and one count are as good as one. */
+/* Warps with different roles each run a setmaxnreg of their own, as in Triton's kernels.
+ * Those with one direction and one count are as good as one. */
 static bool are_alike(const Instruction *a, const Instruction *b) {
     return a->opcode == PTX_SET_REGISTERS && b->opcode == a->opcode && a->variant == b->variant &&
            a->sources[0] == b->sources[0];

@@ -168,8 +168,8 @@ static void read_tmem_mma(PtxParser *p, Instruction *in) {
     PtxLexer *lexer = &p->lexer;
     make_side(&in[MATRIX_SIDE], PTX_LOAD, PTX_B8, SPACE_SHARED);
     in[MATRIX_SIDE].async_proxy = true;
-    for (in->source_count = 0; in->source_count < MMA_SOURCES; in->source_count++)
-        in->sources[in->source_count] = ptx_constant_slot(p, 0);
+    in->source_count = MMA_SOURCES;
+    for (unsigned i = 0; i < MMA_SOURCES; i++) in->sources[i] = ptx_constant_slot(p, 0);
     ptx_read_operand(p, 'm', in);
     ptx_expect(lexer, ",");
     in->variant = ptx_is(lexer->at, "[");
