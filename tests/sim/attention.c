@@ -1,4 +1,4 @@
-/* A whole warp-specialized kernel, as NVRTC compiles it, is clean and gives the right values. */
+/* Whole warp-specialized kernels, as NVRTC compiles them, are clean and give the right values. */
 #include "support/half.h"
 #include "tests/sim/job.h"
 
@@ -6,7 +6,7 @@
 
 enum { HEADS = 2, QUERIES = 256, KEYS = 512, DEPTH = 128, SHARED_BYTES = 5 * 32768 + 128 };
 
-static fw_sim_module *module;
+static fw_sim_module *hopper, *blackwell;
 
 static fw_sim_tensor_map heads_of(uint64_t rows, uint32_t box_rows) {
     return (fw_sim_tensor_map){.element_bytes = 2,
@@ -36,7 +36,7 @@ static void check_row(const uint16_t *output, uint32_t query) {
             ck_abort_msg("O[%u, %u] is not %g", query, i, sums[i] / total);
 }
 
-START_TEST(attention_is_right) {
+static void check_attention(const fw_sim_module *module, const char *kernel, int order) {
     Job job = new_job();
     for (uint32_t array = 0; array < 3; array++) {
         uint32_t rows = array == 0 ? QUERIES : KEYS;
@@ -48,16 +48,26 @@ START_TEST(attention_is_right) {
     job.numbers[0] = QUERIES / 128;
     job.numbers[1] = KEYS / 128;
     run_job(module,
-            (Run){_i == 0 ? "attend_alone" : "attend_in_pairs", HEADS * QUERIES / 128, 384,
-                  .shared_bytes = SHARED_BYTES, .options = order_options(_i)},
+            (Run){kernel, HEADS * QUERIES / 128, 384, .shared_bytes = SHARED_BYTES,
+                  .options = order_options(order)},
             &job);
     for (uint32_t query = 0; query < HEADS * QUERIES; query += 7) check_row(job.arrays[3], query);
 }
+
+START_TEST(attention_is_right) {
+    check_attention(hopper, _i == 0 ? "attend_alone" : "attend_in_pairs", _i);
+}
+END_TEST
+
+START_TEST(attention_in_tensor_memory_is_right) { check_attention(blackwell, "attend", _i); }
 END_TEST
 
 Suite *test_suite(void) {
-    module = load_job_file("tests/sim/attention.cu");
+    hopper = load_job_file("sm_90a", "tests/sim/attention.cu");
+    blackwell = load_job_file("sm_100a", "tests/sim/attention_tmem.cu");
     Suite *suite = suite_create("attention");
-    tcase_add_loop_test(add_case(suite, "attention"), attention_is_right, 0, 2);
+    TCase *tcase = add_case(suite, "attention");
+    tcase_add_loop_test(tcase, attention_is_right, 0, 2);
+    tcase_add_loop_test(tcase, attention_in_tensor_memory_is_right, 3, 4);
     return suite;
 }

@@ -92,3 +92,29 @@ void simulate_cleanly(const fw_sim_module *module, Run run) {
     ck_assert_msg(report->finding_count == 0 && report->completed, "%s", report->text);
     fw_sim_report_destroy(report);
 }
+
+/* The first and the last line of the kernel that has an arrow. */
+static void marked_lines(const char *source, const char *kernel, int lines[2]) {
+    char head[100];
+    snprintf(head, sizeof head, "KERNEL(%s)", kernel);
+    const char *start = strstr(source, head), *end = strstr(start, "\n}\n");
+    int line = 1;
+    lines[0] = lines[1] = 0;
+    for (const char *at = source; at < end; at++) {
+        line += *at == '\n';
+        if (at < start || strncmp(at, "// <-", 5) != 0) continue;
+        if (!lines[0]) lines[0] = line;
+        lines[1] = line;
+    }
+}
+
+void expect_marked_lines(const char *source, const char *kernel, const fw_sim_finding *found) {
+    int lines[2];
+    marked_lines(source, kernel, lines);
+    int first = found->sites[0]->call_line;
+    int last = found->sites[found->site_count - 1]->call_line;
+    ck_assert_msg((first == lines[0] && last == lines[1]) ||
+                      (first == lines[1] && last == lines[0]),
+                  "expected lines %d and %d in:\n%s", lines[0], lines[1], found->text);
+    ASSERT_CONTAINS(found->text, "// <-");
+}

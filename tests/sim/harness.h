@@ -49,8 +49,12 @@ fw_sim_report *simulate_on(fw_sim_memory *memory, const fw_sim_module *module, R
 fw_sim_report *simulate(const fw_sim_module *module, Run run);
 /* Fails the test if there is a finding. */
 void simulate_cleanly(const fw_sim_module *module, Run run);
+/* Fails the test unless the finding names the lines of KERNEL(kernel) that have an arrow. */
+void expect_marked_lines(const char *source, const char *kernel, const fw_sim_finding *found);
 
-/* From nvrtc.c. Both skip the program where NVRTC is absent. `prefix` goes on the first line. */
+/* From nvrtc.c. These skip the program where NVRTC is absent. `prefix` goes on the first line. The
+ * last two compile for sm_90a. */
+fw_sim_module *load_cuda_for(const char *arch, const char *prefix, const char *source);
 fw_sim_module *load_cuda(const char *prefix, const char *source);
 fw_sim_module *load_cuda_file(const char *prefix, const char *path);
 

@@ -59,6 +59,7 @@ static void run_instruction(const char *mnemonic, const char *registers, Operand
 #define INF 0x7F800000
 #define QNAN 0x7FFFFFFF
 #define SIGN 0x80000000
+#define PAIR(low, high) ((uint64_t)(high) << 32 | (low))
 
 static const struct {
     const char *mnemonic, *registers;
@@ -134,6 +135,20 @@ static const struct {
     {"sub.rm.f32", "rrr", {ONE, ONE}, SIGN},
     {"mul.ftz.f32", "rrr", {SIGN | 0x00800000, HALF}, SIGN},
     {"fma.rn.f32", "rrrr", {ONE + 1, ONE + 1, SIGN | (ONE + 2)}, 0x28800000},
+    {"add.rn.ftz.f32x2", "ddd", {PAIR(ONE, 1), PAIR(TWO, 1)}, PAIR(THREE, 0)},
+    {"add.rm.f32x2", "ddd", {PAIR(ONE, TWO), PAIR(SIGN | 1, 1)}, PAIR(ONE - 1, TWO)},
+    {"sub.f32x2", "ddd", {PAIR(THREE, ONE), PAIR(ONE, TWO)}, PAIR(TWO, SIGN | ONE)},
+    {"mul.f32x2", "ddd", {PAIR(HALF, THREE), PAIR(TWO, ONE)}, PAIR(ONE, THREE)},
+    {"fma.rn.f32x2",
+     "dddd",
+     {PAIR(ONE, ONE + 1), PAIR(TWO, ONE + 1), PAIR(ONE, SIGN | (ONE + 2))},
+     PAIR(THREE, 0x28800000)},
+    {"add.rn.f32.bf16", "rhr", {0x4000, ONE}, THREE},
+    {"sub.f32.f16", "rhr", {0x4200, ONE}, TWO},
+    {"fma.rn.f32.f16", "rhhr", {0x4000, 0x3800, TWO}, THREE},
+    {"max.f32", "rrrr", {ONE, QNAN, TWO}, TWO},
+    {"min.NaN.f32", "rrrr", {ONE, TWO, QNAN}, QNAN},
+    {"min.abs.f32", "rrrr", {TWO, SIGN | THREE, SIGN | ONE}, ONE},
     {"min.f32", "rrr", {QNAN, TWO}, TWO},
     {"min.NaN.f32", "rrr", {QNAN, TWO}, QNAN},
     {"min.f32", "rrr", {0, SIGN}, SIGN},
@@ -305,6 +320,12 @@ static const struct {
     {"vote.sync.uni.pred %p1, %p0, -1; selp.b32 %r9, 1, 0, %p1;", {0, 0, 0, 0}},
     {"shr.b32 %r1, %r0, 2; match.any.sync.b32 %r9, %r1, -1;", {0xF, 0xF0, 0xF0000, 0xF0000000}},
     {"match.all.sync.b32 %r9, %r0, -1;", {0, 0, 0, 0}},
+    {"cvt.rn.f32.u32 %r1, %r0; sub.f32 %r1, %r1, 23.0; redux.sync.max.f32 %r1, %r1, -1;"
+     "cvt.rni.u32.f32 %r9, %r1;",
+     {8, 8, 8, 8}},
+    {"cvt.rn.f32.u32 %r1, %r0; sub.f32 %r1, %r1, 40.0; redux.sync.min.abs.NaN.f32 %r1, %r1, -1;"
+     "cvt.rni.u32.f32 %r9, %r1;",
+     {9, 9, 9, 9}},
     {"redux.sync.add.u32 %r9, %r0, -1;", {496, 496, 496, 496}},
     {"sub.s32 %r1, 4, %r0; redux.sync.max.s32 %r9, %r1, -1;", {4, 4, 4, 4}},
     {"mov.b32 %r9, 0; @%p0 activemask.b32 %r9;", {0xFF, 0xFF, 0, 0}},

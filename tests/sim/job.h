@@ -18,7 +18,7 @@ Job new_job(void);
 /* Makes maps[array], for that array. */
 void map_array(Job *job, int array, fw_sim_tensor_map description);
 /* Compiles job.cu, and then the file. */
-fw_sim_module *load_job_file(const char *path);
+fw_sim_module *load_job_file(const char *arch, const char *path);
 /* Takes the kernel, shape and options from `run`. Fails the test if there is a finding. */
 void run_job(const fw_sim_module *module, Run run, Job *job);
 

@@ -4,12 +4,12 @@
 
 #include <stdio.h>
 
-fw_sim_module *load_cuda(const char *prefix, const char *source) {
+fw_sim_module *load_cuda_for(const char *arch, const char *prefix, const char *source) {
     char *whole;
     if (asprintf(&whole, "%s%s", prefix, source) < 0) abort();
     Blob ptx;
     fw_error error;
-    fw_status status = compile_source(whole, "sm_90a", PRODUCT_PTX, &ptx, &error);
+    fw_status status = compile_source(whole, arch, PRODUCT_PTX, &ptx, &error);
     free(whole);
     if (status == FW_ERR_UNAVAILABLE) skip_program(error.message);
     if (status != FW_OK) {
@@ -19,6 +19,10 @@ fw_sim_module *load_cuda(const char *prefix, const char *source) {
     fw_sim_module *module = load_ptx(ptx.bytes, source);
     free(ptx.bytes);
     return module;
+}
+
+fw_sim_module *load_cuda(const char *prefix, const char *source) {
+    return load_cuda_for("sm_90a", prefix, source);
 }
 
 fw_sim_module *load_cuda_file(const char *prefix, const char *path) {

@@ -185,24 +185,7 @@ static fw_sim_report *run_fault(const fw_sim_module *module, int fault, int orde
     return simulate(module, run);
 }
 
-/* The first and the last line of the kernel that has an arrow. */
-static void marked_lines(const char *kernel, int lines[2]) {
-    char head[100];
-    snprintf(head, sizeof head, "KERNEL(%s)", kernel);
-    const char *start = strstr(source, head), *end = strstr(start, "\n}\n");
-    int line = 1;
-    lines[0] = lines[1] = 0;
-    for (const char *at = source; at < end; at++) {
-        line += *at == '\n';
-        if (at < start || strncmp(at, "// <-", 5) != 0) continue;
-        if (!lines[0]) lines[0] = line;
-        lines[1] = line;
-    }
-}
-
 static void expect_report(int fault) {
-    int lines[2];
-    marked_lines(faults[fault].kernel, lines);
     for (int order = 0; order < ORDER_COUNT; order++) {
         fw_sim_report *report = run_fault(planted, fault, order);
         ck_assert_msg(report->finding_count == 1, "%s, order %d: %zu findings\n%s",
@@ -215,12 +198,7 @@ static void expect_report(int fault) {
             ck_assert_uint_eq(strlen(found->argument), strcspn(element, "["));
             ck_assert_mem_eq(found->argument, element, strlen(found->argument));
         }
-        int first = found->sites[0]->call_line;
-        int last = found->sites[found->site_count - 1]->call_line;
-        ck_assert_msg((first == lines[0] && last == lines[1]) ||
-                          (first == lines[1] && last == lines[0]),
-                      "expected lines %d and %d in:\n%s", lines[0], lines[1], found->text);
-        ASSERT_CONTAINS(found->text, "// <-");
+        expect_marked_lines(source, faults[fault].kernel, found);
         fw_sim_report_destroy(report);
     }
 }

@@ -1,16 +1,9 @@
 /* A wgmma gives what plain loops do, for every width and layout. The mnemonic and the immediates
  * differ from case to case, so each case writes its own PTX. */
-#include "support/half.h"
 #include "support/text.h"
-#include "tests/sim/job.h"
+#include "tests/sim/layout.h"
 
 enum { IMAGE_BYTES = 42 * 1024, B_START = 9 * 1024, THREADS = 128, ROW_FLOATS = 128 };
-
-typedef struct {
-    uint32_t swizzle; /* in bytes */
-    bool mn_major;
-    uint32_t base_offset;
-} Layout;
 
 typedef struct {
     uint32_t columns;
@@ -61,35 +54,6 @@ static fw_sim_module *load_product(const Product *product) {
     return module;
 }
 
-static uint16_t half_of(const Product *product, uint32_t index) {
-    return (product->bf16 ? bf16_from_double : f16_from_double)(small_number(index));
-}
-
-/* Lays out rows of 16 numbers, from `first` on, and returns their descriptor. A swizzled K-major
- * matrix takes the last 16 elements of each row. */
-static uint64_t lay_out(const Product *product, Layout layout, uint32_t rows, uint32_t first,
-                        uint16_t *image, uint32_t start) {
-    uint32_t width = layout.swizzle, pattern = start + 128 * layout.base_offset;
-    uint32_t leading = !width ? 144 : 16 * width, stride = !width ? 304 : 8 * width;
-    start = pattern + (width && !layout.mn_major ? width - 32 : 0);
-    for (uint32_t i = 0; i < rows * 16; i++) {
-        uint32_t r = i / 16, k = i % 16, at = start;
-        if (width && layout.mn_major)
-            at +=
-                r / (width / 2) * leading + 2 * (r % (width / 2)) + k % 8 * width + k / 8 * stride;
-        else if (width)
-            at += r / 8 * stride + r % 8 * width + 2 * k;
-        else
-            at += r / 8 * stride + k / 8 * leading +
-                  (layout.mn_major ? k % 8 * 16 + r % 8 * 2 : r % 8 * 16 + k % 8 * 2);
-        if (width) at ^= (at - pattern) / 128 % (width / 16) * 16;
-        image[at / 2] = half_of(product, first + i);
-    }
-    uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : width == 32 ? 3 : 0;
-    return start / 16 | (uint64_t)leading / 16 << 16 | (uint64_t)stride / 16 << 32 |
-           (uint64_t)layout.base_offset << 49 | mode << 62;
-}
-
 /* Of a thread's element `i`, in D or in A. */
 static uint32_t row_of(uint32_t thread, uint32_t i) {
     return thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8;
@@ -102,14 +66,14 @@ static void check_product(Product product) {
     enum { FIRST_OF_B = 64 * 16 };
     Job job = new_job();
     uint64_t descriptors[] = {
-        lay_out(&product, product.a, 64, 0, job.arrays[0], 0),
-        lay_out(&product, product.b, product.columns, FIRST_OF_B, job.arrays[0], B_START)};
+        lay_out(product.bf16, product.a, 64, 0, job.arrays[0], 0),
+        lay_out(product.bf16, product.b, product.columns, FIRST_OF_B, job.arrays[0], B_START)};
     memcpy(job.numbers, descriptors, sizeof descriptors);
     uint16_t(*a)[8] = job.arrays[1];
     float(*d)[ROW_FLOATS] = job.arrays[2];
     for (uint32_t t = 0; t < THREADS; t++) {
         for (uint32_t i = 0; i < 8; i++)
-            a[t][i] = half_of(&product, row_of(t, i) * 16 + column_of(t, i));
+            a[t][i] = small_half(product.bf16, row_of(t, i) * 16 + column_of(t, i));
         for (uint32_t i = 0; i < ROW_FLOATS; i++) d[t][i] = (float)(t + i);
     }
     fw_sim_module *module = load_product(&product);
@@ -126,12 +90,6 @@ static void check_product(Product product) {
         if (d[t][i] != expected)
             ck_abort_msg("thread %u has %g in register %u, not %g", t, d[t][i], i, expected);
     }
-}
-
-/* Each of eight. */
-static Layout layout_at(int index) {
-    static const uint32_t swizzles[] = {0, 32, 64, 128};
-    return (Layout){swizzles[index % 4], index / 4 % 2, 0};
 }
 
 START_TEST(every_width_is_right) {
