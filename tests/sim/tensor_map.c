@@ -58,8 +58,8 @@ START_TEST(bad_pointers_and_a_huge_box_are_refused) {
 }
 END_TEST
 
-/* The box overhangs the gaps between the rows, and their end. */
-START_TEST(only_elements_within_the_extents_are_touched) {
+/* The box overhangs the gaps between the rows, and their end. Each row ends within a granule. */
+START_TEST(a_load_keeps_within_the_extents_but_a_store_fills_its_granule) {
     fw_sim_tensor_map description = good_description();
     description.extents[0] += (uint64_t)_i;
     ck_assert_int_eq(fw_sim_tensor_map_encode(&description, map, NULL), FW_OK);
@@ -82,8 +82,9 @@ START_TEST(only_elements_within_the_extents_are_touched) {
                             .strides = (int64_t[]){32, 1}};
     ck_assert_int_eq(fw_sim_memory_add(memory, &region, NULL), FW_OK);
     fw_sim_report *report = simulate_on(memory, module, run);
-    ck_assert_msg(report->finding_count == 2 * (size_t)_i, "%s", report->text);
-    if (_i) ck_assert_int_eq(report->findings[0]->kind, FW_SIM_OUT_OF_BOUNDS);
+    ck_assert_msg(report->finding_count == 1 + (size_t)_i, "%s", report->text);
+    ck_assert_int_eq(report->findings[0]->kind, FW_SIM_OUT_OF_BOUNDS);
+    ck_assert_str_eq(report->findings[0]->sites[0]->action, _i ? "read" : "write");
     fw_sim_report_destroy(report);
     fw_sim_memory_destroy(memory);
     fw_sim_module_destroy(module);
@@ -95,6 +96,6 @@ Suite *test_suite(void) {
     TCase *tcase = add_case(suite, "maps");
     tcase_add_loop_test(tcase, a_bad_field_is_refused, 0, COUNT_OF(refusals));
     tcase_add_test(tcase, bad_pointers_and_a_huge_box_are_refused);
-    tcase_add_loop_test(tcase, only_elements_within_the_extents_are_touched, 0, 2);
+    tcase_add_loop_test(tcase, a_load_keeps_within_the_extents_but_a_store_fills_its_granule, 0, 2);
     return suite;
 }
