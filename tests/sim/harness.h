@@ -40,7 +40,7 @@ char *wrap_ptx(const char *body);
 fw_sim_module *load_body(const char *body);
 enum { FIRST_BODY_LINE = 3 };
 
-/* Forward, reverse, a mixture, and three shuffles. */
+/* Forward, reverse, a mixture, and from 3 on shuffles. */
 fw_sim_options order_options(int index);
 
 /* The caller owns what these return. `simulate` is the other two, for a single launch. */

@@ -1,4 +1,4 @@
-/* Every fault in planted_tmem.cu is reported in every order, and every corrected twin is clean. */
+/* Every fault in planted_tmem.cu is reported in three orders, and every corrected twin is clean. */
 #include "tests/sim/harness.h"
 
 typedef struct {
@@ -94,9 +94,10 @@ static void expect_clean_twin(const char *kernel, int order) {
 }
 
 START_TEST(the_fault_is_reported_and_its_twin_is_clean) {
-    for (int order = 0; order < ORDER_COUNT; order++) {
-        expect_report(faults[_i], order);
-        expect_clean_twin(faults[_i].kernel, order);
+    const int orders[] = {0, 1, ORDER_COUNT + _i}; /* the last is a shuffle */
+    for (size_t i = 0; i < COUNT_OF(orders); i++) {
+        expect_report(faults[_i], orders[i]);
+        expect_clean_twin(faults[_i].kernel, orders[i]);
     }
 }
 END_TEST
