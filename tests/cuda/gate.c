@@ -4,6 +4,7 @@
 #include "runtime/cuda/device.h"
 #include "runtime/plans.h"
 #include "tests/main.h"
+#include "tools/tmem_checks.h"
 #include "tools/trial.h"
 
 #include <dlfcn.h>
@@ -176,6 +177,27 @@ START_TEST(a_spoiled_record_is_no_pass) {
 }
 END_TEST
 
+static int reports;
+
+static void count_report(const TmemOutcome *outcome) {
+    ck_assert_str_eq(outcome->op, "tmem_probe");
+    assert_not_passed("no record"); /* while the checks run */
+    reports++;
+}
+
+/* The fake GPU fails every check, so the simulator stands in for one that works. */
+START_TEST(a_pass_is_recorded_and_a_failure_withdraws_it) {
+    fw_error record;
+    TmemChecks checks = {FW_BACKEND_SIM, 148, "tmem_probe", count_report};
+    ck_assert_int_eq(tmem_examine(&checks, &record), FW_OK);
+    ck_assert(record.status == FW_OK && reports == 1);
+    ASSERT_CONTAINS(record_path(), folder);
+    checks.backend = FW_BACKEND_CUDA;
+    ck_assert_int_eq(tmem_examine(&checks, &record), FW_ERR_DEVICE);
+    assert_not_passed("no record");
+}
+END_TEST
+
 Suite *test_suite(void) {
     if (cuda_describe_nvrtc(&(Description){0}, &error) != FW_OK) skip_program(error.message);
     setenv("CK_FORK", "yes", 1);
@@ -188,5 +210,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_listing_for_sm_100a_follows_only_such_a_gpu, 0, 2);
     tcase_add_test(tests, a_record_holds_for_one_gpu_driver_nvrtc_and_text);
     tcase_add_test(tests, a_spoiled_record_is_no_pass);
+    tcase_add_test(tests, a_pass_is_recorded_and_a_failure_withdraws_it);
     return suite;
 }

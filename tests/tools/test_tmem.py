@@ -4,6 +4,7 @@ import os
 
 import pytest
 from command import COMMAND, fusewire, needs
+from problems import planting
 
 ATTENTION = "fusion f(q: bf16[1, 1, 128, 64]) {\n  o = attention(q, q, q)\n  return o\n}\n"
 FAKE_DRIVER = COMMAND.with_name("fake_driver")
@@ -59,3 +60,27 @@ def test_doctor_does_not_pass_a_gpu_that_runs_nothing(machine):
 
     printed = fusewire("doctor", status=1, **machine("HB")).stdout
     assert "tmem_probe" not in printed and "put this one first in CUDA_VISIBLE_DEVICES" in printed
+
+
+@needs("sim")
+def test_doctor_passes_the_kernels_in_the_simulator():
+    printed = fusewire("doctor", "--simulate", "all").stdout
+    for op in ("tmem_probe", "tmem_matmul", "tmem_chain", "attention"):
+        assert f"{op:11} works" in printed
+
+
+# The simulator has no finding for these, so they show only as they would on a GPU: in the result.
+SILENT_FAULTS = {
+    "tmem_probe": ("probe_load<16>(from + i,", "probe_load<16>(from,"),
+    "attention": ("__float_as_uint(sums[i] * shrink)", "__float_as_uint(sums[i])"),
+}
+
+
+@needs("sim")
+@pytest.mark.parametrize("op", SILENT_FAULTS)
+def test_doctor_fails_a_kernel_with_a_planted_fault(tmp_path, op):
+    variables = planting(*SILENT_FAULTS[op], tmp_path)
+    if not variables["FUSEWIRE_NVRTC"].exists():
+        pytest.skip("this build links no NVRTC")
+    printed = fusewire("doctor", "--simulate", op, status=1, **variables).stdout
+    assert "the tensor-memory kernel differs from the reference" in printed
