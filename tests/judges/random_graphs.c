@@ -312,6 +312,8 @@ static void assert_coverage(const Campaign *campaign) {
         ck_assert_msg((uint64_t)campaign->features[i] * 100 >=
                           features[i].percent * campaign->count,
                       "too few graphs %s", features[i].text);
+    if (judged_backend == FW_BACKEND_SIM)
+        ck_assert_msg(campaign->chosen[REPAIR_SPLIT] > 0, "no graph took split");
     for (int dtype = 0; dtype < TENSOR_DTYPE_COUNT; dtype++)
         ck_assert_msg(campaign->dtypes[dtype] > 0, "no input is of %s", dtype_name(dtype));
     for (int op = 0; op < OP_COUNT; op++)
@@ -334,8 +336,10 @@ START_TEST(hazards_agree_under_each_repair) {
                          .limit = 1 << 17,
                          .hazards = true};
     run_campaign(&campaign);
+    /* The simulator's few graphs all have a cheaper repair. Its other campaign takes split. */
+    bool forces_split = judged_backend == FW_BACKEND_SIM && campaign.forced[REPAIR_SPLIT] > 0;
     for (int i = REPAIR_NONE + 1; campaign.count >= SEEDS_FOR_COVERAGE && i < REPAIR_COUNT; i++)
-        ck_assert_msg(campaign.chosen[i] > 0 ||
+        ck_assert_msg(campaign.chosen[i] > 0 || (i == REPAIR_SPLIT && forces_split) ||
                           (i == REPAIR_GRID_SYNC && judged_backend == FW_BACKEND_CPU),
                       "no graph took %s", repair_name((Repair)i));
 }
