@@ -65,6 +65,7 @@ void probe_declare(Use *use, Tmem *tmem) {
     Context *cx = use_context(use);
     int64_t size = fix_size(use, extent(use, 0, 0));
     int all = size < MOST_SIZE ? (int)size : MOST_SIZE, fifth = all / 5;
+    if (fifth >= 4) fifth -= fifth % 4; /* so that alignment leaves no gap */
     const int columns[PROBE_PARTS] = {2 * fifth, fifth, all - 3 * fifth};
     uint32_t stores = 0;
     for (int i = 0; i < PROBE_PARTS; i++) {
@@ -94,7 +95,9 @@ static int matmul_width(Use *use) {
     return width ? (int)width : 256;
 }
 
-bool matmul_fits(Use *use) { return sizes_fit(use); }
+bool matmul_fits(Use *use) {
+    return sizes_fit(use) && size_within(use, tile_count(use, matmul_width(use)), 1, MOST_SIZE);
+}
 
 void matmul_declare(Use *use, Tmem *tmem) {
     Context *cx = use_context(use);
@@ -184,7 +187,8 @@ static int chain_columns(Use *use, int operand) {
 }
 
 bool chain_fits(Use *use) {
-    return chain_columns(use, 0) && chain_columns(use, 2) && sizes_fit(use);
+    return chain_columns(use, 0) && chain_columns(use, 2) && sizes_fit(use) &&
+           size_within(use, tile_count(use, chain_columns(use, 2)), 1, MOST_SIZE);
 }
 
 void chain_declare(Use *use, Tmem *tmem) {

@@ -76,7 +76,7 @@ static void print_map(const Writer *w, const KirParam *param, const BoundMap *ma
     print_list(w->text, (const int64_t *)map->extents, rank);
     print_list(w->text, (const int64_t *)map->strides, rank);
     print_list(w->text, box, rank);
-    text_add(w->text, ")");
+    text_add(w->text, map->clears_bit_85 ? ", true)" : ", false)");
 }
 
 /* With every storage at address 0, an address is an offset. */

@@ -157,7 +157,7 @@ template <typename Kernel> int fit(Kernel *kernel, int blocks, int threads, int 
 // A tensor map for TMA. The driver's function is looked up, so that nothing more need be linked.
 template <typename Map>
 Map map(char *address, int element_bytes, int swizzle_bytes, std::vector<cuuint64_t> extents,
-        std::vector<cuuint64_t> strides, std::vector<cuuint32_t> box) {
+        std::vector<cuuint64_t> strides, std::vector<cuuint32_t> box, bool clears_bit_85) {
     decltype(cuTensorMapEncodeTiled) *encode;
 #if CUDART_VERSION >= 12050
     require(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0), 3);
@@ -174,6 +174,7 @@ Map map(char *address, int element_bytes, int swizzle_bytes, std::vector<cuuint6
                CUtensorMapSwizzle(swizzle_bytes ? __builtin_ctz(swizzle_bytes / 16) : 0),
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
         require(cudaErrorInvalidValue, 3);
+    if (clears_bit_85) encoded.opaque[1] &= ~(1ull << (85 - 64)); // a driver fault on Blackwell
     Map result;
     memcpy(&result, &encoded, sizeof result);
     return result;

@@ -29,6 +29,9 @@ typedef struct {
     char encoded[128]; /* the back end's to fill in and pass */
     char *address;
     uint64_t extents[MAX_MAP_RANK], strides[MAX_MAP_RANK]; /* the strides are in bytes */
+    /* NVIDIA's drivers can set bit 85 of a map on Blackwell, which then faults now and then unless
+     * 128 KiB are mapped from its address. Their release notes for 595.71.05 say to clear it. */
+    bool clears_bit_85;
 } BoundMap;
 
 typedef struct {

@@ -186,6 +186,13 @@ static void *fill_table(Context *cx, const Sizing *sizing, const KirParam *table
     return entries;
 }
 
+static void mind_small_maps(const Plan *plan, const KirParam *param, BoundMap *map) {
+    uint64_t reach = (uint64_t)dtype_bytes(param->dtype);
+    for (int axis = 0; axis < param->map->rank; axis++)
+        reach += (map->extents[axis] - 1) * map->strides[axis];
+    map->clears_bit_85 = target_has_tmem(&plan->target) && reach < 128 << 10;
+}
+
 static BoundMap *bind_map(Context *cx, const Sizing *sizing, const KirParam *param,
                           const uint32_t *slots, const View *arguments, const char *workspace) {
     BoundMap *map = NEW(cx, BoundMap);
@@ -196,6 +203,7 @@ static BoundMap *bind_map(Context *cx, const Sizing *sizing, const KirParam *par
         map->extents[axis] = (uint64_t)sizing->values[*slots++];
         map->strides[axis] = (uint64_t)(sizing->values[*slots++] * bytes);
     }
+    mind_small_maps(sizing->launcher->plan, param, map);
     return map;
 }
 

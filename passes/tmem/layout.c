@@ -67,6 +67,7 @@ static int width_of(const Factor *factor) {
 static const char *what_hardware_lacks(const TmemStep *step) {
     const Region *a = step->a.region, *b = step->b.region, *d = step->region;
     if (d->stages || d->dtype != DTYPE_F32) return "its sums must be f32, in tensor memory";
+    if (d->layout.major != MAJOR_K) return "its sums have a row to each lane";
     if (!b->stages) return "its second operand must be in shared memory";
     if (a->dtype != b->dtype) return "its operands must have one dtype";
     if (!a->stages && (!a->layout.packed || a->layout.major != MAJOR_K))

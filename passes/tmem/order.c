@@ -52,10 +52,6 @@ StepOrder order_steps(const Tmem *tmem) {
     return order;
 }
 
-static bool writes(const TmemStep *step, const Region *region) {
-    return step->region == region && step->action != TMEM_LOAD;
-}
-
 static bool touches(const TmemStep *step, const Region *region) {
     return step->region == region || step->a.region == region || step->b.region == region;
 }
@@ -73,7 +69,7 @@ static const char *find_gap(Context *cx, const StepOrder *order, const Region *f
                 early.round < late.round || (early.round == late.round && in_one_round &&
                                              (first != second || early.number < late.number));
             if (!comes_first || !touches(a, first) || !touches(b, second) ||
-                (first == second && !writes(a, first) && !writes(b, first)) ||
+                (first == second && !step_writes(a, first) && !step_writes(b, first)) ||
                 order->ended[bit_of(late)] >> bit_of(early) & 1)
                 continue;
             return context_format(cx, "no wait puts %s after %s%s", tmem_step_name(cx, tmem, b),

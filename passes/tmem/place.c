@@ -1,7 +1,9 @@
 /* Gives each region of tensor memory the first columns that hold nothing live at the same time. */
 #include "passes/tmem/tmem.h"
 
-enum { LEAST_ALLOCATION = 32, PRODUCT_ALIGNMENT = 32 };
+/* PTX states no alignment of columns. These are what kernels that have run on a GPU keep to. */
+enum { LEAST_ALIGNMENT = 4, PRODUCT_ALIGNMENT = 32 };
+enum { LEAST_ALLOCATION = 32, MOST_SHARED_BYTES = 226 * 1024 };
 
 typedef struct {
     Context *cx;
@@ -29,14 +31,14 @@ static int alignment_of(const Tmem *tmem, const Region *region) {
             ((*step)->region == region || (*step)->a.region == region))
             return PRODUCT_ALIGNMENT;
     }
-    return 1;
+    return LEAST_ALIGNMENT;
 }
 
 static const char *place(Placer *p, Region *region) {
     int alignment = alignment_of(p->tmem, region);
     const char *name = tmem_region_name(p->cx, p->tmem, region);
     if (!region->pinned) region->start = 0;
-    if (region->start < 0 || region->start % alignment)
+    if (region->start % alignment)
         return context_format(p->cx, "%s must start at a multiple of %d columns, and not at %d",
                               name, alignment, region->start);
     for (const Region *other; (other = find_clash(p, region));) {
@@ -79,7 +81,8 @@ static const char *allocate(const Placer *p) {
 
 const char *plan_tmem(Context *cx, Tmem *tmem) {
     Placer p = {cx, tmem, .order = order_steps(tmem)};
-    const char *problem = check_layouts(cx, tmem);
+    const char *problem = check_declaration(cx, tmem);
+    if (!problem) problem = check_layouts(cx, tmem);
     if (!problem) problem = check_waits(cx, &p.order);
     for (int pinned = 1; pinned >= 0; pinned--) {
         FOR_EACH (region, tmem->regions) {
@@ -95,6 +98,9 @@ const char *plan_tmem(Context *cx, Tmem *tmem) {
         (*region)->start = tmem->shared_bytes;
         tmem->shared_bytes += (*region)->stages * (*region)->size;
     }
+    if (tmem->shared_bytes > MOST_SHARED_BYTES)
+        return context_format(cx, "its tiles take %d bytes of shared memory, and have room for %d",
+                              tmem->shared_bytes, MOST_SHARED_BYTES);
     describe_products(tmem);
     return NULL;
 }

@@ -7,6 +7,14 @@
 /* Fills in all that kernels/tmem.h leaves to the planner. */
 const char *plan_tmem(Context *cx, Tmem *tmem);
 
+static inline bool step_writes(const TmemStep *step, const Region *region) {
+    return step->region == region && step->action != TMEM_LOAD;
+}
+
+/* declaration.c */
+
+const char *check_declaration(Context *cx, const Tmem *tmem);
+
 /* order.c */
 
 /* For each step in two rounds running, a bit for each such step that has ended when it starts. */

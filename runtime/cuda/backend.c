@@ -214,6 +214,7 @@ static fw_status encode_map(const KirParam *param, BoundMap *map, fw_error *erro
                : swizzle == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                : CU_TENSOR_MAP_SWIZZLE_NONE,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    if (map->clears_bit_85) encoded.opaque[1] &= ~((uint64_t)1 << (85 - 64));
     memcpy(map->encoded, &encoded, sizeof map->encoded);
     return FW_OK;
 }

@@ -155,6 +155,37 @@ START_TEST(and_the_hardware_must_have_what_they_agree_on) {
 }
 END_TEST
 
+START_TEST(a_declaration_must_make_sense) {
+    Tmem *tmem = declared(1, 128, 64);
+    region(tmem, "sums")->carried = false;
+    expect_refusal(tmem, "sums is written in each round and read only in the last");
+    tmem = declared(1, 128, 64);
+    step(tmem, "give_weights")->action = TMEM_LOAD;
+    expect_refusal(tmem, "weights is read before it is written");
+    tmem = declared(1, 128, 64);
+    step(tmem, "sum")->action = TMEM_LOAD;
+    expect_refusal(tmem, "sums is never written");
+    tmem = declared(1, 128, 64);
+    step(tmem, "take_scores")->region = region(tmem, "k");
+    expect_refusal(tmem, "k is in shared memory");
+    tmem = declared(1, 128, 64);
+    step(tmem, "score")->awaits = bit(tmem, "finish");
+    expect_refusal(tmem, "score waits for a step in a round in which that does not run");
+    tmem = declared(1, 128, 64);
+    step(tmem, "score")->awaits = 1 << 9;
+    expect_refusal(tmem, "score waits for a step that there is not");
+    tmem = declared(1, 128, 64);
+    region(tmem, "sums")->name = "scores";
+    expect_refusal(tmem, "scores[1] does not follow the others of its name");
+    tmem = declared(1, 128, 64);
+    pin(tmem, "sums", INT32_MAX - 31);
+    expect_refusal(tmem, "sums starts outside the 512 columns");
+    tmem = declared(1, 128, 64);
+    region(tmem, "k")->stages = 6;
+    expect_refusal(tmem, "its tiles take 262144 bytes of shared memory");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("the planner of tensor memory");
     TCase *tcase = add_case(suite, "plans");
@@ -166,5 +197,6 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, a_missing_wait_is_refused);
     tcase_add_test(tcase, a_writer_and_a_reader_must_agree);
     tcase_add_test(tcase, and_the_hardware_must_have_what_they_agree_on);
+    tcase_add_test(tcase, a_declaration_must_make_sense);
     return suite;
 }

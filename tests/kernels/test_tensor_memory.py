@@ -95,6 +95,19 @@ def test_the_schedule_has_the_column_map():
     ]
 
 
+@pytest.mark.parametrize("columns", [7, 19, 87, 511])
+def test_regions_start_at_multiples_of_four(columns):
+    listing = fusewire("emit", "-", "--stage", "schedule", *BLACKWELL, text=probe(columns)).stdout
+    assert [int(start) % 4 for start in re.findall(r"columns (\d+)-", listing)] == [0, 0, 0]
+
+
+def test_maps_of_under_128_kib_get_nvidias_workaround_on_blackwell():
+    text = attention((1, 1, 511, 128), (1, 1, 512, 128))
+    for arch, flags in ("sm_100a", ["true", "false", "false"]), ("sm_90a", ["false"] * 3):
+        source = fusewire("repro", "-", "--format", "cu", "--arch", arch, text=text).stdout
+        assert re.findall(r"harness::map<.*, (true|false)\)", source) == flags
+
+
 def test_too_many_columns_are_refused_only_where_they_are_tensor_memory():
     done = fusewire("check", "-", *BLACKWELL, text=probe(513), status=2)
     assert "it needs 513 columns, and there are 512" in done.stderr
