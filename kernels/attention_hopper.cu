@@ -24,7 +24,7 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
     // Under the first product, unless that would hold up the second for longer.
     static constexpr bool RESCALE_LATE = D <= 128;
     static constexpr int Q_BYTES = ROWS * D * 2, STAGE_BYTES = BLOCK * D * 2;
-    // Shared memory: the queries, then a ring of keys and a ring of values, then for each of those
+    // Shared memory: a ring of keys, a ring of values and the queries, then for each of those
     // buffers an mbarrier that says "full" and one that says "empty", then the tile.
     enum { KEYS = 0, VALUES = STAGES, QUERIES = 2 * STAGES, BUFFERS };
     static constexpr int BARRIERS = Q_BYTES + 2 * STAGES * STAGE_BYTES;
@@ -79,7 +79,7 @@ template <Format F, int D, int CONSUMERS, int BLOCK, int STAGES, typename P> str
                 load(VALUES + ring.stage, ring.parity, v, tile.batch, head, key);
                 ring.advance();
             }
-            post({0, 0, 0, -1}, parity); // no more
+            post({0, 0, 0, -1}, parity); // tells the consumers to stop
         }
     };
 

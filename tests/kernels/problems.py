@@ -29,7 +29,7 @@ def kernels_of(text, *words):
 
 TOP, BOTTOM = "causal=top_left", "causal=bottom_right"
 HOPPER, AMPERE = ["attention_hopper"], ["attention_portable"]
-# By name: the architecture, the kernels and the fusion. Each has ragged ends and goes round its ring.
+# By name: the architecture, the kernels and the fusion. Each is ragged, and goes round its ring.
 SMALL = {
     "hopper_64": ("sm_90a", HOPPER, attention((1, 1, 200, 64), (1, 1, 450, 64), "f16", BOTTOM)),
     "hopper_128": ("sm_90a", HOPPER, attention((1, 2, 130, 128), (1, 1, 520, 128), "bf16", BOTTOM)),

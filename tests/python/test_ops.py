@@ -73,7 +73,7 @@ CASES = {
     "linear": ("o.linear(x, y, o.sum(y, 1))", "F.linear(x, y, y.sum(1))"),
 }
 TESTED_APART = set(
-    "at size shape tensor_sizes batch_norm uniform normal rand_like randn_like".split()
+    "at size shape tensor_sizes batch_norm uniform normal rand_like randn_like sdpfa_fwd".split()
 )
 
 
