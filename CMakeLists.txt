@@ -3,6 +3,8 @@ project(fusewire VERSION 0.1.0 LANGUAGES C)
 
 option(FUSEWIRE_WERROR "Treat warnings as errors" OFF)
 option(FUSEWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(FUSEWIRE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(FUSEWIRE_FUZZ "Build the fuzzers; needs Clang and FUSEWIRE_SANITIZE" OFF)
 option(FUSEWIRE_TESTS "Build the tests, where Check is installed" ON)
 set(FUSEWIRE_PYTHON "" CACHE FILEPATH "The Python to build the package for, and to test with")
 
@@ -30,6 +32,13 @@ if(FUSEWIRE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(FUSEWIRE_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+endif()
+if(FUSEWIRE_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 if(SKBUILD) # it makes a call from Python cheaper
