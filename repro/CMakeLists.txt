@@ -1,6 +1,3 @@
-# The runtime itself records a call when it meets an internal error.
-target_sources(fw_runtime PRIVATE record.c)
-
 add_library(fw_repro STATIC cuda.c data.c finding.c python.c reduce.c repro.c)
 target_link_libraries(fw_repro PUBLIC fw_tools)
 fusewire_embed(fw_repro harness.cu cuda_harness)

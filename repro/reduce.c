@@ -3,8 +3,8 @@
  * what makes no sense. Every edit removes something, so the search ends. */
 #include "repro/reduce.h"
 
-#include "repro/record.h"
 #include "runtime/example.h"
+#include "runtime/record.h"
 #include "runtime/sizes.h"
 
 #include <string.h>

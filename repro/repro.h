@@ -2,7 +2,7 @@
 #ifndef FW_REPRO_REPRO_H
 #define FW_REPRO_REPRO_H
 
-#include "repro/record.h"
+#include "runtime/record.h"
 
 /* fw_repro, on a Graph. Whether it is unguarded is in `options`. */
 void repro_print(Text *text, const Graph *graph, const Options *options, const fw_call *call,

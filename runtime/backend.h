@@ -89,8 +89,14 @@ typedef struct {
     fw_status (*multiply)(Queue *queue, const Gemm *gemm, fw_error *error);
 } Backend;
 
-static inline bool backend_has_library(const Backend *backend) {
-    return backend->describe_library && backend->describe_library(NULL, NULL) == FW_OK;
+/* Fails only for want of memory: to go on without the library would change a product's bits. */
+static inline fw_status backend_find_library(const Backend *backend, Target *target,
+                                             fw_error *error) {
+    fw_status status =
+        backend->describe_library ? backend->describe_library(NULL, NULL) : FW_ERR_UNAVAILABLE;
+    target->has_library = status == FW_OK;
+    if (status != FW_ERR_NO_MEMORY) return FW_OK;
+    return FAILURE(error, status, "out of memory for the library that multiplies matrices");
 }
 
 /* Each exists in every build. One that was left out, or that the machine cannot run, fails in

@@ -4,6 +4,7 @@
 
 #include "ir/signature.h"
 #include "runtime/sizes.h"
+#include "support/sized.h"
 
 typedef enum {
     BIND_INPUTS, /* ignores the call's outputs, and the tensors' data may be NULL */
@@ -34,8 +35,7 @@ void check_memory(Context *cx, Binding *binding);
 /* Follows check_memory. */
 Layout layout_of_call(Context *cx, const Binding *binding);
 
-/* Copies a struct that begins with its `struct_size` over a zeroed one of today's size. */
-fw_status read_sized_struct(const char *name, const void *given, size_t first_size, void *own,
-                            size_t own_size, fw_error *error);
+/* Copies a caller's struct, which may be of an earlier or a later release. */
+fw_status call_read(const fw_call *given, fw_call *call, fw_error *error);
 
 #endif

@@ -1,12 +1,12 @@
 /* Plans that are only looked at: fw_emit, and the planning behind fw_check. */
 #include "codegen/cuda.h"
 #include "passes/alias/witness.h"
-#include "repro/record.h"
 #include "runtime/builder.h"
 #include "runtime/cuda/device.h"
 #include "runtime/example.h"
 #include "runtime/gate.h"
 #include "runtime/plans.h"
+#include "runtime/record.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,9 +46,10 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
     else
         gpu_target(cx, graph, *options, call, &target);
     /* A GPU's library is taken for granted, as the GPU is. */
-    target.has_library =
-        graph_multiplies(graph) &&
-        (target.gpu ? options->backend != FW_BACKEND_SIM : backend_has_library(&cpu_backend));
+    bool multiplies = graph_multiplies(graph);
+    target.has_library = multiplies && target.gpu && options->backend != FW_BACKEND_SIM;
+    if (multiplies && !target.gpu)
+        fail_unless_ok(cx, backend_find_library(&cpu_backend, &target, cx->error));
     Layout layout = layout_of_call(cx, &binding);
     return plan_create(cx, graph, &target, &layout, &planning);
 }

@@ -1,7 +1,8 @@
 /* Options, and the choice of a back end. */
 #include "runtime/backend.h"
-#include "runtime/binding.h"
+#include "runtime/cuda/cache.h"
 #include "runtime/program.h"
+#include "support/sized.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,6 +61,7 @@ fw_status options_read(const fw_options *given, Options *options, fw_error *erro
     if (own.repair) TRY(read_repair(own.repair, &options->plan.forced, error));
     if (own.reduction) TRY(read_remedy(own.reduction, &options->plan.remedy, error));
     TRY(read_gate(own.tmem, &options->tmem, error));
+    TRY(cache_check_setting(error));
     if (!own.arch) return FW_OK;
     Target target = {0};
     TRY(cuda_target_for_arch(own.arch, &target, error));

@@ -2,17 +2,12 @@
 #include "runtime/plans.h"
 
 #include "passes/alias/witness.h"
-#include "repro/record.h"
 #include "runtime/builder.h"
+#include "runtime/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-fw_status call_read(const fw_call *given, fw_call *call, fw_error *error) {
-    return read_sized_struct("fw_call", given, offsetof(fw_call, allocator) + sizeof(void *), call,
-                             sizeof *call, error);
-}
 
 /* The cache */
 

@@ -40,7 +40,4 @@ const Prepared *program_prepare(Context *cx, fw_program *program, const Backend 
 /* Describes the fault that a status word holds, and gives FW_ERR_INDEX. */
 fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *error);
 
-/* Copies a caller's struct, which may be of an earlier or a later release. */
-fw_status call_read(const fw_call *given, fw_call *call, fw_error *error);
-
 #endif

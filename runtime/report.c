@@ -1,8 +1,8 @@
 /* fw_check: a plan's verdicts and costs, as structs, as text and as JSON. */
 #include "passes/alias/witness.h"
-#include "repro/record.h"
 #include "runtime/builder.h"
 #include "runtime/plans.h"
+#include "runtime/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

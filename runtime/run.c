@@ -1,8 +1,8 @@
 /* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
-#include "repro/record.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/gate.h"
 #include "runtime/plans.h"
+#include "runtime/record.h"
 #include "runtime/reference.h"
 
 #include <stdlib.h>
@@ -177,7 +177,8 @@ static Target open_queue(Run *run) {
     run->opened = true;
     if (target.gpu && arch[0]) take_arch(run, arch, &target);
     gate_apply(&run->program->options, &target);
-    target.has_library = run->program->multiplies && backend_has_library(run->backend);
+    if (run->program->multiplies)
+        fail_unless_ok(&run->cx, backend_find_library(run->backend, &target, run->cx.error));
     return target;
 }
 

@@ -8,8 +8,13 @@
 
 enum { ALIGNMENT = 16 };
 
-/* With a chunk for each allocation, AddressSanitizer sees overruns between them. */
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier): Clang's */
+#endif
+
+/* With a chunk for each allocation, AddressSanitizer sees overruns between them, and a test can
+ * fail each one. */
+#if defined(FUSEWIRE_NO_CHUNKS) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { CHUNK_BYTES = 0 };
 #else
 enum { CHUNK_BYTES = 32 * 1024 };

@@ -4,8 +4,8 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/symbols.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,19 +17,16 @@ enum { WORK_PER_THREAD = 1 << 16 };
 static struct {
     const JitInterface *jit;
     int threads;
-    fw_status status;
-    fw_error error;
 } host;
 
-static void set_up_host(void) {
-    host.status = pool_thread_count(&host.threads, &host.error);
-    if (host.status == FW_OK) host.status = load_jit_interface(&host.jit, &host.error);
+static fw_status set_up_host(fw_error *error) {
+    TRY(pool_thread_count(&host.threads, error));
+    return load_jit_interface(&host.jit, error);
 }
 
 static fw_status require_host(fw_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, set_up_host);
-    return host.status == FW_OK ? FW_OK : FAILURE(error, host.status, "%s", host.error.message);
+    static Loader loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    return loader_run(&loader, set_up_host, error);
 }
 
 void cpu_target(Target *target) {

@@ -3,7 +3,6 @@
 #include "runtime/symbols.h"
 #include "support/context.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,7 +14,6 @@ static struct {
     void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int,
                   double, void *, int);
     const char *path;
-    fw_error error;
 } cblas;
 
 static fw_status open_cblas(fw_error *error) {
@@ -37,13 +35,9 @@ static fw_status open_cblas(fw_error *error) {
     return FW_OK;
 }
 
-static void load_once(void) { cblas.error.status = open_cblas(&cblas.error); }
-
 fw_status cblas_describe(Description *description, fw_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (cblas.error.status != FW_OK)
-        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", cblas.error.message);
+    static Loader loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(loader_run(&loader, open_cblas, error));
     if (description) snprintf(description->text, sizeof description->text, "%s", cblas.path);
     return FW_OK;
 }

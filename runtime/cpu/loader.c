@@ -1,6 +1,7 @@
 #include "runtime/cpu/loader.h"
 
-#include <dlfcn.h>
+#include "runtime/symbols.h"
+
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
@@ -56,10 +57,12 @@ fw_status load_jit_interface(const JitInterface **interface, fw_error *error) {
         TRY(find_module(found, error));
         path = found;
     }
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!module)
-        return FAILURE(error, FW_ERR_UNAVAILABLE,
-                       "the CPU back end cannot load its module: %s. " REMEDY, dlerror());
+    void *module;
+    fw_error why;
+    fw_status status = open_file(path, &module, &why);
+    if (status != FW_OK)
+        return FAILURE(error, status, "the CPU back end cannot load its module: %s%s", why.message,
+                       status == FW_ERR_UNAVAILABLE ? ". " REMEDY : "");
     const JitInterface *table = dlsym(module, JIT_INTERFACE_SYMBOL);
     if (!table || strcmp(table->version, JIT_VERSION) != 0 || table->layout != JIT_LAYOUT)
         return FAILURE(error, FW_ERR_UNAVAILABLE,

@@ -1,5 +1,6 @@
 #include "runtime/cpu/pool.h"
 
+#include "runtime/settings.h"
 #include "support/floats.h"
 
 #include <pthread.h>
@@ -36,20 +37,11 @@ typedef struct {
 static Pool pool = EMPTY_POOL;
 
 fw_status pool_thread_count(int *threads, fw_error *error) {
-    const char *setting = getenv("FUSEWIRE_THREADS");
-    long count;
-    if (setting && *setting) {
-        char *end;
-        count = strtol(setting, &end, 10);
-        if (*end || count < 1 || count > POOL_MAX_THREADS)
-            return FAILURE(error, FW_ERR_INVALID,
-                           "FUSEWIRE_THREADS is \"%s\", but must be a number from 1 to %d", setting,
-                           POOL_MAX_THREADS);
-    } else {
-        cpu_set_t allowed;
-        count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
-    }
+    cpu_set_t allowed;
+    int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : sysconf(_SC_NPROCESSORS_ONLN);
+    TRY(read_setting("FUSEWIRE_THREADS", 1, POOL_MAX_THREADS, &count, error));
     *threads = count < 1 ? 1 : count > POOL_MAX_THREADS ? POOL_MAX_THREADS : (int)count;
     return FW_OK;
 }

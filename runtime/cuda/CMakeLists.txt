@@ -1,4 +1,4 @@
-target_sources(fw_runtime PRIVATE cache.c module.c simulated.c units.c)
+target_sources(fw_runtime PRIVATE cache.c cache_folder.c module.c simulated.c units.c)
 target_link_libraries(fw_runtime PUBLIC fw_sim)
 
 if(FUSEWIRE_CUDA_FOUND)

@@ -1,17 +1,14 @@
 /* An entry is a Header, the key and the value, in a file named by the key's hash. */
 #include "runtime/cuda/cache.h"
 
-#include "runtime/cuda/device.h"
+#include "runtime/cuda/cache_folder.h"
 #include "support/table.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct {
@@ -19,121 +16,103 @@ typedef struct {
     uint64_t key_size, value_size, checksum;
 } Header;
 
-typedef struct {
-    char text[PATH_MAX];
-} Path;
-
-static bool join(Path *path, const char *start, const char *rest) {
-    int length = snprintf(path->text, sizeof path->text, "%s%s", start, rest);
-    return length >= 0 && (size_t)length < sizeof path->text;
-}
-
-static bool find_folder(Path *folder) {
-    const char *chosen = secure_getenv("FUSEWIRE_CACHE_DIR");
-    if (chosen && chosen[0]) return join(folder, chosen, "");
-    /* The XDG rules ignore a relative path. */
-    const char *xdg = secure_getenv("XDG_CACHE_HOME");
-    if (xdg && xdg[0] == '/') return join(folder, xdg, "/fusewire");
-    const char *home = secure_getenv("HOME");
-    return home && home[0] == '/' && join(folder, home, "/.cache/fusewire");
-}
-
-/* With its parents. A failure shows when the folder is used. */
-static void make_folder(Path *folder) {
-    for (char *slash = strchr(folder->text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(folder->text, S_IRWXU);
-        *slash = '/';
-    }
-    mkdir(folder->text, S_IRWXU);
-}
-
-static bool find_entry(const char *key, Path *folder, Path *entry) {
-    char name[32];
-    snprintf(name, sizeof name, "/%016" PRIx64, hash_bytes(key, strlen(key), 0));
-    return find_folder(folder) && join(entry, folder->text, name);
-}
-
 static Header header_of(const char *key, Blob value) {
     return (Header){"fwcache1", strlen(key), value.size, hash_bytes(value.bytes, value.size, 0)};
 }
 
-/* The rest of the file, if no other user can have written it: an entry is code that will run. */
-static bool read_private(int descriptor, Blob *file) {
-    struct stat status;
-    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
-        (status.st_mode & (S_IWGRP | S_IWOTH)))
+static FileName name_of(const char *key, FileKind kind) {
+    return file_name(hash_bytes(key, strlen(key), 0), kind);
+}
+
+static bool read_whole(int file, void *bytes, size_t size) {
+    return read(file, bytes, size) == (ssize_t)size;
+}
+
+/* The value, if the entry is whole and is this key's. */
+static bool read_entry(int file, size_t file_size, const char *key, Blob *value) {
+    Header header;
+    size_t key_size = strlen(key), prefix = sizeof header + key_size;
+    if (file_size < prefix || !read_whole(file, &header, sizeof header) ||
+        header.value_size != file_size - prefix)
         return false;
-    file->size = (size_t)status.st_size;
-    file->bytes = malloc(file->size + 1);
-    return file->bytes && read(descriptor, file->bytes, file->size) == (ssize_t)file->size;
-}
-
-/* Cuts an entry down to its value, if it is whole and is this key's. */
-static bool unwrap(const char *key, Blob *entry) {
-    size_t key_size = strlen(key), prefix = sizeof(Header) + key_size;
-    if (entry->size < prefix) return false;
-    Blob value = {entry->bytes + prefix, entry->size - prefix};
-    Header expected = header_of(key, value);
-    if (memcmp(entry->bytes, &expected, sizeof expected) != 0 ||
-        memcmp(entry->bytes + sizeof expected, key, key_size) != 0)
-        return false;
-    memmove(entry->bytes, value.bytes, value.size);
-    entry->bytes[value.size] = '\0';
-    entry->size = value.size;
-    return true;
-}
-
-bool cache_find(const char *key, Blob *value) {
-    Path folder, path;
-    if (!find_entry(key, &folder, &path)) return false;
-    int descriptor = open(path.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0) return false;
-    Blob entry = {0};
-    bool found = read_private(descriptor, &entry) && unwrap(key, &entry);
-    close(descriptor);
-    if (found)
-        *value = entry;
-    else
-        free(entry.bytes);
-    return found;
-}
-
-static bool write_whole(int descriptor, const void *bytes, size_t size) {
-    return write(descriptor, bytes, size) == (ssize_t)size;
-}
-
-bool cache_store(const char *key, Blob value) {
-    Path folder, path, draft;
-    if (!find_entry(key, &folder, &path) || !join(&draft, path.text, ".XXXXXX")) return false;
-    make_folder(&folder);
-    int descriptor = mkostemp(draft.text, O_CLOEXEC);
-    if (descriptor < 0) return false;
-    Header header = header_of(key, value);
-    bool written = write_whole(descriptor, &header, sizeof header) &&
-                   write_whole(descriptor, key, header.key_size) &&
-                   write_whole(descriptor, value.bytes, value.size);
-    if (close(descriptor) == 0 && written && rename(draft.text, path.text) == 0) return true;
-    unlink(draft.text);
+    Blob found = {malloc(file_size), file_size - prefix};
+    if (found.bytes && read_whole(file, found.bytes, key_size) &&
+        memcmp(found.bytes, key, key_size) == 0 && read_whole(file, found.bytes, found.size)) {
+        Header expected = header_of(key, found);
+        if (memcmp(&header, &expected, sizeof header) == 0) {
+            found.bytes[found.size] = '\0';
+            *value = found;
+            return true;
+        }
+    }
+    free(found.bytes);
     return false;
 }
 
-bool cache_path(const char *key, char path[PATH_MAX]) {
-    Path folder, entry;
-    if (!find_entry(key, &folder, &entry)) return false;
-    memcpy(path, entry.text, strlen(entry.text) + 1);
-    return true;
+static bool find(const char *key, FileKind kind, Blob *value) {
+    int folder;
+    if (folder_open(false, &folder, NULL) != FW_OK) return false;
+    struct stat status;
+    int file = folder_open_private(folder, name_of(key, kind).text, O_RDONLY, &status);
+    close(folder);
+    if (file < 0) return false;
+    bool found = read_entry(file, (size_t)status.st_size, key, value);
+    if (found) futimens(file, NULL); /* eviction goes by this time */
+    close(file);
+    return found;
 }
 
-fw_status cuda_describe_cache(Description *description, fw_error *error) {
-    Path folder, inside;
-    if (!find_folder(&folder) || !join(&inside, folder.text, "/."))
-        return FAILURE(error, FW_ERR_UNAVAILABLE,
-                       "none of FUSEWIRE_CACHE_DIR, XDG_CACHE_HOME and HOME names a usable folder");
-    make_folder(&folder);
-    if (access(inside.text, W_OK | X_OK) != 0)
-        return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot write to %s: %s", folder.text,
-                       strerror(errno));
-    snprintf(description->text, sizeof description->text, "%.1000s", folder.text);
-    return FW_OK;
+static bool write_whole(int file, const void *bytes, size_t size) {
+    return write(file, bytes, size) == (ssize_t)size;
+}
+
+/* Two writers that drew one name would cost the second only its write. */
+static FileName name_a_draft(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return file_name(hash_bytes(&now, sizeof now, (uint64_t)gettid()), FILE_DRAFT);
+}
+
+/* An entry appears whole or not at all. What a power cut leaves of one fails its checksum. */
+static bool write_entry(int folder, const char *key, FileKind kind, Blob value) {
+    FileName draft = name_a_draft();
+    int file =
+        openat(folder, draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (file < 0) return false;
+    Header header = header_of(key, value);
+    bool written = write_whole(file, &header, sizeof header) &&
+                   write_whole(file, key, header.key_size) &&
+                   write_whole(file, value.bytes, value.size);
+    if (close(file) == 0 && written &&
+        renameat(folder, draft.text, folder, name_of(key, kind).text) == 0)
+        return true;
+    unlinkat(folder, draft.text, 0);
+    return false;
+}
+
+static bool store(const char *key, FileKind kind, Blob value) {
+    int folder;
+    size_t bytes = sizeof(Header) + strlen(key) + value.size;
+    if (!may_write(bytes) || folder_open(true, &folder, NULL) != FW_OK) return false;
+    bool stored = (kind == FILE_RECORD || folder_make_room(folder, bytes)) &&
+                  write_entry(folder, key, kind, value);
+    close(folder);
+    return stored;
+}
+
+bool cache_find(const char *key, Blob *value) { return find(key, FILE_KERNEL, value); }
+bool cache_store(const char *key, Blob value) { return store(key, FILE_KERNEL, value); }
+bool cache_find_record(const char *key, Blob *value) { return find(key, FILE_RECORD, value); }
+bool cache_store_record(const char *key, Blob value) { return store(key, FILE_RECORD, value); }
+
+static bool path_of(const char *key, FileKind kind, char path[PATH_MAX]) {
+    if (!folder_path(path)) return false;
+    size_t used = strlen(path), room = PATH_MAX - used;
+    return (size_t)snprintf(path + used, room, "/%s", name_of(key, kind).text) < room;
+}
+
+bool cache_path(const char *key, char path[PATH_MAX]) { return path_of(key, FILE_KERNEL, path); }
+
+bool cache_record_path(const char *key, char path[PATH_MAX]) {
+    return path_of(key, FILE_RECORD, path);
 }

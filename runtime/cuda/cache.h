@@ -3,19 +3,29 @@
 #ifndef FW_RUNTIME_CUDA_CACHE_H
 #define FW_RUNTIME_CUDA_CACHE_H
 
+#include "support/error.h"
+
 #include <limits.h>
 #include <stdbool.h>
-#include <stddef.h>
 
 typedef struct {
     char *bytes; /* followed by a NUL; free it with free() */
     size_t size;
 } Blob;
 
+/* Fails if FUSEWIRE_CACHE_BYTES is no number. The cache then stores no kernels. */
+fw_status cache_check_setting(fw_error *error);
+
+/* Kernels, of which the least recently used make way for new ones. */
 bool cache_find(const char *key, Blob *value);
 /* Does nothing, and gives false, where it cannot write. */
 bool cache_store(const char *key, Blob value);
 /* The file that holds the key's entry, or would. False if there is no folder for it. */
 bool cache_path(const char *key, char path[PATH_MAX]);
+
+/* The same for records, which are few and small, and are never evicted. */
+bool cache_find_record(const char *key, Blob *value);
+bool cache_store_record(const char *key, Blob value);
+bool cache_record_path(const char *key, char path[PATH_MAX]);
 
 #endif

@@ -1,6 +1,6 @@
 /* Records a graph and one call as a `.fw` file. */
-#ifndef FW_REPRO_RECORD_H
-#define FW_REPRO_RECORD_H
+#ifndef FW_RUNTIME_RECORD_H
+#define FW_RUNTIME_RECORD_H
 
 #include "runtime/program.h"
 
@@ -13,8 +13,8 @@ Graph *record_call(Context *cx, const Graph *graph, const fw_call *call);
  * out of `call`, which may be NULL. */
 void record_print(Text *text, const Graph *recorded, const Options *options, const fw_call *call);
 
-/* If `error` holds an internal error, saves the call and adds the file's path to the message. It
- * never unwinds. `call` and `error` may be NULL. */
+/* If `error` holds an internal error, saves the call and adds the file's path to the message. A
+ * process saves at most 100. It never unwinds. `call` and `error` may be NULL. */
 void record_internal_error(const Graph *graph, const Options *options, const fw_call *call,
                            fw_error *error);
 

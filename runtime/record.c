@@ -1,16 +1,18 @@
-#include "repro/record.h"
+#include "runtime/record.h"
 
 #include "runtime/binding.h"
 #include "runtime/example.h"
 #include "runtime/gate.h"
 
+#include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { STORAGE_ALIGNMENT = 256 };
+enum { STORAGE_ALIGNMENT = 256, MOST_RESCUES = 100 };
 
 typedef struct {
     uintptr_t low, high;
@@ -135,7 +137,7 @@ static bool save(const Text *text, char path[PATH_MAX]) {
     if (snprintf(path, PATH_MAX, "%s/fusewire-XXXXXX.fw", folder && *folder ? folder : "/tmp") >=
         PATH_MAX)
         return false;
-    int descriptor = mkstemps(path, (int)strlen(".fw"));
+    int descriptor = mkostemps(path, (int)strlen(".fw"), O_CLOEXEC);
     if (descriptor < 0) return false;
     bool written = write(descriptor, text->bytes, text->length) == (ssize_t)text->length;
     if (close(descriptor) == 0 && written) return true;
@@ -146,6 +148,8 @@ static bool save(const Text *text, char path[PATH_MAX]) {
 void record_internal_error(const Graph *graph, const Options *options, const fw_call *call,
                            fw_error *error) {
     if (!error || error->status != FW_ERR_INTERNAL || options->no_rescue) return;
+    static atomic_uint_fast64_t failures; /* a job that retries for ever must not fill the disk */
+    if (atomic_fetch_add(&failures, 1) >= MOST_RESCUES) return;
     Rescue job = {.graph = graph, .options = options, .call = call};
     char path[PATH_MAX];
     if (context_protect(&job.cx, NULL, print_rescue, &job) == FW_OK && save(&job.text, path))
