@@ -82,10 +82,12 @@ void fail(Context *cx, fw_status status, const char *format, ...) {
 }
 
 static char *add_chunk(Context *cx, size_t bytes, bool zeroed) {
+    if (cx->most && cx->held + bytes > cx->most) fail(cx, FW_ERR_INVALID, "%s", cx->too_much);
     Chunk *chunk = zeroed ? calloc(1, sizeof(Chunk) + bytes) : malloc(sizeof(Chunk) + bytes);
     if (!chunk) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
     chunk->older = cx->chunks;
     cx->chunks = chunk;
+    cx->held += bytes;
     return chunk->bytes;
 }
 

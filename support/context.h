@@ -18,6 +18,10 @@ typedef struct {
     Chunk *chunks;
     char *next;
     size_t left;
+    size_t held; /* bytes, in all chunks */
+    /* Unless it is 0, to hold more fails with FW_ERR_INVALID and the message `too_much`. */
+    size_t most;
+    const char *too_much;
     fw_error *error; /* never NULL inside context_protect */
     jmp_buf *on_failure;
 } Context;

@@ -17,12 +17,14 @@ uint64_t hash_word(uint64_t word) {
 
 uint64_t hash_bytes(const void *bytes, size_t size, uint64_t seed) {
     uint64_t hash = hash_word(seed ^ size);
-    for (size_t at = 0; at < size; at += 8) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)bytes + at, size - at < 8 ? size - at : 8);
+    const char *at = bytes;
+    for (uint64_t word; size >= sizeof word; at += sizeof word, size -= sizeof word) {
+        memcpy(&word, at, sizeof word);
         hash = hash_word(hash ^ word);
     }
-    return hash;
+    uint64_t tail = 0;
+    for (size_t i = 0; i < size; i++) tail |= (uint64_t)(unsigned char)at[i] << 8 * i;
+    return size > 0 ? hash_word(hash ^ tail) : hash;
 }
 
 /* The key's slot, or the free one where it belongs. */
