@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { USUAL_PARAMETERS = 128 };
 
@@ -21,39 +20,29 @@ typedef struct {
 
 /* A module's kernels in one context. */
 typedef struct Loaded {
-    const ContextState *context;
+    ContextState *context;
     struct Loaded *next;
-    CUdeviceptr status;
+    StatusWord *status; /* NULL if no kernel takes one */
     Function functions[];
 } Loaded;
 
+/* What loading needs of a kernel, since code may outlive its module. */
 typedef struct {
-    const KirModule *module;
+    char *name;
+    int threads, shared_bytes;
+    bool elastic;
+} Entry;
+
+typedef struct {
     Target target;
     Blob cubins[MOST_UNITS];
     pthread_mutex_t lock;            /* for loading */
     CUlibrary libraries[MOST_UNITS]; /* NULL until the first launch */
     _Atomic(Loaded *) loaded;
-    /* A host page that kernels can write, so that reading it needs no copy and no wait. It is not
-     * the driver's, which would vanish with its context. NULL until a kernel needs it. */
-    _Atomic(atomic_uint *) status;
+    bool takes_status;
+    uint32_t entry_count;
+    Entry entries[];
 } Code;
-
-static fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
-                              fw_error *error) {
-    Code *code = calloc(1, sizeof *code);
-    if (!code) return OUT_OF_MEMORY(error);
-    fw_status status = compile_units(module, target, code->cubins, error);
-    if (status != FW_OK) {
-        free(code);
-        return status;
-    }
-    code->module = module;
-    code->target = *target;
-    pthread_mutex_init(&code->lock, NULL);
-    *result = code;
-    return FW_OK;
-}
 
 static void cuda_destroy(void *argument) {
     Code *code = argument;
@@ -61,26 +50,52 @@ static void cuda_destroy(void *argument) {
         CUstreamCaptureMode mode = capture_relax();
         for (int i = 0; i < MOST_UNITS && code->libraries[i]; i++)
             driver.cuLibraryUnload(code->libraries[i]);
-        /* A page that may still be mapped must not come back as other memory. */
-        if (code->status && driver.cuMemHostUnregister(code->status) == CUDA_SUCCESS)
-            free(code->status);
         capture_restore(mode);
     }
     for (Loaded *loaded = atomic_load(&code->loaded), *next; loaded; loaded = next) {
         next = loaded->next;
+        if (loaded->status) status_word_return(&loaded->context->status_words, loaded->status);
         free(loaded);
     }
     pthread_mutex_destroy(&code->lock);
     for (int i = 0; i < MOST_UNITS; i++) free(code->cubins[i].bytes);
+    for (uint32_t i = 0; i < code->entry_count; i++) free(code->entries[i].name);
     free(code);
 }
 
-static fw_status load_function(CUlibrary library, const KirKernel *kernel, Function *function,
+static fw_status list_entries(Code *code, const KirModule *module, fw_error *error) {
+    FOR_EACH (item, module->kernels) {
+        const KirKernel *kernel = *item;
+        char *name = strdup(kernel->name);
+        if (!name) return OUT_OF_MEMORY(error);
+        code->entries[code->entry_count++] =
+            (Entry){name, kernel->threads, (int)kernel_dynamic_bytes(kernel), kernel->elastic};
+        code->takes_status |= kernel_takes(kernel, PARAM_STATUS);
+    }
+    return FW_OK;
+}
+
+static fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
+                              fw_error *error) {
+    Code *code = calloc(1, sizeof *code + module->kernels.count * sizeof(Entry));
+    if (!code) return OUT_OF_MEMORY(error);
+    code->target = *target;
+    pthread_mutex_init(&code->lock, NULL);
+    fw_status status = list_entries(code, module, error);
+    if (status == FW_OK) status = compile_units(module, target, code->cubins, error);
+    if (status == FW_OK)
+        *result = code;
+    else
+        cuda_destroy(code);
+    return status;
+}
+
+static fw_status load_function(CUlibrary library, const Entry *kernel, Function *function,
                                fw_error *error) {
     CUkernel handle;
     TRY(DRIVER(error, cuLibraryGetKernel, &handle, library, kernel->name));
     TRY(DRIVER(error, cuKernelGetFunction, &function->handle, handle));
-    int shared = (int)kernel_dynamic_bytes(kernel), each = 0, multiprocessors = 0;
+    int shared = kernel->shared_bytes, each = 0, multiprocessors = 0;
     if (shared > 0)
         TRY(DRIVER(error, cuFuncSetAttribute, function->handle,
                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared));
@@ -97,48 +112,35 @@ static fw_status load_function(CUlibrary library, const KirKernel *kernel, Funct
 
 /* Asking for a function loads it, so that no launch has to. */
 static fw_status load_functions(Code *code, Function *functions, fw_error *error) {
-    for (uint32_t i = 0; i < unit_count(code->module); i++) {
+    for (uint32_t i = 0; i < unit_count(code->entry_count); i++) {
         if (code->libraries[i]) continue;
         CUlibrary library;
         TRY(DRIVER(error, cuLibraryLoadData, &library, code->cubins[i].bytes, NULL, NULL, 0, NULL,
                    NULL, 0));
         code->libraries[i] = library;
     }
-    for (uint32_t i = 0; i < code->module->kernels.count; i++)
-        TRY(load_function(code->libraries[unit_of(i)], code->module->kernels.items[i],
-                          &functions[i], error));
+    for (uint32_t i = 0; i < code->entry_count; i++)
+        TRY(load_function(code->libraries[unit_of(i)], &code->entries[i], &functions[i], error));
     return FW_OK;
 }
 
-static fw_status map_status(Code *code, CUdeviceptr *address, fw_error *error) {
-    bool needed = false;
-    FOR_EACH (kernel, code->module->kernels) needed |= kernel_takes(*kernel, PARAM_STATUS);
-    if (!needed) return FW_OK;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    if (!code->status) {
-        atomic_uint *fresh = aligned_alloc(page, page);
-        if (!fresh) return OUT_OF_MEMORY(error);
-        atomic_init(fresh, 0);
-        code->status = fresh;
-    }
-    CUresult result = driver.cuMemHostRegister(
-        code->status, page, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
-        TRY(driver_status(result, "cuMemHostRegister", error));
-    return DRIVER(error, cuMemHostGetDevicePointer, address, code->status, 0);
-}
-
 static uint32_t cuda_take_fault(void *argument) {
-    atomic_uint *status = ((Code *)argument)->status;
-    return status && atomic_load(status) ? atomic_exchange(status, 0) : 0;
+    uint32_t fault = 0;
+    for (Loaded *loaded = atomic_load(&((Code *)argument)->loaded); loaded; loaded = loaded->next)
+        if (loaded->status && atomic_load(&loaded->status->value)) {
+            uint32_t taken = atomic_exchange(&loaded->status->value, 0);
+            if (taken) fault = taken;
+        }
+    return fault;
 }
 
-static fw_status load(Code *code, const ContextState *context, Loaded **result, fw_error *error) {
-    Loaded *loaded = calloc(1, sizeof *loaded + code->module->kernels.count * sizeof(Function));
+static fw_status load(Code *code, ContextState *context, Loaded **result, fw_error *error) {
+    Loaded *loaded = calloc(1, sizeof *loaded + code->entry_count * sizeof(Function));
     if (!loaded) return OUT_OF_MEMORY(error);
     CUstreamCaptureMode mode = capture_relax();
     fw_status status = load_functions(code, loaded->functions, error);
-    if (status == FW_OK) status = map_status(code, &loaded->status, error);
+    if (status == FW_OK && code->takes_status)
+        status = status_word_take(&context->status_words, &loaded->status, error);
     capture_restore(mode);
     if (status != FW_OK) {
         free(loaded);
@@ -158,7 +160,7 @@ static Loaded *loaded_in(Code *code, const ContextState *context) {
     return loaded;
 }
 
-static fw_status ensure_loaded(Code *code, const ContextState *context, Loaded **loaded,
+static fw_status ensure_loaded(Code *code, ContextState *context, Loaded **loaded,
                                fw_error *error) {
     *loaded = loaded_in(code, context);
     if (*loaded) return FW_OK;
@@ -235,7 +237,8 @@ static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_er
     fw_status status = FW_OK;
     for (size_t i = 0; i < batch->launch_count && status == FW_OK; i++) {
         const Launch *launch = &batch->launches[i];
-        point_at_parameters(launch, counter, loaded->status, pointers);
+        point_at_parameters(launch, counter, loaded->status ? loaded->status->address : 0,
+                            pointers);
         status = launch_kernel(&loaded->functions[launch->position], launch, queue->stream,
                                pointers, error);
     }

@@ -35,7 +35,6 @@
     X(cuLaunchKernel, "")                                        \
     X(cuLaunchCooperativeKernel, "")                             \
     X(cuMemHostRegister, "_v2")                                  \
-    X(cuMemHostUnregister, "")                                   \
     X(cuMemHostGetDevicePointer, "_v2")                          \
     X(cuMemAlloc, "_v2")                                         \
     X(cuMemFree, "_v2")                                          \

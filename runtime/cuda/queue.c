@@ -147,6 +147,7 @@ static ContextState *add_context(unsigned long long id, Gpu *gpu) {
     state->id = id;
     state->gpu = gpu;
     pthread_mutex_init(&state->counters.lock, NULL);
+    pthread_mutex_init(&state->status_words.lock, NULL);
     state->next = atomic_load(&contexts);
     atomic_store(&contexts, state);
     return state;

@@ -4,6 +4,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/cuda/counters.h"
+#include "runtime/cuda/status.h"
 
 typedef struct Gpu Gpu;
 
@@ -13,6 +14,7 @@ typedef struct ContextState {
     unsigned long long id;
     Gpu *gpu;
     Counters counters;
+    StatusWords status_words;
     _Atomic(void *) cublas; /* its handle, once a call has needed one */
     struct ContextState *next;
 } ContextState;

@@ -48,7 +48,7 @@ fw_status compile_units(const KirModule *module, const Target *target, Blob cubi
     Work *work = calloc(1, sizeof *work + module->kernels.count * sizeof(void *));
     if (!work) return OUT_OF_MEMORY(error);
     work->target = target;
-    work->count = unit_count(module);
+    work->count = unit_count(module->kernels.count);
     for (uint32_t unit = 0, dealt = 0; unit < work->count; unit++) {
         KirModule *own = &work->units[unit].module;
         own->kernels.items = work->kernels + dealt;

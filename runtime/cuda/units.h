@@ -7,8 +7,8 @@
 
 enum { MOST_UNITS = 8 };
 
-static inline uint32_t unit_count(const KirModule *module) {
-    return module->kernels.count < MOST_UNITS ? module->kernels.count : MOST_UNITS;
+static inline uint32_t unit_count(uint32_t kernels) {
+    return kernels < MOST_UNITS ? kernels : MOST_UNITS;
 }
 static inline uint32_t unit_of(uint32_t kernel) { return kernel % MOST_UNITS; }
 

@@ -1,4 +1,4 @@
-/* The gate on tensor memory, and the life of its record, on the GPUs of fake_driver.c. Each test is
+/* The gate on tensor memory, and the life of its record, on the GPUs of fake_driver/. Each test is
  * a process of its own, with an empty disk cache. */
 #include "kernels/intrinsic.h"
 #include "runtime/cuda/device.h"

@@ -1,4 +1,4 @@
-/* Every function that the runtime looks for in a driver, and that fake_driver.c does not define. */
+/* Every function that the runtime looks for in a driver, and that no other file defines. */
 #include "runtime/cuda/driver.h"
 
 #define AS_REFUSAL(name, suffix)                                              \
