@@ -16,7 +16,6 @@ static struct {
 #define AS_LT_FIELD(name, ...) int (*(name))(__VA_ARGS__);
     LT_FUNCTIONS(AS_LT_FIELD)
     const char *path;
-    fw_error error;
 } lt;
 
 static fw_status open_cublas(fw_error *error) {
@@ -32,12 +31,9 @@ static fw_status open_cublas(fw_error *error) {
     return missing ? FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", lt.path, missing) : FW_OK;
 }
 
-static void load_once(void) { lt.error.status = open_cublas(&lt.error); }
-
 fw_status cublas_describe(Description *description, fw_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (lt.error.status != FW_OK) return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", lt.error.message);
+    static Loader loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(loader_run(&loader, open_cublas, error));
     if (description) snprintf(description->text, sizeof description->text, "%s", lt.path);
     return FW_OK;
 }

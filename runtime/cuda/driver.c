@@ -4,11 +4,9 @@
 #include "runtime/cuda/device.h"
 #include "runtime/symbols.h"
 
-#include <pthread.h>
 #include <stdio.h>
 
 Driver driver;
-static fw_error load_error;
 
 fw_status driver_status(CUresult result, const char *function, fw_error *error) {
     if (result == CUDA_SUCCESS) return FW_OK;
@@ -21,8 +19,9 @@ fw_status driver_status(CUresult result, const char *function, fw_error *error) 
 }
 
 static fw_status open_driver(fw_error *error) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) return FAILURE(error, FW_ERR_UNAVAILABLE, "no NVIDIA driver: %s", dlerror());
+    void *library;
+    fw_status status = open_file("libcuda.so.1", &library, error);
+    if (status != FW_OK) return FAILURE(error, status, "no NVIDIA driver: %s", error->message);
 #define AS_DRIVER_SYMBOL(name, suffix) {#name suffix, &driver.name},
     const Symbol symbols[] = {{"cuStreamGetCaptureInfo_v2", &driver.get_capture_info},
                               DRIVER_FUNCTIONS(AS_DRIVER_SYMBOL)};
@@ -30,22 +29,31 @@ static fw_status open_driver(fw_error *error) {
     if (missing)
         return FAILURE(error, FW_ERR_UNAVAILABLE,
                        "the NVIDIA driver lacks %s: one for CUDA 12 or later is needed", missing);
+    return FW_OK;
+}
+
+static fw_status start_driver(fw_error *error) {
     int count = 0;
-    if (DRIVER(error, cuInit, 0) != FW_OK || DRIVER(error, cuDeviceGetCount, &count) != FW_OK)
+    fw_status status = DRIVER(error, cuInit, 0);
+    if (status == FW_OK) status = DRIVER(error, cuDeviceGetCount, &count);
+    if (status == FW_ERR_DEVICE)
         return FAILURE(error, FW_ERR_UNAVAILABLE, "no usable GPU: %s", error->message);
+    TRY(status);
     return count > 0 ? FW_OK : FAILURE(error, FW_ERR_UNAVAILABLE, "the NVIDIA driver shows no GPU");
 }
 
-static void load_once(void) { load_error.status = open_driver(&load_error); }
-
+/* The driver knows whether a failure to start will last, so it is asked again. */
 fw_status driver_load(fw_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (load_error.status == FW_OK) return FW_OK;
-    return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", load_error.message);
+    static Loader loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    static atomic_bool has_started;
+    if (atomic_load(&has_started)) return FW_OK;
+    TRY(loader_run(&loader, open_driver, error));
+    TRY(start_driver(error));
+    atomic_store(&has_started, true);
+    return FW_OK;
 }
 
-bool cuda_is_usable(void) { return driver_load(NULL) == FW_OK; }
+bool cuda_is_usable(void) { return driver_load(&(fw_error){0}) == FW_OK; }
 
 fw_status cuda_describe_driver(Description *description, fw_error *error) {
     TRY(driver_load(error));

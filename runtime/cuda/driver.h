@@ -78,7 +78,7 @@ typedef struct {
 /* Valid once driver_load has succeeded. */
 extern Driver driver;
 
-/* Loads and initialises the driver, once. Fails with FW_ERR_UNAVAILABLE unless it shows a GPU. */
+/* Loads and starts the driver. Fails with FW_ERR_UNAVAILABLE unless it shows a GPU. */
 fw_status driver_load(fw_error *error);
 
 /* The status for what the driver's `function` returned. */

@@ -5,13 +5,11 @@
 #include "runtime/symbols.h"
 
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 Nvrtc nvrtc;
-static fw_error load_error;
 
 /* NVRTC opens its builtins by name alone, which misses a wheel's folder unless they are loaded
  * already. If they are nowhere, the first compilation says so. */
@@ -47,13 +45,9 @@ static fw_status open_nvrtc(fw_error *error) {
     return FW_OK;
 }
 
-static void load_once(void) { load_error.status = open_nvrtc(&load_error); }
-
 fw_status nvrtc_load(fw_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    if (load_error.status == FW_OK) return FW_OK;
-    return FAILURE(error, FW_ERR_UNAVAILABLE, "%s", load_error.message);
+    static Loader loader = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    return loader_run(&loader, open_nvrtc, error);
 }
 
 fw_status cuda_describe_nvrtc(Description *description, fw_error *error) {

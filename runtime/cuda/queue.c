@@ -44,8 +44,13 @@ static fw_status query_gpu(int id, Gpu *gpu, fw_error *error) {
     snprintf(arch, sizeof arch, "sm_%d%s", number, number == 90 || number == 100 ? "a" : "");
     TRY(cuda_target_for_arch(arch, &gpu->target, error));
     /* This is the only reading of the record, so no program changes kernels between calls. */
-    gpu->target.tmem_trusted = target_has_tmem(&gpu->target) &&
-                               cuda_describe_trust(id, &(Description){0}, &(fw_error){0}) == FW_OK;
+    fw_error why;
+    fw_status trust = target_has_tmem(&gpu->target)
+                          ? cuda_describe_trust(id, &(Description){0}, &why)
+                          : FW_ERR_UNAVAILABLE;
+    if (trust != FW_OK && trust != FW_ERR_UNAVAILABLE)
+        return FAILURE(error, trust, "%s", why.message);
+    gpu->target.tmem_trusted = trust == FW_OK;
     TRY(DRIVER(error, cuDeviceGetAttribute, &gpu->target.shared_bytes,
                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->device));
     return DRIVER(error, cuDeviceGetAttribute, &gpu->target.multiprocessors,

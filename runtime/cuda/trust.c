@@ -52,17 +52,19 @@ static fw_status locate(int device_id, Record *record, fw_error *error) {
              name, version.text, file, nvrtc.major, nvrtc.minor, nvrtc.file_size,
              hash_intrinsics(TMEM_ARCH));
     TRY(cuda_describe_cache(&folder, error));
-    if (cache_path(record->key.text, record->path)) return FW_OK;
+    if (cache_record_path(record->key.text, record->path)) return FW_OK;
     return FAILURE(error, FW_ERR_UNAVAILABLE, "the path of %s is too long", folder.text);
 }
 
 fw_status cuda_describe_trust(int device_id, Description *description, fw_error *error) {
     Record record;
-    if (locate(device_id, &record, error) != FW_OK)
+    fw_status located = locate(device_id, &record, error);
+    if (located == FW_ERR_NO_MEMORY || located == FW_ERR_DEVICE) return located;
+    if (located != FW_OK)
         return FAILURE(error, FW_ERR_UNAVAILABLE, "no record of a pass can be kept: %.3000s",
                        error->message);
     Blob value = {0};
-    bool is_whole = cache_find(record.key.text, &value) && strcmp(value.bytes, passed) == 0;
+    bool is_whole = cache_find_record(record.key.text, &value) && strcmp(value.bytes, passed) == 0;
     free(value.bytes);
     struct stat status;
     if (!is_whole && lstat(record.path, &status) == 0)
@@ -81,7 +83,7 @@ fw_status cuda_describe_trust(int device_id, Description *description, fw_error 
 fw_status cuda_record_trust(int device_id, bool has_passed, fw_error *error) {
     Record record;
     TRY(locate(device_id, &record, error));
-    if (has_passed ? cache_store(record.key.text, (Blob){passed, strlen(passed)})
+    if (has_passed ? cache_store_record(record.key.text, (Blob){passed, strlen(passed)})
                    : remove(record.path) == 0 || errno == ENOENT)
         return FW_OK;
     return FAILURE(error, FW_ERR_UNAVAILABLE, "cannot %s %.3000s", has_passed ? "write" : "remove",

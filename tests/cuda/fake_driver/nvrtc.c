@@ -36,22 +36,11 @@ static nvrtcResult count(const char *function) {
     nvrtcResult injected = count(__func__); \
     if (injected) return injected
 
+/* By NVRTC's manual, these fail only on a NULL. */
 const char *nvrtcGetErrorString(nvrtcResult result) { return REAL(nvrtcGetErrorString)(result); }
-
-nvrtcResult nvrtcVersion(int *major, int *minor) {
-    COUNT();
-    return REAL(nvrtcVersion)(major, minor);
-}
-
-nvrtcResult nvrtcGetNumSupportedArchs(int *number) {
-    COUNT();
-    return REAL(nvrtcGetNumSupportedArchs)(number);
-}
-
-nvrtcResult nvrtcGetSupportedArchs(int *numbers) {
-    COUNT();
-    return REAL(nvrtcGetSupportedArchs)(numbers);
-}
+nvrtcResult nvrtcVersion(int *major, int *minor) { return REAL(nvrtcVersion)(major, minor); }
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return REAL(nvrtcGetNumSupportedArchs)(count); }
+nvrtcResult nvrtcGetSupportedArchs(int *numbers) { return REAL(nvrtcGetSupportedArchs)(numbers); }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
                                int header_count, const char *const *headers,
