@@ -22,6 +22,8 @@ typedef struct {
     /* For the back end, from `open` to `close`. */
     void *state;
     bool switched_context;
+    uint64_t counter; /* these two are reserved for the call's launches */
+    void *products;
 } Queue;
 
 /* A KirMap, once a call has fixed its sizes and its address. */
@@ -71,10 +73,13 @@ typedef struct {
     fw_status (*open)(Queue *queue, Target *target, fw_error *error);
     /* Follows each `open` that succeeded. */
     void (*close)(Queue *queue);
-    /* Needs no queue. `module` outlives `code`. */
+    /* Needs no queue. `code` does not refer to `module`, which may go first. */
     fw_status (*compile)(const KirModule *module, const Target *target, void **code,
                          fw_error *error);
     void (*destroy)(void *code);
+    /* Takes all that a call's launches need but their code, ahead of the first, and holds it until
+     * `close`. `batch` is the whole call's, products included. NULL where they need nothing. */
+    fw_status (*reserve)(Queue *queue, const Batch *batch, fw_error *error);
     /* Runs the launches in order. Whatever can fail for want of memory comes before the first.
      * An empty batch only loads the code. */
     fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);

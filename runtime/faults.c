@@ -25,12 +25,7 @@ fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *err
 
 fw_status fw_program_status(fw_program *program, fw_error *error) {
     if (!program) return NULL_ARGUMENT(error);
-    uint32_t fault = 0;
-    for (const Prepared *known = atomic_load(&program->prepared); known; known = known->next) {
-        if (!known->code || !known->backend->take_fault) continue;
-        uint32_t taken = known->backend->take_fault(known->code);
-        if (taken) fault = taken;
-    }
+    uint32_t fault = code_take_fault(&program->code);
     if (!fault) return FW_OK;
     program_fault(program, fault, error);
     if (error) {

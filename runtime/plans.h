@@ -1,41 +1,54 @@
-/* A program: a graph, and the plans that its calls have needed so far. */
+/* A program: a graph, and a cache of the plans that its calls have needed. When that is full, the
+ * plan that was used longest ago makes way, unless it is in use. */
 #ifndef FW_RUNTIME_PLANS_H
 #define FW_RUNTIME_PLANS_H
 
 #include "runtime/binding.h"
+#include "runtime/code.h"
 #include "runtime/launch.h"
 #include "runtime/program.h"
-#include "runtime/recent.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
-/* It never changes once it is in a program's list, so calls read it with no lock. */
+/* A plan that is ready to launch. Its users read it with no lock. */
 typedef struct Prepared {
     Context cx;
     const Backend *backend;
     const Plan *plan;
     const Launcher *launcher;
-    Entry *entries;     /* by kernel of the plan's module */
-    KirModule compiled; /* those of its kernels that were new to the program */
-    Table positions;    /* among those, by text */
-    void *code;         /* for those; NULL if there are none */
-    struct Prepared *next;
+    Entry *entries; /* by kernel of the plan's module */
+    atomic_uint users;
+    _Atomic uint64_t last_use; /* by the program's clock */
+    _Atomic(struct Prepared *) next;
 } Prepared;
 
 struct fw_program {
     Context cx;
     const SizeRules *rules;
     Options options;
-    bool multiplies;      /* matrices, and so may need a library */
-    pthread_mutex_t lock; /* for adding a plan */
-    _Atomic(Prepared *) prepared;
-    _Atomic(Recent *) recent; /* a call takes it while it runs */
+    bool multiplies; /* matrices, and so may need a library */
+    /* One thread at a time plans, compiles and evicts. It keeps those that search the list waiting
+     * only while it changes a link. */
+    pthread_mutex_t adding;
+    pthread_rwlock_t links;
+    _Atomic(Prepared *) prepared; /* the newest first */
+    int64_t most_plans;
+    atomic_size_t plans_made;
+    _Atomic uint64_t clock;
+    CodeStore code;
+    _Atomic(struct Recent *) recent; /* a call takes it while it runs */
 };
 
-/* Finds the plan for a layout, or makes and compiles it. */
-const Prepared *program_prepare(Context *cx, fw_program *program, const Backend *backend,
-                                const Target *target, const Layout *layout);
+/* For a zeroed program. plans_destroy follows, whatever this returns. */
+fw_status plans_start(fw_program *program, fw_error *error);
+void plans_destroy(fw_program *program);
+
+/* Finds the plan for a layout, or makes and compiles it. The caller becomes one of its users. */
+Prepared *plans_acquire(Context *cx, fw_program *program, const Backend *backend,
+                        const Target *target, const Layout *layout);
+/* Adds a user to a plan that has one. */
+static inline void prepared_retain(Prepared *prepared) { atomic_fetch_add(&prepared->users, 1); }
+static inline void prepared_release(Prepared *prepared) { atomic_fetch_sub(&prepared->users, 1); }
 
 /* Describes the fault that a status word holds, and gives FW_ERR_INDEX. */
 fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *error);

@@ -44,6 +44,8 @@ fw_backend default_backend(void);
  * graph_parse or graph_snapshot. The plan lives in `cx`. */
 Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, const fw_call *call);
 
+/* The last plan that a call needed made. There must be one, and no call may be under way. */
+const Plan *program_newest_plan(const fw_program *program);
 /* How many plans a program has made, and how many kernels it has compiled for them. */
 void program_statistics(fw_program *program, size_t *plans, size_t *kernels);
 

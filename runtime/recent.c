@@ -73,10 +73,15 @@ static bool describe_arguments(Recent *recent, const Binding *binding) {
     return true;
 }
 
+void recent_destroy(Recent *recent) {
+    if (recent) prepared_release(recent->decision.prepared);
+    free(recent);
+}
+
 void recent_keep(Recent **place, const Decision *decision) {
     const Binding *binding = &decision->binding;
     uint32_t inputs = binding->graph->inputs.count, count = inputs + binding->graph->outputs.count;
-    free(*place);
+    recent_destroy(*place);
     Recent *recent = *place =
         count > MAX_ARGUMENTS
             ? NULL
@@ -84,13 +89,14 @@ void recent_keep(Recent **place, const Decision *decision) {
     if (!recent) return;
     memcpy(recent->views, binding->views, count * sizeof(View));
     recent->decision = *decision;
+    prepared_retain(decision->prepared);
     recent->decision.binding = (Binding){binding->graph, .views = recent->views, recent->supplied};
     recent->decision.sizing = sizing_copy(&decision->sizing, recent->views + count);
     recent->wanted_device = binding->call->device;
     recent->input_count = inputs;
     recent->count = count;
     if (describe_arguments(recent, binding) && lie_apart(recent)) return;
-    free(recent);
+    recent_destroy(recent);
     *place = NULL;
 }
 

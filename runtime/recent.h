@@ -4,27 +4,20 @@
 #ifndef FW_RUNTIME_RECENT_H
 #define FW_RUNTIME_RECENT_H
 
-#include "runtime/binding.h"
-#include "runtime/launch.h"
+#include "runtime/plans.h"
 
-typedef struct Recent Recent; /* one block from malloc, which belongs to one thread at a time */
-
-/* Where the code for one of a plan's kernels is. */
-typedef struct {
-    void *code;
-    uint32_t position; /* in that code's module */
-} Entry;
+typedef struct Recent Recent; /* it belongs to one thread at a time, and is a user of its plan */
 
 typedef struct {
     Binding binding;
-    const Backend *backend;
     fw_device device;
-    const Entry *entries;
+    Prepared *prepared;
     Sizing sizing;
 } Decision;
 
 /* Replaces `*place`, which may be NULL, and may become so. */
 void recent_keep(Recent **place, const Decision *decision);
+void recent_destroy(Recent *recent); /* accepts NULL */
 /* If the call is alike, gives the decision with its binding turned to the call's tensors. It lasts
  * as long as `recent`, which may be NULL. */
 const Decision *recent_recall(Recent *recent, const fw_call *call);

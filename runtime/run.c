@@ -1,7 +1,7 @@
 /* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
 #include "runtime/cpu/cpu.h"
 #include "runtime/gate.h"
-#include "runtime/plans.h"
+#include "runtime/recent.h"
 #include "runtime/record.h"
 #include "runtime/reference.h"
 
@@ -15,6 +15,7 @@ typedef struct {
     fw_program *program;
     fw_call call;
     Recent *recent;
+    Prepared *prepared; /* if the call itself is one of its users */
     Binding binding;
     const Backend *backend; /* NULL for the reference */
     Queue queue;
@@ -144,6 +145,7 @@ static fw_status load_code(Run *run, const Entry *entries, const Batch *batch) {
 }
 
 static fw_status submit(Run *run, const Entry *entries, const Batch *batch) {
+    if (run->backend->reserve) TRY(run->backend->reserve(&run->queue, batch, run->cx.error));
     TRY(load_code(run, entries, batch));
     const Launch *end = batch->launches + batch->launch_count;
     for (Batch rest = *batch; rest.launches < end; rest.launches += rest.launch_count) {
@@ -196,16 +198,16 @@ static void launch(Run *run, const Decision *decision) {
     batch.fault = &run->fault;
     if (run->backend == &sim_backend)
         launcher_describe(cx, sizing, run->binding.views, run->workspace, &batch);
-    fail_unless_ok(cx, submit(run, decision->entries, &batch));
+    fail_unless_ok(cx, submit(run, decision->prepared->entries, &batch));
 }
 
 static void decide_and_launch(Run *run) {
     Context *cx = &run->cx;
     Target target = open_queue(run);
     Layout layout = layout_of_call(cx, &run->binding);
-    const Prepared *prepared = program_prepare(cx, run->program, run->backend, &target, &layout);
-    Decision decision = {run->binding, run->backend, run->queue.device, prepared->entries,
-                         launcher_size(cx, prepared->launcher, layout.symbols)};
+    run->prepared = plans_acquire(cx, run->program, run->backend, &target, &layout);
+    Decision decision = {run->binding, run->queue.device, run->prepared,
+                         launcher_size(cx, run->prepared->launcher, layout.symbols)};
     recent_keep(&run->recent, &decision);
     launch(run, &decision);
 }
@@ -219,7 +221,7 @@ static void perform(void *argument) {
     const Decision *known = recent_recall(run->recent, &run->call);
     if (known) {
         run->binding = known->binding;
-        run->backend = known->backend;
+        run->backend = known->prepared->backend;
         run->queue = (Queue){known->device, .stream = run->call.stream};
         open_queue(run); /* whose target follows from the device */
         launch(run, known);
@@ -244,7 +246,8 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     TRY(call_read(call, &run.call, error));
     run.recent = atomic_exchange(&program->recent, NULL);
     fw_status status = context_protect(&run.cx, error, perform, &run);
-    free(atomic_exchange(&program->recent, run.recent));
+    recent_destroy(atomic_exchange(&program->recent, run.recent));
+    if (run.prepared) prepared_release(run.prepared);
 
     release(run.backend, &run.queue, run.call.allocator, run.workspace);
     for (size_t i = 0; run.results && i < run.call.output_count; i++) {
