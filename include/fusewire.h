@@ -24,8 +24,24 @@ extern "C" {
 #define FW_API __attribute__((visibility("default")))
 
 #define FW_VERSION "0.1.0"
+
+/* Limits. A graph or a call past one is refused with FW_ERR_INVALID, and the message names it. */
 #define FW_MAX_RANK 16
-#define FW_MAX_RESULTS 4 /* of one op */
+#define FW_MAX_ELEMENTS ((int64_t)1 << 48) /* of any value, and so of any extent */
+#define FW_MAX_OPS 500000 /* a literal operand is one, and a shorthand may be several */
+#define FW_MAX_INPUTS 100000
+#define FW_MAX_OUTPUTS 100000
+#define FW_MAX_UPDATES 100000
+#define FW_MAX_OPERANDS 100000 /* of one op, and items of one list */
+#define FW_MAX_RESULTS 4       /* of one op */
+#define FW_MAX_NESTING 300     /* of calls and brackets, and of the views that an update writes */
+#define FW_MAX_NAMED_SIZES 100000
+#define FW_MAX_SIZE_TERMS 4096       /* of a size, once it is multiplied out */
+#define FW_MAX_SIZE_DEPTH 256        /* of the operations in a size */
+#define FW_MAX_SIZE_LENGTH 65536     /* of a size as fw_graph_print writes it, in bytes */
+#define FW_MAX_NAME_LENGTH 200       /* in bytes */
+#define FW_MAX_NAMES 1000000         /* that one text defines */
+#define FW_MAX_TEXT_BYTES (64 << 20) /* of a `.fw` file, and of a built graph's printed form */
 
 /* The version of the library that is loaded, as FW_VERSION spells it. */
 FW_API const char *fw_version(void);
@@ -271,7 +287,7 @@ enum { FW_EMIT_NO_HOIST = 1 }; /* leaves loop-invariant work where the graph put
 FW_API fw_status fw_emit(const fw_graph *graph, const fw_options *options, const fw_call *call,
                          const char *stage, uint32_t flags, char **text, fw_error *error);
 
-/* Reproducers (docs/reproducers.md) */
+/* Reproducers (docs/simulator.md) */
 
 enum {
     FW_REPRO_UNGUARDED = 1, /* leaves the repairs out, to show that a hazard is real */

@@ -1,135 +1,42 @@
-/* Applies an op by name: matches its arguments to operands and attributes, and spells out the
+/* Applies an op by name: says which operands and attributes each takes, and spells out the
  * shorthands. docs/language.md lists the names. */
-#include "ir/argument.h"
 #include "ir/build.h"
+#include "ir/op_call.h"
 
 #include <string.h>
 
-typedef struct {
-    Graph *graph;
-    const char *name;
-    Op op;
-    Span span;
-    const Arguments *arguments;
-    bool *taken;
-    uint32_t next_position;
-    const Node *more[FW_MAX_RESULTS - 1]; /* the results after the first */
-} Call;
-
-static const Argument *named(Call *call, const char *keyword) {
-    for (uint32_t i = 0; i < call->arguments->count; i++) {
-        const Argument *argument = &call->arguments->items[i];
-        if (!argument->keyword || strcmp(argument->keyword, keyword) != 0) continue;
-        call->taken[i] = true;
-        return argument;
-    }
-    return NULL;
-}
-
-static const Argument *required(Call *call, const char *keyword) {
-    const Argument *argument = named(call, keyword);
-    if (!argument) GRAPH_FAIL(call->graph, call->span, "%s needs '%s='", call->name, keyword);
-    return argument;
-}
-
-/* The next operand, which may be named instead if `keyword` is not NULL. */
-static const Argument *optional_operand(Call *call, const char *keyword) {
-    uint32_t at = call->next_position;
-    if (at == call->arguments->count || call->arguments->items[at].keyword)
-        return keyword ? named(call, keyword) : NULL;
-    call->taken[call->next_position++] = true;
-    return &call->arguments->items[at];
-}
-
-static const Argument *operand(Call *call, const char *keyword) {
-    const Argument *argument = optional_operand(call, keyword);
-    if (argument) return argument;
-    if (keyword) return required(call, keyword);
-    GRAPH_FAIL(call->graph, call->span, "%s has too few operands: only %u %s given", call->name,
-               call->next_position, call->next_position == 1 ? "is" : "are");
-}
-
-static const Node *tensor(Call *call) { return argument_alone(call->graph, operand(call, NULL)); }
-
-static bool flag(Call *call, const char *keyword) {
-    const Argument *argument = named(call, keyword);
-    return argument && argument_bool(call->graph, argument);
-}
-
-static DType dtype_or(Call *call, DType otherwise) {
-    const Argument *argument = named(call, "dtype");
-    return argument ? argument->dtype : otherwise;
-}
-
-static Expr size_or_null(Call *call, const Argument *argument) {
+static Expr size_or_null(OpCall *call, const Argument *argument) {
     return argument ? argument_size(call->graph, argument) : NULL;
 }
 
-/* Leaves an extent of -1 as NULL, at most `most_open` times. */
-static Shape shape_attribute(Call *call, const Argument *list, int most_open) {
-    argument_expect_list(call->graph, list, MAX_RANK);
-    Shape shape = {.rank = (int)list->count};
-    for (int axis = 0, open = 0; axis < shape.rank; axis++) {
-        Expr extent = argument_size(call->graph, &list->items[axis]);
-        if (!expr_is(extent, -1) || most_open == 0)
-            shape.extents[axis] = extent;
-        else if (++open > most_open)
-            GRAPH_FAIL(call->graph, list->items[axis].span, "only one extent can be -1");
-    }
-    return shape;
-}
-
-/* Reads distinct axes into `order`, if that is not NULL. One integer stands for a list of it. */
-static Axes axis_list(Call *call, const Argument *list, int rank, int8_t *order) {
-    bool single = list->kind == ARGUMENT_INT;
-    if (!single) argument_expect_list(call->graph, list, MAX_RANK);
-    Axes axes = 0;
-    for (uint32_t i = 0; i < (single ? 1 : list->count); i++) {
-        const Argument *item = single ? list : &list->items[i];
-        int axis = argument_axis(call->graph, item, rank);
-        if (has_axis(axes, axis)) GRAPH_FAIL(call->graph, item->span, "axis %d is repeated", axis);
-        axes |= (Axes)1 << axis;
-        if (order) order[i] = (int8_t)axis;
-    }
-    return axes;
-}
-
-static void one_for_each_axis(Call *call, const char *keyword, const Node *x, int rank,
-                              int8_t *dims) {
-    const Argument *list = required(call, keyword);
-    if (__builtin_popcount(axis_list(call, list, rank, dims)) != x->shape.rank)
-        GRAPH_FAIL(call->graph, list->span, "%s needs one entry for each of the %d axes", keyword,
-                   x->shape.rank);
-}
-
-static const Node *zero_like(Call *call, const Node *x) {
+static const Node *zero_like(OpCall *call, const Node *x) {
     return build_constant(call->graph, x->dtype, (Scalar){0}, call->span);
 }
 
 /* Sources */
 
-static const Node *apply_constant(Call *call) {
-    const Argument *literal = operand(call, NULL);
-    DType dtype = dtype_or(call, arguments_dtype(&literal, 1));
+static const Node *apply_constant(OpCall *call) {
+    const Argument *literal = required_operand(call, NULL);
+    DType dtype = dtype_attribute(call, arguments_dtype(&literal, 1));
     return build_constant(call->graph, dtype, argument_literal(call->graph, literal, dtype),
                           call->span);
 }
 
-static const Node *apply_size(Call *call) {
-    const Argument *x = operand(call, NULL);
-    const Argument *dim =
-        argument_is_size(call->graph, x) ? named(call, "dim") : required(call, "dim");
+static const Node *apply_size(OpCall *call) {
+    const Argument *x = required_operand(call, NULL);
+    const Argument *dim = argument_is_size(call->graph, x) ? optional_attribute(call, "dim")
+                                                           : required_attribute(call, "dim");
     if (!dim) return build_size(call->graph, argument_size(call->graph, x), call->span);
     const Shape *shape = &argument_alone(call->graph, x)->shape;
     return build_size(call->graph, shape->extents[argument_axis(call->graph, dim, shape->rank)],
                       call->span);
 }
 
-static const Node *value_as(Call *call, const Argument *argument, DType dtype) {
+static const Node *value_as(OpCall *call, const Argument *argument, DType dtype) {
     return build_cast(call->graph, argument_value(call->graph, argument, dtype), dtype, call->span);
 }
 
-static const Node *rank_zero_as(Call *call, const Argument *argument, DType dtype) {
+static const Node *rank_zero_as(OpCall *call, const Argument *argument, DType dtype) {
     const Node *value = value_as(call, argument, dtype);
     if (value->shape.rank != 0)
         GRAPH_FAIL(call->graph, argument->span, "%s needs a value of rank 0 here", call->name);
@@ -141,19 +48,19 @@ static const Node *fill(Graph *graph, const Node *value, const Shape *shape, Spa
     return build_broadcast(graph, value, shape, no_dims, span);
 }
 
-static const Node *apply_full(Call *call) {
-    const Argument *list = named(call, "shape");
-    Shape shape = shape_attribute(call, list ? list : operand(call, "shape"), 0);
-    const Argument *value = operand(call, "fill_value");
-    DType dtype = dtype_or(call, arguments_dtype(&value, 1));
+static const Node *apply_full(OpCall *call) {
+    const Argument *list = optional_attribute(call, "shape");
+    Shape shape = shape_from_list(call, list ? list : required_operand(call, "shape"), 0);
+    const Argument *value = required_operand(call, "fill_value");
+    DType dtype = dtype_attribute(call, arguments_dtype(&value, 1));
     return fill(call->graph, rank_zero_as(call, value, dtype), &shape, call->span);
 }
 
-static const Node *apply_iota(Call *call) {
+static const Node *apply_iota(OpCall *call) {
     Graph *graph = call->graph;
-    Expr length = argument_size(graph, operand(call, "length"));
+    Expr length = argument_size(graph, required_operand(call, "length"));
     const Argument *start = optional_operand(call, "start"), *step = optional_operand(call, "step");
-    DType dtype = dtype_or(call, DTYPE_I64);
+    DType dtype = dtype_attribute(call, DTYPE_I64);
     DType wide = dtype_is(dtype, CLASS_HALF) ? DTYPE_F32 : dtype;
     if (dtype == DTYPE_BOOL) GRAPH_FAIL(graph, call->span, "iota gives numbers, not bool");
     const Node *x = build_cast(graph, build_iota(graph, length, call->span), wide, call->span);
@@ -162,44 +69,44 @@ static const Node *apply_iota(Call *call) {
     return build_cast(graph, x, dtype, call->span);
 }
 
-static Draw draw_of(Call *call, const char *a, const char *b) {
-    Draw draw = {.dtype = dtype_or(call, DTYPE_F32)};
+static Draw draw_of(OpCall *call, const char *a, const char *b) {
+    Draw draw = {.dtype = dtype_attribute(call, DTYPE_F32)};
     if (!dtype_is(draw.dtype, CLASS_FLOAT))
         GRAPH_FAIL(call->graph, call->span, "%s gives floats, not %s", call->name,
                    dtype_name(draw.dtype));
     DType wide = draw.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-    draw.a = rank_zero_as(call, operand(call, a), wide);
-    draw.b = rank_zero_as(call, operand(call, b), wide);
-    draw.seed = rank_zero_as(call, operand(call, "rng_seed"), DTYPE_I64);
-    draw.offset = rank_zero_as(call, operand(call, "rng_offset"), DTYPE_I64);
-    draw.shape = shape_attribute(call, required(call, "shape"), 0);
+    draw.a = rank_zero_as(call, required_operand(call, a), wide);
+    draw.b = rank_zero_as(call, required_operand(call, b), wide);
+    draw.seed = rank_zero_as(call, required_operand(call, "rng_seed"), DTYPE_I64);
+    draw.offset = rank_zero_as(call, required_operand(call, "rng_offset"), DTYPE_I64);
+    draw.shape = shape_from_list(call, required_attribute(call, "shape"), 0);
     return draw;
 }
 
-static const Node *apply_uniform(Call *call) {
+static const Node *apply_uniform(OpCall *call) {
     Draw draw = draw_of(call, "minval", "maxval");
     return build_uniform(call->graph, &draw, call->span);
 }
 
-static const Node *apply_normal(Call *call) {
+static const Node *apply_normal(OpCall *call) {
     Draw draw = draw_of(call, "mean", "std");
     return build_normal(call->graph, &draw, call->span);
 }
 
 /* Pointwise ops */
 
-static const Node *apply_cast(Call *call) {
-    const Argument *x = operand(call, NULL);
+static const Node *apply_cast(OpCall *call) {
+    const Argument *x = required_operand(call, NULL);
     DType exact = x->kind == ARGUMENT_FLOAT ? DTYPE_F64 : DTYPE_I64;
     return build_cast(call->graph, argument_value(call->graph, x, exact),
-                      required(call, "dtype")->dtype, call->span);
+                      required_attribute(call, "dtype")->dtype, call->span);
 }
 
-static const Node *apply_pointwise(Call *call) {
+static const Node *apply_pointwise(OpCall *call) {
     uint32_t count = (uint32_t)op_info(call->op)->arity, first_typed = call->op == OP_WHERE;
     const Argument *arguments[MAX_ARITY] = {0};
     const Node *operands[MAX_ARITY] = {0};
-    for (uint32_t i = 0; i < count; i++) arguments[i] = operand(call, NULL);
+    for (uint32_t i = 0; i < count; i++) arguments[i] = required_operand(call, NULL);
     DType dtype = arguments_dtype(arguments + first_typed, count - first_typed);
     for (uint32_t i = 0; i < count; i++)
         operands[i] =
@@ -207,15 +114,15 @@ static const Node *apply_pointwise(Call *call) {
     return build_pointwise(call->graph, call->op, operands, call->span);
 }
 
-static const Node *apply_stride_order(Call *call) {
-    const Node *x = tensor(call);
+static const Node *apply_stride_order(OpCall *call) {
+    const Node *x = tensor_operand(call);
     Node node = unary_node(OP_SET, &x, call->span);
     node.attributes.ordered = true;
-    one_for_each_axis(call, "stride_order", x, x->shape.rank, node.attributes.dims);
+    axis_order_attribute(call, "stride_order", x, x->shape.rank, node.attributes.dims);
     return build_node(call->graph, &node);
 }
 
-static const Node *apply_truediv(Call *call) {
+static const Node *apply_truediv(OpCall *call) {
     const Node *quotient = apply_pointwise(call);
     if (!dtype_is(quotient->dtype, CLASS_FLOAT))
         GRAPH_FAIL(call->graph, call->span, "truediv takes floats, not %s; cast the operands first",
@@ -223,33 +130,35 @@ static const Node *apply_truediv(Call *call) {
     return quotient;
 }
 
-static const Node *with(Call *call, Op op, const Node *x, const Argument *other) {
+static const Node *with(OpCall *call, Op op, const Node *x, const Argument *other) {
     return build_binary(call->graph, op, x, argument_value(call->graph, other, x->dtype),
                         call->span);
 }
 
-static const Node *choose(Call *call, const Node *condition, const Node *a, const Node *b) {
+static const Node *choose(OpCall *call, const Node *condition, const Node *a, const Node *b) {
     const Node *operands[MAX_ARITY] = {condition, a, b};
     return build_pointwise(call->graph, OP_WHERE, operands, call->span);
 }
 
-static const Node *apply_clamp(Call *call) {
-    const Node *x = tensor(call);
+static const Node *apply_clamp(OpCall *call) {
+    const Node *x = tensor_operand(call);
     const Argument *low = optional_operand(call, "min"), *high = optional_operand(call, "max");
-    if (!low) low = named(call, "lo");
-    if (!high) high = named(call, "hi");
+    if (!low) low = optional_attribute(call, "lo");
+    if (!high) high = optional_attribute(call, "hi");
     if (low) x = with(call, OP_MAXIMUM, x, low);
     return high ? with(call, OP_MINIMUM, x, high) : x;
 }
 
-static const Node *apply_threshold(Call *call) {
-    const Node *x = tensor(call), *below = with(call, OP_LE, x, operand(call, "threshold"));
-    return choose(call, below, argument_value(call->graph, operand(call, "value"), x->dtype), x);
+static const Node *apply_threshold(OpCall *call) {
+    const Node *x = tensor_operand(call),
+               *below = with(call, OP_LE, x, required_operand(call, "threshold"));
+    return choose(call, below,
+                  argument_value(call->graph, required_operand(call, "value"), x->dtype), x);
 }
 
-static const Node *apply_triu(Call *call) {
+static const Node *apply_triu(OpCall *call) {
     Graph *graph = call->graph;
-    const Node *x = tensor(call);
+    const Node *x = tensor_operand(call);
     if (x->shape.rank < 2) GRAPH_FAIL(graph, call->span, "triu needs a rank of at least 2");
     const Expr *sides = &x->shape.extents[x->shape.rank - 2];
     Shape tall = {2, {sides[0], expr_constant(graph->exprs, 1)}};
@@ -265,17 +174,17 @@ static const Node *apply_triu(Call *call) {
 
 /* Views */
 
-static const Node *apply_broadcast_in_dim(Call *call) {
-    const Node *x = tensor(call);
-    Shape shape = shape_attribute(call, required(call, "shape"), 0);
+static const Node *apply_broadcast_in_dim(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    Shape shape = shape_from_list(call, required_attribute(call, "shape"), 0);
     int8_t dims[MAX_RANK] = {0};
-    one_for_each_axis(call, "broadcast_dims", x, shape.rank, dims);
+    axis_order_attribute(call, "broadcast_dims", x, shape.rank, dims);
     return build_broadcast(call->graph, x, &shape, dims, call->span);
 }
 
-static const Node *apply_broadcast(Call *call) {
-    const Node *x = tensor(call);
-    const Argument *list = required(call, "is_broadcast_dim");
+static const Node *apply_broadcast(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    const Argument *list = required_attribute(call, "is_broadcast_dim");
     argument_expect_list(call->graph, list, MAX_RANK);
     Shape shape = {.rank = (int)list->count};
     int8_t dims[MAX_RANK] = {0};
@@ -292,10 +201,10 @@ static const Node *apply_broadcast(Call *call) {
     return build_broadcast(call->graph, x, &shape, dims, call->span);
 }
 
-static const Node *apply_expand(Call *call) {
-    const Node *x = tensor(call);
-    const Argument *list = required(call, "shape");
-    Shape shape = shape_attribute(call, list, MAX_RANK);
+static const Node *apply_expand(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    const Argument *list = required_attribute(call, "shape");
+    Shape shape = shape_from_list(call, list, MAX_RANK);
     int8_t dims[MAX_RANK] = {0};
     int added = shape.rank - x->shape.rank;
     if (added < 0) GRAPH_FAIL(call->graph, list->span, "expand cannot lower the rank");
@@ -309,64 +218,68 @@ static const Node *apply_expand(Call *call) {
     return build_broadcast(call->graph, x, &shape, dims, call->span);
 }
 
-static const Node *apply_permute(Call *call) {
-    const Node *x = tensor(call);
+static const Node *apply_permute(OpCall *call) {
+    const Node *x = tensor_operand(call);
     int8_t dims[MAX_RANK] = {0};
-    one_for_each_axis(call, "dims", x, x->shape.rank, dims);
+    axis_order_attribute(call, "dims", x, x->shape.rank, dims);
     return build_permute(call->graph, x, dims, call->span);
 }
 
-static const Node *apply_reshape(Call *call) {
-    const Node *x = tensor(call);
-    const Argument *list = named(call, "new_shape");
-    Shape shape = shape_attribute(call, list ? list : required(call, "shape"), 1);
+static const Node *apply_reshape(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    const Argument *list = optional_attribute(call, "new_shape");
+    Shape shape = shape_from_list(call, list ? list : required_attribute(call, "shape"), 1);
     return build_reshape(call->graph, x, &shape, call->span);
 }
 
-static const Node *apply_squeeze(Call *call) {
-    const Node *x = tensor(call);
-    Axes axes = axis_list(call, required(call, "dims"), x->shape.rank, NULL);
+static const Node *apply_squeeze(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    Axes axes = axes_from_list(call, required_attribute(call, "dims"), x->shape.rank, NULL);
     Expr one = expr_constant(call->graph->exprs, 1);
-    bool expanded = flag(call, "squeeze_expanded");
+    bool expanded = flag_attribute(call, "squeeze_expanded");
     for (int axis = 0; expanded && axis < x->shape.rank; axis++)
         if (has_axis(axes, axis)) x = build_slice(call->graph, x, axis, NULL, one, 1, call->span);
     return build_squeeze(call->graph, x, axes, call->span);
 }
 
-static const Node *apply_slice(Call *call) {
-    const Node *x = tensor(call);
-    int dim = argument_axis(call->graph, required(call, "dim"), x->shape.rank);
-    Expr start = size_or_null(call, named(call, "start"));
-    Expr stop = size_or_null(call, named(call, "stop"));
-    const Argument *step = named(call, "step");
+static const Node *apply_slice(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    int dim = argument_axis(call->graph, required_attribute(call, "dim"), x->shape.rank);
+    Expr start = size_or_null(call, optional_attribute(call, "start"));
+    Expr stop = size_or_null(call, optional_attribute(call, "stop"));
+    const Argument *step = optional_attribute(call, "step");
     return build_slice(call->graph, x, dim, start, stop, step ? argument_int(call->graph, step) : 1,
                        call->span);
 }
 
-static const Node *apply_flip(Call *call) {
-    const Node *x = tensor(call);
-    Axes axes = axis_list(call, required(call, "dims"), x->shape.rank, NULL);
+static const Node *apply_flip(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    Axes axes = axes_from_list(call, required_attribute(call, "dims"), x->shape.rank, NULL);
     return build_flip(call->graph, x, axes, call->span);
 }
 
-static const Node *apply_cat(Call *call) {
+static const Node *apply_cat(OpCall *call) {
     Graph *graph = call->graph;
     VEC(const Node *) pieces = {0};
-    for (const Argument *next = operand(call, NULL); next; next = optional_operand(call, NULL)) {
+    for (const Argument *next = required_operand(call, NULL); next;
+         next = optional_operand(call, NULL)) {
         bool is_list = next->kind == ARGUMENT_LIST;
         for (uint32_t i = 0; i < (is_list ? next->count : 1); i++)
             VEC_PUSH(graph->cx, pieces, argument_alone(graph, is_list ? &next->items[i] : next));
+        require_count(graph, pieces.count, FW_MAX_OPERANDS, "an op's operands", next->span);
     }
     if (pieces.count == 0) GRAPH_FAIL(graph, call->span, "cat needs at least one operand");
-    const Argument *dim = named(call, "dim"), first_axis = {ARGUMENT_INT, .span = call->span};
+    const Argument *dim = optional_attribute(call, "dim"),
+                   first_axis = {ARGUMENT_INT, .span = call->span};
     int axis = argument_axis(graph, dim ? dim : &first_axis, pieces.items[0]->shape.rank);
     return build_cat(graph, pieces.items, pieces.count, axis, call->span);
 }
 
-static const Node *apply_pad(Call *call) {
+static const Node *apply_pad(OpCall *call) {
     Graph *graph = call->graph;
-    const Node *x = tensor(call);
-    const Argument *widths = required(call, "pad_widths"), *given = optional_operand(call, "value");
+    const Node *x = tensor_operand(call);
+    const Argument *widths = required_attribute(call, "pad_widths"),
+                   *given = optional_operand(call, "value");
     argument_expect_list(graph, widths, 2 * (uint32_t)x->shape.rank);
     if (widths->count % 2) GRAPH_FAIL(graph, widths->span, "pad_widths holds pairs of widths");
     for (uint32_t i = 0; i < widths->count; i += 2) {
@@ -381,38 +294,38 @@ static const Node *apply_pad(Call *call) {
 
 /* Reductions */
 
-static Axes reduced_axes(Call *call, const Node *x) {
-    const Argument *list = named(call, "dims");
-    if (!list) list = named(call, "dim");
+static Axes reduced_axes(OpCall *call, const Node *x) {
+    const Argument *list = optional_attribute(call, "dims");
+    if (!list) list = optional_attribute(call, "dim");
     if (!list) return all_axes(x->shape.rank);
-    Axes axes = axis_list(call, list, x->shape.rank, NULL);
+    Axes axes = axes_from_list(call, list, x->shape.rank, NULL);
     if (!axes)
         GRAPH_FAIL(call->graph, list->span, "dims is empty; leave it out to reduce all axes");
     return axes;
 }
 
-static const Node *apply_reduction(Call *call) {
-    const Node *x = tensor(call);
+static const Node *apply_reduction(OpCall *call) {
+    const Node *x = tensor_operand(call);
     if (call->op == OP_SUM || call->op == OP_PROD)
-        x = build_cast(call->graph, x, dtype_or(call, x->dtype), call->span);
+        x = build_cast(call->graph, x, dtype_attribute(call, x->dtype), call->span);
     double correction = 0;
     if (call->op == OP_VAR) {
-        const Argument *given = named(call, "correction");
+        const Argument *given = optional_attribute(call, "correction");
         correction = given ? argument_literal(call->graph, given, DTYPE_F64).f : 1;
     }
     Axes axes = reduced_axes(call, x);
-    return build_reduction(call->graph, call->op, x, axes, flag(call, "keepdim"), correction,
-                           call->span);
+    return build_reduction(call->graph, call->op, x, axes, flag_attribute(call, "keepdim"),
+                           correction, call->span);
 }
 
-static const Node *apply_var_mean(Call *call) {
+static const Node *apply_var_mean(OpCall *call) {
     const Node *var = apply_reduction(call);
     call->more[0] = build_reduction(call->graph, OP_MEAN, var->operands[0], var->attributes.axes,
                                     var->attributes.keepdim, 0, call->span);
     return var;
 }
 
-static const Node *apply_welford(Call *call) {
+static const Node *apply_welford(OpCall *call) {
     Graph *graph = call->graph;
     Span span = call->span;
     const Node *mean = apply_reduction(call), *x = mean->operands[0];
@@ -426,59 +339,60 @@ static const Node *apply_welford(Call *call) {
 
 /* Indexing */
 
-static int indexed_axis(Call *call, const Node *x) {
-    return argument_axis(call->graph, required(call, "dim"), x->shape.rank);
+static int indexed_axis(OpCall *call, const Node *x) {
+    return argument_axis(call->graph, required_attribute(call, "dim"), x->shape.rank);
 }
 
-static const Node *indices(Call *call) {
-    return argument_value(call->graph, operand(call, "index"), DTYPE_I64);
+static const Node *indices(OpCall *call) {
+    return argument_value(call->graph, required_operand(call, "index"), DTYPE_I64);
 }
 
-static const Node *apply_gather(Call *call) {
-    const Node *x = tensor(call), *index = indices(call);
+static const Node *apply_gather(OpCall *call) {
+    const Node *x = tensor_operand(call), *index = indices(call);
     return build_gather(call->graph, x, index, indexed_axis(call, x), call->span);
 }
 
-static const Node *apply_take_along_axis(Call *call) {
-    const Node *x = tensor(call), *index = indices(call);
+static const Node *apply_take_along_axis(OpCall *call) {
+    const Node *x = tensor_operand(call), *index = indices(call);
     return build_take_along_axis(call->graph, x, index, indexed_axis(call, x), call->span);
 }
 
-static const Node *apply_index_select(Call *call) {
-    const Node *x = tensor(call), *index = indices(call);
+static const Node *apply_index_select(OpCall *call) {
+    const Node *x = tensor_operand(call), *index = indices(call);
     return build_take(call->graph, x, index, indexed_axis(call, x), call->span);
 }
 
-static const Node *apply_embedding(Call *call) {
-    const Node *index = tensor(call), *weight = tensor(call);
+static const Node *apply_embedding(OpCall *call) {
+    const Node *index = tensor_operand(call), *weight = tensor_operand(call);
     if (weight->shape.rank != 2)
         GRAPH_FAIL(call->graph, call->span, "%s takes indices, and then a weight of rank 2",
                    call->name);
     return build_take(call->graph, weight, index, 0, call->span);
 }
 
-static const Node *apply_scatter(Call *call) {
-    const Node *x = tensor(call), *index = indices(call);
+static const Node *apply_scatter(OpCall *call) {
+    const Node *x = tensor_operand(call), *index = indices(call);
     const Node *operands[] = {x, index,
-                              argument_value(call->graph, operand(call, "src"), x->dtype)};
+                              argument_value(call->graph, required_operand(call, "src"), x->dtype)};
     int dim = indexed_axis(call, x);
-    return build_scatter(call->graph, call->op, operands, dim, flag(call, "unique"), call->span);
+    return build_scatter(call->graph, call->op, operands, dim, flag_attribute(call, "unique"),
+                         call->span);
 }
 
 /* Matrix products */
 
-static const Node *optional_bias(Call *call) {
+static const Node *optional_bias(OpCall *call) {
     const Argument *bias = optional_operand(call, "bias");
     return bias ? argument_alone(call->graph, bias) : NULL;
 }
 
-static const Node *apply_matmul(Call *call) {
-    const Node *a = tensor(call), *b = tensor(call);
+static const Node *apply_matmul(OpCall *call) {
+    const Node *a = tensor_operand(call), *b = tensor_operand(call);
     return build_matmul(call->graph, a, b, optional_bias(call), call->span);
 }
 
-static const Node *apply_linear(Call *call) {
-    const Node *x = tensor(call), *weight = tensor(call);
+static const Node *apply_linear(OpCall *call) {
+    const Node *x = tensor_operand(call), *weight = tensor_operand(call);
     if (weight->shape.rank > 2)
         GRAPH_FAIL(call->graph, call->span, "linear needs a weight of rank 1 or 2");
     if (weight->shape.rank == 2)
@@ -488,8 +402,9 @@ static const Node *apply_linear(Call *call) {
 
 /* The lengths and the mask may also follow v, as they must from the C builder, whose attributes
  * cannot name a computed value. Their dtypes tell them apart. */
-static void take_lengths_and_mask(Call *call, Attention *attention) {
-    const Argument *lengths = named(call, "key_lengths"), *mask = named(call, "mask");
+static void take_lengths_and_mask(OpCall *call, Attention *attention) {
+    const Argument *lengths = optional_attribute(call, "key_lengths"),
+                   *mask = optional_attribute(call, "mask");
     for (const Argument *next; (next = optional_operand(call, NULL));) {
         bool counts = dtype_is(arguments_dtype(&next, 1), CLASS_INT);
         if (counts ? lengths : mask)
@@ -501,9 +416,10 @@ static void take_lengths_and_mask(Call *call, Attention *attention) {
     if (mask) attention->mask = argument_alone(call->graph, mask);
 }
 
-static const Node *apply_attention(Call *call) {
-    const Node *q = tensor(call), *k = tensor(call), *v = tensor(call);
-    const Argument *causal = named(call, "causal"), *scale = named(call, "scale");
+static const Node *apply_attention(OpCall *call) {
+    const Node *q = tensor_operand(call), *k = tensor_operand(call), *v = tensor_operand(call);
+    const Argument *causal = optional_attribute(call, "causal"),
+                   *scale = optional_attribute(call, "scale");
     Attention attention = {q, k, v, .has_scale = scale != NULL};
     take_lengths_and_mask(call, &attention);
     if (causal) attention.causal = (Causal)causal->number.i;
@@ -513,19 +429,19 @@ static const Node *apply_attention(Call *call) {
             "attention: the scale must be a literal number; for any other, multiply q by it");
     if (scale) attention.scale = argument_literal(call->graph, scale, DTYPE_F64).f;
     const Node *result = build_attention(call->graph, &attention, call->span);
-    if (flag(call, "lse")) call->more[0] = build_lse(call->graph, result, call->span);
+    if (flag_attribute(call, "lse")) call->more[0] = build_lse(call->graph, result, call->span);
     return result;
 }
 
-static const Node *apply_tmem(Call *call) {
+static const Node *apply_tmem(OpCall *call) {
     const Node *operands[MAX_ARITY] = {0};
-    for (int i = 0; i < op_info(call->op)->arity; i++) operands[i] = tensor(call);
+    for (int i = 0; i < op_info(call->op)->arity; i++) operands[i] = tensor_operand(call);
     return build_tmem(call->graph, call->op, operands, call->span);
 }
 
 typedef struct {
     const char *name;
-    const Node *(*apply)(Call *);
+    const Node *(*apply)(OpCall *);
     Op op;
 } Spelling;
 
@@ -584,26 +500,14 @@ static Spelling find_spelling(Graph *graph, const char *name, Span span) {
     GRAPH_FAIL(graph, span, "unknown op '%s'", name);
 }
 
-static void refuse_leftovers(const Call *call) {
-    for (uint32_t i = 0; i < call->arguments->count; i++) {
-        const Argument *argument = &call->arguments->items[i];
-        if (call->taken[i]) continue;
-        if (argument->keyword)
-            GRAPH_FAIL(call->graph, argument->span, "%s does not take '%s=' here", call->name,
-                       argument->keyword);
-        GRAPH_FAIL(call->graph, argument->span,
-                   "%s has too many operands: it takes %u, and its attributes must be named",
-                   call->name, call->next_position);
-    }
-}
-
 Argument apply_op(Graph *graph, const char *name, Span name_span, const Arguments *arguments,
                   Span span) {
     Spelling spelling = find_spelling(graph, name, name_span);
-    Call call = {graph, name,      spelling.op,
-                 span,  arguments, .taken = NEW_ARRAY(graph->cx, bool, arguments->count)};
+    OpCall call = {graph, name,      spelling.op,
+                   span,  arguments, .taken = NEW_ARRAY(graph->cx, bool, arguments->count)};
     Argument first = value_argument(spelling.apply(&call), span);
     refuse_leftovers(&call);
+    require_op_count(graph, span);
     if (!call.more[0]) return first;
     Arguments results = {0};
     VEC_PUSH(graph->cx, results, first);

@@ -1,15 +1,37 @@
-/* Builds sources, pointwise ops, reductions and updates. Views are in build_view.c. */
+/* Builds sources, pointwise ops, reductions, results and updates. Other ops have files of their
+ * own. */
 #include "ir/build.h"
 
 #include <string.h>
 
-enum { MAX_INPUTS = 4096 };
+void require_count(Graph *graph, size_t count, int most, const char *what, Span span) {
+    if (count > (size_t)most) GRAPH_FAIL(graph, span, "the limit on %s is %d", what, most);
+}
+
+void require_op_count(Graph *graph, Span span) {
+    require_count(graph, graph->nodes.count - graph->inputs.count, FW_MAX_OPS, "a fusion's ops",
+                  span);
+}
+
+void require_size(Graph *graph, Expr size, Span span) {
+    if (size->kind == EXPR_TOO_LARGE)
+        GRAPH_FAIL(graph, span,
+                   "a size here is too large or too complex; the limits are 64 bits, %d terms and "
+                   "a depth of %d",
+                   FW_MAX_SIZE_TERMS, FW_MAX_SIZE_DEPTH);
+}
+
+Expr sum_of_sizes(Exprs *pool, const Expr *sizes, uint32_t count) {
+    if (count == 1) return sizes[0];
+    Expr first_half = sum_of_sizes(pool, sizes, count / 2);
+    return expr_add(pool, first_half, sum_of_sizes(pool, sizes + count / 2, count - count / 2));
+}
 
 static void require(Graph *graph, Constraint constraint) {
     Exprs *pool = graph->exprs;
     Expr left = constraint.left, right = constraint.right;
-    if (left->kind == EXPR_TOO_LARGE || right->kind == EXPR_TOO_LARGE)
-        GRAPH_FAIL(graph, constraint.span, "a size here is too large or too complex");
+    require_size(graph, left, constraint.span);
+    require_size(graph, right, constraint.span);
     if (expr_proves_at_most(pool, right, left) &&
         (!constraint.equal || expr_proves_at_most(pool, left, right)))
         return;
@@ -46,18 +68,23 @@ void require_same_dtype(Graph *graph, Op op, const Node *a, const Node *b, Span 
 
 Node *build_node(Graph *graph, const Node *node) {
     Expr elements = shape_elements(graph->exprs, &node->shape);
-    bool too_large = elements->kind == EXPR_TOO_LARGE || elements->low > MAX_ELEMENTS;
-    for (int axis = 0; axis < node->shape.rank; axis++)
+    bool too_large = elements->low > MAX_ELEMENTS, constant = true;
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        require_size(graph, node->shape.extents[axis], node->span);
         too_large |= node->shape.extents[axis]->low > MAX_ELEMENTS;
-    if (too_large)
-        GRAPH_FAIL(graph, node->span,
-                   "this shape is too large or too complex; a value has at most 2^48 elements");
+        constant &= expr_is_constant(node->shape.extents[axis]);
+    }
+    if (too_large || (constant && elements->kind == EXPR_TOO_LARGE))
+        GRAPH_FAIL(graph, node->span, "this shape is too large; a value has at most 2^48 elements");
+    require_size(graph, elements, node->span);
     return graph_append(graph, node);
 }
 
 Expr build_named_size(Graph *graph, const char *name, bool from_scalar, Span span) {
     int known = graph_find_size(graph, name);
     if (known >= 0) return graph->sizes.items[known].symbol;
+    require_count(graph, graph->sizes.count + 1, FW_MAX_NAMED_SIZES, "named sizes", span);
+    table_set(graph->cx, graph->size_names, name, strlen(name), graph->sizes.count);
     Expr symbol = expr_symbol(graph->exprs, graph->sizes.count, name, from_scalar ? INT64_MIN : 0,
                               from_scalar ? INT64_MAX : MAX_ELEMENTS);
     VEC_PUSH(graph->cx, graph->sizes, (NamedSize){.symbol = symbol, .span = span});
@@ -66,8 +93,7 @@ Expr build_named_size(Graph *graph, const char *name, bool from_scalar, Span spa
 
 Node *build_input(Graph *graph, const char *name, DType dtype, const Shape *shape, bool by_value,
                   Span span) {
-    if (graph->inputs.count == MAX_INPUTS)
-        GRAPH_FAIL(graph, span, "a fusion has at most %d inputs", MAX_INPUTS);
+    require_count(graph, graph->inputs.count + 1, FW_MAX_INPUTS, "a fusion's inputs", span);
     require_extents(graph, shape, span);
     Node *node = build_node(graph, &(Node){.op = OP_INPUT,
                                            .dtype = dtype,
@@ -75,6 +101,7 @@ Node *build_input(Graph *graph, const char *name, DType dtype, const Shape *shap
                                            .attributes.input = graph->inputs.count,
                                            .span = span,
                                            .name = context_string(graph->cx, name, strlen(name))});
+    table_set(graph->cx, graph->input_names, name, strlen(name), graph->inputs.count);
     VEC_PUSH(graph->cx, graph->inputs, (Input){.node = node, .by_value = by_value});
     return node;
 }
@@ -216,11 +243,21 @@ const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, boo
     return build_reduction(graph, OP_SUM, square, axes, keepdim, 0, span);
 }
 
+void build_output(Graph *graph, const char *name, const Node *value, Span span) {
+    require_op_count(graph, span);
+    require_count(graph, graph->outputs.count + 1, FW_MAX_OUTPUTS, "a fusion's results", span);
+    VEC_PUSH(graph->cx, graph->outputs, (Output){name, value, span});
+}
+
 void build_update(Graph *graph, const Node *destination, const Node *value, Span span) {
     Context *cx = graph->cx;
+    require_op_count(graph, span);
+    require_count(graph, graph->updates.count + 1, FW_MAX_UPDATES, "a fusion's updates", span);
     const Node *base = destination;
-    while (op_kind(base->op) == KIND_VIEW && base->op != OP_CAT && base->op != OP_PAD)
+    size_t views = 0;
+    for (; op_kind(base->op) == KIND_VIEW && base->op != OP_CAT && base->op != OP_PAD; views++)
         base = base->operands[0];
+    require_count(graph, views, FW_MAX_NESTING, "views between an update and its input", span);
     if (base->op != OP_INPUT)
         GRAPH_FAIL(graph, span,
                    "only an input or a view of one can be updated, and this is the result of %s",
@@ -237,57 +274,5 @@ void build_update(Graph *graph, const Node *destination, const Node *value, Span
         require_equal(graph, value->shape.extents[axis], destination->shape.extents[axis], reason,
                       span);
     VEC_PUSH(cx, graph->updates, (Update){destination, value, base->attributes.input, span});
-}
-
-/* Binds a size from this extent, if it is linear in the only one that it leaves open. */
-static bool bind_from_extent(Graph *graph, bool *bound, uint32_t input, int axis, bool only_bare) {
-    Expr extent = graph->inputs.items[input].node->shape.extents[axis], open = NULL, scale, rest;
-    if (expr_is_constant(extent) || (only_bare && extent->kind != EXPR_SYMBOL)) return false;
-    if (extent->kind == EXPR_SYMBOL) {
-        if (!bound[extent->index]) open = extent;
-    } else {
-        FOR_EACH (size, graph->sizes) {
-            if (bound[size->symbol->index] || !expr_mentions(graph->cx, extent, size->symbol))
-                continue;
-            if (open) return false;
-            open = size->symbol;
-        }
-    }
-    if (!open) return false;
-    expr_split(graph->exprs, extent, open, &scale, &rest);
-    if (!expr_is_constant(scale) || scale->constant == 0 || expr_mentions(graph->cx, rest, open))
-        return false;
-    VEC_PUSH(graph->cx, graph->bindings,
-             (SizeBinding){open->index, input, axis, scale->constant, rest});
-    return bound[open->index] = true;
-}
-
-static bool bind_from_extents(Graph *graph, bool *bound, bool only_bare) {
-    bool progress = false;
-    for (uint32_t input = 0; input < graph->inputs.count; input++)
-        for (int axis = 0; axis < graph->inputs.items[input].node->shape.rank; axis++)
-            progress |= bind_from_extent(graph, bound, input, axis, only_bare);
-    return progress;
-}
-
-void build_size_bindings(Graph *graph) {
-    bool *bound = NEW_ARRAY(graph->cx, bool, graph->sizes.count);
-    for (uint32_t i = 0; i < graph->inputs.count; i++) {
-        const Input *input = &graph->inputs.items[i];
-        int size = input->by_value ? graph_find_size(graph, input->node->name) : -1;
-        if (size < 0) continue;
-        bound[size] = true;
-        VEC_PUSH(graph->cx, graph->bindings,
-                 (SizeBinding){(uint32_t)size, i, -1, 1, expr_constant(graph->exprs, 0)});
-    }
-    bind_from_extents(graph, bound, true);
-    while (graph->bindings.count < graph->sizes.count && bind_from_extents(graph, bound, false)) {
-    }
-    FOR_EACH (size, graph->sizes) {
-        if (!bound[size->symbol->index])
-            GRAPH_FAIL(graph, size->span,
-                       "size %s does not follow from the inputs' shapes; make it an extent of its "
-                       "own, or pass it first as '%s: i64'",
-                       size->symbol->name, size->symbol->name);
-    }
+    graph->inputs.items[base->attributes.input].updated = true; /* last: nothing undoes it */
 }

@@ -6,6 +6,15 @@
 
 #include "ir/graph.h"
 
+/* The limits of fusewire.h. `what` is like "a fusion's inputs". */
+void require_count(Graph *graph, size_t count, int most, const char *what, Span span);
+/* Apart from build_node, since the passes may spell a graph out in more ops than it was given. */
+void require_op_count(Graph *graph, Span span);
+void require_size(Graph *graph, Expr size, Span span);
+
+/* Of one or more. It adds by halves, since the pool keeps every partial sum. */
+Expr sum_of_sizes(Exprs *pool, const Expr *sizes, uint32_t count);
+
 /* Neither proved nor disproved, these become constraints. */
 void require_equal(Graph *graph, Expr left, Expr right, const char *reason, Span span);
 void require_at_least(Graph *graph, Expr left, Expr right, const char *reason, Span span);
@@ -101,6 +110,7 @@ typedef struct {
 const Node *build_uniform(Graph *graph, const Draw *draw, Span span);
 const Node *build_normal(Graph *graph, const Draw *draw, Span span);
 
+void build_output(Graph *graph, const char *name, const Node *value, Span span);
 void build_update(Graph *graph, const Node *destination, const Node *value, Span span);
 /* Works out how a call fixes each named size, once all the inputs are known. */
 void build_size_bindings(Graph *graph);

@@ -130,25 +130,29 @@ Node *build_flip(Graph *graph, const Node *x, Axes axes, Span span) {
     return build_node(graph, &node);
 }
 
+static void require_joinable(Graph *graph, const Shape *first, const Shape *other, int dim,
+                             Span span) {
+    if (shapes_identical(first, other)) return;
+    const char *reason =
+        context_format(graph->cx, "cat: the shapes %s and %s must match but on axis %d",
+                       shape_string(graph->cx, first), shape_string(graph->cx, other), dim);
+    if (other->rank != first->rank) GRAPH_FAIL(graph, span, "%s", reason);
+    for (int axis = 0; axis < other->rank; axis++)
+        if (axis != dim)
+            require_equal(graph, first->extents[axis], other->extents[axis], reason, span);
+}
+
 Node *build_cat(Graph *graph, const Node *const *pieces, uint32_t count, int dim, Span span) {
     Node node = unary_node(OP_CAT, (const Node **)pieces, span);
     node.operand_count = count;
     node.attributes.dim = dim;
-    for (uint32_t i = 1; i < count; i++) {
-        const Shape *shape = &pieces[i]->shape;
+    Expr *lengths = context_alloc(graph->cx, count, sizeof(void *));
+    for (uint32_t i = 0; i < count; i++) {
         require_same_dtype(graph, OP_CAT, pieces[0], pieces[i], span);
-        const char *reason = context_format(
-            graph->cx, "cat: the shapes %s and %s must match but on axis %d",
-            shape_string(graph->cx, &pieces[0]->shape), shape_string(graph->cx, shape), dim);
-        if (shape->rank != node.shape.rank) GRAPH_FAIL(graph, span, "%s", reason);
-        for (int axis = 0; axis < shape->rank; axis++) {
-            Expr *extent = &node.shape.extents[axis];
-            if (axis == dim)
-                *extent = expr_add(graph->exprs, *extent, shape->extents[axis]);
-            else
-                require_equal(graph, *extent, shape->extents[axis], reason, span);
-        }
+        require_joinable(graph, &pieces[0]->shape, &pieces[i]->shape, dim, span);
+        lengths[i] = pieces[i]->shape.extents[dim];
     }
+    node.shape.extents[dim] = sum_of_sizes(graph->exprs, lengths, count);
     return build_node(graph, &node);
 }
 

@@ -8,6 +8,8 @@ Graph *graph_create(Context *cx, const char *name) {
     graph->cx = cx;
     graph->exprs = NEW(cx, Exprs);
     graph->exprs->cx = cx;
+    graph->input_names = NEW(cx, Table);
+    graph->size_names = NEW(cx, Table);
     graph->name = context_string(cx, name, strlen(name));
     return graph;
 }
@@ -20,10 +22,18 @@ Node *graph_append(Graph *graph, const Node *node) {
     return copy;
 }
 
+int graph_find_input(const Graph *graph, const char *name) {
+    uint32_t at;
+    bool found = table_find(graph->input_names, name, strlen(name), &at) &&
+                 at < graph->inputs.count && strcmp(graph->inputs.items[at].node->name, name) == 0;
+    return found ? (int)at : -1;
+}
+
 int graph_find_size(const Graph *graph, const char *name) {
-    for (uint32_t i = 0; i < graph->sizes.count; i++)
-        if (strcmp(graph->sizes.items[i].symbol->name, name) == 0) return (int)i;
-    return -1;
+    uint32_t at;
+    bool found = table_find(graph->size_names, name, strlen(name), &at) &&
+                 at < graph->sizes.count && strcmp(graph->sizes.items[at].symbol->name, name) == 0;
+    return found ? (int)at : -1;
 }
 
 bool graph_has_op(const Graph *graph, Op op) {
@@ -36,13 +46,6 @@ bool graph_has_op(const Graph *graph, Op op) {
 bool graph_multiplies(const Graph *graph) {
     FOR_EACH (node, graph->nodes) {
         if (op_multiplies((*node)->op)) return true;
-    }
-    return false;
-}
-
-bool graph_updates_input(const Graph *graph, uint32_t input) {
-    FOR_EACH (update, graph->updates) {
-        if (update->input == input) return true;
     }
     return false;
 }

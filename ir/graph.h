@@ -9,7 +9,7 @@
 #include "ir/source.h"
 
 enum { MAX_RANK = FW_MAX_RANK };
-#define MAX_ELEMENTS ((int64_t)1 << 48) /* of any value, and so of any extent */
+#define MAX_ELEMENTS FW_MAX_ELEMENTS
 
 typedef struct {
     int rank;
@@ -110,6 +110,7 @@ typedef struct {
 typedef struct {
     const Node *node;
     bool by_value;
+    bool updated; /* build_update sets it; the passes' copies of a graph do not keep it */
     ExampleInput example;
 } Input;
 
@@ -169,18 +170,24 @@ typedef struct {
     VEC(NamedSize) sizes;
     VEC(SizeBinding) bindings; /* in a parsed graph, one for each size */
     VEC(Constraint) constraints;
+    /* From names to positions. An edit that was undone leaves entries behind, which lookups see
+     * through; it must not undo a table's count, so they lie outside the struct. */
+    Table *input_names, *size_names;
     uint64_t seed; /* of the example call's data */
 } Graph;
 
 Graph *graph_create(Context *cx, const char *name);
 /* Appends a copy of `node`, and of its operand list, with no checks: see ir/build.h. */
 Node *graph_append(Graph *graph, const Node *node);
-/* The position of the named size, or -1. */
+/* These give the position of the input or the size of that name, or -1. */
+int graph_find_input(const Graph *graph, const char *name);
 int graph_find_size(const Graph *graph, const char *name);
 bool graph_has_op(const Graph *graph, Op op);
 /* Whether a plan for it may have matrix products. */
 bool graph_multiplies(const Graph *graph);
-bool graph_updates_input(const Graph *graph, uint32_t input);
+static inline bool graph_updates_input(const Graph *graph, uint32_t input) {
+    return graph->inputs.items[input].updated;
+}
 /* By node: whether it is an input, or a result or an update needs it. */
 bool *graph_live_nodes(Context *cx, const Graph *graph);
 /* Sets a size of the example call. Fails, naming the sizes that exist, if there is no such size. */
@@ -204,7 +211,8 @@ void scalar_print(Text *text, DType dtype, Scalar value);
 
 /* Parses and verifies a `.fw` file, copying `text` and `path`. */
 Graph *graph_parse(Context *cx, const char *text, size_t length, const char *path);
-/* Writes one op to a line, and the `call` block if there is anything to put in it. */
+/* Writes one op to a line, and the `call` block if there is anything to put in it. Fails if the
+ * text, or a size in it, would pass its limit. */
 void graph_print(Text *text, const Graph *graph);
 /* A parsed, independent copy. A graph from the builder gets its printed form as its source, so
  * that messages have lines to point at. */

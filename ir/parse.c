@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-enum { MAX_FILE_BYTES = 16 << 20 };
-
 static void skip_newlines(Parser *parser) {
     while (parser->token.kind == TOKEN_NEWLINE) parser_advance(parser);
 }
@@ -45,9 +43,10 @@ static void parse_block(Parser *parser, bool (*parse_line)(Parser *)) {
 static void parse_assignment(Parser *parser) {
     Graph *graph = parser->graph;
     Span begin = parser->token.span;
-    Arguments names = {0};
+    Arguments names = parser_borrow_list(parser);
     do {
         Span span = parser->token.span;
+        require_count(graph, names.count + 1, FW_MAX_RESULTS, "an op's results", span);
         VEC_PUSH(graph->cx, names,
                  (Argument){.span = span, .keyword = parse_name(parser, "a statement")});
     } while (parser_accept(parser, ','));
@@ -65,6 +64,7 @@ static void parse_assignment(Parser *parser) {
         if (meaning->kind == ARGUMENT_VALUE && !meaning->value->name)
             graph->nodes.items[meaning->value->id]->name = names.items[i].keyword;
     }
+    parser_return_list(parser, names);
 }
 
 static void parse_return(Parser *parser) {
@@ -77,7 +77,7 @@ static void parse_return(Parser *parser) {
             GRAPH_FAIL(graph, result.span, "'return' lists names; give this value one first");
         const char *name =
             context_string(graph->cx, graph->source.text + span.begin, span.end - span.begin);
-        VEC_PUSH(graph->cx, graph->outputs, (Output){name, argument_alone(graph, &result), span});
+        build_output(graph, name, argument_alone(graph, &result), span);
         if (!parser_accept(parser, ',')) break;
     }
 }
@@ -119,17 +119,16 @@ static Input *parse_example_input(Parser *parser, bool by_value) {
     Graph *graph = parser->graph;
     Span span = parser->token.span;
     const char *name = parse_name(parser, "an input's name");
-    FOR_EACH (input, graph->inputs) {
-        if (strcmp(input->node->name, name) != 0) continue;
-        if (input->by_value != by_value)
-            GRAPH_FAIL(graph, span, "'%s' needs a '%s' line", name, by_value ? "tensor" : "scalar");
-        if (input->example.storage || input->example.has_value)
-            GRAPH_FAIL(graph, span, "'%s' is described twice", name);
-        parser_expect(parser, '=');
-        input->example.span = span;
-        return input;
-    }
-    GRAPH_FAIL(graph, span, "the fusion has no input named '%s'", name);
+    int position = graph_find_input(graph, name);
+    if (position < 0) GRAPH_FAIL(graph, span, "the fusion has no input named '%s'", name);
+    Input *input = &graph->inputs.items[position];
+    if (input->by_value != by_value)
+        GRAPH_FAIL(graph, span, "'%s' needs a '%s' line", name, by_value ? "tensor" : "scalar");
+    if (input->example.storage || input->example.has_value)
+        GRAPH_FAIL(graph, span, "'%s' is described twice", name);
+    parser_expect(parser, '=');
+    input->example.span = span;
+    return input;
 }
 
 static void parse_example_view(Parser *parser, Input *input) {
@@ -199,11 +198,13 @@ static bool starts_with(const char *text, size_t length, const char *prefix) {
 static void set_source(Graph *graph, const char *text, size_t length, const char *path) {
     Span nowhere = {0, 0};
     graph->source.path = context_format(graph->cx, "%s", path ? path : "<text>");
-    if (length > MAX_FILE_BYTES)
-        GRAPH_FAIL(graph, nowhere, "a definition has at most %d MiB", MAX_FILE_BYTES >> 20);
+    if (length > FW_MAX_TEXT_BYTES)
+        GRAPH_FAIL(graph, nowhere, "the limit on a fusion's text is %d MiB",
+                   FW_MAX_TEXT_BYTES >> 20);
     size_t mark = starts_with(text, length, "\xEF\xBB\xBF") ? 3 : 0;
     graph->source.text = context_string(graph->cx, mark ? text + mark : text, length - mark);
     graph->source.length = (uint32_t)(length - mark);
+    source_mark(graph->cx, &graph->source);
     if (starts_with(text, length, "\xFF\xFE") || starts_with(text, length, "\xFE\xFF"))
         GRAPH_FAIL(graph, ((Span){0, 2}), "this file is UTF-16; save it as UTF-8");
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_NESTING = 200, MAX_NAME_LENGTH = 200 };
+enum { MAX_ATTRIBUTES = 16 }; /* more than any op takes */
 
 Parser parser_start(Graph *graph) {
     Parser parser = {.graph = graph, .lexer = {.cx = graph->cx, .source = &graph->source}};
@@ -61,12 +61,28 @@ bool parser_at_word(const Parser *parser, const char *word) {
            memcmp(parser->graph->source.text + span.begin, word, strlen(word)) == 0;
 }
 
+Arguments parser_borrow_list(Parser *parser) {
+    if (parser->spare_lists.count == 0) return (Arguments){0};
+    return parser->spare_lists.items[--parser->spare_lists.count];
+}
+
+void parser_return_list(Parser *parser, Arguments list) {
+    list.count = 0;
+    VEC_PUSH(parser->graph->cx, parser->spare_lists, list);
+}
+
+void require_name(Graph *graph, const char *name, const char *what, Span span) {
+    if (!is_identifier(name) || strlen(name) > FW_MAX_NAME_LENGTH)
+        GRAPH_FAIL(graph, span,
+                   "%s's name is up to %d ASCII letters, digits and '_', and starts with no digit",
+                   what, FW_MAX_NAME_LENGTH);
+}
+
 const char *parse_name(Parser *parser, const char *wanted) {
     Graph *graph = parser->graph;
     Span span = parser->token.span;
     if (parser->token.kind != TOKEN_NAME) parser_expected(parser, wanted);
-    if (span.end - span.begin > MAX_NAME_LENGTH)
-        GRAPH_FAIL(graph, span, "a name has at most %d characters", MAX_NAME_LENGTH);
+    require_count(graph, span.end - span.begin, FW_MAX_NAME_LENGTH, "a name's length", span);
     parser_advance(parser);
     return context_string(graph->cx, graph->source.text + span.begin, span.end - span.begin);
 }
@@ -92,13 +108,12 @@ static bool find_meaning(const Parser *parser, const char *name, Argument *meani
     if (find_literal(name, meaning)) return true;
     if (!graph->edited) return false;
     /* A snippet sees the inputs and sizes that earlier ones declared. */
-    FOR_EACH (input, graph->inputs) {
-        *meaning = value_argument(input->node, input->node->span);
-        if (strcmp(input->node->name, name) == 0) return true;
-    }
-    int size = graph_find_size(graph, name);
-    if (size >= 0) *meaning = (Argument){ARGUMENT_SIZE, .size = graph->sizes.items[size].symbol};
-    return size >= 0;
+    int input = graph_find_input(graph, name), size = graph_find_size(graph, name);
+    if (input >= 0)
+        *meaning = value_argument(graph->inputs.items[input].node, (Span){0, 0});
+    else if (size >= 0)
+        *meaning = (Argument){ARGUMENT_SIZE, .size = graph->sizes.items[size].symbol};
+    return input >= 0 || size >= 0;
 }
 
 static void require_new(Parser *parser, const char *name, Span span) {
@@ -112,13 +127,13 @@ static void require_new(Parser *parser, const char *name, Span span) {
 
 void parser_define(Parser *parser, const char *name, Span span, const Argument *meaning) {
     require_new(parser, name, span);
+    require_count(parser->graph, parser->meanings.count + 1, FW_MAX_NAMES, "names", span);
     table_set(parser->graph->cx, &parser->names, name, strlen(name), parser->meanings.count);
     VEC_PUSH(parser->graph->cx, parser->meanings, *meaning);
 }
 
 static Argument size_argument(Graph *graph, Expr size, Span span) {
-    if (size->kind == EXPR_TOO_LARGE)
-        GRAPH_FAIL(graph, span, "this size is too large or too complex");
+    require_size(graph, size, span);
     if (expr_is_constant(size)) return (Argument){ARGUMENT_INT, span, .number.i = size->constant};
     return (Argument){ARGUMENT_SIZE, span, .size = size};
 }
@@ -154,9 +169,11 @@ static Argument parse_attribute_value(Parser *parser, const char *keyword) {
 static Argument parse_attribute(Parser *parser, const Arguments *earlier) {
     Span span = parser->token.span;
     const char *keyword = parse_name(parser, "an attribute");
-    for (uint32_t i = earlier->count; i > 0 && earlier->items[i - 1].keyword; i--)
+    size_t count = 1;
+    for (uint32_t i = earlier->count; i > 0 && earlier->items[i - 1].keyword; i--, count++)
         if (strcmp(earlier->items[i - 1].keyword, keyword) == 0)
             GRAPH_FAIL(parser->graph, span, "'%s=' is given twice", keyword);
+    require_count(parser->graph, count, MAX_ATTRIBUTES, "an op's attributes", span);
     parser_expect(parser, '=');
     Argument argument = parse_attribute_value(parser, keyword);
     argument.keyword = keyword;
@@ -169,28 +186,35 @@ void parse_arguments(Parser *parser, Arguments *arguments) {
         bool is_named = parser->token.kind == TOKEN_NAME && token_is(parser_peek(parser), '=');
         if (!is_named && arguments->count > 0 && arguments->items[arguments->count - 1].keyword)
             GRAPH_FAIL(parser->graph, parser->token.span, "operands come before attributes");
+        if (!is_named)
+            require_count(parser->graph, arguments->count + 1, FW_MAX_OPERANDS, "an op's operands",
+                          parser->token.span);
         VEC_PUSH(parser->graph->cx, *arguments,
                  is_named ? parse_attribute(parser, arguments) : parse_expression(parser));
         if (!parser_accept(parser, ',')) break;
     }
 }
 
+/* min or max with two operands, which must then be sizes. */
+static Argument extreme_size(Graph *graph, const char *name, const Argument *operands, Span span) {
+    if (!argument_is_size(graph, &operands[0]))
+        GRAPH_FAIL(graph, span, "%s reduces one tensor; for two, use %simum", name, name);
+    Expr a = argument_size(graph, &operands[0]), b = argument_size(graph, &operands[1]);
+    bool is_min = strcmp(name, "min") == 0;
+    return size_argument(graph, (is_min ? expr_min : expr_max)(graph->exprs, a, b), span);
+}
+
 static Argument parse_call(Parser *parser, const char *name, Span name_span) {
-    Graph *graph = parser->graph;
-    Arguments arguments = {0};
+    Arguments arguments = parser_borrow_list(parser);
     parse_arguments(parser, &arguments);
     if (!parser_accept(parser, ')')) parser_expected(parser, "',' or ')'");
     Span span = parser_span(parser, name_span);
-    bool is_min = strcmp(name, "min") == 0;
-    if ((is_min || strcmp(name, "max") == 0) && arguments.count == 2 &&
-        !arguments.items[1].keyword) {
-        if (!argument_is_size(graph, &arguments.items[0]))
-            GRAPH_FAIL(graph, span, "%s reduces one tensor; for two, use %simum", name, name);
-        Expr a = argument_size(graph, &arguments.items[0]);
-        Expr b = argument_size(graph, &arguments.items[1]);
-        return size_argument(graph, (is_min ? expr_min : expr_max)(graph->exprs, a, b), span);
-    }
-    return apply_op(graph, name, name_span, &arguments, span);
+    bool of_sizes = (strcmp(name, "min") == 0 || strcmp(name, "max") == 0) &&
+                    arguments.count == 2 && !arguments.items[1].keyword;
+    Argument result = of_sizes ? extreme_size(parser->graph, name, arguments.items, span)
+                               : apply_op(parser->graph, name, name_span, &arguments, span);
+    parser_return_list(parser, arguments);
+    return result;
 }
 
 static Argument parse_named(Parser *parser) {
@@ -217,6 +241,8 @@ static Argument parse_list(Parser *parser) {
     Arguments items = {0};
     parser_expect(parser, '[');
     while (!token_is(parser->token, ']')) {
+        require_count(parser->graph, items.count + 1, FW_MAX_OPERANDS, "a list's items",
+                      parser->token.span);
         VEC_PUSH(parser->graph->cx, items, parse_expression(parser));
         if (!parser_accept(parser, ',')) break;
     }
@@ -251,8 +277,7 @@ static Argument parse_primary(Parser *parser) {
     if (!negative) parser_accept(parser, '+');
     if (parser->token.kind == TOKEN_INT || parser->token.kind == TOKEN_FLOAT)
         return parse_number(parser, begin, negative);
-    if (++parser->depth > MAX_NESTING)
-        GRAPH_FAIL(parser->graph, begin, "this is nested more than %d deep", MAX_NESTING);
+    require_count(parser->graph, parser->depth++, FW_MAX_NESTING, "nesting", begin);
     Argument result;
     if (parser->token.kind == TOKEN_NAME) {
         result = parse_named(parser);
@@ -273,14 +298,19 @@ static Argument parse_primary(Parser *parser) {
     return size_argument(parser->graph, negated, result.span);
 }
 
-static Argument combine_sizes(Parser *parser, char symbol, const Argument *left,
-                              const Argument *right) {
+/* Passes one of these operators and gives it, or else gives 0. */
+static char accept_operator(Parser *parser, const char *symbols) {
+    for (; *symbols; symbols++)
+        if (parser_accept(parser, *symbols)) break;
+    return *symbols;
+}
+
+static Argument multiply_or_divide(Parser *parser, char symbol, const Argument *left,
+                                   const Argument *right) {
     Graph *graph = parser->graph;
     Exprs *pool = graph->exprs;
     Expr a = operand_of_operator(parser, left), b = operand_of_operator(parser, right);
     Span span = {left->span.begin, right->span.end};
-    if (symbol == '+') return size_argument(graph, expr_add(pool, a, b), span);
-    if (symbol == '-') return size_argument(graph, expr_sub(pool, a, b), span);
     if (symbol == '*') return size_argument(graph, expr_mul(pool, a, b), span);
     require_at_least(graph, b, expr_constant(pool, 1), "a size's divisor must be positive", span);
     Expr quotient = expr_div(pool, a, b);
@@ -288,31 +318,35 @@ static Argument combine_sizes(Parser *parser, char symbol, const Argument *left,
         graph, symbol == '/' ? quotient : expr_sub(pool, a, expr_mul(pool, quotient, b)), span);
 }
 
-static Argument parse_operators(Parser *parser, const char *symbols,
-                                Argument (*operand)(Parser *)) {
-    Argument left = operand(parser);
-    while (parser->token.kind == TOKEN_PUNCTUATION && strchr(symbols, parser->token.punctuation)) {
-        char symbol = parser->token.punctuation;
-        parser_advance(parser);
-        Argument right = operand(parser);
-        left = combine_sizes(parser, symbol, &left, &right);
+static Argument parse_product(Parser *parser) {
+    Argument left = parse_primary(parser);
+    for (char symbol; (symbol = accept_operator(parser, "*/%"));) {
+        Argument right = parse_primary(parser);
+        left = multiply_or_divide(parser, symbol, &left, &right);
     }
     return left;
 }
 
-static Argument parse_product(Parser *parser) {
-    return parse_operators(parser, "*/%", parse_primary);
+Argument parse_expression(Parser *parser) {
+    Graph *graph = parser->graph;
+    Argument term = parse_product(parser);
+    if (!token_is(parser->token, '+') && !token_is(parser->token, '-')) return term;
+    Span begin = term.span;
+    VEC(Expr) terms = {0};
+    VEC_PUSH(graph->cx, terms, operand_of_operator(parser, &term));
+    for (char symbol; (symbol = accept_operator(parser, "+-"));) {
+        term = parse_product(parser);
+        Expr size = operand_of_operator(parser, &term);
+        require_count(graph, terms.count + 1, FW_MAX_OPERANDS, "a sum's operands", term.span);
+        VEC_PUSH(graph->cx, terms, symbol == '-' ? expr_scale(graph->exprs, size, -1) : size);
+    }
+    return size_argument(graph, sum_of_sizes(graph->exprs, terms.items, terms.count),
+                         parser_span(parser, begin));
 }
-
-Argument parse_expression(Parser *parser) { return parse_operators(parser, "+-", parse_product); }
 
 const Node *parse_input(Parser *parser, const char *name, Span name_span) {
     Graph *graph = parser->graph;
-    if (!is_identifier(name) || strlen(name) > MAX_NAME_LENGTH)
-        GRAPH_FAIL(graph, name_span,
-                   "an input's name is up to %d ASCII letters, digits and '_', and starts with no "
-                   "digit",
-                   MAX_NAME_LENGTH);
+    require_name(graph, name, "an input", name_span);
     DType dtype = parse_dtype(parser);
     Shape shape = {0};
     bool by_value = !token_is(parser->token, '[');
@@ -320,7 +354,7 @@ const Node *parse_input(Parser *parser, const char *name, Span name_span) {
         parser->in_type = true;
         Argument list = parse_list(parser);
         parser->in_type = false;
-        if (list.count > MAX_RANK) GRAPH_FAIL(graph, list.span, "the rank is at most %d", MAX_RANK);
+        require_count(graph, list.count, MAX_RANK, "rank", list.span);
         for (uint32_t i = 0; i < list.count; i++)
             shape.extents[shape.rank++] = argument_size(graph, &list.items[i]);
     }

@@ -11,10 +11,11 @@ typedef struct {
     Lexer lexer;
     Token token;       /* the next one */
     uint32_t last_end; /* of the one before */
-    int depth;
+    size_t depth;
     bool in_type; /* an unknown name is then a new size */
     Table names;
     Arguments meanings;
+    VEC(Arguments) spare_lists;
 } Parser;
 
 Parser parser_start(Graph *graph);
@@ -30,6 +31,12 @@ static inline Span parser_span(const Parser *parser, Span begin) {
     return (Span){begin.begin, parser->last_end};
 }
 
+/* An empty list, with the room of one that was given back. That halves a large graph's memory. */
+Arguments parser_borrow_list(Parser *parser);
+void parser_return_list(Parser *parser, Arguments list);
+
+/* Fails unless the text form could spell it. `what` is like "an input". */
+void require_name(Graph *graph, const char *name, const char *what, Span span);
 const char *parse_name(Parser *parser, const char *wanted);
 /* Fails if the name is reserved or already has a meaning. */
 void parser_define(Parser *parser, const char *name, Span span, const Argument *meaning);

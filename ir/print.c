@@ -7,6 +7,7 @@
 typedef struct {
     Text *text;
     const Graph *graph;
+    size_t start;       /* the text's length before */
     const char **names; /* by node; NULL for a constant that is written where it is used */
     Table owners;       /* the node that each name stands for */
     uint32_t generated;
@@ -77,7 +78,19 @@ static void print_value(const Printer *p, const Node *node) {
 static void print_size(Text *text, const char *before, Expr size) {
     if (!size) return;
     text_add(text, before);
+    size_t start = text->length;
     expr_print(text, size);
+    if (text->length - start >= FW_MAX_SIZE_LENGTH)
+        fail(text->cx, FW_ERR_INVALID,
+             "a size of this fusion is too complex to write out; the limit is %d bytes",
+             FW_MAX_SIZE_LENGTH);
+}
+
+static void print_shape(Text *text, const char *before, const Shape *shape) {
+    text_printf(text, "%s[", before);
+    for (int axis = 0; axis < shape->rank; axis++)
+        print_size(text, axis ? ", " : "", shape->extents[axis]);
+    text_add(text, "]");
 }
 
 static void print_dims(Text *text, const char *keyword, const int8_t *dims, int count) {
@@ -120,8 +133,7 @@ static void print_attributes(const Printer *p, const Node *node) {
         text_printf(text, ", dtype=%s", dtype_name(node->dtype));
     if (op == OP_SIZE) print_size(text, "", attributes->size);
     if (op == OP_IOTA) print_size(text, "length=", node->shape.extents[0]);
-    if (op == OP_BROADCAST || op == OP_RESHAPE)
-        text_printf(text, ", shape=%s", shape_string(text->cx, &node->shape));
+    if (op == OP_BROADCAST || op == OP_RESHAPE) print_shape(text, ", shape=", &node->shape);
     if (op == OP_BROADCAST || op == OP_PERMUTE)
         print_dims(text, op == OP_PERMUTE ? "dims" : "broadcast_dims", attributes->dims,
                    node->operands[0]->shape.rank);
@@ -233,21 +245,31 @@ static void print_call_block(Text *text, const Graph *graph) {
     if (lines.length) text_printf(text, "call {\n%s}\n", text_string(&lines));
 }
 
+static void require_room(const Printer *p) {
+    if (p->text->length - p->start > FW_MAX_TEXT_BYTES)
+        fail(p->text->cx, FW_ERR_INVALID,
+             "this fusion is too long to write out; the limit on a fusion's text is %d MiB",
+             FW_MAX_TEXT_BYTES >> 20);
+}
+
 void graph_print(Text *text, const Graph *graph) {
-    Printer p = {text, graph, .names = NEW_ARRAY(text->cx, const char *, graph->nodes.count)};
+    Printer p = {text, graph, text->length,
+                 .names = NEW_ARRAY(text->cx, const char *, graph->nodes.count)};
     choose_names(&p);
     text_printf(text, "fusion %s(", graph->name);
     FOR_EACH (input, graph->inputs) {
         const Node *node = input->node;
         text_printf(text, "%s%s: %s", node->attributes.input ? ", " : "", node->name,
-                    input->by_value ? dtype_name(node->dtype)
-                                    : type_string(text->cx, node->dtype, &node->shape));
+                    dtype_name(node->dtype));
+        if (!input->by_value) print_shape(text, "", &node->shape);
+        require_room(&p);
     }
     text_add(text, ") {\n");
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
         if (node->op == OP_INPUT || !p.names[node->id] || is_second_result(node)) continue;
         (node->op == OP_ATTENTION ? print_attention : print_node)(&p, node);
+        require_room(&p);
     }
     FOR_EACH (update, graph->updates) {
         text_printf(text, "  update %s = %s\n", p.names[update->destination->id],
@@ -256,4 +278,5 @@ void graph_print(Text *text, const Graph *graph) {
     print_return(&p);
     text_add(text, "}\n");
     print_call_block(text, graph);
+    require_room(&p);
 }

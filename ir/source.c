@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { EXCERPT_BEFORE = 80, EXCERPT_AFTER = 120 }; /* bytes shown around a span in a long line */
+enum { MARK_BYTES = 256 };
 
 static bool is_line_end(char c) { return c == '\n' || c == '\r'; }
 static bool starts_character(char c) { return ((unsigned char)c & 0xC0) != 0x80; }
@@ -12,20 +13,28 @@ static bool points_into(const Source *source, Span span) {
     return source->text && (span.begin || span.end) && span.begin <= source->length;
 }
 
-static uint32_t line_start(const Source *source, uint32_t at) {
-    while (at > 0 && !is_line_end(source->text[at - 1])) at--;
-    return at;
+/* The position of byte `end`, from that of byte `at`. */
+static Position advance(const char *text, Position position, uint32_t at, uint32_t end) {
+    for (; at < end; at++) {
+        position.line += text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n');
+        position.column = is_line_end(text[at]) ? 1 : position.column + starts_character(text[at]);
+    }
+    return position;
+}
+
+void source_mark(Context *cx, Source *source) {
+    Position *marks = NEW_ARRAY(cx, Position, source->length / MARK_BYTES + 1);
+    marks[0] = (Position){1, 1};
+    for (uint32_t i = 0; i < source->length / MARK_BYTES; i++)
+        marks[i + 1] = advance(source->text, marks[i], i * MARK_BYTES, (i + 1) * MARK_BYTES);
+    source->marks = marks;
 }
 
 Position source_position(const Source *source, Span span) {
     if (!points_into(source, span)) return (Position){0, 0};
-    Position position = {1, 1};
-    const char *text = source->text;
-    uint32_t start = line_start(source, span.begin);
-    for (uint32_t i = 0; i < start; i++)
-        position.line += text[i] == '\n' || (text[i] == '\r' && text[i + 1] != '\n');
-    for (uint32_t i = start; i < span.begin; i++) position.column += starts_character(text[i]);
-    return position;
+    if (!source->marks) return advance(source->text, (Position){1, 1}, 0, span.begin);
+    uint32_t mark = span.begin / MARK_BYTES;
+    return advance(source->text, source->marks[mark], mark * MARK_BYTES, span.begin);
 }
 
 /* The length of the printable UTF-8 character at `bytes`, or 0. */
@@ -45,7 +54,8 @@ static uint32_t printable_length(const unsigned char *bytes) {
 
 static void add_excerpt(Text *text, const Source *source, Span span, int line) {
     Text marks = {.cx = text->cx};
-    uint32_t at = line_start(source, span.begin);
+    uint32_t at = span.begin;
+    while (at > 0 && !is_line_end(source->text[at - 1]) && span.begin - at <= EXCERPT_BEFORE) at--;
     text_printf(text, "\n%5d | ", line);
     if (span.begin - at > EXCERPT_BEFORE) {
         at = span.begin - EXCERPT_BEFORE;

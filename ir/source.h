@@ -4,10 +4,16 @@
 
 #include "support/text.h"
 
+/* From 1, with columns counted in characters; zeros for a span that points nowhere. */
+typedef struct {
+    int line, column;
+} Position;
+
 typedef struct {
     const char *path;
     const char *text; /* NUL-terminated */
     uint32_t length;
+    const Position *marks; /* of bytes at even distances; may be NULL */
 } Source;
 
 /* Byte offsets. A span of all zeros points nowhere. */
@@ -19,11 +25,8 @@ typedef struct {
 static inline uint32_t span_fault(Span span) { return span.begin + 1; }
 static inline Span fault_span(uint32_t fault) { return (Span){fault - 1, fault}; }
 
-/* From 1, with columns counted in characters; zeros for a span that points nowhere. */
-typedef struct {
-    int line, column;
-} Position;
-
+/* Sets `marks`, without which each position is counted from the start of the text. */
+void source_mark(Context *cx, Source *source);
 Position source_position(const Source *source, Span span);
 
 /* Appends "path:line:column: severity: message", then the line with the span underlined. It starts

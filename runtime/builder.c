@@ -2,12 +2,11 @@
  * that the two cannot drift apart. */
 #include "runtime/builder.h"
 
+#include "ir/build.h"
 #include "ir/parser.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { MAX_SNIPPET_BYTES = 1 << 20, MAX_NAME_BYTES = 200 };
 
 /* The arguments of any builder function. */
 typedef struct {
@@ -30,13 +29,9 @@ static void parse_graph(void *argument) {
 
 static void create_graph(void *argument) {
     Edit *edit = argument;
-    Context *cx = &edit->handle->cx;
-    if (!is_identifier(edit->name) || strlen(edit->name) > MAX_NAME_BYTES)
-        fail(cx, FW_ERR_INVALID,
-             "a fusion's name is up to %d ASCII letters, digits and '_', and starts with no digit",
-             MAX_NAME_BYTES);
-    edit->handle->graph = graph_create(cx, edit->name);
-    edit->handle->graph->edited = true;
+    Graph *graph = edit->handle->graph = graph_create(&edit->handle->cx, edit->name);
+    require_name(graph, edit->name, "a fusion", (Span){0, 0});
+    graph->edited = true;
 }
 
 static fw_status make_handle(Edit edit, void (*body)(void *), fw_graph **graph, fw_error *error) {
@@ -88,9 +83,8 @@ static fw_status apply_edit(Edit edit, void (*body)(void *), fw_error *error) {
 }
 
 static Parser start_snippet(Graph *graph, const char *label, const char *text) {
-    if (strlen(text) > MAX_SNIPPET_BYTES)
-        fail(graph->cx, FW_ERR_INVALID, "%s is longer than 1 MiB", label);
-    graph->source = (Source){label, text, (uint32_t)strlen(text)};
+    require_count(graph, strlen(text), FW_MAX_TEXT_BYTES, "a text's bytes", (Span){0, 0});
+    graph->source = (Source){label, text, .length = (uint32_t)strlen(text)};
     return parser_start(graph);
 }
 
@@ -151,15 +145,17 @@ fw_status fw_graph_float(fw_graph *graph, double number, fw_value *value, fw_err
 static void add_op(void *argument) {
     Edit *edit = argument;
     Graph *graph = edit->handle->graph;
-    Arguments arguments = {0};
+    require_count(graph, edit->operand_count, FW_MAX_OPERANDS, "an op's operands", (Span){0, 0});
+    Arguments *arguments = &edit->handle->arguments;
+    arguments->count = 0;
     for (size_t i = 0; i < edit->operand_count; i++)
-        VEC_PUSH(graph->cx, arguments, meaning_of(graph->cx, edit->handle, edit->operands[i]));
+        VEC_PUSH(graph->cx, *arguments, meaning_of(graph->cx, edit->handle, edit->operands[i]));
     if (edit->text) {
         Parser parser = start_snippet(graph, "<attributes>", edit->text);
-        parse_arguments(&parser, &arguments);
+        parse_arguments(&parser, arguments);
         end_snippet(&parser);
     }
-    Argument result = apply_op(graph, edit->name, (Span){0, 0}, &arguments, (Span){0, 0});
+    Argument result = apply_op(graph, edit->name, (Span){0, 0}, arguments, (Span){0, 0});
     bool several = result.kind == ARGUMENT_RESULTS;
     uint32_t count = several ? result.count : 1;
     if (edit->result_count != count)
@@ -200,9 +196,8 @@ static void add_output(void *argument) {
     Edit *edit = argument;
     Graph *graph = edit->handle->graph;
     Argument value = meaning_of(graph->cx, edit->handle, edit->operands[0]);
-    Output output = {context_format(graph->cx, "out%u", graph->outputs.count),
-                     .value = argument_alone(graph, &value)};
-    VEC_PUSH(graph->cx, graph->outputs, output);
+    const char *name = context_format(graph->cx, "out%u", graph->outputs.count);
+    build_output(graph, name, argument_alone(graph, &value), (Span){0, 0});
 }
 
 fw_status fw_graph_output(fw_graph *graph, fw_value value, fw_error *error) {

@@ -7,7 +7,8 @@
 struct fw_graph {
     Context cx;
     Graph *graph;
-    Arguments values; /* a fw_value's id is its position here, plus 1 */
+    Arguments values;    /* a fw_value's id is its position here, plus 1 */
+    Arguments arguments; /* room that each op uses in turn */
 };
 
 #endif

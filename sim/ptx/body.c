@@ -2,8 +2,6 @@
 #include "sim/ptx/mnemonic.h"
 #include "sim/ptx/parser.h"
 
-enum { MAX_DEPTH = 200, MAX_STATEMENTS = 1 << 21 };
-
 static void read_block(PtxParser *p, const uint32_t *return_target);
 
 static SourcePlace read_position(PtxParser *p, uint32_t key[3]) {
@@ -54,11 +52,18 @@ static void read_label_definition(PtxParser *p) {
     ptx_define(p, name, (PtxSymbol){SYMBOL_TARGETS, .value = count, .targets = targets});
 }
 
+static void append(PtxParser *p, Instruction in) {
+    if (++p->instruction_count > FW_SIM_MAX_INSTRUCTIONS)
+        ptx_fail(&p->lexer, p->lexer.at, "the limit on instructions, with calls inlined, is %d",
+                 FW_SIM_MAX_INSTRUCTIONS);
+    VEC_PUSH(p->cx, p->kernel->code, in);
+}
+
 /* Ends the statement, and adds it to the kernel. */
 static void emit(PtxParser *p, Instruction in) {
     in.text_length = (uint32_t)(p->lexer.at->text - in.text);
     ptx_expect(&p->lexer, ";");
-    VEC_PUSH(p->cx, p->kernel->code, in);
+    append(p, in);
 }
 
 static Instruction as_branch(Instruction in, const uint32_t *target) {
@@ -130,6 +135,7 @@ static void read_call(PtxParser *p, Instruction in) {
         ptx_fail(lexer, name, "`%.*s` is not a function that this module defines", SPELLING(name));
     if (callee->being_decoded)
         ptx_fail(lexer, name, "the simulator cannot run the recursion of `%.*s`", SPELLING(name));
+    ptx_count_tokens(lexer, name, callee->body_tokens);
 
     uint32_t *end = NEW(p->cx, uint32_t);
     in.guard_negated = !in.guard_negated;
@@ -156,7 +162,7 @@ static void read_with_sides(PtxParser *p, const Form *form, Instruction in) {
     ptx_read_sides(p, form, parts);
     for (unsigned i = 0; i <= parts->sides; i++) {
         parts[i].text_length = (uint32_t)(p->lexer.at->text - in.text);
-        VEC_PUSH(p->cx, p->kernel->code, parts[i]);
+        append(p, parts[i]);
     }
     ptx_expect(&p->lexer, ";");
 }
@@ -184,8 +190,6 @@ static void read_instruction(PtxParser *p, const uint32_t *return_target) {
 static void read_statement(PtxParser *p, const uint32_t *return_target) {
     PtxLexer *lexer = &p->lexer;
     const PtxToken *at = lexer->at;
-    if (++p->statement_count > MAX_STATEMENTS)
-        ptx_fail(lexer, at, "the kernel has more than %d statements", MAX_STATEMENTS);
     if (ptx_is(at, "{")) {
         read_block(p, return_target);
     } else if (ptx_is(at, ".reg")) {
@@ -205,7 +209,8 @@ static void read_statement(PtxParser *p, const uint32_t *return_target) {
 
 /* `return_target` is NULL in the kernel's own body, where ret is exit. */
 static void read_block(PtxParser *p, const uint32_t *return_target) {
-    if (++p->depth > MAX_DEPTH) ptx_fail(&p->lexer, p->lexer.at, "the nesting is too deep");
+    if (++p->depth > FW_SIM_MAX_NESTING)
+        ptx_fail(&p->lexer, p->lexer.at, "the limit on nesting is %d", FW_SIM_MAX_NESTING);
     PtxScope *scope = p->scope = new_scope(p, p->scope);
     ptx_expect(&p->lexer, "{");
     while (!ptx_accept(&p->lexer, "}")) read_statement(p, return_target);
@@ -230,7 +235,7 @@ void ptx_decode_kernel(PtxParser *p, PtxFunction *function, PtxKernel *kernel) {
     p->kernel = kernel;
     p->constant_slots = p->shared_addresses = (Table){0};
     p->constants.count = 0;
-    p->local_end = p->statement_count = 0;
+    p->local_end = 0;
     p->place = (SourcePlace){0};
     p->scope = new_scope(p, &p->top);
 

@@ -133,7 +133,8 @@ static Declaration read_declarator(PtxParser *p, Declaration declared) {
         else
             declared.bytes *= ptx_integer(lexer, MAX_VARIABLE_BYTES);
         if (declared.bytes > MAX_VARIABLE_BYTES)
-            ptx_fail(lexer, declared.name, "`%.*s` is too large", SPELLING(declared.name));
+            ptx_fail(lexer, declared.name, "`%.*s` is too large; the limit is %d bytes",
+                     SPELLING(declared.name), MAX_VARIABLE_BYTES);
         ptx_expect(lexer, "]");
     }
     return declared;
@@ -164,7 +165,7 @@ static const char *source_name(PtxParser *p, const PtxToken *token) {
     for (const char *at = strchr(name, 'E'); at; at = strchr(at + 1, 'E')) {
         char *rest;
         size_t length = strtoull(at + 1, &rest, 10);
-        if (length > 0 && length == strlen(rest)) return rest;
+        if (length > 0 && length == (size_t)(name + token->length - rest)) return rest;
     }
     return name;
 }

@@ -1,6 +1,7 @@
 /* The PTX lexer: see lexer.h. */
 #include "sim/ptx/lexer.h"
 
+#include "fusewire_sim.h"
 #include "support/text.h"
 
 #include <stdio.h>
@@ -89,12 +90,19 @@ static const char *scan(const PtxLexer *lexer, PtxToken *token) {
     return at + 1;
 }
 
+void ptx_count_tokens(PtxLexer *lexer, const PtxToken *at, size_t count) {
+    lexer->token_count += count;
+    if (lexer->token_count > FW_SIM_MAX_TOKENS)
+        ptx_fail(lexer, at, "the limit on tokens, with calls inlined, is %d", FW_SIM_MAX_TOKENS);
+}
+
 PtxLexer ptx_lex(Context *cx, const char *text, size_t length) {
     PtxLexer lexer = {.cx = cx};
     VEC(PtxToken) tokens = {0};
     PtxToken token = {.line = 1, .text = text};
     for (skip_blanks(&lexer, &token); token.text < text + length; skip_blanks(&lexer, &token)) {
         token.length = (uint32_t)(scan(&lexer, &token) - token.text);
+        ptx_count_tokens(&lexer, &token, 1);
         VEC_PUSH(cx, tokens, token);
         token.text += token.length;
     }

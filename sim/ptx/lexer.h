@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     Context *cx;
     const PtxToken *at; /* never passes the end token */
+    size_t token_count; /* in the text, and again in each function that is inlined */
 } PtxLexer;
 
 typedef struct {
@@ -40,6 +41,9 @@ _Noreturn void ptx_fail(const PtxLexer *lexer, const PtxToken *at, const char *f
     PRINTF_LIKE(3, 4);
 /* Fails with "expected WHAT, but found" the next token. */
 _Noreturn void ptx_fail_expected(const PtxLexer *lexer, const char *what);
+
+/* Adds to token_count, and fails if that passes the limit. */
+void ptx_count_tokens(PtxLexer *lexer, const PtxToken *at, size_t count);
 
 bool ptx_is(const PtxToken *token, const char *text);
 bool ptx_accept(PtxLexer *lexer, const char *text);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PTX_BYTES = 1 << 30, GRID_WORKSPACE_BYTES = 8 };
+enum { GRID_WORKSPACE_BYTES = 8 };
 
 static void read_header(PtxLexer *lexer) {
     ptx_expect(lexer, ".version");
@@ -76,6 +76,7 @@ static void read_function(PtxParser *p, bool is_kernel) {
     if (!ptx_accept(lexer, ";")) {
         function->body = lexer->at;
         ptx_skip_braces(lexer);
+        function->body_tokens = (size_t)(lexer->at - function->body);
     }
     PtxSymbol *earlier = ptx_find(p, function->name);
     if (earlier && earlier->function && !earlier->function->body)
@@ -161,7 +162,9 @@ fw_status fw_sim_module_load(const char *ptx, size_t length, const char *source,
                              fw_sim_module **module, fw_error *error) {
     if (module) *module = NULL;
     if (!ptx || !module) return FAILURE(error, FW_ERR_INVALID, "`ptx` or `module` is NULL");
-    if (length > MAX_PTX_BYTES) return FAILURE(error, FW_ERR_INVALID, "the PTX is over 1 GiB");
+    if (length > FW_SIM_MAX_PTX_BYTES)
+        return FAILURE(error, FW_ERR_INVALID, "the limit on PTX is %d MiB",
+                       FW_SIM_MAX_PTX_BYTES >> 20);
     if (length > 0 && ptx[length - 1] == '\0') length--; /* NVRTC's size counts the NUL */
     Load request = {calloc(1, sizeof(fw_sim_module)), ptx, source, length};
     if (!request.module) return OUT_OF_MEMORY(error);

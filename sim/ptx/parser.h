@@ -25,6 +25,7 @@ typedef VEC(Declaration) Declarations;
 typedef struct {
     const PtxToken *name;
     const PtxToken *body; /* its opening brace; NULL if it is only declared */
+    size_t body_tokens;
     Declarations results, parameters;
     bool is_kernel;
     bool being_decoded;
@@ -75,6 +76,7 @@ typedef struct {
     VEC(InitialValue) initial_values;
     Table places; /* a .loc's file, line and column, to its index in place_list */
     VEC(SourcePlace) place_list;
+    size_t instruction_count;
 
     /* The kernel being decoded. */
     PtxKernel *kernel;
@@ -83,7 +85,6 @@ typedef struct {
     uint64_t local_end;
     SourcePlace place;
     unsigned depth; /* of braces and calls */
-    size_t statement_count;
 } PtxParser;
 
 /* declare.c */

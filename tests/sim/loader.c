@@ -103,7 +103,7 @@ START_TEST(deep_nesting_is_refused) {
     memset(braces, '{', DEPTH);
     memset(braces + DEPTH, '}', DEPTH);
     char *ptx = wrap_ptx(braces);
-    expect_refusal(ptx, FIRST_BODY_LINE, "too deep");
+    expect_refusal(ptx, FIRST_BODY_LINE, "the limit on nesting is 200");
     free(ptx);
 }
 END_TEST

@@ -80,7 +80,7 @@ static ExitStatus bench_file(Context *cx, const Invocation *invocation) {
         fail(cx, FW_ERR_INVALID, "bench takes --device auto, cuda or cpu, not '%s'",
              backend_name(options.backend));
     const Graph *graph = command_graph(cx, invocation);
-    const Trial *trial = trial_create(cx, graph);
+    const Trial *trial = command_trial(cx, graph);
     Bench bench = {.cx = cx, .trial = trial, .backend = options.backend};
     with_program(cx, graph, &options, measure, &bench);
 

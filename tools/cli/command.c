@@ -3,12 +3,21 @@
 #include "runtime/cuda/device.h"
 #include "runtime/gate.h"
 #include "tools/cli/files.h"
+#include "tools/elements.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+
+static size_t text_limit(const Text *head, size_t size, const char *label) {
+    (void)head, (void)size, (void)label;
+    return FW_MAX_TEXT_BYTES;
+}
 
 Graph *command_graph(Context *cx, const Invocation *invocation) {
-    Text source = file_read(cx, invocation->path);
+    Text source = file_read(cx, invocation->path, text_limit);
     Graph *graph = graph_parse(cx, source.bytes, source.length, file_label(invocation->path));
     for (uint32_t i = 0; i < invocation->values[FLAG_SIZE].count; i++) {
         Assignment size = flag_assignment(cx, invocation, FLAG_SIZE, i);
@@ -18,6 +27,40 @@ Graph *command_graph(Context *cx, const Invocation *invocation) {
     const char *seed = flag_value(invocation, FLAG_SEED);
     if (seed) graph->seed = flag_number(cx, FLAG_SEED, seed, 0, INT64_MAX);
     return graph;
+}
+
+static double memory_bytes(void) {
+    struct sysinfo machine;
+    struct rlimit cap;
+    if (sysinfo(&machine) != 0 || getrlimit(RLIMIT_AS, &cap) != 0) return INFINITY;
+    return fmin((double)(machine.totalram + machine.totalswap) * machine.mem_unit,
+                (double)cap.rlim_cur);
+}
+
+static double view_bytes(const View *view) {
+    View distinct = view_without_repeats(view);
+    return (double)view_elements(&distinct) * dtype_bytes(view->dtype);
+}
+
+/* The least that a run touches: the inputs as they start and as they end, and the results. */
+static double trial_bytes(Context *cx, const Graph *graph, const Example *example) {
+    double *used = NEW_ARRAY(cx, double, example->storages.count), bytes = 0;
+    for (uint32_t i = 0; i < graph->inputs.count; i++)
+        used[example->inputs[i].storage] += view_bytes(&example->inputs[i].view);
+    for (uint32_t i = 0; i < example->storages.count; i++)
+        bytes += 2 * fmin(used[i], (double)example->storages.items[i].bytes);
+    for (uint32_t i = 0; i < graph->outputs.count; i++) bytes += view_bytes(&example->outputs[i]);
+    return bytes;
+}
+
+Trial *command_trial(Context *cx, const Graph *graph) {
+    const Example *example = example_create(cx, graph);
+    double needed = trial_bytes(cx, graph, example), present = memory_bytes();
+    if (needed > present)
+        fail(cx, FW_ERR_NO_MEMORY,
+             "out of host memory: a run needs at least %.1f GB, and there is %.1f GB, with %s",
+             needed / 1e9, present / 1e9, sizes_string(cx, graph, example->sizes));
+    return trial_create(cx, graph);
 }
 
 Options command_options(Context *cx, const Invocation *invocation) {

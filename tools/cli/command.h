@@ -12,6 +12,9 @@ extern const Command run_command, check_command, emit_command, race_command, rep
 
 /* Parses the file, and puts --size and --seed into its example call. */
 Graph *command_graph(Context *cx, const Invocation *invocation);
+/* As trial_create, but it first refuses sizes that cannot fit in memory. Linux would promise that
+ * memory, and kill the process once it was used. */
+Trial *command_trial(Context *cx, const Graph *graph);
 /* From --device, --arch, --tmem, --on-hazard, --repair, --reduction, --unguarded and --no-hoist. */
 Options command_options(Context *cx, const Invocation *invocation);
 /* From --step-limit, in forward order. */

@@ -19,33 +19,49 @@ const char *file_label(const char *path) { return strcmp(path, "-") == 0 ? "<std
 typedef struct {
     const char *label;
     int descriptor;
+    FileLimit *limit;
     Text text;
 } Reading;
 
-static void read_to_end(void *argument) {
-    Reading *reading = argument;
-    Text *text = &reading->text;
-    struct stat about;
-    bool sized = fstat(reading->descriptor, &about) == 0 && S_ISREG(about.st_mode);
-    text->capacity = (sized ? (size_t)about.st_size : 0) + 1;
-    text->bytes = context_alloc(text->cx, text->capacity, 1);
-    for (;;) {
-        char block[64 * 1024];
-        ssize_t count = read(reading->descriptor, block, sizeof block);
-        if (count == 0) return;
+/* Makes room for `length` bytes in all, and reads until it has them. False if the file ends. */
+static bool read_up_to(Reading *reading, size_t length) {
+    Text *text = &reading->text, before = *text;
+    *text = (Text){text->cx, context_alloc(text->cx, length + 1, 1), 0, length + 1};
+    text_append(text, before.bytes, before.length);
+    while (text->length < length) {
+        ssize_t count =
+            read(reading->descriptor, text->bytes + text->length, length - text->length);
+        if (count == 0) return false;
         if (count > 0)
-            text_append(text, block, (size_t)count);
+            text->length += (size_t)count;
         else if (errno != EINTR)
             fail_on_file(text->cx, reading->label, "read it", errno);
     }
+    return true;
 }
 
-Text file_read(Context *cx, const char *path) {
+static void read_within_limit(void *argument) {
+    Reading *reading = argument;
+    if (!read_up_to(reading, FILE_HEAD_BYTES)) return;
+    struct stat about;
+    bool sized = fstat(reading->descriptor, &about) == 0 && S_ISREG(about.st_mode) &&
+                 about.st_size >= FILE_HEAD_BYTES;
+    size_t size = sized ? (size_t)about.st_size : SIZE_MAX;
+    size_t most = reading->limit(&reading->text, size, reading->label);
+    /* A pipe's memory follows what has arrived, since the limit may be only what a header claims.
+     */
+    for (size_t length = reading->text.length; length <= most;) {
+        length = sized && size >= length ? size + 1 : 2 * length;
+        if (!read_up_to(reading, length <= most ? length : most + 1)) return;
+    }
+}
+
+Text file_read(Context *cx, const char *path, FileLimit *limit) {
     bool standard = strcmp(path, "-") == 0;
     Reading reading = {
-        file_label(path), standard ? STDIN_FILENO : open(path, O_RDONLY), {.cx = cx}};
+        file_label(path), standard ? STDIN_FILENO : open(path, O_RDONLY), limit, {.cx = cx}};
     if (reading.descriptor < 0) fail_on_file(cx, path, "read it", errno);
-    fw_status status = context_protect(cx, cx->error, read_to_end, &reading);
+    fw_status status = context_protect(cx, cx->error, read_within_limit, &reading);
     if (!standard) close(reading.descriptor);
     fail_unless_ok(cx, status);
     return reading.text;

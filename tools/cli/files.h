@@ -4,8 +4,15 @@
 
 #include "support/text.h"
 
-/* "-" is standard input. Pipes work too. */
-Text file_read(Context *cx, const char *path);
+enum { FILE_HEAD_BYTES = 128 * 1024 };
+
+/* Says how long a file may be, from its first FILE_HEAD_BYTES and its size, or else fails. A pipe's
+ * size is SIZE_MAX. It is not asked about a shorter file. */
+typedef size_t FileLimit(const Text *head, size_t size, const char *label);
+
+/* "-" is standard input. Pipes work too. Once it is past the limit it reads no further, and leaves
+ * the refusal to the caller. */
+Text file_read(Context *cx, const char *path, FileLimit *limit);
 /* What messages call the file. */
 const char *file_label(const char *path);
 /* Writes a temporary file and renames it, so that `path` is never seen half written. */

@@ -25,11 +25,11 @@ typedef struct {
 } Inputs;
 
 static uint32_t find_input(const Graph *graph, const char *name) {
+    int position = graph_find_input(graph, name);
+    if (position >= 0) return (uint32_t)position;
     Text names = {.cx = graph->cx};
-    for (uint32_t i = 0; i < graph->inputs.count; i++) {
-        if (strcmp(graph->inputs.items[i].node->name, name) == 0) return i;
+    for (uint32_t i = 0; i < graph->inputs.count; i++)
         text_printf(&names, "%s%s", i ? ", " : "", graph->inputs.items[i].node->name);
-    }
     fail(graph->cx, FW_ERR_INVALID, "--in: %s has no input named '%s'; its inputs are (%s)",
          graph->name, name, text_string(&names));
 }
@@ -85,7 +85,7 @@ static _Noreturn void refuse(Context *cx, const Given *given, const char *cause)
 
 static void read_file(Context *cx, Given *given, const char *path) {
     const Node *node = given->node;
-    Text file = file_read(cx, path);
+    Text file = file_read(cx, path, npy_length);
     given->label = file_label(path);
     given->view = npy_decode(&file, given->label);
     if (given->view.dtype != npy_dtype(node->dtype))
@@ -184,7 +184,7 @@ static void fix_sizes(Inputs *inputs, const Invocation *invocation) {
 
 static void create_trial(void *argument) {
     Trial *trial = argument;
-    *trial = *trial_create(trial->graph->cx, trial->graph);
+    *trial = *command_trial(trial->graph->cx, trial->graph);
 }
 
 /* If the sizes break a relation in the graph, says which files they came from. */
@@ -244,7 +244,7 @@ Trial *trial_with_inputs(Context *cx, const Invocation *invocation, Graph *graph
         (is_literal(assignment.value) ? read_literal : read_file)(cx, &given, assignment.value);
         VEC_PUSH(cx, inputs.given, given);
     }
-    if (inputs.given.count == 0) return trial_create(cx, graph);
+    if (inputs.given.count == 0) return command_trial(cx, graph);
     fix_sizes(&inputs, invocation);
     Trial *trial = create_sized_trial(&inputs);
     place_inputs(&inputs, trial);

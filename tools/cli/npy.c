@@ -145,6 +145,8 @@ static void locate_dict(Header *header, const Text *file) {
         begin += major == 1 ? 2 : 4;
     }
     if (file->length >= begin) memcpy(&length, bytes + VERSION_END, begin - VERSION_END);
+    if (length > MAX_NPY_HEADER_BYTES)
+        REFUSE(header, "the limit on a .npy header is %d bytes", MAX_NPY_HEADER_BYTES);
     if (file->length < begin + length)
         REFUSE(header, "truncated: it ends inside the header, after %zu bytes", file->length);
     header->at = file->bytes + begin;
@@ -160,19 +162,40 @@ static void swap_bytes(char *data, size_t length, size_t width) {
         }
 }
 
-View npy_decode(Text *file, const char *path) {
+static Header read_header(const Text *file, const char *path) {
     Header header = {.cx = file->cx, .path = path};
     locate_dict(&header, file);
     read_dict(&header);
+    return header;
+}
+
+static size_t data_bytes(const View *view) {
+    return (size_t)(view_elements(view) * dtype_bytes(view->dtype));
+}
+
+/* Gives the length of the whole file. */
+static size_t require_data(const Header *header, const Text *head, size_t size) {
+    size_t start = (size_t)(header->end - head->bytes), needed = data_bytes(&header->view);
+    if (size - start < needed)
+        REFUSE(header, "truncated: %s takes %zu bytes of data, but the file has %zu",
+               view_type_string(head->cx, &header->view), needed, size - start);
+    return start + needed;
+}
+
+size_t npy_length(const Text *head, size_t size, const char *path) {
+    Header header = read_header(head, path);
+    return require_data(&header, head, size);
+}
+
+View npy_decode(Text *file, const char *path) {
+    Header header = read_header(file, path);
     View view = header.view;
-    size_t width = (size_t)dtype_bytes(view.dtype), needed = (size_t)view_elements(&view) * width;
-    size_t present = file->length - (size_t)(header.end - file->bytes);
-    if (present != needed)
-        REFUSE(&header, "%s: %s takes %zu bytes of data, but the file has %zu",
-               present < needed ? "truncated" : "too long", view_type_string(file->cx, &view),
-               needed, present);
+    size_t needed = data_bytes(&view);
+    if (file->length > require_data(&header, file, file->length))
+        REFUSE(&header, "too long: %s takes %zu bytes of data, but the file has more",
+               view_type_string(file->cx, &view), needed);
     view.data = memmove(file->bytes, header.end, needed);
-    if (header.big_endian) swap_bytes(view.data, needed, width);
+    if (header.big_endian) swap_bytes(view.data, needed, (size_t)dtype_bytes(view.dtype));
     view_make_row_major(&view);
     for (int axis = 0; header.fortran_order && axis < view.rank; axis++)
         view.strides[axis] = axis == 0 ? 1 : view.strides[axis - 1] * view.shape[axis - 1];
@@ -195,14 +218,13 @@ Text npy_encode(Context *cx, const View *view) {
     while ((begin + dict.length + 1) % DATA_ALIGNMENT != 0) text_add(&dict, " ");
     text_add(&dict, "\n");
 
-    size_t data_bytes = (size_t)(view_elements(view) * width);
-    Text file = {.cx = cx, .capacity = begin + dict.length + data_bytes + 1};
+    Text file = {.cx = cx, .capacity = begin + dict.length + data_bytes(&stored) + 1};
     file.bytes = context_alloc(cx, file.capacity, 1);
     text_add(&file, magic);
     text_append(&file, (char[]){1, 0, (char)(dict.length % 256), (char)(dict.length / 256)}, 4);
     text_add(&file, text_string(&dict));
     stored.data = file.bytes + file.length;
     elements_copy(&stored, view);
-    file.length += data_bytes;
+    file.length += data_bytes(&stored);
     return file;
 }

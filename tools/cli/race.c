@@ -46,7 +46,7 @@ static ExitStatus race(Context *cx, const Invocation *invocation) {
     options.backend = FW_BACKEND_SIM;
     const Graph *graph = command_graph(cx, invocation);
     Race state = {.cx = cx, .sim = command_sim_options(cx, invocation, graph)};
-    state.start = trial_create(cx, graph);
+    state.start = command_trial(cx, graph);
     with_program(cx, graph, &options, try_orders, &state);
     return state.found ? EXIT_FINDING : EXIT_FINE;
 }
