@@ -1,4 +1,8 @@
-"""Compiles tensor graphs into fused kernels whose in-place updates never race."""
+"""Compiles tensor graphs into fused kernels whose in-place updates never race.
+
+The names in `__all__` here, in `fusewire.nvfuser` and in `fusewire.dynamo` are the API, with their
+members that have no underscore. The other modules are internal.
+"""
 
 from fusewire import _native
 from fusewire.errors import (

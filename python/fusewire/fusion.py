@@ -6,6 +6,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Literal, TypeVar
 
@@ -74,19 +75,25 @@ class Fusion(_native.Executor):
             on_hazard == "reject", repair=repair, arch=arch, reduction=reduction, tmem=tmem
         )
         self._graph: _native.Graph | None = None
-        self._identity: object = None
+        self._source: tuple[str, str | bytes] = "", ""  # its path and its text
         self._roles: list[tuple[str, bool, bool]] = []
         self._programs: dict[str, _native.Program] = {}
         self._seed_position: int | None = None
         self._returned_inputs: list[tuple[int, int]] = []  # a result's position, and an input's
-        self._plain = None  # if a call needs nothing else
+        self._plain = None  # the program that `execute` tries first
         self._saved_inputs: list[str] | None = None
 
-    def _adopt(self, graph: _native.Graph, identity: object) -> None:
-        self._graph, self._identity, self._roles = graph, identity, graph.inputs()
-        has_arrays = not all(by_value for _, by_value, _ in self._roles)
-        if has_arrays and self._seed_position is None and not self._returned_inputs:
+    def _finish(self, path: str, text: str | bytes) -> None:
+        graph = _native.Graph(path, text)
+        self._source, self._roles = (path, text), graph.inputs()
+        self._graph = graph  # only now, since another thread may then make a call
+        if self._is_plain():
             self._plain = self._program("auto")
+
+    def _is_plain(self) -> bool:
+        """Whether its program takes a call's arguments, and gives its results, as they are."""
+        has_arrays = not all(by_value for _, by_value, _ in self._roles)
+        return has_arrays and self._seed_position is None and not self._returned_inputs
 
     def _finished_graph(self) -> _native.Graph:
         if self._graph is None:
@@ -96,8 +103,11 @@ class Fusion(_native.Executor):
     def _program(self, backend: str) -> _native.Program:
         if backend not in self._programs:
             graph, options = self._finished_graph(), self._options._replace(backend=backend)
-            self._programs[backend] = program_for(graph, self._identity, options)
+            self._programs[backend] = program_for(graph, self._source, options)
         return self._programs[backend]
+
+    def _all_programs(self) -> set[_native.Program]:
+        return set(self._programs.copy().values())  # another thread may add one
 
     def _place(self, inputs: list[Any], gpu: int | None) -> tuple[Kind, int]:
         """That of the first array."""
@@ -190,12 +200,12 @@ class Fusion(_native.Executor):
 
     def raise_faults(self) -> None:
         """Raises OutOfRangeError now, as the next call would, if finished GPU work met one."""
-        for program in self._programs.values():
+        for program in self._all_programs():
             program.raise_faults()
 
     def compiled_kernels(self) -> int:
         """How many kernels have been built for calls so far, or found in the disk cache."""
-        return sum(program.kernel_count() for program in self._programs.values())
+        return sum(program.kernel_count() for program in self._all_programs())
 
     def launches(self, inputs: Inputs | None = None) -> int:
         """How many kernels and library calls a call with these arguments queues, at most."""
@@ -257,18 +267,28 @@ class Fusion(_native.Executor):
             validation.compare(f"input '{self._roles[at][0]}'", flat[at], copies[at])
         return results
 
-    def _keywords(self) -> list[str]:
-        """The options that are not the defaults, as Python."""
-        rejects, _, repair, arch, _, reduction, tmem = self._options
-        given = {"on_hazard": "reject" if rejects else None, "repair": repair, "arch": arch}
-        given |= {"reduction": reduction, "tmem": tmem}
-        return [f"{key}={value!r}" for key, value in given.items() if value]
+    def _keywords(self) -> dict[str, Any]:
+        """The options that are not the defaults."""
+        given = {
+            key: getattr(self._options, key) for key in ("repair", "arch", "reduction", "tmem")
+        }
+        given = {"on_hazard": "reject" if self._options.rejects else None} | given
+        return {key: value for key, value in given.items() if value}
+
+    def _keyword_texts(self) -> list[str]:
+        return [f"{key}={value!r}" for key, value in self._keywords().items()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy parses the text again, and so shares the programs of its process."""
+        self._finished_graph()
+        path, text = self._source
+        return partial(parse, path=path, **self._keywords()), (text,)
 
     def __repr__(self) -> str:
         if self._graph is None:
             return super().__repr__()
         lines = "".join(f"    {line!r}\n" for line in self._graph.text().splitlines(keepends=True))
-        return f"fusewire.parse({', '.join([f'({chr(10)}{lines})', *self._keywords()])})"
+        return f"fusewire.parse({', '.join([f'({chr(10)}{lines})', *self._keyword_texts()])})"
 
     def _definition_script(self) -> str:
         return f"import fusewire\n\nfd = {self!r}\n"
@@ -298,5 +318,5 @@ def parse(
     if not isinstance(text, str | bytes):
         raise InvalidError(f"parse takes the text of a fusion, and not {type(text)}")
     fusion = Fusion(on_hazard, repair, arch, reduction, tmem)
-    fusion._adopt(_native.Graph(str(path), text), (path, text))
+    fusion._finish(str(path), text)
     return fusion

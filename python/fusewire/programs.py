@@ -21,9 +21,10 @@ class Options(NamedTuple):
 
 
 class Program(_native.Program):
-    """One that has run on a GPU lives on, since that may still be running it."""
+    """It can be weakly referred to, unlike its base."""
 
 
+# One that has run on a GPU never leaves, since a captured graph may replay it.
 _programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueDictionary()
 
 

@@ -1,5 +1,5 @@
 set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py
-                  test_attention_faults.py)
+                  test_attention_faults.py test_sharing.py test_public_names.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py
                test_dynamo_ops.py test_dynamo_updates.py test_dynamo_attention.py)
 

@@ -66,6 +66,13 @@ def test_a_bias_and_a_mask_broadcast_at_any_rank(batch):
     assert_gives(fd.execute(inputs), expected(*inputs[:3], bias=np.where(mask, bias, -np.inf)))
 
 
+@pytest.mark.parametrize("batch", [(3,), (2, 3)])
+def test_keys_and_values_broadcast_along_the_batch_at_any_rank(batch):
+    inputs = [arrays(*batch)[0], *arrays(*batch[:-1], 1)[1:]]
+    fd = define(inputs, lambda fd, *x: fd.ops.sdpfa_fwd(*x))
+    assert_gives(fd.execute(inputs), expected(*inputs))
+
+
 def test_settings_may_come_with_each_call():
     def call(fd, *tensors):
         kinds = DataType.Double, DataType.Bool, DataType.Double
@@ -75,6 +82,7 @@ def test_settings_may_come_with_each_call():
     fd = define(inputs, call)
     for causal, scale in (False, 0.3), (True, 0.3), (True, -1.0), (False, 0.3):
         assert_gives(fd.execute([*inputs, 0.0, causal, scale]), expected(*inputs, causal, scale))
+    assert fd.compiled_kernels() >= 3
     with pytest.raises(fusewire.UnsupportedError, match="dropout_p is 0.25"):
         fd.execute([*inputs, 0.25, False, 1.0])
     with pytest.raises(fusewire.InvalidError, match="must be a number"):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
-from fusewire.dynamo import attention, lower_data, lower_index, lower_math
+from fusewire.dynamo import attention, lower_index, lower_math  # noqa: F401 (it registers ops)
 from fusewire.dynamo.appends import Append, as_append
 from fusewire.dynamo.lowering import Lowering, find_symbols
 from fusewire.dynamo.nodes import (
@@ -31,8 +31,6 @@ from fusewire.dynamo.nodes import (
 )
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
-
-__all__ = ["Cutter", "Region", "lower_data", "lower_index"]  # which register their ops
 
 MOST_NODES = 8192  # in a region, which bounds the time to compile a kernel
 MOST_INPUTS = 3072  # a fusion takes 4096, and sizes may need the rest

@@ -19,9 +19,16 @@ class Attention(Recorder):
                 self._dtype(given)
             return plain_number(given)
         self._own(given)
-        if isinstance(given, Scalar) and given.position is not None:
-            return self._fd._value_of_input(given.position)
-        return given.constant if isinstance(given, Scalar) and given.constant is not None else given
+        if isinstance(given, Scalar) and given._position is not None:
+            return self._fd._value_of_input(given._position)
+        return (
+            given._constant if isinstance(given, Scalar) and given._constant is not None else given
+        )
+
+    def _with_batch(self, x: Value, batch: Sequence[Size]) -> Value:
+        """Broadcast along the axes of the batch that are 1."""
+        sizes = [whole if own == 1 else own for own, whole in zip(x.shape, batch, strict=False)]
+        return self._b.expand(x, [*sizes, *x.shape[-3:]])
 
     def _batched(self, x: Value, batch: Sequence[Size]) -> Value:
         """With one axis in place of all but the last three."""
@@ -77,8 +84,9 @@ class Attention(Recorder):
             raise InvalidError(
                 f"{query!r}, {key!r} and {value!r} need one dtype, and one rank of 4 or more"
             )
+        operands = [self._with_batch(x, batch) for x in operands]
         if isinstance(factor, Scalar | Tensor):
-            if factor.value.rank > 0:
+            if factor._value.rank > 0:
                 raise InvalidError(f"the scale must be a scalar, and is {factor!r}")
             # Scaling a half would round it.
             q, k, v = (b.cast(x, widened(dtype)) for x in operands)

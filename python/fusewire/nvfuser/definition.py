@@ -1,6 +1,7 @@
 """`FusionDefinition`."""
 
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace, TracebackType
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from fusewire.kinds import BY_TYPE, HOST, Torch, layout_of
 from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
 from fusewire.nvfuser.layouts import compute_tensor_descriptor
 from fusewire.nvfuser.ops import Ops
-from fusewire.nvfuser.recording import Recorder, Transcript, plain_number, recorded
+from fusewire.nvfuser.recording import Call, Recorder, Transcript, plain_number, recorded, replay
 from fusewire.nvfuser.values import Index, Scalar, Tensor, Vector
 
 Self = TypeVar("Self", bound="FusionDefinition")
@@ -29,8 +30,6 @@ class FusionDefinition(Fusion, Recorder):
     A subclass may supply `definition` instead. `max_length` and the other arguments of the old
     spelling have no effect.
     """
-
-    _prefix = "fd."
 
     def __init__(
         self,
@@ -48,6 +47,13 @@ class FusionDefinition(Fusion, Recorder):
         super().__init__(on_hazard, repair, arch, reduction, tmem)
         self._id = id
         self._fd = self
+        self._defining = threading.RLock()  # held while `definition` runs
+        self._fixed: dict[int, Any] = {}  # by input: its shape or its value, in a variant
+        self._variants: dict[tuple[Any, ...], FusionDefinition] = {}  # replaced, never changed
+        self.ops = Ops(self)
+        self._clear_recording()
+
+    def _clear_recording(self) -> None:
         self._builder = Builder("fusion")
         self._transcript = Transcript()
         self._is_started = False
@@ -56,9 +62,6 @@ class FusionDefinition(Fusion, Recorder):
         self._on_host: dict[int, str] = {}  # by input: its declaration as a scalar
         self._size_inputs: list[int] = []  # the positions of integer scalars
         self._setting_inputs: list[int] = []  # of scalars that an op needs as constants
-        self._fixed: dict[int, Any] = {}  # by input: its shape or its value, in a variant
-        self._variants: dict[tuple[Any, ...], FusionDefinition] = {}
-        self.ops = Ops(self)
 
     def __enter__(self: Self) -> Self:
         if self._is_started:
@@ -78,7 +81,8 @@ class FusionDefinition(Fusion, Recorder):
         graph = self._builder.graph
         stored = {id(value): position for position, (value, _) in self._updates.items()}
         for value, destination in self._updates.values():
-            graph.update(destination.value.id, self._as(value, destination.value.dtype).id)
+            graph.update(destination._value.id, self._as(value, destination._value.dtype).id)
+        self._returned_inputs = []
         for position, (tensor, ordered) in enumerate(self._outputs):
             if id(tensor) in stored:
                 self._returned_inputs.append((position, stored[id(tensor)]))
@@ -89,18 +93,37 @@ class FusionDefinition(Fusion, Recorder):
         text = graph.text()
         for position in self._on_host.keys() - self._updates.keys():
             text = text.replace(self._on_host[position] + "[]", self._on_host[position], 1)
-        self._adopt(_native.Graph("<fusion>", text), text)
-        if self._setting_inputs:
-            self._plain = None
+        self._finish("<fusion>", text)
+
+    def _is_plain(self) -> bool:
+        return super()._is_plain() and not self._setting_inputs
 
     def definition(self) -> None:
         raise InvalidError("nothing is defined: use `with FusionDefinition() as fd:`")
 
     def _finished_graph(self) -> _native.Graph:
-        if not self._is_started and type(self).definition is not FusionDefinition.definition:
+        if self._graph is None and type(self).definition is not FusionDefinition.definition:
+            with self._defining:
+                if not self._is_started:
+                    self._record_definition()
+        return super()._finished_graph()
+
+    def _record_definition(self) -> None:
+        try:
             with self:
                 self.definition()
-        return super()._finished_graph()
+        finally:
+            if self._graph is None:  # so that the next call tries again
+                self._clear_recording()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy records the same calls, and keeps what a subclass has added."""
+        self._finished_graph()
+        ours = vars(FusionDefinition())
+        added = {key: value for key, value in vars(self).items() if key not in ours}
+        return restore, (type(self), self._id, self._keywords(), self._transcript.calls), added
+
+    # Variants: the same calls, recorded again with some of a call's sizes or scalars as constants
 
     def _specialised(self, inputs: list[Any]) -> Fusion:
         """With the call's sizes as constants: a computed 1 broadcasts, and -1 is inferred."""
@@ -135,10 +158,13 @@ class FusionDefinition(Fusion, Recorder):
         if variant is None:
             variant = FusionDefinition()
             variant._options, variant._fixed = self._options, self._fixed | fixed
-            with variant:
-                self._transcript.replay(variant)
-            self._variants = {**dict([*self._variants.items()][-MOST_VARIANTS:]), key: variant}
+            replay(self._transcript.calls, variant)
+            self._variants = dict([*self._variants.items(), (key, variant)][-MOST_VARIANTS:])
         return variant
+
+    def _all_programs(self) -> set[_native.Program]:
+        variants = self._variants.values()
+        return super()._all_programs().union(*(variant._all_programs() for variant in variants))
 
     # Inputs
 
@@ -250,7 +276,7 @@ class FusionDefinition(Fusion, Recorder):
         if not isinstance(given, Sequence):
             return Vector(self._add_scalar("i64", later) for later in range(self._int(given)))
         return Vector(
-            Scalar(self, self._own(item), item.constant, self._size(item))
+            Scalar(self, self._own(item), item._constant, self._size(item))
             if isinstance(item, Scalar)
             else self.define_scalar(self._int(item))
             for item in given
@@ -260,12 +286,12 @@ class FusionDefinition(Fusion, Recorder):
 
     def _update(self, value: Tensor, destination: Tensor) -> None:
         old, new = self._tensor(destination), self._tensor(value)
-        if destination.position is None:
+        if destination._position is None:
             raise InvalidError(f"{destination!r} is not an input, so it cannot be updated")
         pairs = zip(old.shape, new.shape, strict=False)
         if old.rank != new.rank or any(type(a) is type(b) is int and a != b for a, b in pairs):
             raise InvalidError(f"{value!r} does not have the shape of {destination!r}")
-        self._updates[destination.position] = value, destination
+        self._updates[destination._position] = value, destination
 
     @recorded
     def add_output(
@@ -297,7 +323,7 @@ class FusionDefinition(Fusion, Recorder):
         self._finished_graph()
         return (
             f"from fusewire import DataType, FusionDefinition\n\n{self!r}\n"
-            f"with FusionDefinition({', '.join(self._keywords())}) as fd:\n"
+            f"with FusionDefinition({', '.join(self._keyword_texts())}) as fd:\n"
             f"    {self._function_name()}(fd)\n"
         )
 
@@ -318,3 +344,13 @@ class FusionDefinition(Fusion, Recorder):
     @property
     def fusion(self) -> SimpleNamespace:
         return SimpleNamespace(print_math=self.fusion_ir)
+
+
+def restore(
+    kind: type[FusionDefinition], id: int | None, options: dict[str, Any], calls: list[Call]
+) -> FusionDefinition:
+    """As `pickle` does, it calls no method of a subclass."""
+    fd = FusionDefinition(id, **options)
+    replay(calls, fd)
+    fd.__class__ = kind
+    return fd

@@ -72,7 +72,7 @@ class Pointwise(Recorder):
         """Ops on scalars alone give scalars."""
         if any(isinstance(operand, Tensor) for operand in operands):
             return self._wrap(value)
-        sizes = [x.size if isinstance(x, Scalar) else x for x in operands]
+        sizes = [x._size if isinstance(x, Scalar) else x for x in operands]
         known: list[Size] = [size for size in sizes if isinstance(size, int | str)]
         if value.dtype not in ("i32", "i64") or len(known) < len(sizes):
             return Scalar(self._fd, value)

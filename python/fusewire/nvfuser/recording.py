@@ -35,22 +35,47 @@ RETIRED = {  # keywords that older scripts carry; None has no successor
 }
 
 
+class Name(str):
+    """That of a tensor or a scalar, which a replay gives to its twin."""
+
+
 class Call(NamedTuple):
-    method: Callable[..., Any]
+    """Plain data, which can be pickled."""
+
+    method: str
     is_op: bool
     arguments: Sequence[Any]
     keywords: dict[str, Any]
-    result: Any
 
 
 def leaves(given: Any) -> list[Recorded]:
     return [given] if isinstance(given, Recorded) else [x for y in given or () for x in leaves(y)]
 
 
-def mapped(given: Any, change: Callable[[Recorded], Recorded]) -> Any:
+def mapped(given: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """Copies the lists, since their owners may change them."""
+    if isinstance(given, dict):
+        return {key: mapped(item, kind, change) for key, item in given.items()}
     if isinstance(given, list | tuple):
-        return [mapped(item, change) for item in given]
-    return change(given) if isinstance(given, Recorded) else given
+        return [mapped(item, kind, change) for item in given]
+    return change(given) if isinstance(given, kind) else given
+
+
+def replay(calls: Iterable[Call], fd: "FusionDefinition") -> None:
+    twins: dict[str, Recorded] = {}
+    with fd:
+        for method, is_op, *given in calls:
+            arguments, keywords = mapped(given, Name, twins.__getitem__)
+            made = getattr(fd.ops if is_op else fd, method)(*arguments, **keywords)
+            twins |= {twin._name: twin for twin in leaves(made)}
+
+
+def spell(given: Any) -> str:
+    if isinstance(given, Name):
+        return given
+    if isinstance(given, list | range):
+        return f"[{', '.join(map(spell, given))}]"
+    return repr(given) if isinstance(given, DataType) else number_text(given)
 
 
 class Transcript:
@@ -61,40 +86,20 @@ class Transcript:
         self.is_open = False
         self.is_busy = False  # in a recorded call, whose own calls are not recorded
 
-    def spell(self, given: Any) -> str:
-        if isinstance(given, Recorded):
-            return given.name
-        if isinstance(given, list | tuple | range):
-            return f"[{', '.join(map(self.spell, given))}]"
-        return repr(given) if isinstance(given, DataType) else number_text(given)
-
     def bind(self, result: Any) -> str:
         if isinstance(result, Recorded):
-            result.name = f"{result.letter}{self.names}"
+            result._name = f"{result._letter}{self.names}"
             self.names += 1
-            return result.name
+            return result._name
         return f"[{', '.join(map(self.bind, result))}]"
 
-    def replay(self, fd: "FusionDefinition") -> None:
-        twins: dict[str, Recorded] = {}
-
-        def twin_of(value: Recorded) -> Recorded:
-            return twins[value.name]
-
-        for method, is_op, arguments, keywords, result in self.calls:
-            given, named = mapped([arguments, [*keywords.values()]], twin_of)
-            made = method(
-                fd.ops if is_op else fd, *given, **dict(zip(keywords, named, strict=True))
-            )
-            twins |= {x.name: twin for x, twin in zip(leaves(result), leaves(made), strict=True)}
-
-    def add(self, function: str, arguments: Sequence[Any], keywords: Any, result: Any) -> None:
-        words = [
-            *map(self.spell, arguments),
-            *(f"{k}={self.spell(v)}" for k, v in keywords.items()),
-        ]
+    def add(self, call: Call, result: Any) -> None:
+        method, is_op, *given = call
+        arguments, keywords = mapped(given, Recorded, lambda value: Name(value._name))
+        self.calls.append(Call(method, is_op, arguments, keywords))
+        words = [*map(spell, arguments), *(f"{k}={spell(v)}" for k, v in keywords.items())]
         targets = "" if result is None else f"{self.bind(result)} = "
-        self.lines.append(f"{targets}{function}({', '.join(words)})")
+        self.lines.append(f"{targets}fd.{'ops.' * is_op}{method}({', '.join(words)})")
 
 
 def recorded(method: Method) -> Method:
@@ -119,11 +124,7 @@ def recorded(method: Method) -> Method:
             raise kind(f"{name}: {str(error).removeprefix(name + ': ')}") from None
         finally:
             transcript.is_busy = False
-        transcript.add(self._prefix + name, arguments, keywords, result)
-        # The lists are copied, since their owners may change them.
-        given, made, values = mapped([arguments, result, [*keywords.values()]], lambda x: x)
-        named = dict(zip(keywords, values, strict=True))
-        transcript.calls.append(Call(record, self is not self._fd, given, named, made))
+        transcript.add(Call(name, self is not self._fd, arguments, keywords), result)
         return result
 
     return cast(Method, record)
@@ -138,7 +139,6 @@ def plain_number(given: Any) -> Any:
 class Recorder:
     """What a definition and its ops share."""
 
-    _prefix = "fd.ops."
     _fd: "FusionDefinition"
 
     @property
@@ -146,9 +146,9 @@ class Recorder:
         return self._fd._builder
 
     def _own(self, given: Recorded) -> Value:
-        if given.fd is not self._fd:
+        if given._fd is not self._fd:
             raise InvalidError(f"{given!r} belongs to another definition")
-        return given.value
+        return given._value
 
     def _tensor(self, given: Any) -> Value:
         if not isinstance(given, Tensor):
@@ -160,15 +160,15 @@ class Recorder:
 
     def _dtype(self, given: Operand) -> str:
         if isinstance(given, Recorded):
-            return given.value.dtype
+            return given._value.dtype
         return dtype_name(python_scalar_to_nvfuser_dtype(plain_number(given)))
 
     def _as(self, given: Operand, dtype: str) -> Value:
         if isinstance(given, Recorded):
             value = self._own(given)
             is_exact = isinstance(given, Scalar) and value.dtype in ("f64", "i64", "bool")
-            if isinstance(given, Scalar) and is_exact and given.constant is not None:
-                return self._b.constant(given.constant, dtype)
+            if isinstance(given, Scalar) and is_exact and given._constant is not None:
+                return self._b.constant(given._constant, dtype)
             return self._b.cast(value, dtype)
         self._dtype(given)
         return self._b.constant(plain_number(given), dtype)
@@ -182,12 +182,12 @@ class Recorder:
         if not isinstance(given, Scalar):
             return self._int(given)
         self._own(given)
-        if given.size is None:
+        if given._size is None:
             raise InvalidError(f"{given!r} cannot be a size: use integer arithmetic on Int scalars")
-        return given.size
+        return given._size
 
     def _int(self, given: Any) -> int:
-        known: Any = given.size if isinstance(given, Scalar) else given
+        known: Any = given._size if isinstance(given, Scalar) else given
         if not hasattr(known, "__index__"):
             raise InvalidError(f"expected a constant integer, and not {given!r}")
         return operator.index(known)

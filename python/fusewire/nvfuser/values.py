@@ -13,32 +13,32 @@ if TYPE_CHECKING:
 def operator_for(op: str, reflected: bool = False) -> Callable[..., Any]:
     def apply(self: "Recorded", *other: Any) -> Any:
         operands = (*other, self) if reflected else (self, *other)
-        return getattr(self.fd.ops, op)(*operands)
+        return getattr(self._fd.ops, op)(*operands)
 
     return apply
 
 
 class Recorded:
-    letter = ""
-    truth = True
+    _letter = ""
+    _truth = True
 
     def __init__(self, fd: "FusionDefinition", value: Value) -> None:
-        self.fd, self.value = fd, value
-        self.name = ""  # in the printed definition, once a recorded call has returned it
+        self._fd, self._value = fd, value
+        self._name = ""  # in the printed definition, once a recorded call has returned it
 
     def __repr__(self) -> str:
-        shape = list(self.value.shape) if self.letter == "T" else ""
-        return f"{type(self).__name__}({self.name}: {self.value.dtype}{shape})"
+        shape = list(self._value.shape) if self._letter == "T" else ""
+        return f"{type(self).__name__}({self._name}: {self._value.dtype}{shape})"
 
     def dtype(self) -> DataType:
-        return BY_NAME[self.value.dtype]
+        return BY_NAME[self._value.dtype]
 
     def _equality(self, op: str, other: object) -> Any:
         """Records the op. As a truth, the result compares identities, so that `x in list` works."""
-        if not isinstance(other, Recorded | int | float) or not self.fd._transcript.is_open:
+        if not isinstance(other, Recorded | int | float) or not self._fd._transcript.is_open:
             return NotImplemented
-        result = getattr(self.fd.ops, op)(self, other)
-        result.truth = (self is other) == (op == "eq")
+        result = getattr(self._fd.ops, op)(self, other)
+        result._truth = (self is other) == (op == "eq")
         return result
 
     def __eq__(self, other: object) -> Any:
@@ -48,7 +48,7 @@ class Recorded:
         return self._equality("ne", other)
 
     def __bool__(self) -> bool:
-        return self.truth
+        return self._truth
 
     __hash__ = object.__hash__
     __neg__, __abs__, __invert__ = map(operator_for, ("neg", "abs", "bitwise_not"))
@@ -64,7 +64,7 @@ class Recorded:
 
 
 class Scalar(Recorded):
-    letter = "S"
+    _letter = "S"
 
     def __init__(
         self,
@@ -75,9 +75,9 @@ class Scalar(Recorded):
         position: int | None = None,
     ) -> None:
         super().__init__(fd, value)
-        self.constant = constant
-        self.size = size  # if it can serve as one
-        self.position = position  # among the inputs, if it is one
+        self._constant = constant
+        self._size = size  # if it can serve as one
+        self._position = position  # among the inputs, if it is one
 
 
 class Vector(list[Scalar]):
@@ -89,21 +89,21 @@ class Vector(list[Scalar]):
 
 
 class Tensor(Recorded):
-    letter = "T"
+    _letter = "T"
 
     def __init__(self, fd: "FusionDefinition", value: Value, position: int | None = None) -> None:
         super().__init__(fd, value)
-        self.position = position  # among the inputs, if it is one
+        self._position = position  # among the inputs, if it is one
 
     @property
     def ndim(self) -> int:
-        return self.value.rank
+        return self._value.rank
 
     def shape(self) -> Vector:
-        return self.fd.ops.shape(self)
+        return self._fd.ops.shape(self)
 
     def size(self, dim: int) -> Scalar:
-        return self.fd.ops.size(self, dim)
+        return self._fd.ops.size(self, dim)
 
 
 Operand = Tensor | Scalar | Number
