@@ -3,14 +3,6 @@
 #include "sim/machine.h"
 #include "sim/numbers.h"
 
-static void note_fault(Machine *m, const MemoryAccess *access, fw_sim_kind kind, uint64_t address) {
-    sim_note_finding(m, (Finding){kind,
-                                  {site_of(access->warp, access->lane, access->in)},
-                                  .address = address,
-                                  .bytes = access->bytes,
-                                  .owner = access->owner->serial});
-}
-
 /* A region that holds the whole access and has none of the `unwanted` flags, or NULL. */
 static const Region *find_region(const Machine *m, const MemoryAccess *access, uint32_t unwanted) {
     for (uint32_t i = 0; i < m->regions.count; i++) {
@@ -39,30 +31,31 @@ static const Region *permit(Machine *m, const MemoryAccess *access) {
     uint32_t unwanted = in->opcode == PTX_LOAD ? 0 : FW_SIM_READ_ONLY;
     Space named = in->modifier[MOD_SPACE];
     if (access->address & ((in->copy_bytes ? in->copy_bytes : access->bytes) - 1)) {
-        note_fault(m, access, FW_SIM_MISALIGNED, access->address);
+        sim_note_access(m, FW_SIM_MISALIGNED, access, NULL);
         return NULL;
     }
     if (named && named != space_of(access->address)) {
-        note_fault(m, access, FW_SIM_OUT_OF_BOUNDS, access->address);
+        sim_note_access(m, FW_SIM_OUT_OF_BOUNDS, access, NULL);
         return NULL;
     }
     const Region **recent = &m->recent_region[in - m->kernel->code.items];
     if (*recent && region_holds(*recent, access->address, access->bytes)) return *recent;
     *recent = find_region(m, access, unwanted);
     if (!*recent)
-        note_fault(m, access,
-                   find_region(m, access, 0) ? FW_SIM_READ_ONLY_WRITE : FW_SIM_OUT_OF_BOUNDS,
-                   access->address);
+        sim_note_access(m,
+                        find_region(m, access, 0) ? FW_SIM_READ_ONLY_WRITE : FW_SIM_OUT_OF_BOUNDS,
+                        access, NULL);
     return *recent;
 }
 
 static void track_writes(Machine *m, const MemoryAccess *access, ByteMask *written) {
     ByteMask bytes = byte_mask(access->address, access->bytes), missing = bytes & ~*written;
     bool reads = access->in->opcode == PTX_LOAD || access->in->opcode == PTX_ATOMIC;
-    if (reads && missing && !find_region(m, access, FW_SIM_UNWRITTEN))
-        note_fault(m, access, FW_SIM_UNWRITTEN_READ,
-                   access->address - access->address % GRANULE_BYTES +
-                       (unsigned)__builtin_ctz(missing));
+    if (reads && missing && !find_region(m, access, FW_SIM_UNWRITTEN)) {
+        MemoryAccess first = *access;
+        first.address = first_byte(access->address, missing);
+        sim_note_access(m, FW_SIM_UNWRITTEN_READ, &first, NULL);
+    }
     if (writes_memory(access->in)) *written |= bytes;
 }
 
@@ -135,8 +128,7 @@ static uint64_t read_bits(const uint8_t *host, unsigned bytes) {
 static void write_bits(Machine *m, Warp *warp, uint8_t *host, unsigned bytes, uint64_t value) {
     if (read_bits(host, bytes) == (value & low_mask(bytes * 8))) return;
     memcpy(host, &value, bytes);
-    warp->changed_memory = true;
-    m->progress++;
+    note_change(m, warp);
 }
 
 /* What the atomic makes of one element of its vector. */

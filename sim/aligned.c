@@ -101,8 +101,8 @@ void sim_settle_aligned(Machine *m, Warp *warp) {
 }
 
 void sim_blame_aligned(const Machine *m, const Cluster *cluster, Finding *deadlock) {
-    for (uint32_t i = 0; i < m->cluster_size * m->warp_count; i++) {
-        const Warp *warp = &cluster->blocks[i / m->warp_count].warps[i % m->warp_count];
+    for (uint32_t i = 0; i < cluster_warps(m); i++) {
+        const Warp *warp = warp_at(m, cluster, i);
         if (!warp->at_aligned) continue;
         Site held = waiting_site(m, warp);
         if (deadlock->sites[0].in != held.in) deadlock->sites[1] = deadlock->sites[0];

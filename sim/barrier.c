@@ -102,9 +102,7 @@ static void arrive(Machine *m, Warp *warp) {
     uint32_t id = (uint32_t)source_value(warp, in, 0, leader);
     uint32_t threads = counted ? (uint32_t)source_value(warp, in, 1, leader) : 0;
     if (id >= BARRIER_COUNT || threads % WARP_SIZE != 0) {
-        sim_note_finding(m, (Finding){FW_SIM_TRAP,
-                                      {site},
-                                      .problem = "a barrier's number or thread count is invalid"});
+        sim_note_problem(m, FW_SIM_TRAP, site, "a barrier's number or thread count is invalid");
         return;
     }
     uint32_t votes = 0;

@@ -19,12 +19,6 @@ struct Visits {
     Visit latest[WARP_SIZE];
 };
 
-static uint32_t cluster_warps(const Machine *m) { return m->cluster_size * m->warp_count; }
-
-static Warp *warp_at(const Machine *m, const Cluster *cluster, uint32_t index) {
-    return &cluster->blocks[index / m->warp_count].warps[index % m->warp_count];
-}
-
 static void go_on(Warp *warp) {
     for (EACH_LANE(lane, warp->at_barrier)) warp->pc[lane]++;
     warp->at_barrier = 0;
@@ -84,9 +78,8 @@ void sim_settle_cluster(Machine *m, Warp *warp) {
     } else if (warp->cluster_arrivals == warp->cluster_waits) {
         arrive(m, warp);
     } else {
-        sim_note_finding(m, (Finding){FW_SIM_DIVERGENT_BARRIER,
-                                      {site_of(warp, leader, in)},
-                                      .problem = "a warp arrives again before it has waited"});
+        sim_note_problem(m, FW_SIM_DIVERGENT_BARRIER, site_of(warp, leader, in),
+                         "a warp arrives again before it has waited");
         go_on(warp);
     }
 }
@@ -102,12 +95,8 @@ void sim_visit_block(Machine *m, const MemoryAccess *access) {
     const Warp *warp = access->warp;
     Block *owner = access->owner;
     if (!order_knows_start(warp, access->lane))
-        sim_note_finding(m, (Finding){FW_SIM_ABSENT_BLOCK,
-                                      {site_of(warp, access->lane, access->in)},
-                                      access->address,
-                                      access->bytes,
-                                      "no barrier shows that the block has started, at",
-                                      .owner = owner->serial});
+        sim_note_access(m, FW_SIM_ABSENT_BLOCK, access,
+                        "no barrier shows that the block has started, at");
     if (access->in->transfers) return; /* its mbarrier knows whether the block waits for it */
     if (!owner->visits) owner->visits = NEW_ARRAY(&m->cx, Visits, cluster_warps(m));
     Visits *visits = visits_of(m, access);

@@ -100,9 +100,9 @@ void sim_settle_collectives(Machine *m, Warp *warp) {
         }
         left &= ~group;
         if (group & ~mask)
-            sim_note_finding(m, (Finding){FW_SIM_DIVERGENT_BARRIER,
-                                          {site_of(warp, first_lane(group & ~mask), in)},
-                                          .problem = "a lane is not in the mask that it names"});
+            sim_note_problem(m, FW_SIM_DIVERGENT_BARRIER,
+                             site_of(warp, first_lane(group & ~mask), in),
+                             "a lane is not in the mask that it names");
         if (mask & warp->live & ~group) continue;
         sim_check_bypass(m, site_of(warp, leader, in), warp, mask & warp->all & ~warp->live);
         run_together(m, warp, group);

@@ -28,8 +28,7 @@ static void complete(Machine *m, const Copy *copy) {
     sim_complete_access(m, &copy->destination);
     if (memcmp(copy->to, bytes, copy->destination.bytes) == 0) return;
     memcpy(copy->to, bytes, copy->destination.bytes);
-    copy->destination.warp->changed_memory = true;
-    m->progress++;
+    note_change(m, copy->destination.warp);
 }
 
 static bool is_signalled(const Copy *copy) { return copy->destination.event.number != 0; }
@@ -112,9 +111,8 @@ void sim_start_copies(Machine *m, Warp *warp, const Instruction *in, Lanes lanes
                      side_of(warp, in + COPY_DESTINATION, lane, in->copy_bytes),
                      .group = warp->copy_groups[lane]};
         if (copy.source.bytes > in->copy_bytes) {
-            sim_note_finding(m, (Finding){FW_SIM_TRAP,
-                                          {site_of(warp, lane, in)},
-                                          .problem = "a copy's source is longer than the copy"});
+            sim_note_problem(m, FW_SIM_TRAP, site_of(warp, lane, in),
+                             "a copy's source is longer than the copy");
             return;
         }
         if (copy.source.bytes > 0) copy.from = sim_reach(m, &copy.source);

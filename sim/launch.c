@@ -1,5 +1,6 @@
 /* fw_sim_run: refuses what the driver would refuse, lays out the launch's memory, and runs it. */
 #include "sim/machine.h"
+#include "support/sized.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -185,8 +186,13 @@ fw_status fw_sim_run(const fw_sim_module *module, fw_sim_memory *memory,
                      fw_sim_report **report, fw_error *error) {
     if (report) *report = NULL;
     Machine m = {.module = module, .memory = memory};
-    TRY(sim_read_struct(&m.launch, sizeof m.launch, launch, "fw_sim_launch", error));
-    TRY(sim_read_struct(&m.options, sizeof m.options, options, "fw_sim_options", error));
+    TRY(read_sized_struct("fw_sim_launch", launch,
+                          offsetof(fw_sim_launch, parameter_count) + sizeof(size_t), &m.launch,
+                          sizeof m.launch, error));
+    if (options)
+        TRY(read_sized_struct("fw_sim_options", options,
+                              offsetof(fw_sim_options, resident_blocks) + sizeof(uint64_t),
+                              &m.options, sizeof m.options, error));
     if (!module || !memory || !m.launch.kernel)
         return FAILURE(error, FW_ERR_INVALID, "a module, a memory and a kernel's name are needed");
     m.kernel = sim_find_kernel(module, m.launch.kernel, error);

@@ -237,6 +237,18 @@ static inline Lanes runnable_lanes(const Warp *warp) {
     return warp->live & ~(warp->at_barrier | warp->at_collective | warp->at_aligned);
 }
 
+static inline uint32_t cluster_warps(const Machine *m) { return m->cluster_size * m->warp_count; }
+
+static inline Warp *warp_at(const Machine *m, const Cluster *cluster, uint32_t index) {
+    return &cluster->blocks[index / m->warp_count].warps[index % m->warp_count];
+}
+
+/* The warp has changed memory, so it is not merely spinning. */
+static inline void note_change(Machine *m, Warp *warp) {
+    warp->changed_memory = true;
+    m->progress++;
+}
+
 /* These two say how an access counts in a race. For mbarriers, see mbarrier.c. */
 
 static inline bool is_strong(const Instruction *in) {
@@ -374,6 +386,8 @@ typedef enum { EVENT_VISIBLE, EVENT_FINISHED } Knowledge;
 uint32_t order_new_events(Machine *m, uint32_t count);
 Event order_queue_event(Machine *m, Warp *warp, Queue queue, unsigned lane, uint32_t time);
 void order_add_event(Machine *m, Event event, Knowledge knowledge, Clock **clock);
+/* The lanes come to know that the event has finished. */
+void order_learn_finished(Machine *m, Warp *warp, Lanes lanes, Event event);
 bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event,
                        Knowledge knowledge);
 bool order_has_finished(const Clock *clock, Event event);
@@ -393,6 +407,8 @@ void race_clear(Machine *m, Cell *cell);
 void sim_note_finding(Machine *m, Finding finding);
 /* The same for a finding that names no memory. */
 void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *problem);
+/* The same for one access, whose owner is known. The name of its bytes completes `problem`. */
+void sim_note_access(Machine *m, fw_sim_kind kind, const MemoryAccess *access, const char *problem);
 fw_status sim_make_report(const Machine *m, fw_sim_report **report, fw_error *error);
 
 #endif

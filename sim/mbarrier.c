@@ -24,12 +24,7 @@ static Mbarrier *mbarrier_at(const Block *block, uint64_t address) {
 }
 
 void sim_misuse_mbarrier(Machine *m, const MemoryAccess *access, const char *problem) {
-    sim_note_finding(m, (Finding){FW_SIM_INVALID_MBARRIER,
-                                  {site_of(access->warp, access->lane, access->in)},
-                                  access->address,
-                                  access->bytes,
-                                  problem,
-                                  .owner = access->owner->serial});
+    sim_note_access(m, FW_SIM_INVALID_MBARRIER, access, problem);
 }
 
 void sim_check_mbarrier_bytes(Machine *m, const MemoryAccess *access) {
@@ -58,11 +53,6 @@ Mbarrier *sim_reach_mbarrier(Machine *m, MemoryAccess *access) {
 
 static uint32_t operand_of(const MemoryAccess *access) {
     return (uint32_t)source_value(access->warp, access->in, 0, access->lane);
-}
-
-static void note_change(Machine *m, Warp *warp) {
-    warp->changed_memory = true;
-    m->progress++;
 }
 
 static void initialize(Machine *m, Warp *warp, const Instruction *in, unsigned lane) {

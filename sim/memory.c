@@ -1,6 +1,8 @@
 /* Regions and shadow pages (see memory.h), and the public interface to memories. */
 #include "sim/memory.h"
 
+#include "support/sized.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -175,21 +177,6 @@ uint8_t *sim_module_image(fw_sim_memory *memory, const fw_sim_module *module) {
     return bytes;
 }
 
-fw_status sim_read_struct(void *ours, size_t size, const void *theirs, const char *name,
-                          fw_error *error) {
-    memset(ours, 0, size);
-    if (!theirs) return FW_OK;
-    size_t given = *(const size_t *)theirs;
-    if (given < sizeof given)
-        return FAILURE(error, FW_ERR_INVALID, "set the struct_size of the %s", name);
-    for (size_t at = size; at < given; at++)
-        if (((const char *)theirs)[at])
-            return FAILURE(error, FW_ERR_INVALID, "the %s sets a field that this version lacks",
-                           name);
-    memcpy(ours, theirs, given < size ? given : size);
-    return FW_OK;
-}
-
 fw_status fw_sim_memory_create(fw_sim_memory **memory, fw_error *error) {
     if (!memory) return FAILURE(error, FW_ERR_INVALID, "`memory` is NULL");
     *memory = calloc(1, sizeof **memory);
@@ -204,7 +191,9 @@ void fw_sim_memory_destroy(fw_sim_memory *memory) {
 
 fw_status fw_sim_memory_add(fw_sim_memory *memory, const fw_sim_region *region, fw_error *error) {
     Addition addition = {.memory = memory};
-    TRY(sim_read_struct(&addition.given, sizeof addition.given, region, "fw_sim_region", error));
+    TRY(read_sized_struct("fw_sim_region", region,
+                          offsetof(fw_sim_region, strides) + sizeof(void *), &addition.given,
+                          sizeof addition.given, error));
     if (!memory || !addition.given.name)
         return FAILURE(error, FW_ERR_INVALID, "a memory and a region with a name are needed");
     return context_protect(&memory->cx, error, add_region, &addition);

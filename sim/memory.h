@@ -15,6 +15,11 @@ static inline ByteMask byte_mask(uint64_t address, unsigned bytes) {
     return (ByteMask)(((1U << bytes) - 1) << address % GRANULE_BYTES);
 }
 
+/* The address of the first of `bytes`, in the granule that holds `address`. */
+static inline uint64_t first_byte(uint64_t address, ByteMask bytes) {
+    return address - address % GRANULE_BYTES + (unsigned)__builtin_ctz(bytes);
+}
+
 typedef struct {
     uint64_t number;
     char *granules;
@@ -75,9 +80,5 @@ void region_name_element(const Region *region, uint64_t address, unsigned scalar
 
 /* This memory's copy of the module's variables. It allocates in memory->cx. */
 uint8_t *sim_module_image(fw_sim_memory *memory, const fw_sim_module *module);
-
-/* Copies a caller's struct that begins with struct_size into ours, of `size` bytes. */
-fw_status sim_read_struct(void *ours, size_t size, const void *theirs, const char *name,
-                          fw_error *error);
 
 #endif

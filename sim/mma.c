@@ -37,8 +37,7 @@ static void store_matrix(Machine *m, Warp *warp, const Instruction *in, Slot sou
     for (int row = 0; row < 8; row++) {
         if (!rows[row] || memcmp(rows[row], fragment.at[row], GRANULE_BYTES) == 0) continue;
         memcpy(rows[row], fragment.at[row], GRANULE_BYTES);
-        warp->changed_memory = true;
-        m->progress++;
+        note_change(m, warp);
     }
 }
 

@@ -107,6 +107,13 @@ void order_add_event(Machine *m, Event event, Knowledge knowledge, Clock **clock
     vclock_advance(&m->clocks, clock, event_key(event.number, knowledge), event.time + 1);
 }
 
+void order_learn_finished(Machine *m, Warp *warp, Lanes lanes, Event event) {
+    Clock *news = NULL;
+    order_add_event(m, event, EVENT_FINISHED, &news);
+    order_acquire(m, warp, lanes, news);
+    vclock_assign(&m->clocks, &news, NULL);
+}
+
 bool order_knows_event(const Machine *m, const MemoryAccess *access, Event event,
                        Knowledge knowledge) {
     const Clock *known = access->warp->order[access->lane].known;

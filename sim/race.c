@@ -94,13 +94,11 @@ static bool compare(Machine *m, const MemoryAccess *access, const Record *record
     if (earlier->opcode == PTX_MBARRIER && earlier->variant == MBARRIER_INIT &&
         order_knows_init(access, first, record->time))
         return false;
-    uint64_t granule = access->address - access->address % GRANULE_BYTES;
-    sim_note_finding(m,
-                     (Finding){kind,
-                               {first, site_of(access->warp, access->lane, access->in)},
-                               .address = granule + (unsigned)__builtin_ctz(record->bytes & bytes),
-                               .bytes = 1,
-                               .owner = access->owner->serial});
+    sim_note_finding(m, (Finding){kind,
+                                  {first, site_of(access->warp, access->lane, access->in)},
+                                  .address = first_byte(access->address, record->bytes & bytes),
+                                  .bytes = 1,
+                                  .owner = access->owner->serial});
     return true;
 }
 

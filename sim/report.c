@@ -39,6 +39,16 @@ void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *probl
     sim_note_finding(m, finding);
 }
 
+void sim_note_access(Machine *m, fw_sim_kind kind, const MemoryAccess *access,
+                     const char *problem) {
+    sim_note_finding(m, (Finding){kind,
+                                  {site_of(access->warp, access->lane, access->in)},
+                                  access->address,
+                                  access->bytes,
+                                  problem,
+                                  .owner = access->owner->serial});
+}
+
 typedef struct {
     fw_sim_report public; /* first, so that either pointer gives the other */
     Context cx;

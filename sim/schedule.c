@@ -195,8 +195,8 @@ static void report_stuck_cluster(Machine *m, const Cluster *cluster) {
     Finding finding = {FW_SIM_DEADLOCK, .problem = m->cluster_size > 1
                                                        ? "every live thread of a cluster waits"
                                                        : "every live thread of a block waits"};
-    for (uint32_t i = 0; i < m->cluster_size * m->warp_count; i++) {
-        const Warp *warp = &cluster->blocks[i / m->warp_count].warps[i % m->warp_count];
+    for (uint32_t i = 0; i < cluster_warps(m); i++) {
+        const Warp *warp = warp_at(m, cluster, i);
         for (EACH_LANE(lane, warp->live)) {
             Site site = site_of(warp, lane, instruction_at(m, warp, lane));
             if (!finding.sites[0].in) finding.sites[0] = site;

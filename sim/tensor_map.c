@@ -2,6 +2,7 @@
 #include "sim/tensor_map.h"
 
 #include "sim/memory.h"
+#include "support/sized.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -68,7 +69,9 @@ fw_status fw_sim_tensor_map_encode(const fw_sim_tensor_map *description, void *m
     if ((uintptr_t)map % FW_SIM_TENSOR_MAP_ALIGNMENT != 0)
         return REFUSE("own bytes must be aligned to 64");
     fw_sim_tensor_map given;
-    TRY(sim_read_struct(&given, sizeof given, description, "fw_sim_tensor_map", error));
+    TRY(read_sized_struct("fw_sim_tensor_map", description,
+                          offsetof(fw_sim_tensor_map, swizzle_bytes) + sizeof(uint32_t), &given,
+                          sizeof given, error));
     TRY(check_description(&given, error));
     TensorMap made = {(uintptr_t)given.address, .strides = {given.element_bytes},
                       .rank = given.rank, .swizzle_bytes = given.swizzle_bytes};

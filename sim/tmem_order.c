@@ -26,21 +26,14 @@ static Event latest_of(const Warp *warp, unsigned queue) {
     return (Event){state->first_event + queue, state->issued[queue] - 1};
 }
 
-static void learn(Machine *m, Warp *warp, Lanes lanes, Event event) {
-    Clock *news = NULL;
-    order_add_event(m, event, EVENT_FINISHED, &news);
-    order_acquire(m, warp, lanes, news);
-    vclock_assign(&m->clocks, &news, NULL);
-}
-
 void tmem_wait(Machine *m, Warp *warp, const Instruction *in) {
     Event latest = latest_of(warp, LOAD_QUEUE + in->variant);
-    if (latest.number) learn(m, warp, ALL_LANES, latest);
+    if (latest.number) order_learn_finished(m, warp, ALL_LANES, latest);
 }
 
 static void fence_queue(Machine *m, Warp *warp, Lanes lanes, unsigned queue) {
     Event latest = latest_of(warp, queue);
-    if (latest.number) learn(m, warp, lanes, fence_after(latest));
+    if (latest.number) order_learn_finished(m, warp, lanes, fence_after(latest));
 }
 
 void tmem_fence(Machine *m, Warp *warp, TmemFenceKind kind, Lanes lanes) {

@@ -78,15 +78,10 @@ void sim_land_transfers(Machine *m, Mbarrier *barrier) {
 
 void sim_abandon_transfers(Machine *m, Mbarrier *barrier) {
     FOR_EACH (transfer, barrier->transfers) {
-        const MemoryAccess *access = &transfer->destination;
         vclock_assign(&m->clocks, &transfer->released, NULL);
         if (!transfer->to || m->options.no_race_detection) continue;
-        sim_note_finding(m, (Finding){FW_SIM_ABSENT_BLOCK,
-                                      {site_of(access->warp, access->lane, access->in)},
-                                      access->address,
-                                      access->bytes,
-                                      "the block ends without waiting for this write to",
-                                      .owner = access->owner->serial});
+        sim_note_access(m, FW_SIM_ABSENT_BLOCK, &transfer->destination,
+                        "the block ends without waiting for this write to");
     }
     barrier->transfers.count = 0;
 }

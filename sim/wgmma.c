@@ -140,10 +140,7 @@ static void await_groups(Machine *m, Warp *warp, uint64_t pending) {
     if (warp->wgmma_groups - warp->finished_wgmma_groups <= pending) return;
     warp->finished_wgmma_groups = warp->wgmma_groups - (uint32_t)pending;
     Event last = order_queue_event(m, warp, QUEUE_WGMMA, 0, warp->finished_wgmma_groups - 1);
-    Clock *finished = NULL;
-    order_add_event(m, last, EVENT_FINISHED, &finished);
-    order_acquire(m, warp, ALL_LANES, finished);
-    vclock_assign(&m->clocks, &finished, NULL);
+    order_learn_finished(m, warp, ALL_LANES, last);
 }
 
 void sim_group_wgmmas(Machine *m, Warp *warp, const Instruction *in) {

@@ -45,10 +45,10 @@ START_TEST(null_arguments_are_refused) {
     ASSERT_REFUSED(fw_sim_module_parameters(module, "k", NULL, NULL, &error), "NULL");
     ASSERT_REFUSED(fw_sim_memory_create(NULL, &error), "NULL");
     ASSERT_REFUSED(fw_sim_memory_add(NULL, &region, &error), "are needed");
-    ASSERT_REFUSED(fw_sim_memory_add(memory, NULL, &error), "are needed");
+    ASSERT_REFUSED(fw_sim_memory_add(memory, NULL, &error), "is NULL");
     ASSERT_REFUSED(fw_sim_run(NULL, memory, &launch, NULL, NULL, &error), "are needed");
     ASSERT_REFUSED(fw_sim_run(module, NULL, &launch, NULL, NULL, &error), "are needed");
-    ASSERT_REFUSED(fw_sim_run(module, memory, NULL, NULL, NULL, &error), "are needed");
+    ASSERT_REFUSED(fw_sim_run(module, memory, NULL, NULL, NULL, &error), "is NULL");
 
     ck_assert_int_eq(fw_sim_module_load("x", 1, NULL, &none, NULL), FW_ERR_INVALID);
     ck_assert_int_eq(fw_sim_module_parameters(module, "j", &sizes, &count, NULL), FW_ERR_INVALID);
@@ -69,7 +69,8 @@ static const struct {
     fw_sim_launch launch;
     fw_sim_options options;
 } bad_launches[] = {
-    {"set the struct_size", .launch = {0, "k", {1}, {1}, ON_DATA}},
+    {"to sizeof(fw_sim_launch)", .launch = {0, "k", {1}, {1}, ON_DATA}},
+    {"to sizeof(fw_sim_launch)", .launch = {SIZE_MAX, "k", {1}, {1}, ON_DATA}},
     {"no kernel `j`; it has: k", .launch = LAUNCH("j", {1}, {1}, ON_DATA)},
     {"the grid's x must be from 1", .launch = LAUNCH("k", {0}, {1}, ON_DATA)},
     {"the grid's y must be from 1 to 65535", .launch = LAUNCH("k", {1, 65536}, {1}, ON_DATA)},
@@ -194,7 +195,7 @@ START_TEST(a_newer_struct_is_taken_unless_it_sets_a_new_field) {
     ck_assert_int_eq(fw_sim_memory_create(&memory, NULL), FW_OK);
     ck_assert_int_eq(fw_sim_memory_add(memory, &region.known, &error), FW_OK);
     region.newer = 1;
-    ASSERT_REFUSED(fw_sim_memory_add(memory, &region.known, &error), "this version lacks");
+    ASSERT_REFUSED(fw_sim_memory_add(memory, &region.known, &error), FW_VERSION " lacks");
     fw_sim_memory_destroy(memory);
 }
 END_TEST
