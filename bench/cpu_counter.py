@@ -1,6 +1,8 @@
 """Times the counter fusion on the CPU against NumPy, in one process.
 
 usage: python bench/cpu_counter.py [--library build/libfusewire.so] [--size N] [--repeats K]
+
+It calls the C API, since the package cannot write into a result that its caller supplies.
 """
 
 import argparse
@@ -9,59 +11,25 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "repro"))
+from harness import Call, Error, Tensor  # noqa: E402
+
 FW_DEVICE_CPU = 1
 FW_TYPE_FLOAT = 2
 
 Array = npt.NDArray[np.float32]
 
 
-class Error(ctypes.Structure):
-    _fields_ = (
-        ("status", c_int32),
-        ("line", c_int32),
-        ("column", c_int32),
-        ("message", ctypes.c_char * 4084),
-    )
-
-
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("device_type", c_int32),
-        ("device_id", c_int32),
-        ("ndim", c_int32),
-        ("code", c_uint8),
-        ("bits", c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", POINTER(c_int64)),
-        ("strides", POINTER(c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class Call(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("inputs", POINTER(Tensor)),
-        ("input_count", c_size_t),
-        ("input_flags", c_void_p),
-        ("outputs", POINTER(Tensor)),
-        ("output_count", c_size_t),
-        ("stream", c_void_p),
-        ("allocator", c_void_p),
-    )
-
-
 def as_tensor(array: Array) -> Tensor:
     shape = (c_int64 * array.ndim)(*array.shape)
-    return Tensor(array.ctypes.data, FW_DEVICE_CPU, 0, array.ndim, FW_TYPE_FLOAT, 32, 1, shape)
+    return Tensor(array.ctypes.data, (FW_DEVICE_CPU, 0), array.ndim, FW_TYPE_FLOAT, 32, 1, shape)
 
 
 class Fusion:

@@ -5,11 +5,11 @@
 #include "runtime/cuda/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
+#include "tools/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { ELEMENTS = 4096, CALLS = 200, ROUNDS = 301 }; /* the driver's queue never fills */
 
@@ -48,29 +48,19 @@ static fw_status set_up(Bench *bench, fw_error *error) {
     return DRIVER(error, cuKernelGetFunction, &bench->bare, kernel);
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return 1e6 * (double)time.tv_sec + 1e-3 * (double)time.tv_nsec;
-}
-
 static fw_status time_calls(Bench *bench, bool is_bare, double *microseconds, fw_error *error) {
     fw_tensor *t = bench->tensors;
     fw_call call = {sizeof call, t, 3, NULL, &t[3], 1, .stream = bench->queue.stream};
     void *parameters[] = {(void *)&t[0].data, (void *)&t[1].data, (void *)&t[2].data,
                           (void *)&t[3].data};
     TRY(cuda_synchronize(&bench->queue, error));
-    double began = now();
+    double began = seconds_now();
     for (int i = 0; i < CALLS; i++)
         TRY(is_bare ? DRIVER(error, cuLaunchKernel, bench->bare, 2, 1, 1, 512, 1, 1, 0, call.stream,
                              parameters, NULL)
                     : fw_run(bench->program, &call, error));
-    *microseconds = (now() - began) / CALLS;
+    *microseconds = 1e6 * (seconds_now() - began) / CALLS;
     return FW_OK;
-}
-
-static int compare_times(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 static fw_status compare(Bench *bench, const char *label, fw_error *error) {
@@ -78,8 +68,7 @@ static fw_status compare(Bench *bench, const char *label, fw_error *error) {
     for (int round = 0; round < ROUNDS; round++)
         for (int is_bare = 0; is_bare < 2; is_bare++)
             TRY(time_calls(bench, is_bare, &times[is_bare][round], error));
-    for (int i = 0; i < 2; i++) qsort(times[i], ROUNDS, sizeof(double), compare_times);
-    double ours = times[0][ROUNDS / 2], theirs = times[1][ROUNDS / 2];
+    double ours = median(times[0], ROUNDS), theirs = median(times[1], ROUNDS);
     printf("%s: fw_run %.2f us, a bare launch %.2f us, %.2f us more\n", label, ours, theirs,
            ours - theirs);
     return FW_OK;

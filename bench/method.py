@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from workloads import Workload
 
 ROTATED_BYTES = 400e6  # past L2
 LEAST_CALLS, MOST_CALLS, REPLAYS = 2, 64, 15
@@ -92,10 +91,6 @@ def require_close(label: str, actual: list[Tensor], expected: list[Tensor]) -> N
 def markdown(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [heading, ["---"] * len(heading), *rows]
     return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
-
-
-def rotated_inputs(workload: Workload) -> list[Sequence[Tensor]]:
-    return rotated(workload.make_inputs)
 
 
 def rotated(make_inputs: Callable[[], Sequence[Tensor]]) -> list[Sequence[Tensor]]:

@@ -2,10 +2,10 @@
  * one byte, and for how each pair lies. It needs no GPU. */
 #include "runtime/binding.h"
 #include "runtime/example.h"
+#include "tools/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { ARGUMENTS = 200, ROWS = 64, COLUMNS = 48, ROUNDS = 1001 };
 
@@ -15,17 +15,6 @@ static const struct {
     int spacing, row_stride;
 } layouts[] = {{"apart", ROWS *COLUMNS, COLUMNS},
                {"columns of one matrix", COLUMNS, ARGUMENTS *COLUMNS}};
-
-static double microseconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return 1e6 * (double)time.tv_sec + 1e-3 * (double)time.tv_nsec;
-}
-
-static int by_value(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
 
 static const Graph *make_graph(Context *cx, int spacing, int row_stride) {
     Text text = {.cx = cx};
@@ -44,14 +33,14 @@ static const Graph *make_graph(Context *cx, int spacing, int row_stride) {
 typedef struct {
     Context cx;
     Binding *binding;
-    double taken;
+    double microseconds;
 } Round;
 
 static void check_once(void *argument) {
     Round *round = argument;
-    double start = microseconds();
+    double start = seconds_now();
     check_memory(&round->cx, round->binding);
-    round->taken = microseconds() - start;
+    round->microseconds = 1e6 * (seconds_now() - start);
     REQUIRE(&round->cx, round->binding->overlaps.count == 0);
 }
 
@@ -68,10 +57,9 @@ static void time_layouts(void *argument) {
             fw_status status = context_protect(&round.cx, cx->error, check_once, &round);
             context_release(&round.cx);
             fail_unless_ok(cx, status);
-            times[at] = round.taken;
+            times[at] = round.microseconds;
         }
-        qsort(times, ROUNDS, sizeof *times, by_value);
-        printf("%d arguments, %s: %.1f us\n", ARGUMENTS, layouts[i].name, times[ROUNDS / 2]);
+        printf("%d arguments, %s: %.1f us\n", ARGUMENTS, layouts[i].name, median(times, ROUNDS));
     }
 }
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 from fusions import compile_only
-from method import bandwidth, markdown, mismatch, outcome, rotated_inputs, seconds_per_call
+from method import bandwidth, markdown, mismatch, outcome, rotated, seconds_per_call
 from workloads import AWKWARD, SIZES, Workload, suite
 
 import fusewire.dynamo
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 def measure(workload: Workload, contenders: list[str], named: list[str], rate: float) -> Row:
-    copies, seconds, wrong = rotated_inputs(workload), {}, []
+    copies, seconds, wrong = rotated(workload.make_inputs), {}, []
     fusewire.dynamo.reset_report()
     for name in contenders:
         torch.compiler.reset()

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from method import bandwidth, outcome, require_close, rotated_inputs, seconds_per_call
+from method import bandwidth, outcome, require_close, rotated, seconds_per_call
 from torch import Tensor
 from workloads import SIZES, suite
 
@@ -32,7 +32,7 @@ def time_repairs(rate: float) -> None:
     print("| Update | Sizes | Repair | Floor | Time | Ratio | Workspace |\n" + "|---" * 7 + "|")
     for sizes in ("published", "awkward"):
         for workload in (w for w in suite(**SIZES[sizes]) if w.name in NAMES):
-            (fusion, call), copies = example(workload.name), rotated_inputs(workload)
+            (fusion, call), copies = example(workload.name), rotated(workload.make_inputs)
             first = copies[0]
             require_close(workload.name, outcome(call, first), outcome(workload.function, first))
             report, floor = fusion.explain(first), workload.floor_bytes / rate

@@ -11,7 +11,7 @@
 
 static bool is_op(const Node *node) { return node->op != OP_INPUT && node->op != OP_CONSTANT; }
 
-uint32_t graph_op_count(const Graph *graph) {
+static uint32_t op_count(const Graph *graph) {
     uint32_t count = 0;
     FOR_EACH (node, graph->nodes) count += is_op(*node);
     return count;
@@ -249,7 +249,7 @@ static void show(const Search *search, Draft *draft, const char *did) {
     search->reducer->progress(
         search->reducer->progress_user,
         context_format(cx, "try %u: %s; ops %u, inputs %u, results %u, updates %u%s%s",
-                       search->tries, did, graph_op_count(graph), graph->inputs.count,
+                       search->tries, did, op_count(graph), graph->inputs.count,
                        graph->outputs.count, graph->updates.count, graph->sizes.count ? ", " : "",
                        graph->sizes.count ? sizes : ""));
 }

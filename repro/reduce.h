@@ -16,7 +16,4 @@ typedef struct {
  */
 const Graph *reduce(Context *cx, const Graph *recorded, const Reducer *reducer);
 
-/* Inputs and constants aside. */
-uint32_t graph_op_count(const Graph *graph);
-
 #endif

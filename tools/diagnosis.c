@@ -1,6 +1,6 @@
 #include "tools/diagnosis.h"
 
-#include "tools/attention_rows.h"
+#include "tools/attention_trace.h"
 #include "tools/elements.h"
 #include "tools/relation.h"
 
@@ -101,7 +101,7 @@ static void describe_axes(Text *text, const View *view, const bool *differs) {
     }
 }
 
-static void describe_heads(Text *text, const AttentionRows *rows) {
+static void describe_heads(Text *text, const TracedRows *rows) {
     int64_t heads = rows->shape[1], length = rows->shape[2], count = 0;
     for (int64_t head = 0; head < rows->shape[0] * heads; head++) {
         const bool *own = &rows->marked[head * length];
@@ -116,7 +116,7 @@ static void describe_heads(Text *text, const AttentionRows *rows) {
 static void describe_attention(Text *text, const Graph *graph, const int64_t *sizes,
                                Product product, const bool *differs) {
     static const char *const nouns[] = {"batch entries", "heads", "rows"};
-    AttentionRows rows = trace_attention_rows(text->cx, graph, sizes, product, differs);
+    TracedRows rows = trace_attention_rows(text->cx, graph, sizes, product, differs);
     if (!rows.attention) return;
     const View view = {.rank = 3, .shape = {rows.shape[0], rows.shape[1], rows.shape[2]}};
     text_printf(text, "  they come from the attention on line %d, in\n",
@@ -130,7 +130,7 @@ static void describe_attention(Text *text, const Graph *graph, const int64_t *si
         describe_heads(text, &rows);
 }
 
-void describe_mismatch(Text *text, const Mismatch *mismatch) {
+static void describe_mismatch(Text *text, const Mismatch *mismatch) {
     int64_t elements = view_elements(&mismatch->actual);
     text_printf(text, "%s: %" PRId64 " of %" PRId64 " elements differ (%s)\n",
                 product_label(text->cx, mismatch->product), mismatch->count, elements,

@@ -7,8 +7,6 @@
 
 #include "tools/compare.h"
 
-void describe_mismatch(Text *text, const Mismatch *mismatch);
-
 typedef struct {
     const Graph *graph;
     const int64_t *sizes;

@@ -2,9 +2,7 @@
 
 #include "runtime/cuda/device.h"
 #include "tools/gpu.h"
-
-#include <stdlib.h>
-#include <time.h>
+#include "tools/stopwatch.h"
 
 enum { ROTATED_BYTES = 400 * 1000 * 1000, MAX_COPIES = 4096, CPU_PASSES = 15 };
 
@@ -44,17 +42,6 @@ static void time_on_gpu(Gpu *gpu, void *argument) {
     fail_unless_ok(cx, cuda_time(&gpu->queue, run_pass, bench, &bench->seconds, cx->error));
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-static int by_value(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 static void time_on_cpu(Bench *bench) {
     Context *cx = bench->cx;
     for (size_t i = 0; i < bench->copies; i++)
@@ -62,12 +49,11 @@ static void time_on_cpu(Bench *bench) {
     fail_unless_ok(cx, run_pass(bench, NULL, cx->error));
     double times[CPU_PASSES];
     for (int pass = 0; pass < CPU_PASSES; pass++) {
-        double start = now();
+        double start = seconds_now();
         fail_unless_ok(cx, run_pass(bench, NULL, cx->error));
-        times[pass] = now() - start;
+        times[pass] = seconds_now() - start;
     }
-    qsort(times, CPU_PASSES, sizeof *times, by_value);
-    bench->seconds = times[CPU_PASSES / 2];
+    bench->seconds = median(times, CPU_PASSES);
 }
 
 Timing time_program(Context *cx, const Trial *start, fw_program *program, fw_backend backend) {

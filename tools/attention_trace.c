@@ -1,4 +1,4 @@
-#include "tools/attention_rows.h"
+#include "tools/attention_trace.h"
 
 #include "ir/tape.h"
 #include "tools/elements.h"
@@ -71,15 +71,15 @@ static void step_back(const Hop *hop, const View *operand, int64_t *index) {
     }
 }
 
-AttentionRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *sizes,
-                                   Product product, const bool *marked) {
+TracedRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *sizes,
+                                Product product, const bool *marked) {
     const Node **leads = find_leads(cx, graph), *node = value_of(graph, product);
-    if (!node || !leads[node->id]) return (AttentionRows){0};
+    if (!node || !leads[node->id]) return (TracedRows){0};
     Hop *hops = NEW_ARRAY(cx, Hop, node->id + 1), *last = hops;
     for (; leads[node->id] != node; node = leads[node->id]) *last++ = hop_at(cx, node, sizes);
     *last = hop_at(cx, node, sizes);
 
-    AttentionRows rows = {.attention = node->op == OP_LSE ? node->operands[0] : node};
+    TracedRows rows = {.attention = node->op == OP_LSE ? node->operands[0] : node};
     memcpy(rows.shape, last->view.shape, sizeof rows.shape);
     rows.marked = NEW_ARRAY(cx, bool, (size_t)(rows.shape[0] * rows.shape[1] * rows.shape[2]));
     FOR_EACH_ELEMENT(at, &hops[0].view) {

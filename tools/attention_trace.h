@@ -1,6 +1,6 @@
 /* Traces the elements of a result back to the rows of the attention that they come from. */
-#ifndef FW_TOOLS_ATTENTION_ROWS_H
-#define FW_TOOLS_ATTENTION_ROWS_H
+#ifndef FW_TOOLS_ATTENTION_TRACE_H
+#define FW_TOOLS_ATTENTION_TRACE_H
 
 #include "tools/trial.h"
 
@@ -8,11 +8,11 @@ typedef struct {
     const Node *attention; /* NULL if the product does not come from one */
     int64_t shape[3];      /* its batch entries, heads and rows */
     bool *marked;          /* for each of those rows, in row-major order */
-} AttentionRows;
+} TracedRows;
 
 /* `marked` has a flag for each element of the product. The trace goes through pointwise ops,
  * permutes, reshapes and slices. */
-AttentionRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *sizes,
-                                   Product product, const bool *marked);
+TracedRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *sizes,
+                                Product product, const bool *marked);
 
 #endif
