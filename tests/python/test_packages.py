@@ -1,6 +1,6 @@
-"""What users install: the CMake package, the pkg-config file, a wheel, and a git URL.
+"""What users install: the CMake package, the pkg-config file, and a wheel from a git URL.
 
-The last two build in isolation, and so need a package index.
+The wheel is built in isolation, and so needs a package index.
 """
 
 import os
@@ -87,14 +87,13 @@ def repository(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip_installs_into_an_empty_environment(source, repository, tmp_path):
+def test_a_wheel_built_from_a_git_url_installs_into_an_empty_environment(repository, tmp_path):
+    """`pip install` builds that same wheel first, from a URL or from a folder."""
     run(tmp_path, sys.executable, "-m", "venv", "venv")
-    python, package = tmp_path / "venv/bin/python", f"git+file://{repository}"
-    if source == "wheel":
-        run(tmp_path, sys.executable, "-m", "pip", "wheel", repository)
-        (package,) = tmp_path.glob("fusewire-*-abi3-*.whl")
-    run(tmp_path, python, "-m", "pip", "install", package)
+    python = tmp_path / "venv/bin/python"
+    run(tmp_path, python, "-m", "pip", "wheel", f"git+file://{repository}")
+    (wheel,) = tmp_path.glob("fusewire-*-abi3-*.whl")
+    run(tmp_path, python, "-m", "pip", "install", wheel)
     shutil.rmtree(repository)
 
     command = [tmp_path / "venv/bin/fusewire", "run", ROOT / "examples/counter_axpy.fw", "--check"]

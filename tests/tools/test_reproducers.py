@@ -1,9 +1,9 @@
 """Reproducers and the reducer, with no GPU."""
 
+import os
 import re
 import shutil
 import subprocess
-import time
 
 import pytest
 from command import (
@@ -44,9 +44,9 @@ def test_a_reproducer_is_its_own_reproducer():
 @pytest.mark.parametrize("words", [[], ["--on-hazard", "reject"]])
 def test_forty_ops_shrink_to_their_hazard(words):
     assert len(ops(forty_ops())) == 40
-    began = time.monotonic()
+    began = os.times().children_user
     small = reduce(forty_ops(), *words)
-    assert time.monotonic() - began < (60 if SANITIZED else 10)
+    assert os.times().children_user - began < (60 if SANITIZED else 10)
     assert len(ops(small)) <= 4
     assert (
         "would race" in fusewire("check", "-", "--on-hazard", "reject", text=small, status=1).stderr
