@@ -41,12 +41,10 @@ void sim_note_problem(Machine *m, fw_sim_kind kind, Site site, const char *probl
 
 void sim_note_access(Machine *m, fw_sim_kind kind, const MemoryAccess *access,
                      const char *problem) {
-    sim_note_finding(m, (Finding){kind,
-                                  {site_of(access->warp, access->lane, access->in)},
-                                  access->address,
-                                  access->bytes,
-                                  problem,
-                                  .owner = access->owner->serial});
+    Finding finding = {kind, .address = access->address, access->bytes, problem,
+                       access->owner->serial};
+    finding.sites[0] = site_of(access->warp, access->lane, access->in);
+    sim_note_finding(m, finding);
 }
 
 typedef struct {
