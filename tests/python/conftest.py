@@ -1,4 +1,5 @@
 import importlib
+import os
 import sys
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from fusewire.programs import lack_of
 
 EXIT_SKIPPED = 77  # for CTest
+
+# PyTorch's idle threads would spin, on cores that other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_addoption(parser):
