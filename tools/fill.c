@@ -13,11 +13,7 @@ static Scalar random_scalar(DType dtype, uint64_t word) {
     return (Scalar){.i = lowest + (int64_t)(bits % (uint64_t)(limit - lowest + 1))};
 }
 
-static void fill_storage(const Trial *trial, uint32_t storage) {
-    DType dtype = DTYPE_U8;
-    for (uint32_t i = trial->graph->inputs.count; i-- > 0;)
-        if (trial->example->inputs[i].storage == storage)
-            dtype = trial->example->inputs[i].view.dtype;
+static void fill_storage(const Trial *trial, uint32_t storage, DType dtype) {
     const Arena *arena = &trial->storages[storage];
     uint64_t stream = hash_word(hash_word(trial->graph->seed) + storage);
     FOR_EACH (range, arena->live)
@@ -55,17 +51,32 @@ static void fill_lengths(Context *cx, const Trial *trial, const Node *attention)
     }
 }
 
-static void fill_indices(Context *cx, const Trial *trial, const Node *input) {
-    int64_t extent = dtype_highest(input->dtype);
-    const Node *unique = NULL;
+/* What the ops that take indices from one input need of them. */
+typedef struct {
+    int64_t extent; /* the least */
+    const Node *last, *unique;
+} IndexUses;
+
+/* By input. */
+static IndexUses *find_index_uses(Context *cx, const Trial *trial) {
+    IndexUses *all = NEW_ARRAY(cx, IndexUses, trial->graph->inputs.count);
     FOR_EACH (entry, trial->graph->nodes) {
-        const Node *node = *entry;
-        if (index_input(node) != input) continue;
+        const Node *node = *entry, *input = index_input(node);
+        if (!input) continue;
+        IndexUses *uses = &all[input->attributes.input];
+        if (!uses->last) uses->extent = dtype_highest(input->dtype);
         int64_t own = expr_value(cx, node->operands[0]->shape.extents[node->attributes.dim],
                                  trial->example->sizes);
-        if (own < extent) extent = own;
-        if (node->attributes.unique) unique = node;
+        if (own < uses->extent) uses->extent = own;
+        if (node->attributes.unique) uses->unique = node;
+        uses->last = node;
     }
+    return all;
+}
+
+static void fill_indices(const Trial *trial, const Node *input, const IndexUses *uses) {
+    const Node *unique = uses->unique;
+    int64_t extent = uses->extent;
     if (extent == 0) return;
     View view = trial_input(trial, input->attributes.input);
     uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
@@ -83,13 +94,21 @@ static void fill_indices(Context *cx, const Trial *trial, const Node *input) {
 void trial_fill(Context *cx, const Trial *trial) {
     const Graph *graph = trial->graph;
     const Example *example = trial->example;
-    for (uint32_t i = 0; i < example->storages.count; i++) fill_storage(trial, i);
+    bool *is_filled = NEW_ARRAY(cx, bool, example->storages.count);
+    for (uint32_t i = 0; i < graph->inputs.count; i++) { /* each storage has an input */
+        const Placement *placement = &example->inputs[i];
+        if (!is_filled[placement->storage])
+            fill_storage(trial, placement->storage, placement->view.dtype);
+        is_filled[placement->storage] = true;
+    }
     FOR_EACH (node, graph->nodes) {
         if (attention_lengths(*node)) fill_lengths(cx, trial, *node);
     }
+    const IndexUses *uses = find_index_uses(cx, trial);
     FOR_EACH (node, graph->nodes) {
         const Node *input = index_input(*node);
-        if (input) fill_indices(cx, trial, input);
+        if (input && uses[input->attributes.input].last == *node)
+            fill_indices(trial, input, &uses[input->attributes.input]);
     }
     for (uint32_t i = 0; i < graph->inputs.count; i++) {
         const Placement *placement = &example->inputs[i];

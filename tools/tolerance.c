@@ -100,14 +100,6 @@ static const Trial *run_end(const Bounds *bounds, bool high) {
     return end;
 }
 
-static bool is_product_exact(const Graph *graph, Product product, const Interval *by_node) {
-    bool exact = is_exact(by_node[product_node(graph, product)->id]);
-    FOR_EACH (update, graph->updates)
-        if (product.updated && update->input == product.index)
-            exact &= is_exact(by_node[update->value->id]);
-    return exact;
-}
-
 Tolerance tolerance_for_trial(Context *cx, const Trial *start) {
     const Graph *graph = start->graph;
     Bounds bounds = {*graph, start, .by_node = NEW_ARRAY(cx, Interval, graph->nodes.count)};
@@ -129,8 +121,13 @@ Tolerance tolerance_for_trial(Context *cx, const Trial *start) {
 
     Products products = graph_products(cx, graph);
     bool *inexact = NEW_ARRAY(cx, bool, products.count), any = false;
+    bool *stores_inexact = NEW_ARRAY(cx, bool, graph->inputs.count);
+    FOR_EACH (update, graph->updates)
+        stores_inexact[update->input] |= !is_exact(bounds.by_node[update->value->id]);
     for (uint32_t i = 0; i < products.count; i++) {
-        inexact[i] = !is_product_exact(graph, products.items[i], bounds.by_node);
+        Product product = products.items[i];
+        inexact[i] = product.updated ? stores_inexact[product.index]
+                                     : !is_exact(bounds.by_node[product_node(graph, product)->id]);
         any |= inexact[i];
     }
     if (!any) return (Tolerance){0};

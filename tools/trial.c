@@ -36,27 +36,40 @@ Arena arena_copy(Context *cx, const Arena *arena) {
     return copy;
 }
 
-static bool is_sparse(const Trial *trial, uint32_t storage) {
-    size_t bytes = trial->storages[storage].bytes, elements = 0;
-    for (uint32_t i = 0; i < trial->graph->inputs.count; i++) {
-        const Placement *placement = &trial->example->inputs[i];
-        View view = view_without_repeats(&placement->view);
-        if (placement->storage == storage) elements += (size_t)view_elements(&view);
-    }
-    return bytes > SPARSE_BYTES && bytes / SPARSE_BYTES_PER_ELEMENT > elements;
+static size_t page_count(const Arena *arena) {
+    return (arena->bytes + PAGE_BYTES - 1) / PAGE_BYTES;
 }
 
-static void keep_touched_pages(Context *cx, const Trial *trial, uint32_t storage) {
-    Arena *arena = &trial->storages[storage];
-    size_t pages = (arena->bytes + PAGE_BYTES - 1) / PAGE_BYTES;
-    bool *touched = NEW_ARRAY(cx, bool, pages);
-    touched[0] = touched[(arena->bytes - ARENA_MARGIN) / PAGE_BYTES] = touched[pages - 1] = true;
+/* For each storage, a flag for each of its pages if it is sparse, and otherwise NULL. */
+static bool **find_touched_pages(Context *cx, const Trial *trial) {
+    const Example *example = trial->example;
+    size_t *elements = NEW_ARRAY(cx, size_t, example->storages.count);
+    bool **touched = NEW_ARRAY(cx, bool *, example->storages.count);
     for (uint32_t i = 0; i < trial->graph->inputs.count; i++) {
-        if (trial->example->inputs[i].storage != storage) continue;
-        View input = trial_input(trial, i), view = view_without_repeats(&input);
-        FOR_EACH_ELEMENT(at, &view)
-        touched[(view_at(&view, at.index) - arena->base) / PAGE_BYTES] = true;
+        View view = view_without_repeats(&example->inputs[i].view);
+        elements[example->inputs[i].storage] += (size_t)view_elements(&view);
     }
+    for (uint32_t i = 0; i < example->storages.count; i++) {
+        size_t bytes = trial->storages[i].bytes;
+        if (bytes > SPARSE_BYTES && bytes / SPARSE_BYTES_PER_ELEMENT > elements[i])
+            touched[i] = NEW_ARRAY(cx, bool, page_count(&trial->storages[i]));
+    }
+    for (uint32_t i = 0; i < trial->graph->inputs.count; i++) {
+        uint32_t storage = example->inputs[i].storage;
+        if (!touched[storage]) continue;
+        const char *base = trial->storages[storage].base;
+        View input = trial_input(trial, i), view = view_without_repeats(&input);
+        FOR_EACH_ELEMENT(at, &view) {
+            touched[storage][(view_at(&view, at.index) - base) / PAGE_BYTES] = true;
+        }
+    }
+    return touched;
+}
+
+/* And those of the margins. */
+static void keep_touched_pages(Context *cx, Arena *arena, bool *touched) {
+    size_t pages = page_count(arena);
+    touched[0] = touched[(arena->bytes - ARENA_MARGIN) / PAGE_BYTES] = touched[pages - 1] = true;
     arena->live.count = 0;
     for (size_t page = 0; page < pages; page++) {
         if (!touched[page]) continue;
@@ -72,10 +85,11 @@ Trial *trial_create(Context *cx, const Graph *graph) {
     Trial *trial = NEW(cx, Trial);
     *trial = (Trial){.graph = graph, .example = example, .message = ""};
     trial->storages = NEW_ARRAY(cx, Arena, example->storages.count);
-    for (uint32_t i = 0; i < example->storages.count; i++) {
+    for (uint32_t i = 0; i < example->storages.count; i++)
         trial->storages[i] = arena_create(cx, example->storages.items[i].bytes);
-        if (is_sparse(trial, i)) keep_touched_pages(cx, trial, i);
-    }
+    bool **touched = find_touched_pages(cx, trial);
+    for (uint32_t i = 0; i < example->storages.count; i++)
+        if (touched[i]) keep_touched_pages(cx, &trial->storages[i], touched[i]);
     trial_fill(cx, trial);
     return trial;
 }
