@@ -24,5 +24,8 @@ add_library(fusewire_llvm MODULE elementary.c jit.c routines.c translate.c value
 set_target_properties(fusewire_llvm PROPERTIES OUTPUT_NAME fusewire-llvm
                                                INSTALL_RPATH_USE_LINK_PATH ON)
 target_include_directories(fusewire_llvm SYSTEM PRIVATE ${llvm_includedir})
-target_link_libraries(fusewire_llvm PRIVATE fw_support ${llvm_library} Threads::Threads)
+target_link_libraries(fusewire_llvm PRIVATE fw_support ${llvm_library} Threads::Threads
+                                            ${CMAKE_DL_LIBS})
+target_link_options(fusewire_llvm PRIVATE
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 install(TARGETS fusewire_llvm LIBRARY DESTINATION lib)

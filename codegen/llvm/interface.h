@@ -31,7 +31,7 @@ typedef struct {
     void (*destroy)(Jit *jit); /* accepts NULL */
 } JitInterface;
 
-#define JIT_INTERFACE_SYMBOL "fusewire_jit_interface"
-FW_API extern const JitInterface fusewire_jit_interface;
+#define JIT_INTERFACE_SYMBOL "fw_jit_interface"
+FW_API extern const JitInterface fw_jit_interface;
 
 #endif

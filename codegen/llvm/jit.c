@@ -5,6 +5,8 @@
 #include "codegen/llvm/routines.h"
 #include "codegen/llvm/translate.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <pthread.h>
@@ -14,6 +16,7 @@
 
 struct Jit {
     LLVMOrcLLJITRef orc;
+    char cause[256]; /* of a failure to link; the lookup says only that it failed */
     BlockRunner runners[];
 };
 
@@ -47,15 +50,51 @@ static void record_diagnostic(LLVMDiagnosticInfoRef info, void *argument) {
         unit->diagnosed = llvm_failure(unit->error, "compile", LLVMGetDiagInfoDescription(info));
 }
 
-/* Likewise. The lookup that set off the failed work fails too, and that is reported. */
-static void drop_session_error(void *unused, LLVMErrorRef failure) {
-    (void)unused;
-    LLVMConsumeError(failure);
+/* Likewise. */
+static void record_session_error(void *argument, LLVMErrorRef failure) {
+    Jit *jit = argument;
+    char *message = LLVMGetErrorMessage(failure);
+    if (!jit->cause[0]) snprintf(jit->cause, sizeof jit->cause, "%s", message);
+    LLVMDisposeErrorMessage(message);
 }
 
-static void register_host_target(void) {
+/* The system may refuse memory for code, which is no fault of Fusewire's. */
+static fw_status explain_link(const Jit *jit, fw_error *error) {
+    fw_status status = FW_ERR_INTERNAL;
+    if (strstr(jit->cause, strerror(ENOMEM))) status = FW_ERR_NO_MEMORY;
+    if (strstr(jit->cause, strerror(EACCES)) || strstr(jit->cause, strerror(EPERM)))
+        status = FW_ERR_UNAVAILABLE;
+    if (jit->cause[0]) error_record(error, status, "LLVM could not load its code: %s", jit->cause);
+    return status;
+}
+
+static const char *other_llvm; /* the file of one that has taken the place of ours */
+
+/* Symbols that the process has made global come before those of the library that this module was
+ * linked to. A mixture of two LLVMs would crash. */
+static void set_up_llvm(void) {
+    LLVMContextRef (*function)(void) = LLVMContextCreate;
+    void *bound;
+    memcpy((void *)&bound, (const void *)&function, sizeof bound);
+    Dl_info own, other;
+    void *self =
+        dladdr(&fw_jit_interface, &own) ? dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    if (self && dlsym(self, "LLVMContextCreate") != bound && dladdr(bound, &other)) {
+        other_llvm = other.dli_fname;
+        return;
+    }
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
+}
+
+static fw_status start(fw_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up_llvm);
+    if (!other_llvm) return FW_OK;
+    return FAILURE(error, FW_ERR_UNAVAILABLE,
+                   "the CPU back end cannot run, since %s has made another LLVM global in this "
+                   "process. Load that with RTLD_LOCAL, or after the first call on the CPU",
+                   other_llvm);
 }
 
 /* The second is AArch64's floating point. */
@@ -64,8 +103,6 @@ static bool fuses(const char *features) {
 }
 
 static fw_status create_machine(Unit *unit, const char *cpu) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_host_target);
     LLVMTargetRef target;
     char *problem;
     if (LLVMGetTargetFromTriple(LLVM_HOST_TRIPLE, &target, &problem))
@@ -127,7 +164,7 @@ static fw_status link_unit(Unit *unit, const KirModule *module, Jit *jit) {
     fw_error *error = unit->error;
     TRY(check(LLVMOrcCreateLLJIT(&jit->orc, NULL), "start its JIT", error));
     LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit->orc),
-                                            drop_session_error, NULL);
+                                            record_session_error, jit);
     TRY(define_routines(jit->orc, error));
 
     LLVMMemoryBufferRef object;
@@ -139,8 +176,9 @@ static fw_status link_unit(Unit *unit, const KirModule *module, Jit *jit) {
               "load its object file", error));
     for (uint32_t i = 0; i < module->kernels.count; i++) {
         LLVMOrcExecutorAddress address;
-        TRY(check(LLVMOrcLLJITLookup(jit->orc, &address, module->kernels.items[i]->name), "link",
-                  error));
+        const char *name = module->kernels.items[i]->name;
+        if (check(LLVMOrcLLJITLookup(jit->orc, &address, name), "link", error) != FW_OK)
+            return explain_link(jit, error);
         jit->runners[i] = (BlockRunner)(uintptr_t)address;
     }
     return unit->diagnosed;
@@ -152,6 +190,7 @@ static void destroy(Jit *jit) {
 }
 
 static fw_status compile(const KirModule *module, const char *cpu, Jit **result, fw_error *error) {
+    TRY(start(error));
     Jit *jit = calloc(1, sizeof *jit + module->kernels.count * sizeof(BlockRunner));
     if (!jit) return OUT_OF_MEMORY(error);
     Unit unit;
@@ -169,6 +208,7 @@ static fw_status compile(const KirModule *module, const char *cpu, Jit **result,
 static BlockRunner runner(const Jit *jit, uint32_t position) { return jit->runners[position]; }
 
 static fw_status emit(const KirModule *module, char **text, fw_error *error) {
+    TRY(start(error));
     Unit unit;
     fw_status status = open_unit(&unit, module, NULL, error);
     if (status == FW_OK) {
@@ -189,7 +229,7 @@ static void describe(char *text, size_t size) {
     LLVMDisposeMessage(host);
 }
 
-const JitInterface fusewire_jit_interface = {
+const JitInterface fw_jit_interface = {
     .version = JIT_VERSION,
     .layout = JIT_LAYOUT,
     .describe = describe,

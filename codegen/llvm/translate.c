@@ -349,6 +349,11 @@ static void begin_function(Translator *t, const char *name, LLVMTypeRef *params,
     LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(t->e.context), params, count, false);
     t->function = LLVMAddFunction(t->e.module, name, type);
     add_attribute(&t->e, t->function, LLVMAttributeFunctionIndex, "nounwind");
+    /* A frame of tiles could otherwise step over a small stack's guard page, into other memory. */
+    static const char key[] = "probe-stack", value[] = "inline-asm";
+    LLVMAddAttributeAtIndex(
+        t->function, LLVMAttributeFunctionIndex,
+        LLVMCreateStringAttribute(t->e.context, key, sizeof key - 1, value, sizeof value - 1));
     LLVMPositionBuilderAtEnd(t->e.builder, new_block(t, "entry"));
 }
 

@@ -8,16 +8,19 @@
 
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
 
+/* A 64-bit host passes each integer in a word of its own, so whole words suit a library of 32-bit
+ * integers and one of 64-bit integers alike. No value is above INT32_MAX. */
+typedef intptr_t Int;
+
 static struct {
-    void (*sgemm)(int, int, int, int, int, int, float, const void *, int, const void *, int, float,
-                  void *, int);
-    void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int,
-                  double, void *, int);
+    void (*sgemm)(int, int, int, Int, Int, Int, float, const void *, Int, const void *, Int, float,
+                  void *, Int);
+    void (*dgemm)(int, int, int, Int, Int, Int, double, const void *, Int, const void *, Int,
+                  double, void *, Int);
     const char *path;
 } cblas;
 
 static fw_status open_cblas(fw_error *error) {
-    /* Each of these takes 32-bit integers. */
     static const char *const names[] = {"libopenblas.so.0", "libscipy_openblas.so",
                                         "libmkl_rt.so.2",   "libblis.so.4",
                                         "libcblas.so.3",    NULL};
@@ -54,13 +57,11 @@ fw_status cblas_multiply(Queue *queue, const Gemm *g, fw_error *error) {
         for (int64_t row = 0; g->bias && row < g->rows; row++)
             memcpy(c + row * g->c.leading * bytes, g->bias, (size_t)(g->columns * bytes));
         if (g->dtype == DTYPE_F32)
-            cblas.sgemm(ROW_MAJOR, a_form, b_form, (int)g->rows, (int)g->columns, (int)g->depth, 1,
-                        a, (int)g->a.leading, b, (int)g->b.leading, g->bias ? 1 : 0, c,
-                        (int)g->c.leading);
+            cblas.sgemm(ROW_MAJOR, a_form, b_form, g->rows, g->columns, g->depth, 1, a,
+                        g->a.leading, b, g->b.leading, g->bias ? 1 : 0, c, g->c.leading);
         else
-            cblas.dgemm(ROW_MAJOR, a_form, b_form, (int)g->rows, (int)g->columns, (int)g->depth, 1,
-                        a, (int)g->a.leading, b, (int)g->b.leading, g->bias ? 1 : 0, c,
-                        (int)g->c.leading);
+            cblas.dgemm(ROW_MAJOR, a_form, b_form, g->rows, g->columns, g->depth, 1, a,
+                        g->a.leading, b, g->b.leading, g->bias ? 1 : 0, c, g->c.leading);
     }
     return FW_OK;
 }

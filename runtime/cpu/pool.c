@@ -10,6 +10,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Tiles lie on the stack, and the host program may have made the default one small. */
+enum { STACK_BYTES = 8 << 20 };
+
 typedef struct {
     BlockRunner runner;
     const uint64_t *params;
@@ -83,9 +86,13 @@ static void start_workers(int wanted) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (pool.started < wanted &&
-           pthread_create(&pool.workers[pool.started], NULL, serve, NULL) == 0)
+           pthread_create(&pool.workers[pool.started], &attributes, serve, NULL) == 0)
         pthread_setname_np(pool.workers[pool.started++], "fusewire");
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 

@@ -33,5 +33,5 @@ static BlockRunner runner(const Jit *jit, uint32_t position) {
 
 static void destroy(Jit *jit) { (void)jit; }
 
-const JitInterface fusewire_jit_interface = {JIT_VERSION, JIT_LAYOUT, .compile = compile,
-                                             .runner = runner, .destroy = destroy};
+const JitInterface fw_jit_interface = {JIT_VERSION, JIT_LAYOUT, .compile = compile,
+                                       .runner = runner, .destroy = destroy};
