@@ -21,8 +21,11 @@ typedef struct {
     void *stream;
     /* For the back end, from `open` to `close`. */
     void *state;
-    bool switched_context;
-    uint64_t counter; /* these two are reserved for the call's launches */
+    bool switched_context, has_launched;
+    /* Reserved for the call's launches. */
+    bool owns_counter;
+    uint64_t counter;
+    void **parameters;
     void *products;
 } Queue;
 

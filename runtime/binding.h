@@ -6,6 +6,8 @@
 #include "runtime/sizes.h"
 #include "support/sized.h"
 
+enum { CALL_STACK_BYTES = 8192 }; /* most calls need no more, and so no malloc */
+
 typedef enum {
     BIND_INPUTS, /* ignores the call's outputs, and the tensors' data may be NULL */
     BIND_PLAN,   /* likewise, but looks at any outputs that there are */

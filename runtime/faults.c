@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+static const char complaint[] =
+    "an index was out of range, so a read gave 0 or a write was dropped";
+
 typedef struct {
     Context cx;
     const Graph *graph;
@@ -12,13 +15,13 @@ typedef struct {
 
 static void describe(void *argument) {
     Fault *job = argument;
-    fail_at(&job->cx, FW_ERR_INDEX, &job->graph->source, fault_span(job->fault),
-            "an index was out of range, so a read gave 0 or a write was dropped");
+    fail_at(&job->cx, FW_ERR_INDEX, &job->graph->source, fault_span(job->fault), "%s", complaint);
 }
 
 fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *error) {
     Fault job = {.graph = program->rules->graph, .fault = fault};
-    context_protect(&job.cx, error, describe, &job);
+    if (context_protect(&job.cx, error, describe, &job) != FW_ERR_INDEX)
+        error_record(error, FW_ERR_INDEX, "%s", complaint); /* with no memory to quote the source */
     context_release(&job.cx);
     return FW_ERR_INDEX;
 }

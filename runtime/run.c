@@ -4,11 +4,10 @@
 #include "runtime/recent.h"
 #include "runtime/record.h"
 #include "runtime/reference.h"
+#include "runtime/undo.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { STACK_BYTES = 8192 }; /* most calls need no more, and so no malloc */
 
 typedef struct {
     Context cx;
@@ -184,21 +183,32 @@ static Target open_queue(Run *run) {
     return target;
 }
 
-static void launch(Run *run, const Decision *decision) {
-    Context *cx = &run->cx;
-    Sizing apart;
-    const Sizing *sizing = &decision->sizing;
-    if (run->backend == &sim_backend) {
-        apart = sizing_apart(cx, sizing);
-        sizing = &apart;
-    }
+static Batch bind_batch(Run *run, const Sizing *sizing) {
     allocate_results(run);
     allocate(run, sizing->workspace_bytes, &run->workspace);
-    Batch batch = launcher_bind(cx, sizing, run->binding.views, run->workspace);
+    Batch batch = launcher_bind(&run->cx, sizing, run->binding.views, run->workspace);
     batch.fault = &run->fault;
-    if (run->backend == &sim_backend)
-        launcher_describe(cx, sizing, run->binding.views, run->workspace, &batch);
-    fail_unless_ok(cx, submit(run, decision->prepared->entries, &batch));
+    return batch;
+}
+
+static fw_status simulate(Run *run, const Decision *decision) {
+    Context *cx = &run->cx;
+    Sizing apart = sizing_apart(cx, &decision->sizing);
+    Batch batch = bind_batch(run, &apart);
+    launcher_describe(cx, &apart, run->binding.views, run->workspace, &batch);
+    const View *saved = undo_save(cx, &run->binding);
+    fw_status status = submit(run, decision->prepared->entries, &batch);
+    if (status == FW_ERR_NO_MEMORY) undo_restore(&run->binding, saved);
+    return status;
+}
+
+static void launch(Run *run, const Decision *decision) {
+    if (run->backend == &sim_backend) {
+        fail_unless_ok(&run->cx, simulate(run, decision));
+        return;
+    }
+    Batch batch = bind_batch(run, &decision->sizing);
+    fail_unless_ok(&run->cx, submit(run, decision->prepared->entries, &batch));
 }
 
 static void decide_and_launch(Run *run) {
@@ -241,7 +251,7 @@ static void perform(void *argument) {
 
 fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     if (!program) return NULL_ARGUMENT(error);
-    _Alignas(16) char memory[STACK_BYTES];
+    _Alignas(16) char memory[CALL_STACK_BYTES];
     Run run = {.cx = context_on(memory, sizeof memory), .program = program};
     TRY(call_read(call, &run.call, error));
     run.recent = atomic_exchange(&program->recent, NULL);
@@ -261,35 +271,4 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     if (status == FW_ERR_INTERNAL)
         record_internal_error(program->rules->graph, &program->options, &run.call, error);
     return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
-}
-
-typedef struct {
-    Context cx;
-    const SizeRules *rules;
-    fw_call call;
-    fw_output_type *types;
-} Inference;
-
-static void infer(void *argument) {
-    Inference *job = argument;
-    const Graph *graph = job->rules->graph;
-    Binding binding = bind_call(&job->cx, job->rules, &job->call, BIND_INPUTS);
-    for (uint32_t i = 0; i < graph->outputs.count; i++) {
-        const View *view = &binding.views[graph->inputs.count + i];
-        job->types[i] = (fw_output_type){.dtype = dtype_to_dlpack(view->dtype), .ndim = view->rank};
-        memcpy(job->types[i].shape, view->shape, sizeof view->shape);
-        memcpy(job->types[i].strides, view->strides, sizeof view->strides);
-    }
-}
-
-fw_status fw_infer_outputs(const fw_program *program, const fw_call *call, fw_output_type *types,
-                           fw_error *error) {
-    if (!program || (!types && program->rules->graph->outputs.count > 0))
-        return NULL_ARGUMENT(error);
-    _Alignas(16) char memory[STACK_BYTES];
-    Inference job = {context_on(memory, sizeof memory), program->rules, .types = types};
-    TRY(call_read(call, &job.call, error));
-    fw_status status = context_protect(&job.cx, error, infer, &job);
-    context_release(&job.cx);
-    return status;
 }
