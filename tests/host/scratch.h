@@ -1,0 +1,11 @@
+/* A disk cache of the test's own. These two are a Check fixture. */
+#ifndef FW_TESTS_HOST_SCRATCH_H
+#define FW_TESTS_HOST_SCRATCH_H
+
+/* A new folder, in which the cache's is not yet made. */
+extern char scratch_folder[], cache_folder[];
+
+void scratch_create(void);
+void scratch_remove(void);
+
+#endif
