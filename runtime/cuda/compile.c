@@ -15,10 +15,6 @@ typedef struct {
     char arch_option[48];
 } Job;
 
-static bool nvrtc_is_at_least(int major, int minor) {
-    return nvrtc.major > major || (nvrtc.major == major && nvrtc.minor >= minor);
-}
-
 static void add_option(Job *job, const char *option) { job->options[job->option_count++] = option; }
 
 static void choose_options(Job *job) {

@@ -15,7 +15,7 @@ fw_status compile_source(const char *source, const char *arch, Product product, 
                          fw_error *error);
 
 /* Unless `source` is NULL it receives the module's CUDA text, to be freed with free(). */
-fw_status compile_module(const KirModule *module, const Target *target, Product product,
-                         Blob *result, char **source, fw_error *error);
+fw_status compile_module(const KirModule *module, const char *arch, Product product, Blob *result,
+                         char **source, fw_error *error);
 
 #endif

@@ -1,13 +1,10 @@
 /* Counters come from slabs of device memory, which last as long as their context. */
 #include "runtime/cuda/counters.h"
 
-#include "ir/kir.h"
-
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { SLAB_COUNTERS = 256, COUNTER_SPACING = COUNTER_WORDS * sizeof(uint32_t) };
-enum { SLAB_BYTES = SLAB_COUNTERS * COUNTER_SPACING };
+enum { SLAB_COUNTERS = 256, SLAB_BYTES = SLAB_COUNTERS * COUNTER_BYTES };
 
 struct Counter {
     CUdeviceptr address;
@@ -33,8 +30,15 @@ static fw_status allocate_slab(CUdeviceptr *slab, fw_error *error) {
     return status;
 }
 
-/* The next three need the lock. */
+/* The driver calls this once a graph, its copies and their launches are all gone. */
+static void CUDA_CB give_back(void *argument) {
+    Counter *counter = argument;
+    Counter *first = atomic_load(&counter->owner->returned);
+    do counter->next = first;
+    while (!atomic_compare_exchange_weak(&counter->owner->returned, &first, counter));
+}
 
+/* This and settle_claim need the lock. */
 static fw_status take_spare(Counters *counters, Counter **counter, fw_error *error) {
     if (!counters->spare) counters->spare = atomic_exchange(&counters->returned, NULL);
     if (!counters->spare) {
@@ -49,7 +53,7 @@ static fw_status take_spare(Counters *counters, Counter **counter, fw_error *err
             return status;
         }
         for (size_t i = 0; i < SLAB_COUNTERS; i++)
-            fresh[i] = (Counter){slab + i * COUNTER_SPACING, counters,
+            fresh[i] = (Counter){slab + i * COUNTER_BYTES, counters,
                                  i + 1 < SLAB_COUNTERS ? &fresh[i + 1] : NULL};
         counters->spare = fresh;
     }
@@ -79,8 +83,14 @@ static fw_status settle_claim(Claim *claim, fw_error *error) {
         claim->counter = counters->kept.items[position];
         return FW_OK;
     }
+    uint32_t count = counters->kept.count;
+    if (count == MOST_COUNTED_STREAMS) return FW_OK;
     TRY(take_spare(counters, &claim->counter, error));
-    return context_protect(&counters->memory, error, record_claim, claim);
+    fw_status status = context_protect(&counters->memory, error, record_claim, claim);
+    if (status == FW_OK) return FW_OK;
+    counters->kept.count = count;
+    give_back(claim->counter);
+    return status;
 }
 
 static fw_status keep_for_stream(Counters *counters, CUstream stream, Counter **counter,
@@ -92,14 +102,6 @@ static fw_status keep_for_stream(Counters *counters, CUstream stream, Counter **
     pthread_mutex_unlock(&counters->lock);
     *counter = claim.counter;
     return status;
-}
-
-/* The driver calls this once a graph, its copies and their launches are all gone. */
-static void CUDA_CB give_back(void *argument) {
-    Counter *counter = argument;
-    Counter *first = atomic_load(&counter->owner->returned);
-    do counter->next = first;
-    while (!atomic_compare_exchange_weak(&counter->owner->returned, &first, counter));
 }
 
 static fw_status lend_to_graph(Counters *counters, CUgraph graph, Counter **counter,
@@ -126,17 +128,12 @@ fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *a
     bool is_legacy = !stream || stream == CU_STREAM_LEGACY;
     *address = is_legacy ? atomic_load(&counters->legacy) : 0;
     if (*address) return FW_OK;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph graph = NULL;
-    TRY(driver_status(driver.get_capture_info(stream, &capture, NULL, &graph, NULL, NULL),
-                      "cuStreamGetCaptureInfo", error));
-    if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
-        return FAILURE(error, FW_ERR_DEVICE, "an earlier error has spoiled the stream's capture");
+    CUgraph graph;
+    TRY(capture_graph(stream, &graph, error));
     Counter *counter;
-    TRY(capture == CU_STREAM_CAPTURE_STATUS_ACTIVE
-            ? lend_to_graph(counters, graph, &counter, error)
-            : keep_for_stream(counters, stream, &counter, error));
-    *address = counter->address;
+    TRY(graph ? lend_to_graph(counters, graph, &counter, error)
+              : keep_for_stream(counters, stream, &counter, error));
+    *address = counter ? counter->address : 0;
     if (is_legacy) atomic_store(&counters->legacy, *address);
     return FW_OK;
 }

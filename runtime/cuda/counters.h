@@ -3,10 +3,14 @@
 #ifndef FW_RUNTIME_CUDA_COUNTERS_H
 #define FW_RUNTIME_CUDA_COUNTERS_H
 
+#include "ir/kir.h"
 #include "runtime/cuda/driver.h"
 #include "support/table.h"
 
 #include <pthread.h>
+
+/* Nothing tells when a stream is destroyed, so only so many of a context's get their own. */
+enum { COUNTER_BYTES = COUNTER_WORDS * sizeof(uint32_t), MOST_COUNTED_STREAMS = 1024 };
 
 typedef struct Counter Counter;
 
@@ -24,7 +28,7 @@ typedef struct {
 
 /* A counter for the work that goes on `stream` next. That is the stream's own, unless the stream is
  * capturing: a graph can run on any stream, so it gets a new one, and keeps it while it lives.
- * The context must be current. */
+ * It is 0 for a stream that has come too late. The context must be current. */
 fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *address,
                              fw_error *error);
 

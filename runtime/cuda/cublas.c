@@ -1,5 +1,7 @@
-/* Matrix products through cuBLASLt, which loads at first use. It is column-major, so it is asked
- * for the transpose of the result: b' a'. */
+/* cuBLASLt loads at first use. It is column-major, so it is asked for the transpose of the result:
+ * b' a'. */
+#include "runtime/cuda/cublas.h"
+
 #include "runtime/cuda/cublas_abi.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/queue.h"
@@ -8,6 +10,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* The choice of a kernel depends on no more alignment than a signature does. */
 enum { MOST_ALIGNMENT = 16, SCRATCH_ALIGNMENT = 256, MAX_BATCH = 65535 };
@@ -19,12 +22,16 @@ static struct {
 } lt;
 
 static fw_status open_cublas(fw_error *error) {
+    /* It needs a driver of its own major version, or a later one. */
+    int major;
+    TRY(driver_major(&major, error));
     static const char *const names[] = {"libcublasLt.so.13", "libcublasLt.so.12", NULL};
     void *library;
-    TRY(open_library("FUSEWIRE_CUBLASLT", names,
-                     "cuBLASLt was not found: put libcublasLt.so.13 or libcublasLt.so.12 on the "
-                     "loader's path, or set FUSEWIRE_CUBLASLT to its file",
-                     &library, &lt.path, error));
+    TRY(open_library(
+        "FUSEWIRE_CUBLASLT", major == 12 ? names + 1 : names,
+        "cuBLASLt was not found: put libcublasLt.so.12, or with a driver for CUDA 13 "
+        "libcublasLt.so.13, on the loader's path, or set FUSEWIRE_CUBLASLT to its file",
+        &library, &lt.path, error));
 #define AS_LT_SYMBOL(name, ...) {#name, &lt.name},
     const Symbol symbols[] = {LT_FUNCTIONS(AS_LT_SYMBOL)};
     const char *missing = bind_symbols(library, symbols, COUNT_OF(symbols));
@@ -114,50 +121,91 @@ static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
     return FW_OK;
 }
 
-static fw_status multiply(Queue *queue, const Gemm *g, Descriptors *d, fw_error *error) {
+/* A batch is one axis of a grid, so a long one goes in pieces. */
+typedef struct Piece {
+    const Gemm *whole;
+    Gemm gemm;
     void *handle;
-    TRY(find_handle(queue->state, &handle, error));
-    TRY(describe_all(g, d, error));
+    Descriptors descriptors;
     LtChoice choice;
+    struct Piece *next;
+} Piece;
+
+static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *error) {
+    const Gemm *g = &piece->gemm;
+    Descriptors *d = &piece->descriptors;
+    TRY(find_handle(context, &piece->handle, error));
+    TRY(describe_all(g, d, error));
     int found = 0;
-    LT(cublasLtMatmulAlgoGetHeuristic, handle, d->product, d->b, d->a, d->c, d->c, d->preference, 1,
-       &choice, &found);
+    LT(cublasLtMatmulAlgoGetHeuristic, piece->handle, d->product, d->b, d->a, d->c, d->c,
+       d->preference, 1, &piece->choice, &found);
     if (found == 0)
         return FAILURE(error, FW_ERR_DEVICE,
                        "cuBLASLt has no kernel for %s[%" PRId64 ", %" PRId64 "] times [%" PRId64
                        ", %" PRId64 "]",
                        dtype_name(g->dtype), g->rows, g->depth, g->depth, g->columns);
-    static const double wide_one = 1, zero = 0;
-    static const float one = 1;
-    LT(cublasLtMatmul, handle, d->product, g->dtype == DTYPE_F64 ? (const void *)&wide_one : &one,
-       g->b.data, d->b, g->a.data, d->a, &zero, g->c.data, d->c, g->c.data, d->c, choice.algorithm,
-       g->scratch + -(uintptr_t)g->scratch % SCRATCH_ALIGNMENT,
-       g->scratch_bytes - SCRATCH_ALIGNMENT, queue->stream);
     return FW_OK;
 }
 
-static void destroy_all(const Descriptors *d) {
+static fw_status add_piece(Queue *queue, const Gemm *gemm, int64_t first, fw_error *error) {
+    Piece *piece = malloc(sizeof *piece);
+    if (!piece) return OUT_OF_MEMORY(error);
+    *piece = (Piece){gemm, *gemm, .next = queue->products};
+    queue->products = piece;
+    piece->gemm.batch = gemm->batch - first < MAX_BATCH ? gemm->batch - first : MAX_BATCH;
+    GemmMatrix *matrices[] = {&piece->gemm.a, &piece->gemm.b, &piece->gemm.c};
+    for (size_t i = 0; i < COUNT_OF(matrices); i++)
+        matrices[i]->data += first * matrices[i]->batch_stride * dtype_bytes(gemm->dtype);
+    return choose_kernel(queue->state, piece, error);
+}
+
+/* The library loads its kernels as they are used, here and in cublas_launch. */
+fw_status cublas_prepare(Queue *queue, const Gemm *gemm, fw_error *error) {
+    fw_status status = FW_OK;
+    CUstreamCaptureMode mode = capture_relax();
+    for (int64_t first = 0; first < gemm->batch && status == FW_OK; first += MAX_BATCH)
+        status = add_piece(queue, gemm, first, error);
+    capture_restore(mode);
+    return status;
+}
+
+bool cublas_is_next(const Queue *queue, const Gemm *gemm) {
+    return queue->products && ((const Piece *)queue->products)->whole == gemm;
+}
+
+static fw_status multiply(const Piece *piece, CUstream stream, fw_error *error) {
+    const Gemm *g = &piece->gemm;
+    const Descriptors *d = &piece->descriptors;
+    static const double wide_one = 1, zero = 0;
+    static const float one = 1;
+    LT(cublasLtMatmul, piece->handle, d->product,
+       g->dtype == DTYPE_F64 ? (const void *)&wide_one : &one, g->b.data, d->b, g->a.data, d->a,
+       &zero, g->c.data, d->c, g->c.data, d->c, piece->choice.algorithm,
+       g->scratch + -(uintptr_t)g->scratch % SCRATCH_ALIGNMENT,
+       g->scratch_bytes - SCRATCH_ALIGNMENT, stream);
+    return FW_OK;
+}
+
+static void drop_piece(Queue *queue) {
+    Piece *piece = queue->products;
+    const Descriptors *d = &piece->descriptors;
     if (d->product) lt.cublasLtMatmulDescDestroy(d->product);
     if (d->a) lt.cublasLtMatrixLayoutDestroy(d->a);
     if (d->b) lt.cublasLtMatrixLayoutDestroy(d->b);
     if (d->c) lt.cublasLtMatrixLayoutDestroy(d->c);
     if (d->preference) lt.cublasLtMatmulPreferenceDestroy(d->preference);
+    queue->products = piece->next;
+    free(piece);
 }
 
-/* A batch is one axis of a grid, so a long one goes in pieces. */
-fw_status cublas_multiply(Queue *queue, const Gemm *gemm, fw_error *error) {
-    fw_status status = FW_OK;
-    CUstreamCaptureMode mode = capture_relax(); /* the library loads its kernels as they are used */
-    for (int64_t done = 0; done < gemm->batch && status == FW_OK; done += MAX_BATCH) {
-        Gemm piece = *gemm;
-        piece.batch = gemm->batch - done < MAX_BATCH ? gemm->batch - done : MAX_BATCH;
-        GemmMatrix *matrices[] = {&piece.a, &piece.b, &piece.c};
-        for (size_t i = 0; i < COUNT_OF(matrices); i++)
-            matrices[i]->data += done * matrices[i]->batch_stride * dtype_bytes(gemm->dtype);
-        Descriptors descriptors = {0};
-        status = multiply(queue, &piece, &descriptors, error);
-        destroy_all(&descriptors);
-    }
+fw_status cublas_launch(Queue *queue, fw_error *error) {
+    CUstreamCaptureMode mode = capture_relax();
+    fw_status status = multiply(queue->products, queue->stream, error);
     capture_restore(mode);
+    drop_piece(queue);
     return status;
+}
+
+void cublas_discard(Queue *queue) {
+    while (queue->products) drop_piece(queue);
 }

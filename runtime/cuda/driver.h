@@ -39,6 +39,7 @@
     X(cuMemAlloc, "_v2")                                         \
     X(cuMemFree, "_v2")                                          \
     X(cuMemPoolCreate, "")                                       \
+    X(cuMemPoolDestroy, "")                                      \
     X(cuMemPoolSetAttribute, "")                                 \
     X(cuMemAllocFromPoolAsync, "")                               \
     X(cuMemFreeAsync, "")                                        \
@@ -81,6 +82,10 @@ extern Driver driver;
 /* Loads and starts the driver. Fails with FW_ERR_UNAVAILABLE unless it shows a GPU. */
 fw_status driver_load(fw_error *error);
 
+/* The newest major version of CUDA whose code the driver loads, or 0 where there is no driver. It
+ * does not start the driver. */
+fw_status driver_major(int *major, fw_error *error);
+
 /* The status for what the driver's `function` returned. */
 fw_status driver_status(CUresult result, const char *function, fw_error *error);
 
@@ -91,5 +96,7 @@ fw_status driver_status(CUresult result, const char *function, fw_error *error);
  * capture. Between these two they are allowed on this thread. */
 CUstreamCaptureMode capture_relax(void);
 void capture_restore(CUstreamCaptureMode mode);
+/* The graph that the stream is capturing, or NULL. */
+fw_status capture_graph(CUstream stream, CUgraph *graph, fw_error *error);
 
 #endif

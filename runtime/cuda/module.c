@@ -58,13 +58,12 @@ static void print_module(void *argument) {
     printing->source = text_export(&text);
 }
 
-fw_status compile_module(const KirModule *module, const Target *target, Product product,
-                         Blob *result, char **source, fw_error *error) {
+fw_status compile_module(const KirModule *module, const char *arch, Product product, Blob *result,
+                         char **source, fw_error *error) {
     Printing printing = {.module = module};
     fw_status status = context_protect(&printing.cx, error, print_module, &printing);
     context_release(&printing.cx);
-    if (status == FW_OK)
-        status = compile_source(printing.source, target->arch, product, result, error);
+    if (status == FW_OK) status = compile_source(printing.source, arch, product, result, error);
     if (status == FW_OK && source)
         *source = printing.source;
     else
@@ -75,7 +74,7 @@ fw_status compile_module(const KirModule *module, const Target *target, Product 
 fw_status cuda_emit_ptx(const KirModule *module, const Target *target, char **ptx,
                         fw_error *error) {
     Blob result;
-    TRY(compile_module(module, target, PRODUCT_PTX, &result, NULL, error));
+    TRY(compile_module(module, target->arch, PRODUCT_PTX, &result, NULL, error));
     *ptx = result.bytes;
     return FW_OK;
 }

@@ -2,6 +2,7 @@
 #include "runtime/cuda/nvrtc_loader.h"
 
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/symbols.h"
 
 #include <limits.h>
@@ -23,11 +24,15 @@ static void preload_builtins(void) {
 }
 
 static fw_status open_nvrtc(fw_error *error) {
-    static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12",
+    /* A driver loads no cubin of a later major version. */
+    int major;
+    TRY(driver_major(&major, error));
+    const char *const names[] = {major == 12 ? "libnvrtc.so.12" : "libnvrtc.so.13",
+                                 major == 12 ? "libnvrtc.so.13" : "libnvrtc.so.12",
 #ifdef FUSEWIRE_NVRTC_LIBRARY
-                                        FUSEWIRE_NVRTC_LIBRARY,
+                                 FUSEWIRE_NVRTC_LIBRARY,
 #endif
-                                        NULL};
+                                 NULL};
     void *library;
     TRY(open_library("FUSEWIRE_NVRTC", names,
                      "NVRTC was not found: put libnvrtc.so.13 or libnvrtc.so.12 on the loader's "
@@ -37,8 +42,10 @@ static fw_status open_nvrtc(fw_error *error) {
     const Symbol symbols[] = {NVRTC_FUNCTIONS(AS_NVRTC_SYMBOL)};
     const char *missing = bind_symbols(library, symbols, COUNT_OF(symbols));
     if (missing) return FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", nvrtc.path, missing);
-    if (nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) != NVRTC_SUCCESS || nvrtc.major < 12)
-        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s is older than NVRTC 12", nvrtc.path);
+    /* 12.0 lacks st.async, and allows a kernel only 4 KiB of parameters. */
+    if (nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) != NVRTC_SUCCESS ||
+        !nvrtc_is_at_least(12, 1))
+        return FAILURE(error, FW_ERR_UNAVAILABLE, "%s is older than NVRTC 12.1", nvrtc.path);
     struct stat status;
     if (stat(nvrtc.path, &status) == 0) nvrtc.file_size = status.st_size;
     preload_builtins();

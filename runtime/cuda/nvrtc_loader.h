@@ -5,6 +5,7 @@
 #include "support/error.h"
 
 #include <nvrtc.h>
+#include <stdbool.h>
 
 #define NVRTC_FUNCTIONS(X)    \
     X(nvrtcVersion)           \
@@ -32,5 +33,9 @@ typedef struct {
 extern Nvrtc nvrtc;
 
 fw_status nvrtc_load(fw_error *error);
+
+static inline bool nvrtc_is_at_least(int major, int minor) {
+    return nvrtc.major > major || (nvrtc.major == major && nvrtc.minor >= minor);
+}
 
 #endif

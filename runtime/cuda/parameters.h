@@ -7,9 +7,10 @@
 /* The most that one kernel of the batch takes. */
 static inline size_t most_parameters(const Batch *batch) {
     size_t most = 0;
-    for (size_t i = 0; i < batch->launch_count; i++)
-        if (batch->launches[i].kernel->params.count > most)
-            most = batch->launches[i].kernel->params.count;
+    for (size_t i = 0; i < batch->launch_count; i++) {
+        const KirKernel *kernel = batch->launches[i].kernel;
+        if (kernel && kernel->params.count > most) most = kernel->params.count;
+    }
     return most;
 }
 
@@ -19,7 +20,8 @@ typedef fw_status MapEncoder(const KirParam *param, BoundMap *map, fw_error *err
 static inline fw_status encode_maps(const Batch *batch, MapEncoder *encode, fw_error *error) {
     for (size_t at = 0; at < batch->launch_count; at++) {
         const Launch *launch = &batch->launches[at];
-        for (uint32_t i = 0; launch->kernel->call && i < launch->kernel->params.count; i++) {
+        if (!launch->kernel || !launch->kernel->call) continue;
+        for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
             const KirParam *param = launch->kernel->params.items[i];
             if (param->map) TRY(encode(param, (BoundMap *)(uintptr_t)launch->params[i], error));
         }
@@ -32,9 +34,9 @@ static inline fw_status encode_maps(const Batch *batch, MapEncoder *encode, fw_e
 static inline void point_at_parameters(const Launch *launch, uint64_t counter, uint64_t status,
                                        void **pointers) {
     for (uint32_t i = 0; i < launch->kernel->params.count; i++) {
-        if (launch->kernel->params.items[i]->kind == PARAM_COUNTER) launch->params[i] = counter;
-        if (launch->kernel->params.items[i]->kind == PARAM_STATUS) launch->params[i] = status;
         const KirParam *param = launch->kernel->params.items[i];
+        if (param->kind == PARAM_COUNTER) launch->params[i] = counter;
+        if (param->kind == PARAM_STATUS) launch->params[i] = status;
         pointers[i] =
             param->rows || param->map ? (void *)(uintptr_t)launch->params[i] : &launch->params[i];
     }

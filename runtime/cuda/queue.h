@@ -2,11 +2,9 @@
 #ifndef FW_RUNTIME_CUDA_QUEUE_H
 #define FW_RUNTIME_CUDA_QUEUE_H
 
-#include "runtime/backend.h"
 #include "runtime/cuda/counters.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/cuda/status.h"
-
-typedef struct Gpu Gpu;
 
 /* The `state` of an open queue. There is one for each CUDA context that has been used, and it is
  * never freed. A context's handle can come back after it is destroyed, but its id cannot. */
@@ -23,6 +21,5 @@ fw_status cuda_open(Queue *queue, Target *target, fw_error *error);
 void cuda_close(Queue *queue);
 fw_status cuda_allocate(Queue *queue, size_t bytes, void **memory, fw_error *error);
 void cuda_release(Queue *queue, void *memory);
-fw_status cublas_multiply(Queue *queue, const Gemm *gemm, fw_error *error);
 
 #endif

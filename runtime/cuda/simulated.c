@@ -22,7 +22,7 @@ static fw_status simulated_compile(const KirModule *module, const Target *target
                                    fw_error *error) {
     Blob ptx;
     char *source;
-    TRY(compile_module(module, target, PRODUCT_PTX, &ptx, &source, error));
+    TRY(compile_module(module, target->arch, PRODUCT_PTX, &ptx, &source, error));
     fw_sim_module *decoded = NULL;
     fw_status status = fw_sim_module_load(ptx.bytes, strlen(ptx.bytes), source, &decoded, error);
     free(ptx.bytes);

@@ -33,8 +33,8 @@ static fw_status add_spares(StatusWords *words, fw_error *error) {
 fw_status status_word_take(StatusWords *words, StatusWord **word, fw_error *error) {
     pthread_mutex_lock(&words->lock);
     fw_status status = words->spare ? FW_OK : add_spares(words, error);
-    if (status == FW_OK) {
-        *word = words->spare;
+    *word = words->spare;
+    if (*word) {
         words->spare = (*word)->next;
         atomic_store(&(*word)->value, 0);
     }

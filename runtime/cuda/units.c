@@ -7,13 +7,14 @@
 
 typedef struct {
     KirModule module;
-    Blob cubin;
+    Blob result;
     fw_status status;
     fw_error error;
 } Unit;
 
 typedef struct {
-    const Target *target;
+    const char *arch;
+    Product product;
     uint32_t count;
     atomic_uint next;
     Unit units[MOST_UNITS];
@@ -24,8 +25,8 @@ static void *take_units(void *argument) {
     Work *work = argument;
     for (uint32_t i; (i = atomic_fetch_add(&work->next, 1)) < work->count;) {
         Unit *unit = &work->units[i];
-        unit->status = compile_module(&unit->module, work->target, PRODUCT_CUBIN, &unit->cubin,
-                                      NULL, &unit->error);
+        unit->status = compile_module(&unit->module, work->arch, work->product, &unit->result, NULL,
+                                      &unit->error);
     }
     return NULL;
 }
@@ -43,11 +44,12 @@ static void share_units(Work *work) {
     while (started > 0) pthread_join(threads[--started], NULL);
 }
 
-fw_status compile_units(const KirModule *module, const Target *target, Blob cubins[MOST_UNITS],
-                        fw_error *error) {
+fw_status compile_units(const KirModule *module, const char *arch, Product product,
+                        Blob results[MOST_UNITS], fw_error *error) {
     Work *work = calloc(1, sizeof *work + module->kernels.count * sizeof(void *));
     if (!work) return OUT_OF_MEMORY(error);
-    work->target = target;
+    work->arch = arch;
+    work->product = product;
     work->count = unit_count(module->kernels.count);
     for (uint32_t unit = 0, dealt = 0; unit < work->count; unit++) {
         KirModule *own = &work->units[unit].module;
@@ -65,9 +67,9 @@ fw_status compile_units(const KirModule *module, const Target *target, Blob cubi
     }
     for (uint32_t i = 0; i < work->count; i++) {
         if (status == FW_OK)
-            cubins[i] = work->units[i].cubin;
+            results[i] = work->units[i].result;
         else
-            free(work->units[i].cubin.bytes);
+            free(work->units[i].result.bytes);
     }
     free(work);
     return status;

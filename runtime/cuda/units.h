@@ -12,8 +12,8 @@ static inline uint32_t unit_count(uint32_t kernels) {
 }
 static inline uint32_t unit_of(uint32_t kernel) { return kernel % MOST_UNITS; }
 
-/* Gives each unit's cubin, or on failure none. */
-fw_status compile_units(const KirModule *module, const Target *target, Blob cubins[MOST_UNITS],
-                        fw_error *error);
+/* Gives each unit's product, or on failure none. */
+fw_status compile_units(const KirModule *module, const char *arch, Product product,
+                        Blob results[MOST_UNITS], fw_error *error);
 
 #endif

@@ -177,7 +177,8 @@ static void compile_many(void *argument) {
         plan_for_call(cx, graph_parse(cx, text.bytes, text.length, "f.fw"), &(Options){0}, NULL);
     REQUIRE(cx, plan->module.kernels.count > MOST_UNITS);
     Blob cubins[MOST_UNITS];
-    fail_unless_ok(cx, compile_units(&plan->module, &plan->target, cubins, cx->error));
+    fail_unless_ok(
+        cx, compile_units(&plan->module, plan->target.arch, PRODUCT_CUBIN, cubins, cx->error));
     for (uint32_t i = 0; i < plan->module.kernels.count; i++) {
         const char *name = plan->module.kernels.items[i]->name;
         const Blob *cubin = &cubins[unit_of(i)];

@@ -2,7 +2,6 @@
  * a process of its own, with an empty disk cache. */
 #include "kernels/intrinsic.h"
 #include "runtime/cuda/device.h"
-#include "runtime/plans.h"
 #include "tests/main.h"
 #include "tools/tmem_checks.h"
 #include "tools/trial.h"
@@ -29,8 +28,6 @@ static void set_up(void) {
     ck_assert(mkdtemp(folder));
     setenv("FUSEWIRE_CACHE_DIR", folder, 1);
     unsetenv("FUSEWIRE_TMEM");
-    /* The runtime then finds it by its name, ahead of any real driver. */
-    ck_assert_msg(dlopen(FAKE_DRIVER, RTLD_NOW) != NULL, "%s", dlerror());
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
@@ -72,7 +69,7 @@ static bool call_trusts(fw_backend backend, const char *tmem) {
     OK(program_create(trial->graph, &options, &program, &error));
     ck_assert_int_eq(fw_run(program, &call, &error),
                      backend == FW_BACKEND_CUDA ? FW_ERR_DEVICE : FW_OK);
-    bool trusts = atomic_load(&program->prepared)->plan->target.tmem_trusted;
+    bool trusts = program_newest_plan(program)->target.tmem_trusted;
     fw_program_destroy(program);
     return trusts;
 }
@@ -199,6 +196,8 @@ START_TEST(a_pass_is_recorded_and_a_failure_withdraws_it) {
 END_TEST
 
 Suite *test_suite(void) {
+    /* The runtime then finds it by its name, ahead of any real driver. */
+    if (!dlopen(FAKE_DRIVER, RTLD_NOW)) abort();
     if (cuda_describe_nvrtc(&(Description){0}, &error) != FW_OK) skip_program(error.message);
     setenv("CK_FORK", "yes", 1);
     Suite *suite = suite_create("gate");

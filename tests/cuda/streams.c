@@ -1,5 +1,5 @@
 /* The counter fusion on a GPU: 1,000 runs on one stream, on two at once, and replayed from a graph.
- * A hand-written kernel checks every element of every run. */
+ * A hand-written kernel checks every element of every run. Then calls that fail, or fault. */
 #include "runtime/builder.h"
 #include "runtime/cuda/compile.h"
 #include "runtime/cuda/device.h"
@@ -50,14 +50,16 @@ typedef struct {
     void *stream, *a, *b, *c, *out, *wrong;
 } Lane;
 
-static fw_program *compile(PlanOptions plan) {
+static fw_program *compile_text(const char *text, PlanOptions plan) {
     fw_graph *graph;
     fw_program *program;
-    OK(fw_graph_parse(counter_axpy, strlen(counter_axpy), NULL, &graph, &error));
+    OK(fw_graph_parse(text, strlen(text), NULL, &graph, &error));
     OK(program_create(graph->graph, &(Options){.plan = plan}, &program, &error));
     fw_graph_destroy(graph);
     return program;
 }
+
+static fw_program *compile(PlanOptions plan) { return compile_text(counter_axpy, plan); }
 
 static void launch_helper(Lane *lane, CUfunction function) {
     void *parameters[] = {&lane->a, &lane->b, &lane->c, &lane->out, &lane->wrong, &lane->n};
@@ -182,6 +184,48 @@ START_TEST(without_the_semaphore_runs_go_wrong) {
 }
 END_TEST
 
+/* Every element of `a` and `b` is their first, so the result's 1 TiB is all that is large. */
+START_TEST(a_result_that_does_not_fit_changes_no_argument) {
+    Lane lane = open_lane(compile((PlanOptions){0}), sizes[0]);
+    int64_t length = (int64_t)1 << 38, stride = 0;
+    fw_tensor inputs[] = {tensor(&lane, lane.a, 1), tensor(&lane, lane.b, 1),
+                          tensor(&lane, lane.c, 0)},
+              out = {0};
+    inputs[0].shape = inputs[1].shape = &length;
+    inputs[0].strides = inputs[1].strides = &stride;
+    fw_call call = {sizeof call,          inputs, 3, .outputs = &out, .output_count = 1,
+                    .stream = lane.stream};
+    fw_status status = fw_run(lane.program, &call, &error);
+    ck_assert_msg(status == FW_ERR_NO_MEMORY && !out.data, "%d: %s", status, error.message);
+    step(&lane, true);
+    ck_assert_uint_eq(close_lane(&lane, 1), 0);
+    fw_program_destroy(lane.program);
+}
+END_TEST
+
+/* The indices are the bits of `b`'s floats, which are far out of range. Each program takes the
+ * status word that the one before gave back. */
+START_TEST(each_program_reports_its_own_index_fault) {
+    Lane lane = open_lane(NULL, 8);
+    fw_tensor inputs[] = {tensor(&lane, lane.a, 1), tensor(&lane, lane.b, 1)};
+    inputs[1].dtype.code = FW_TYPE_INT;
+    fw_tensor out = tensor(&lane, lane.out, 1);
+    fw_call call = {sizeof call,          inputs, 2, .outputs = &out, .output_count = 1,
+                    .stream = lane.stream};
+    for (int round = 0; round < 2; round++) {
+        fw_program *program = compile_text("fusion f(x: f32[N], at: i32[N]) {\n"
+                                           "  out = index_select(x, at, dim=0)\n  return out\n}\n",
+                                           (PlanOptions){0});
+        OK(fw_run(program, &call, &error));
+        OK(fw_synchronize(queue.device, lane.stream, &error));
+        ck_assert_int_eq(fw_program_status(program, &error), FW_ERR_INDEX);
+        OK(fw_program_status(program, &error));
+        fw_program_destroy(program);
+    }
+    close_lane(&lane, 0);
+}
+END_TEST
+
 static fw_status load_helper(CUlibrary library, const char *name, CUfunction *function) {
     CUkernel kernel;
     TRY(DRIVER(&error, cuLibraryGetKernel, &kernel, library, name));
@@ -215,5 +259,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_graph_replays_the_semaphore, 0, COUNT_OF(sizes));
     tcase_add_test(tests, a_graph_replays_a_split_with_its_temporary);
     tcase_add_test(tests, without_the_semaphore_runs_go_wrong);
+    TCase *failures = add_case(suite, "failures");
+    tcase_add_test(failures, a_result_that_does_not_fit_changes_no_argument);
+    tcase_add_test(failures, each_program_reports_its_own_index_fault);
     return suite;
 }

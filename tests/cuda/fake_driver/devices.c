@@ -14,7 +14,7 @@ static const Model models[] = {
     {'H', "H100", 90, 132, 227, 2048},     {'A', "A100", 80, 108, 163, 2048},
     {'C', "A10", 86, 72, 99, 1536},        {'L', "L4", 89, 58, 99, 1536},
     {'R', "RTX 5090", 120, 170, 99, 1536}, {'T', "T4", 75, 40, 64, 1024},
-    {'N', "Next", 150, 200, 227, 2048}};
+    {'N', "Next", 900, 200, 227, 2048}};
 
 static char context_handles[MOST_CONTEXTS]; /* the primary ones come first */
 static _Thread_local CUcontext stack[DEEPEST_STACK];
@@ -80,8 +80,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, model->capability % 10},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, model->shared_kib * 1024},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->multiprocessors},
-        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, !fake_settings.lacks_pools},
-        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, !fake_settings.lacks_cooperative_launch}};
+        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, !fake_settings.lacks_pools}};
     for (size_t i = 0; i < COUNT_OF(answers); i++) {
         if (answers[i][0] != (int)attribute) continue;
         *value = answers[i][1];

@@ -19,7 +19,7 @@ void fake_install(const char *gpus);
 typedef struct {
     size_t memory_bytes;    /* of all GPUs together */
     int cooperative_blocks; /* the most in such a launch, as under MPS or in a green context */
-    bool lacks_pools, lacks_cooperative_launch;
+    bool lacks_pools;
     bool skips_kernels; /* launches are checked and counted, and compute nothing */
 } FakeSettings;
 
@@ -38,6 +38,7 @@ typedef struct {
     int context_depth; /* of this thread */
     /* So far. A misuse is a call that breaks a documented rule; each is described on stderr. */
     long calls, launches, misuses;
+    unsigned shared_bytes; /* dynamic, of the last launch */
 } FakeCounts;
 
 FakeCounts fake_counts(void);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+/* NOLINTBEGIN(readability-inconsistent-declaration-*, readability-non-const-parameter) */
 
 enum { DEFAULT_SHARED_BYTES = 48 * 1024, RESERVED_BYTES = 1024, MOST_BLOCKS_EACH = 16 };
 
@@ -19,6 +19,9 @@ CUresult cuLibraryLoadData(CUlibrary *handle, const void *code, CUjit_option *op
     PASS(forbid_in_capture(__func__));
     const char *target = strstr(code, "\n.target sm_");
     if (!target) return CUDA_ERROR_NOT_SUPPORTED;
+    const char *release = strstr(code, "release ");
+    if (release && strtol(release + strlen("release "), NULL, 10) > driver_version() / 1000)
+        return CUDA_ERROR_INVALID_IMAGE;
     fw_sim_module *module;
     fw_error error;
     fw_status status = fw_sim_module_load(code, strlen(code), NULL, &module, &error);
@@ -169,6 +172,7 @@ static CUresult run_kernel(const Work *work, int gpu) {
     const Object *function = object_find(FUNCTION, own->function);
     RULE(function && function->gpu == gpu, CUDA_ERROR_LAUNCH_FAILED);
     totals.launches++;
+    totals.shared_bytes = own->launch.shared_bytes;
     if (fake_settings.skips_kernels) return CUDA_SUCCESS;
     fw_sim_memory *memory = NULL;
     fw_error error;
@@ -209,7 +213,6 @@ static CUresult submit(CUfunction handle, const fw_sim_launch *launch, CUstream 
     uint64_t cluster = ((const PtxKernel *)function->data)->bounds.cluster[0];
     RULE(!cluster || (cluster <= 8 && grid[0] % cluster == 0), CUDA_ERROR_INVALID_CLUSTER_SIZE);
     if (launch->cooperative) {
-        RULE(!fake_settings.lacks_cooperative_launch, CUDA_ERROR_NOT_SUPPORTED);
         int fit = blocks_on_each(function, (int)threads, launch->shared_bytes) *
                   gpu_model(function->gpu)->multiprocessors;
         if (fake_settings.cooperative_blocks) fit = least(fit, fake_settings.cooperative_blocks);
@@ -242,4 +245,4 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, 
     return submit(function, &launch, stream);
 }
 
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(readability-inconsistent-declaration-*, readability-non-const-parameter) */

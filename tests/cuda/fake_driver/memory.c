@@ -6,12 +6,13 @@
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
-enum { ALIGNMENT = 256, RUBBISH = 0xA5, MOST_BYTES = 1 << 30 };
+enum { ALIGNMENT = 256, RUBBISH = 0xA5, MOST_RUBBISH = 1 << 18, MOST_BYTES = 1 << 30 };
 
 static Object *add_memory(Kind kind, int gpu, Object *context, size_t bytes) {
     void *memory;
     if (posix_memalign(&memory, ALIGNMENT, bytes) != 0) return NULL;
-    Object *block = object_add(kind, memset(memory, RUBBISH, bytes), context, NULL);
+    memset(memory, RUBBISH, bytes < MOST_RUBBISH ? bytes : MOST_RUBBISH);
+    Object *block = object_add(kind, memory, context, NULL);
     block->gpu = gpu;
     block->bytes = bytes;
     block->data = memory;
@@ -74,6 +75,9 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
     ENTER;
+    /* With another NVRTC nothing could run, and this saves the caller from compiling it. */
+    const char *nvrtc = getenv("FUSEWIRE_NVRTC");
+    if (!nvrtc || !strstr(nvrtc, "libcuda.so")) return CUDA_ERROR_NOT_SUPPORTED;
     RULE(!fake_settings.lacks_pools, CUDA_ERROR_NOT_SUPPORTED);
     RULE(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
              properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&

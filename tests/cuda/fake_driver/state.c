@@ -80,20 +80,27 @@ Object *object_find(Kind kind, const void *handle) {
     return NULL;
 }
 
-static Object *dependent_of(const Object *parent) {
-    EACH_OBJECT(object) {
-        if (object->context == parent || object->owner == parent) return object;
-    }
-    return NULL;
+static bool ends_with(const Object *object, const Object *parent) {
+    return object && (object == parent || ends_with(object->context, parent) ||
+                      ends_with(object->owner, parent));
 }
 
-void object_remove(Object *object) {
-    for (Object *dependent; (dependent = dependent_of(object));) object_remove(dependent);
-    Object **link = &objects;
-    while (*link != object) link = &(*link)->next;
-    *link = object->next;
-    if (object->destroy) object->destroy(object->data);
-    free(object);
+void object_remove(Object *parent) {
+    Object *ended = NULL;
+    for (Object **link = &objects, *object; (object = *link);) {
+        if (!ends_with(object, parent)) {
+            link = &object->next;
+            continue;
+        }
+        *link = object->next;
+        object->next = ended;
+        ended = object;
+    }
+    for (Object *next; ended; ended = next) {
+        next = ended->next;
+        if (ended->destroy) ended->destroy(ended->data);
+        free(ended);
+    }
 }
 
 FakeCounts fake_counts(void) {

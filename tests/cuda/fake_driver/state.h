@@ -60,7 +60,7 @@ extern FakeCounts totals;
 /* A NULL `handle` takes a fresh one. */
 Object *object_add(Kind kind, void *handle, Object *context, Object *owner);
 Object *object_find(Kind kind, const void *handle);
-void object_remove(Object *object);
+void object_remove(Object *parent);
 
 /* Each entry point begins with one of these, and holds the lock until it returns. One that gives
  * something back goes on, and returns `injected` at its end. */

@@ -1,0 +1,33 @@
+/* A module as cubins, and their functions in each context. These are among cuda_backend's.
+ *
+ * A cubin is loaded as a CUlibrary, which belongs to no context. So a program can be destroyed
+ * after a context that it ran in, and with none current. */
+#ifndef FW_RUNTIME_CUDA_CODE_H
+#define FW_RUNTIME_CUDA_CODE_H
+
+#include "runtime/cuda/queue.h"
+
+typedef struct {
+    CUfunction handle;
+    unsigned most_blocks; /* that fit on the GPU at once; for an elastic kernel */
+} Function;
+
+/* A module's kernels in one context. */
+typedef struct Loaded {
+    ContextState *context;
+    struct Loaded *next;
+    StatusWord *status; /* NULL if no kernel takes one */
+    Function functions[];
+} Loaded;
+
+typedef struct Code Code;
+
+fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
+                       fw_error *error);
+void cuda_destroy(void *argument);
+uint32_t cuda_take_fault(void *argument);
+
+/* Loads the code in the current context, unless it is there already. */
+fw_status ensure_loaded(Code *code, ContextState *context, Loaded **loaded, fw_error *error);
+
+#endif
