@@ -44,7 +44,7 @@ PyObject *table_entry(PyObject *table, long key) {
 }
 
 bool find_kind(PyObject *array, const Kind **kind) {
-    static PyObject *by_type, *last_type; /* the table keeps each type alive */
+    static PyObject *by_type, *last_type;
     static const Kind *last_kind;
     PyObject *type = (PyObject *)Py_TYPE(array);
     *kind = last_kind;
@@ -54,6 +54,10 @@ bool find_kind(PyObject *array, const Kind **kind) {
     *kind = object && object != Py_None ? kind_from(object) : NULL;
     bool found = object == Py_None || *kind;
     Py_XDECREF(object);
-    if (*kind) last_type = type, last_kind = *kind;
-    return found;
+    if (!*kind) return found;
+    PyObject *earlier = last_type;
+    last_type = Py_NewRef(type); /* so that no other type can take its address */
+    last_kind = *kind;
+    Py_XDECREF(earlier);
+    return true;
 }
