@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREADS = 8, ROUNDS = 10, LAYOUTS = 4, SHORT = 48, LONG = 140000, MOST_STRIDE = 3 };
+enum { THREADS = 8, LAPS = 5, ROUNDS = 3, LAYOUTS = 4, SHORT = 48, LONG = 140000, MOST_STRIDE = 3 };
 
 static const fw_backend backends[] = {
     FW_BACKEND_REFERENCE,
@@ -26,6 +26,10 @@ static const fw_backend backends[] = {
     FW_BACKEND_CUDA,
 #endif
 };
+
+/* ThreadSanitizer sees these libraries allocate and lock, but not the atomics that order it. */
+FW_API const char *uninstrumented(void) __asm__("__tsan_default_suppressions");
+const char *uninstrumented(void) { return "race:libLLVM\nrace:libnvrtc\n"; }
 
 static fw_options options = {.struct_size = sizeof options};
 static fw_graph *shared_graph;
@@ -106,16 +110,19 @@ static void compile_another(int step) {
 
 static pthread_barrier_t start_line;
 
-/* Nothing is loaded before the threads start, and two of them fill each entry of the disk cache. */
+/* In each lap, half of the threads need a new plan while the rest use the last one. Nothing is
+ * loaded before the first, and several threads fill each entry of the disk cache at once. */
 static void *work(void *argument) {
     int number = (int)(intptr_t)argument;
-    pthread_barrier_wait(&start_line);
-    for (int round = 0; round < ROUNDS; round++) {
-        bool uses_pool = options.backend == FW_BACKEND_CPU && round % 5 == 4;
-        if (round == number / 2) compile_another(2 + number / 4);
-        run_twice(shared_program, 1, (number / 2 + round / 2) % LAYOUTS,
-                  uses_pool ? LONG : SHORT + 16 * (round % 2));
-        fw_program_kernel_count(shared_program);
+    for (int lap = 0; lap < LAPS; lap++) {
+        pthread_barrier_wait(&start_line);
+        if (lap == number / 4) compile_another(2 + lap);
+        for (int round = 0; round < ROUNDS; round++) {
+            bool uses_pool = options.backend == FW_BACKEND_CPU && round == lap;
+            run_twice(shared_program, 1, (lap + number % 2) % LAYOUTS,
+                      uses_pool ? LONG : SHORT + 16 * (round % 2));
+            fw_program_kernel_count(shared_program);
+        }
     }
     return NULL;
 }
@@ -156,8 +163,6 @@ START_TEST(eight_threads_share_a_program_and_compile_others) {
         ck_assert_int_eq(pthread_create(&threads[i], NULL, work, (void *)i), 0);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     /* Some plan has made way, and was made again. */
-    for (int i = 0; i < 2 * LAYOUTS && plans_made() <= LAYOUTS; i++)
-        run_twice(shared_program, 1, i % LAYOUTS, SHORT);
     if (options.backend != FW_BACKEND_REFERENCE) ck_assert_uint_gt(plans_made(), LAYOUTS);
     stop_sharing();
 }
