@@ -13,3 +13,10 @@ fusewire_test(threads SOURCES threads.c LIBS fw_runtime fw_test_host)
 target_compile_definitions(test_threads PRIVATE
   WITH_THREAD_SANITIZER=$<BOOL:${FUSEWIRE_SANITIZE_THREADS}>)
 fusewire_test(disk_cache SOURCES disk_cache.c LIBS fw_runtime fw_test_host -Wl,--wrap=write)
+
+set(wrapped malloc calloc realloc aligned_alloc posix_memalign strdup realpath asprintf
+            __asprintf_chk free fdopendir pthread_create)
+list(TRANSFORM wrapped PREPEND -Wl,--wrap=)
+add_library(fw_test_heap STATIC heap.c)
+target_link_libraries(fw_test_heap PUBLIC fw_support Threads::Threads)
+target_link_options(fw_test_heap INTERFACE ${wrapped})

@@ -1,4 +1,4 @@
-/* A disk cache of the test's own. These two are a Check fixture. */
+/* A disk cache of the test's own. The two functions are a Check fixture. */
 #ifndef FW_TESTS_HOST_SCRATCH_H
 #define FW_TESTS_HOST_SCRATCH_H
 
