@@ -1,10 +1,12 @@
 #include "ir/access.h"
 
 Index index_of_domain(Exprs *pool, const Shape *domain) {
+    static const char *const names[MAX_RANK] = {"i0",  "i1",  "i2",  "i3", "i4",  "i5",
+                                                "i6",  "i7",  "i8",  "i9", "i10", "i11",
+                                                "i12", "i13", "i14", "i15"};
     Index index = {0};
     for (int axis = 0; axis < domain->rank; axis++)
-        index.at[axis] = expr_variable(pool, (uint32_t)axis, context_format(pool->cx, "i%d", axis),
-                                       domain->extents[axis]);
+        index.at[axis] = expr_variable(pool, (uint32_t)axis, names[axis], domain->extents[axis]);
     return index;
 }
 

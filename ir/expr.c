@@ -1,12 +1,13 @@
 /* The normal form of expressions: interning, polynomial arithmetic, division, min and max. */
 #include "ir/expr.h"
 
-#include "ir/expr_bounds.h"
+#include "ir/expr_memo.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_TERMS = 4096, MAX_DEPTH = 256 };
+enum { MAX_TERMS = FW_MAX_SIZE_TERMS, MAX_DEPTH = FW_MAX_SIZE_DEPTH };
+enum { MOST_MEMOS = 1 << 15, FEW_TERMS = 16 };
 
 static Expr intern(Exprs *pool, const void *key, size_t size, struct ExprNode node);
 
@@ -26,6 +27,7 @@ static Expr too_large(Exprs *pool) {
 static void absorb(struct ExprNode *node, Expr operand, int64_t coefficient) {
     if (!operand) return;
     node->varying |= operand->varying;
+    node->variables |= operand->variables;
     if (operand->depth >= node->depth) node->depth = operand->depth + 1;
     node->order = hash_word(node->order ^ operand->order) + (uint64_t)coefficient;
 }
@@ -45,6 +47,7 @@ static Expr intern(Exprs *pool, const void *key, size_t size, struct ExprNode no
     if (table_find(&pool->interned, key, size, &id)) return pool->all.items[id];
     node.id = pool->all.count;
     node.varying = node.kind == EXPR_VARIABLE;
+    node.variables = (uint32_t)node.varying << node.index % 32;
     node.order = hash_word(node.kind) + (uint64_t)node.constant;
     absorb(&node, node.a, 0);
     absorb(&node, node.b, 0);
@@ -58,6 +61,11 @@ static Expr intern(Exprs *pool, const void *key, size_t size, struct ExprNode no
     Expr e = context_copy(pool->cx, &node, 1, sizeof node);
     VEC_PUSH(pool->cx, pool->all, e);
     table_set(pool->cx, &pool->interned, key, size, e->id);
+    if (pool->all.count > 8 + pool->memo_count / 4 && pool->memo_count < MOST_MEMOS) {
+        uint32_t count = pool->memo_count ? 4 * pool->memo_count : 128;
+        pool->memos = NEW_ARRAY(pool->cx, Memo, count);
+        pool->memo_count = count;
+    }
     return e;
 }
 
@@ -72,6 +80,17 @@ static int compare_factors(Expr a, Expr b) {
 
 static int compare_terms(const void *a, const void *b) {
     return compare_factors(((const Term *)a)->factor, ((const Term *)b)->factor);
+}
+
+static void sort_terms(Term *terms, uint32_t count) {
+    if (count > FEW_TERMS) qsort(terms, count, sizeof(Term), compare_terms);
+    for (uint32_t i = 1; count <= FEW_TERMS && i < count; i++) {
+        Term term = terms[i];
+        uint32_t at = i;
+        for (; at > 0 && compare_factors(terms[at - 1].factor, term.factor) > 0; at--)
+            terms[at] = terms[at - 1];
+        terms[at] = term;
+    }
 }
 
 /* A monomial is NULL (for 1), an atom, or a product, whose atoms form a sorted list. */
@@ -125,7 +144,7 @@ static void sum_add_multiple(Exprs *pool, Expr e, int64_t scale, Expr monomial) 
 
 static Expr sum_finish(Exprs *pool) {
     Term *terms = pool->pending.items;
-    qsort(terms, pool->pending.count, sizeof(Term), compare_terms);
+    sort_terms(terms, pool->pending.count);
     uint32_t last = 0;
     for (uint32_t i = 1; i < pool->pending.count; i++) {
         if (terms[i].factor && is_too_large(terms[i].factor)) return terms[i].factor;
@@ -146,8 +165,12 @@ static Expr sum_finish(Exprs *pool) {
 }
 
 Expr expr_constant(Exprs *pool, int64_t value) {
+    const Memo memo = {MEMO_CONSTANT, .number = value};
+    Expr known = memo_recall(pool, &memo);
+    if (known) return known;
     Term key = {value, NULL};
-    return intern(pool, &key, sizeof key, (struct ExprNode){EXPR_SUM, .constant = value});
+    Expr e = intern(pool, &key, sizeof key, (struct ExprNode){EXPR_SUM, .constant = value});
+    return memo_keep(pool, memo, e);
 }
 
 Expr expr_symbol(Exprs *pool, uint32_t index, const char *name, int64_t low, int64_t high) {
@@ -163,14 +186,25 @@ Expr expr_variable(Exprs *pool, uint32_t index, const char *name, Expr extent) {
 }
 
 static Expr combine(Exprs *pool, Expr a, Expr b, int64_t scale_of_b) {
+    if (expr_is(b, 0)) return a;
+    if (expr_is(a, 0) && scale_of_b == 1) return b;
+    const Memo memo = {MEMO_COMBINE, a, b, .number = scale_of_b};
+    Expr known = memo_recall(pool, &memo);
+    if (known) return known;
     sum_begin(pool);
     sum_add_multiple(pool, a, 1, NULL);
     sum_add_multiple(pool, b, scale_of_b, NULL);
-    return sum_finish(pool);
+    return memo_keep(pool, memo, sum_finish(pool));
 }
 
 Expr expr_add(Exprs *pool, Expr a, Expr b) { return combine(pool, a, b, 1); }
 Expr expr_sub(Exprs *pool, Expr a, Expr b) { return combine(pool, a, b, -1); }
+
+Expr expr_sum(Exprs *pool, const Expr *addends, uint32_t count) {
+    sum_begin(pool);
+    for (uint32_t i = 0; i < count; i++) sum_add_multiple(pool, addends[i], 1, NULL);
+    return sum_finish(pool);
+}
 
 Expr expr_offset(Exprs *pool, Expr a, int64_t offset) {
     return expr_add(pool, a, expr_constant(pool, offset));
@@ -182,11 +216,15 @@ Expr expr_scale(Exprs *pool, Expr a, int64_t scale) {
 
 Expr expr_mul(Exprs *pool, Expr a, Expr b) {
     if (expr_term_count(a) * expr_term_count(b) > 4 * MAX_TERMS) return too_large(pool);
+    if (expr_is(a, 1) || expr_is(b, 1)) return expr_is(a, 1) ? b : a;
+    const Memo memo = {MEMO_MUL, .a = a, .b = b};
+    Expr known = memo_recall(pool, &memo);
+    if (known) return known;
     sum_begin(pool);
     sum_add_multiple(pool, a, expr_constant_part(b), NULL);
     for (uint32_t i = 0; i < expr_term_count(b); i++)
         sum_add_multiple(pool, a, expr_term(b, i).coefficient, expr_term(b, i).factor);
-    return sum_finish(pool);
+    return memo_keep(pool, memo, sum_finish(pool));
 }
 
 /* The terms of `a` that `divisor` divides, divided by it. */
@@ -238,7 +276,7 @@ static bool proves_below(Exprs *pool, Expr e, Expr limit) {
            expr_proves_at_most(pool, expr_offset(pool, e, 1), limit);
 }
 
-Expr expr_div(Exprs *pool, Expr a, Expr b) {
+static Expr divide(Exprs *pool, Expr a, Expr b) {
     if (is_too_large(a) || is_too_large(b)) return too_large(pool);
     if (b->high <= 0) return expr_constant(pool, 0);
     if (b->high == 1) return a;
@@ -258,6 +296,12 @@ Expr expr_div(Exprs *pool, Expr a, Expr b) {
          (proves_non_negative(pool, remainder) && proves_non_negative(pool, quotient))))
         return expr_add(pool, quotient, expr_div(pool, remainder, b));
     return intern_atom(pool, (struct ExprNode){EXPR_DIV, .a = a, .b = b});
+}
+
+Expr expr_div(Exprs *pool, Expr a, Expr b) {
+    const Memo memo = {MEMO_DIV, .a = a, .b = b};
+    Expr known = memo_recall(pool, &memo);
+    return known ? known : memo_keep(pool, memo, divide(pool, a, b));
 }
 
 Expr expr_ceil_div(Exprs *pool, Expr a, int64_t b) {
@@ -308,9 +352,17 @@ Expr expr_rebuild(Exprs *pool, ExprKind kind, Expr a, Expr b) {
     return kind == EXPR_DIV ? expr_div(pool, a, b) : extreme(pool, kind, a, b);
 }
 
-VaryingSum expr_by_varying(Exprs *pool, Expr e) {
-    VaryingSum sum = {.fixed = expr_constant(pool, expr_constant_part(e))};
+VaryingSum expr_by_varying(Exprs *pool, Context *cx, Expr e) {
+    if (!e->varying) return (VaryingSum){.fixed = e};
+    sum_begin(pool);
+    sum_add(pool, expr_constant_part(e), 1, NULL);
     for (uint32_t i = 0; i < expr_term_count(e); i++) {
+        Term term = expr_term(e, i);
+        if (!term.factor->varying) sum_add(pool, term.coefficient, 1, term.factor);
+    }
+    VaryingSum sum = {.fixed = sum_finish(pool)};
+    for (uint32_t i = 0; i < expr_term_count(e); i++) {
+        if (!expr_term(e, i).factor->varying) continue;
         Expr coefficient = expr_constant(pool, expr_term(e, i).coefficient), varying = NULL;
         for (Expr m = expr_term(e, i).factor; m; m = other_atoms(m)) {
             if (first_atom(m)->varying)
@@ -318,14 +370,14 @@ VaryingSum expr_by_varying(Exprs *pool, Expr e) {
             else
                 coefficient = expr_mul(pool, coefficient, first_atom(m));
         }
-        Expr *total = varying ? NULL : &sum.fixed;
+        Expr *total = NULL;
         FOR_EACH (term, sum.terms) {
             if (term->varying == varying) total = &term->coefficient;
         }
         if (total)
             *total = expr_add(pool, *total, coefficient);
         else
-            VEC_PUSH(pool->cx, sum.terms, (VaryingTerm){coefficient, varying});
+            VEC_PUSH(cx, sum.terms, (VaryingTerm){coefficient, varying});
     }
     return sum;
 }

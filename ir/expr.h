@@ -38,15 +38,18 @@ struct ExprNode {
     uint32_t id;
     bool varying;
     int depth;
-    int64_t low, high; /* bounds; INT64_MIN and INT64_MAX mean none */
-    uint64_t order;    /* sorts terms the same way in every pool */
+    uint32_t variables; /* a bit for the index, modulo 32, of each that it mentions */
+    int64_t low, high;  /* bounds; INT64_MIN and INT64_MAX mean none */
+    uint64_t order;     /* sorts terms the same way in every pool */
     Expr a, b;
     int64_t constant;
     uint32_t term_count;
-    const Term *terms;
     uint32_t index; /* of a symbol or a variable, among their values */
+    const Term *terms;
     const char *name;
 };
+
+typedef struct Memo Memo;
 
 /* Start one as `Exprs pool = {.cx = cx}`. */
 typedef struct {
@@ -54,6 +57,9 @@ typedef struct {
     Table interned;
     VEC(Expr) all;
     VEC(Term) pending; /* the sum being built */
+    bool settled;      /* expr_note_at_most is done with, so what is proved stays the same */
+    Memo *memos;       /* ir/expr_memo.h */
+    uint32_t memo_count;
 } Exprs;
 
 Expr expr_constant(Exprs *pool, int64_t value);
@@ -63,6 +69,7 @@ Expr expr_symbol(Exprs *pool, uint32_t index, const char *name, int64_t low, int
 Expr expr_variable(Exprs *pool, uint32_t index, const char *name, Expr extent);
 Expr expr_add(Exprs *pool, Expr a, Expr b);
 Expr expr_sub(Exprs *pool, Expr a, Expr b);
+Expr expr_sum(Exprs *pool, const Expr *addends, uint32_t count);
 Expr expr_mul(Exprs *pool, Expr a, Expr b);
 Expr expr_offset(Exprs *pool, Expr a, int64_t offset);
 Expr expr_scale(Exprs *pool, Expr a, int64_t scale);
@@ -101,7 +108,7 @@ typedef struct {
     Expr fixed;
     VEC(VaryingTerm) terms;
 } VaryingSum;
-VaryingSum expr_by_varying(Exprs *pool, Expr e);
+VaryingSum expr_by_varying(Exprs *pool, Context *cx, Expr e); /* with its terms in `cx` */
 
 /* True only if a <= b for all values of the symbols and variables. */
 bool expr_proves_at_most(Exprs *pool, Expr a, Expr b);
@@ -123,5 +130,7 @@ static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 
 
 void expr_print(Text *text, Expr e);
 const char *expr_string(Context *cx, Expr e);
+/* No more than its first `length` characters. */
+const char *expr_abridged(Context *cx, Expr e, int length);
 
 #endif

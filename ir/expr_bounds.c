@@ -1,5 +1,5 @@
 /* What is known of an expression's value: constant bounds, and proofs of inequalities. */
-#include "ir/expr_bounds.h"
+#include "ir/expr_memo.h"
 
 typedef struct {
     int64_t low, high;
@@ -130,8 +130,12 @@ static bool prove(Prover *prover, Expr e) {
 }
 
 bool expr_proves_at_most(Exprs *pool, Expr a, Expr b) {
+    const Memo memo = {MEMO_PROOF, .a = a, .b = b};
+    Expr known = memo_recall(pool, &memo);
+    if (known) return known->constant;
     Prover prover = {pool, PROOF_STEPS};
-    return prove(&prover, expr_sub(pool, b, a));
+    bool proved = prove(&prover, expr_sub(pool, b, a));
+    return memo_keep(pool, memo, expr_constant(pool, proved))->constant;
 }
 
 void expr_note_at_most(Expr e, int64_t high) {

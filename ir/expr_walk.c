@@ -3,16 +3,24 @@
 
 #include <inttypes.h>
 
+/* A long sum goes by halves, since each partial sum is interned. */
+static Expr add_terms(Rewrite *rewrite, Expr sum, const Term *terms, uint32_t count) {
+    Exprs *pool = rewrite->pool;
+    if (count > 16) {
+        Expr first = add_terms(rewrite, sum, terms, count / 2), zero = expr_constant(pool, 0);
+        return expr_add(pool, first,
+                        add_terms(rewrite, zero, terms + count / 2, count - count / 2));
+    }
+    for (const Term *term = terms; term < terms + count; term++)
+        sum = expr_add(pool, sum,
+                       expr_scale(pool, expr_rewrite(rewrite, term->factor), term->coefficient));
+    return sum;
+}
+
 static Expr rebuild(Rewrite *rewrite, Expr e) {
     Exprs *pool = rewrite->pool;
-    if (e->kind == EXPR_SUM) {
-        Expr sum = expr_constant(pool, e->constant);
-        for (uint32_t i = 0; i < e->term_count; i++) {
-            Expr factor = expr_rewrite(rewrite, e->terms[i].factor);
-            sum = expr_add(pool, sum, expr_scale(pool, factor, e->terms[i].coefficient));
-        }
-        return sum;
-    }
+    if (e->kind == EXPR_SUM)
+        return add_terms(rewrite, expr_constant(pool, e->constant), e->terms, e->term_count);
     if (e->kind != EXPR_PRODUCT && rewrite->replace) {
         Expr replacement = rewrite->replace(rewrite, e);
         if (replacement) return replacement;
@@ -26,6 +34,7 @@ static Expr rebuild(Rewrite *rewrite, Expr e) {
 }
 
 Expr expr_rewrite(Rewrite *rewrite, Expr e) {
+    if (expr_is_constant(e)) return expr_constant(rewrite->pool, e->constant);
     uint32_t id;
     if (table_find(&rewrite->done, &e->id, sizeof e->id, &id)) return rewrite->pool->all.items[id];
     Expr result = rebuild(rewrite, e);
@@ -33,26 +42,32 @@ Expr expr_rewrite(Rewrite *rewrite, Expr e) {
     return result;
 }
 
-static bool search(Context *cx, Table *seen, Expr e, Expr atom) {
+typedef struct {
+    Context *cx;
+    Expr atom;
+    int visits;
+    Table seen;
+} Search;
+
+static bool search(Search *s, Expr e) {
     uint32_t unused;
-    if (e == atom) return true;
-    if (!e || e->depth <= atom->depth || (atom->varying && !e->varying)) return false;
-    if (e->depth > atom->depth + 3) { /* only deep expressions share enough to be worth noting */
-        if (table_find(seen, &e->id, sizeof e->id, &unused)) return false;
-        table_set(cx, seen, &e->id, sizeof e->id, 0);
+    if (e == s->atom) return true;
+    if (!e || e->depth <= s->atom->depth || (s->atom->variables & ~e->variables)) return false;
+    if (++s->visits > 64) { /* only large expressions share enough to be worth noting */
+        if (table_find(&s->seen, &e->id, sizeof e->id, &unused)) return false;
+        table_set(s->cx, &s->seen, &e->id, sizeof e->id, 0);
     }
     for (uint32_t i = 0; i < e->term_count; i++)
-        if (search(cx, seen, e->terms[i].factor, atom)) return true;
-    return search(cx, seen, e->a, atom) || search(cx, seen, e->b, atom);
+        if (search(s, e->terms[i].factor)) return true;
+    return search(s, e->a) || search(s, e->b);
 }
 
 bool expr_mentions(Context *cx, Expr e, Expr atom) {
-    Table seen = {0};
-    return search(cx, &seen, e, atom);
+    return search(&(Search){cx, .atom = atom}, e);
 }
 
 /* Shared operands print once for each use, so the text can be exponentially long. */
-enum { PRINT_LIMIT = 1 << 16 };
+enum { PRINT_LIMIT = FW_MAX_SIZE_LENGTH };
 
 static void print(Text *text, Expr e, size_t limit);
 
@@ -82,12 +97,13 @@ static void print_term(Text *text, Term term, bool first, size_t limit) {
 static void print_sum(Text *text, Expr e, size_t limit) {
     size_t start = text->length;
     for (int negative = 0; negative <= 1; negative++) {
-        for (uint32_t i = 0; i <= e->term_count; i++) {
+        for (uint32_t i = 0; i <= e->term_count && text->length < limit; i++) {
             Term term = i < e->term_count ? e->terms[i] : (Term){e->constant, NULL};
             if ((term.coefficient < 0) == negative && (term.coefficient || !e->term_count))
                 print_term(text, term, text->length == start, limit);
         }
     }
+    if (text->length >= limit) text_add(text, "...");
 }
 
 static void print(Text *text, Expr e, size_t limit) {
@@ -125,4 +141,10 @@ const char *expr_string(Context *cx, Expr e) {
     Text text = {.cx = cx};
     expr_print(&text, e);
     return text_string(&text);
+}
+
+const char *expr_abridged(Context *cx, Expr e, int length) {
+    Text text = {.cx = cx};
+    print(&text, e, (size_t)length);
+    return context_format(cx, "%.*s", length, text_string(&text));
 }

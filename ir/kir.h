@@ -182,7 +182,8 @@ typedef struct KirRegion {
     /* For the builder. */
     struct KirRegion *parent;
     int depth;
-    Table numbering;
+    KirInst **numbered; /* its pure instructions, by their hashes */
+    uint32_t numbered_count, numbered_capacity;
 } KirRegion;
 
 enum { KIR_MAX_ARITY = 3 };

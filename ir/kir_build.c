@@ -35,26 +35,50 @@ static KirInst *place(KirBuilder *b, const KirInst *inst, KirRegion *region) {
     return copy;
 }
 
-KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) {
-    const uint64_t key[] = {inst.op,
-                            inst.dtype,
-                            (uint64_t)inst.lanes,
-                            inst.math,
-                            (uint64_t)inst.constant.i,
-                            (uintptr_t)inst.param,
-                            (uintptr_t)inst.args[0],
-                            (uintptr_t)inst.args[1],
-                            (uintptr_t)inst.args[2]};
-    uint32_t at;
-    for (KirRegion *region = b->region; region; region = region->parent)
-        if (table_find(&region->numbering, key, sizeof key, &at)) return region->insts.items[at];
+static uint32_t hash_inst(const KirInst *inst) {
+    uint64_t hash = (uint64_t)inst->op << 24 ^ (uint64_t)inst->math << 32 ^ inst->dtype << 8 ^
+                    (uint64_t)inst->lanes;
+    hash += (uint64_t)inst->constant.i * 0x9E3779B97F4A7C15U + (uintptr_t)inst->param;
+    for (int i = 0; i < KIR_MAX_ARITY; i++) hash = hash * 1000003 + (uintptr_t)inst->args[i];
+    return (uint32_t)hash_word(hash);
+}
 
+/* The slot of the region's instruction that is the same, or the free one where it belongs. */
+static KirInst **find_slot(const KirRegion *region, const KirInst *inst, uint32_t hash) {
+    for (;; hash++) {
+        KirInst **slot = &region->numbered[hash & (region->numbered_capacity - 1)];
+        const KirInst *other = *slot;
+        if (!other ||
+            (other->op == inst->op && other->dtype == inst->dtype && other->lanes == inst->lanes &&
+             other->math == inst->math && other->constant.i == inst->constant.i &&
+             other->param == inst->param && other->args[0] == inst->args[0] &&
+             other->args[1] == inst->args[1] && other->args[2] == inst->args[2]))
+            return slot;
+    }
+}
+
+static void make_room_to_number(Context *cx, KirRegion *region) {
+    uint32_t capacity = region->numbered_capacity;
+    if (region->numbered_count++ < capacity / 2) return;
+    KirInst **old = region->numbered;
+    region->numbered_capacity = capacity ? 2 * capacity : 16;
+    region->numbered = context_alloc(cx, region->numbered_capacity, sizeof(void *));
+    for (uint32_t i = 0; i < capacity; i++)
+        if (old[i]) *find_slot(region, old[i], hash_inst(old[i])) = old[i];
+}
+
+KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) {
+    uint32_t hash = hash_inst(&inst);
+    for (const KirRegion *region = b->region; region; region = region->parent) {
+        KirInst *same = region->numbered ? *find_slot(region, &inst, hash) : NULL;
+        if (same) return same;
+    }
     REQUIRE(b->cx, b->region);
     KirRegion *home = b->floor ? b->floor : b->region;
     for (int i = 0; i < KIR_MAX_ARITY; i++)
         if (inst.args[i] && inst.args[i]->region->depth > home->depth) home = inst.args[i]->region;
-    table_set(b->cx, &home->numbering, key, sizeof key, home->insts.count);
-    return place(b, &inst, home);
+    make_room_to_number(b->cx, home);
+    return *find_slot(home, &inst, hash) = place(b, &inst, home);
 }
 
 KirInst *kir_emit(KirBuilder *b, KirInst inst) {

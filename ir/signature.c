@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-const Shape *argument_shape(const Graph *graph, uint32_t argument) {
+static const Shape *argument_shape(const Graph *graph, uint32_t argument) {
     if (argument < graph->inputs.count) return &graph->inputs.items[argument].node->shape;
     return &graph->outputs.items[argument - graph->inputs.count].value->shape;
 }
@@ -34,7 +34,13 @@ Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout)
         cx, layout->patterns, graph->inputs.count + graph->outputs.count, sizeof(StridePattern));
     signature.layout.symbols =
         context_copy(cx, layout->symbols, layout_symbol_count(graph), sizeof(int64_t));
-    FOR_EACH (overlap, layout->overlaps) VEC_PUSH(cx, signature.layout.overlaps, *overlap);
+    Partners *partners = signature.partners = NEW_ARRAY(cx, Partners, graph->inputs.count);
+    FOR_EACH (overlap, layout->overlaps) {
+        VEC_PUSH(cx, signature.layout.overlaps, *overlap);
+        VEC_PUSH(cx, partners[overlap->first], (Partner){overlap->second, overlap->kind});
+        if (overlap->first != overlap->second)
+            VEC_PUSH(cx, partners[overlap->second], (Partner){overlap->first, overlap->kind});
+    }
     return signature;
 }
 
@@ -67,7 +73,7 @@ static bool ask_size_is_multiple(Signature *signature, Expr size, int64_t diviso
 }
 
 bool ask_multiple(Signature *signature, Expr e, int64_t divisor) {
-    VaryingSum sum = expr_by_varying(signature->exprs, e);
+    VaryingSum sum = expr_by_varying(signature->exprs, signature->exprs->cx, e);
     /* Constants come first, since a plan that they decide need not depend on the call. */
     for (int constants = 1; constants >= 0; constants--) {
         FOR_EACH (term, sum.terms) {
@@ -79,11 +85,11 @@ bool ask_multiple(Signature *signature, Expr e, int64_t divisor) {
     return ask_size_is_multiple(signature, sum.fixed, divisor);
 }
 
-OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input) {
-    FOR_EACH (overlap, layout->overlaps) {
-        if ((overlap->first == input && overlap->second == other_input) ||
-            (overlap->first == other_input && overlap->second == input))
-            return overlap->kind;
+OverlapKind signature_overlap(const Signature *signature, uint32_t input, uint32_t other_input) {
+    if (signature->partners[input].count > signature->partners[other_input].count)
+        return signature_overlap(signature, other_input, input);
+    FOR_EACH (partner, signature->partners[input]) {
+        if (partner->input == other_input) return partner->kind;
     }
     return input == other_input ? OVERLAP_IDENTICAL : OVERLAP_NONE;
 }

@@ -33,12 +33,6 @@ typedef struct {
 
 typedef VEC(Overlap) Overlaps;
 
-/* Whether `input` is one of the two. If so, gives the other. */
-static inline bool overlap_partner(const Overlap *overlap, uint32_t input, uint32_t *other) {
-    *other = overlap->first == input ? overlap->second : overlap->first;
-    return overlap->first == input || overlap->second == input;
-}
-
 /* Arguments are numbered with the inputs first, then the outputs. */
 typedef struct {
     StridePattern *patterns; /* one for each argument */
@@ -57,8 +51,16 @@ typedef struct {
 typedef VEC(uint32_t) UpdateNumbers;
 
 typedef struct {
+    uint32_t input;
+    OverlapKind kind;
+} Partner;
+
+typedef VEC(Partner) Partners;
+
+typedef struct {
     Exprs *exprs;
     Layout layout;          /* of the call that the plan was made for */
+    Partners *partners;     /* by input: those that it overlaps, which may include itself */
     UpdateNumbers *writers; /* by input: the updates of it, and of the inputs that overlap it */
     VEC(Fact) facts;
     Tape tape;
@@ -72,14 +74,12 @@ int64_t ask_power_of_two(Signature *signature, Expr size, int64_t least, int64_t
 /* Whether `e` is a multiple of `divisor` for all values of its variables. */
 bool ask_multiple(Signature *signature, Expr e, int64_t divisor);
 
-/* The shape of an argument, and the number of symbols in a layout. */
-const Shape *argument_shape(const Graph *graph, uint32_t argument);
 size_t layout_symbol_count(const Graph *graph);
 /* A signature with no facts yet, and its own copy of `layout`. */
 Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout);
 
 /* An input is identical to itself, unless two of its elements share memory. */
-OverlapKind layout_overlap(const Layout *layout, uint32_t input, uint32_t other_input);
+OverlapKind signature_overlap(const Signature *signature, uint32_t input, uint32_t other_input);
 /* `slots` has room for the signature's tape. */
 bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,
                        int64_t *slots);

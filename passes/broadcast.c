@@ -8,7 +8,8 @@ enum { LOCATED = 1 << MAX_RANK };
 typedef struct {
     Context *cx;
     Axes all;
-    Table causes; /* by expression */
+    bool locates;
+    Table causes; /* by expression, if so */
 } Detector;
 
 static void note(Detector *detector, Expr e, Axes causes) {
@@ -17,6 +18,7 @@ static void note(Detector *detector, Expr e, Axes causes) {
 
 static Axes causes_of(Detector *detector, Expr e) {
     Axes causes = 0;
+    if (e && !detector->locates) return e->variables & detector->all;
     if (!e || !e->varying || table_find(&detector->causes, &e->id, sizeof e->id, &causes))
         return causes;
     causes = causes_of(detector, e->a) | causes_of(detector, e->b);
@@ -40,8 +42,8 @@ static void detect_in_access(Detector *detector, Access *access) {
 
 void detect_broadcasts(const Plan *plan, Part *part) {
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
-    Detector detector = {plan->cx, .all = long_axes(&part->domain)};
-    for (int axis = 0; axis < part->domain.rank; axis++)
+    Detector detector = {plan->cx, long_axes(&part->domain), .locates = part->located > 0};
+    for (int axis = 0; detector.locates && axis < part->domain.rank; axis++)
         if (has_axis(detector.all, axis)) note(&detector, iteration.at[axis], (Axes)1 << axis);
     FOR_EACH (entry, part->steps) {
         Step *step = *entry;

@@ -105,7 +105,7 @@ static Expr replace_variable(Rewrite *rewrite, Expr atom) {
     if (!atom->varying && !copy->copier->pinned) return atom;
     if (atom->kind != EXPR_VARIABLE) return NULL;
     if (atom->index < MAX_RANK) return copy->spot.index.at[atom->index];
-    Expr located = copy->located[atom->index - VARIABLE_COUNT];
+    Expr located = copy->located ? copy->located[atom->index - VARIABLE_COUNT] : NULL;
     return located ? located : expr_constant(rewrite->pool, 0); /* nothing needed depends on it */
 }
 
@@ -119,6 +119,14 @@ Copy *copy_begin(Copier *copier, const Part *from, const Spot *spot) {
                    context_alloc(cx, from->steps.count, sizeof(void *)),
                    context_alloc(cx, from->located, sizeof(void *))};
     return copy;
+}
+
+Copy *copy_again(Copy *last, Copier *copier, const Part *from) {
+    if (!last) return copy_begin(copier, from, &copier->whole);
+    last->copier = copier;
+    last->spot = copier->whole;
+    last->rewrite.done = (Table){0};
+    return last;
 }
 
 static const Guard *copy_guard(Copy *copy, const Guard *old) {
@@ -170,6 +178,13 @@ const Step *copy_step(Copy *copy, const Step *step) {
     Access access = step->access ? copy_access(copy, step->access) : (Access){0};
     if (step->access) fresh.access = &access;
     return copier_step(copy->copier, fresh);
+}
+
+const Step *copy_read(Copier *copier, const Step *read, const Spot *spot) {
+    Copy copy = {copier, .spot = *spot};
+    copy.rewrite = (Rewrite){copier->plan->exprs, replace_variable, .user = &copy};
+    Access access = copy_access(&copy, read->access);
+    return copier_step(copier, (Step){STEP_READ, .node = read->node, .access = &access});
 }
 
 void copy_store(Copy *copy, const Store *store) {

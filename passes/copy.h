@@ -40,6 +40,11 @@ const Step *copier_choose(Copier *copier, Expr index, Expr extent, const Step *i
                           const Step *outside);
 
 Copy *copy_begin(Copier *copier, const Part *from, const Spot *spot);
+/* A copy at the copier's own iterations, for a few steps of a part that may have many. It takes
+ * over `last`, a copy of the same part, unless that is NULL. */
+Copy *copy_again(Copy *last, Copier *copier, const Part *from);
+/* Only this read, which is not indirect. */
+const Step *copy_read(Copier *copier, const Step *read, const Spot *spot);
 const Step *copy_step(Copy *copy, const Step *step);
 /* Stands in for a STEP_LOCATE whose value is already known. */
 void copy_located(Copy *copy, const Step *step, const Step *value);

@@ -26,6 +26,7 @@ typedef struct {
     const Plan *plan;
     Part *part;
     const Store *store; /* being worked out */
+    Context *scratch;   /* for these two */
     Table elements;
     VEC(Frame) stack;
 } Inliner;
@@ -136,7 +137,7 @@ static const Step *finish(Inliner *in, const Frame *frame) {
 }
 
 static const Step *inline_element(Inliner *in, const Element *wanted) {
-    Context *cx = in->plan->cx;
+    Context *cx = in->scratch;
     VEC_PUSH(cx, in->stack, (Frame){.element = *wanted, .user = in->store->span});
     for (;;) {
         Frame *frame = &in->stack.items[in->stack.count - 1];
@@ -220,8 +221,11 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
     return located_element(in, node, &moved, dim, store->locator);
 }
 
-void inline_part(const Plan *plan, Part *part) {
-    Inliner in = {.plan = plan, .part = part};
+static void inline_stores(Context *scratch, void *argument) {
+    Inliner in = *(Inliner *)argument;
+    const Plan *plan = in.plan;
+    Part *part = in.part;
+    in.scratch = scratch;
     const Index iteration = index_of_domain(plan->exprs, &part->domain);
     FOR_EACH (store, part->stores) {
         in.store = store;
@@ -245,6 +249,10 @@ void inline_part(const Plan *plan, Part *part) {
         store->access = make_access(plan, buffer, &index, element.guard, store->span);
         store->access.merge = store->merge;
     }
+}
+
+void inline_part(const Plan *plan, Part *part) {
+    run_in_scratch(plan->cx, inline_stores, &(Inliner){.plan = plan, .part = part});
     detect_broadcasts(plan, part);
 }
 

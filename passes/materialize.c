@@ -9,6 +9,7 @@
 
 enum {
     MAX_ROUTES = 16, /* a value is recomputed at no more indices than this, for one element */
+    MAX_VIEWS = 64,
     MAX_NESTING = 24 /* of the views that add divisions or guards */
 };
 
@@ -40,16 +41,18 @@ static void pass_on(const Node *node, Demand *demands) {
     }
 }
 
-/* By node: whether it takes a single step to get an element, however it is reached. */
-static bool *find_cheap(const Plan *plan) {
-    bool *cheap = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
+/* By node: 1 for a source, and one more for each view of it. Such a value takes a single step,
+ * however it is reached. 0 for any other, and past a depth that is long to follow each time. */
+static uint8_t *find_cheap(const Plan *plan) {
+    uint8_t *depths = NEW_ARRAY(plan->cx, uint8_t, plan->graph->nodes.count);
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
         OpKind kind = op_kind(node->op);
-        cheap[node->id] = kind == KIND_SOURCE || (kind == KIND_VIEW && node->operand_count == 1 &&
-                                                  cheap[node->operands[0]->id]);
+        int below =
+            kind == KIND_VIEW && node->operand_count == 1 ? depths[node->operands[0]->id] : 0;
+        depths[node->id] = kind == KIND_SOURCE ? 1 : below && below < MAX_VIEWS ? below + 1 : 0;
     }
-    return cheap;
+    return depths;
 }
 
 static bool folds(const Node *node) {
@@ -72,11 +75,18 @@ static void keep_factor(const Node *factor, bool *kept) {
     kept[factor->id] = true;
 }
 
-static bool *choose_kept(const Plan *plan) {
+typedef struct {
+    Plan plan;  /* a copy, which allocates from the scratch */
+    bool *kept; /* by node */
+} Choice;
+
+static void choose_kept(Context *scratch, void *argument) {
+    Plan *plan = &((Choice *)argument)->plan;
+    bool *kept = ((Choice *)argument)->kept;
     const Graph *graph = plan->graph;
+    plan->cx = scratch;
     Demand *demands = NEW_ARRAY(plan->cx, Demand, graph->nodes.count);
-    bool *kept = NEW_ARRAY(plan->cx, bool, graph->nodes.count);
-    const bool *cheap = find_cheap(plan);
+    const uint8_t *cheap = find_cheap(plan);
     Traffic *traffic = traffic_begin(plan, kept);
     FOR_EACH (output, graph->outputs) add_route(&demands[output->value->id], 0);
     FOR_EACH (update, graph->updates) {
@@ -96,7 +106,6 @@ static bool *choose_kept(const Plan *plan) {
         pass_on(node, demands);
         traffic_settle(traffic, node);
     }
-    return kept;
 }
 
 /* Homes */
@@ -240,7 +249,8 @@ static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
 }
 
 void materialize(Plan *plan) {
-    const bool *kept = choose_kept(plan);
+    bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
+    run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept});
     const Usage *usage = find_usage(plan);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {

@@ -41,10 +41,12 @@ Shape saved_shape(const Plan *plan, const Part *part, const Access *read);
 enum { MAX_PARTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
 
 Kernel *add_kernel(Plan *plan);
-/* These two follow the alias check, and keep its kernel numbers right. The parts are independent.
- */
+/* These two follow the alias check, and keep its kernel numbers right. The first makes a kernel of
+ * independent parts. The second takes out each NULL, whose number goes to the kernel before. */
 void insert_parts(Plan *plan, uint32_t at, const Parts *parts);
-void remove_kernel(Plan *plan, uint32_t at);
+void close_up_kernels(Plan *plan);
+/* Of this kernel alone, whatever is chained to it. */
+Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
 /* For a pass that lists the kernels anew. `numbers` is by old number. */
 void renumber_kernels(const Plan *plan, const uint32_t *numbers);
 Part *new_part(const Plan *plan, const Shape *domain);
@@ -58,6 +60,9 @@ void call_intrinsic(Plan *plan, const Node *node, const Node *second);
 /* Finds the axes that each step and access of a finished part depends on. */
 void detect_broadcasts(const Plan *plan, Part *part);
 
+/* Runs `body` with a context whose memory goes when it returns, and which fails as `cx` does. */
+void run_in_scratch(Context *cx, void (*body)(Context *scratch, void *), void *argument);
+
 /* steps.c */
 
 Step *add_step(const Plan *plan, Part *part, Step step);
@@ -70,9 +75,6 @@ Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, c
 /* The stride along each axis of the domain, unless the access is more than strided. */
 bool find_strides(const Plan *plan, const Shape *domain, const Access *access, Expr *strides,
                   Expr *offset);
-bool guard_mentions(Context *cx, const Guard *guard, Expr atom);
-/* Whether the step's own indices and guards have the atom in them. */
-bool step_mentions(Context *cx, const Step *step, Expr atom);
 /* Puts these in place of the variables of a domain. */
 Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
 /* By step: whether any of these stores of the part needs it. */
@@ -88,6 +90,15 @@ Accesses part_accesses(const Plan *plan, Part *part);
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
 /* Whether their elements share memory exactly where their coordinates are equal. */
 bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
+/* A tally counts stores by buffer, and gives those to buffers that overlap a given one. */
+void tally_store(const Plan *plan, Table *tally, const Buffer *buffer);
+uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer);
+/* The same for the stores of a part, which must not change afterwards. */
+uint32_t stores_over(const Plan *plan, const Part *part, const Buffer *buffer);
+
+static inline Partners partners_of(const Plan *plan, const Buffer *buffer) {
+    return buffer->kind == BUFFER_INPUT ? plan->signature.partners[buffer->id] : (Partners){0};
+}
 
 static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
     return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));

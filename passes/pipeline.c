@@ -7,6 +7,13 @@ static void (*const passes[])(Plan *) = {
     schedule,       vectorize,       pack_parts,      chain_kernels, lower,
 };
 
+#define MOST_PLAN_BYTES ((size_t)640 << 20)
+#define TOO_MUCH "planning this fusion would take more than 640 MiB; cut it into several fusions"
+
+static void run_passes(void *plan) {
+    for (size_t i = 0; i < COUNT_OF(passes); i++) passes[i](plan);
+}
+
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
                   const PlanOptions *options) {
     Plan *plan = NEW(cx, Plan);
@@ -15,6 +22,10 @@ Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const L
     plan->exprs->cx = cx;
     plan->guards = NEW(cx, Guards);
     plan->signature = signature_start(plan->exprs, graph, layout);
-    for (size_t i = 0; i < COUNT_OF(passes); i++) passes[i](plan);
+    cx->most = cx->held + MOST_PLAN_BYTES;
+    cx->too_much = TOO_MUCH;
+    fw_status status = context_protect(cx, cx->error, run_passes, plan);
+    cx->most = 0;
+    fail_unless_ok(cx, status);
     return plan;
 }

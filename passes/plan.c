@@ -1,5 +1,5 @@
 /* Making and walking the pieces of a plan. */
-#include "passes/schedule/launches.h"
+#include "passes/passes.h"
 
 #include <string.h>
 
@@ -26,14 +26,6 @@ Kernel *add_kernel(Plan *plan) {
     return kernel;
 }
 
-static void renumber_sites(const Plan *plan, uint32_t from, int change) {
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        Verdict *verdict = &plan->verdicts[i];
-        if (verdict->write.kernel >= from) verdict->write.kernel += change;
-        FOR_EACH (read, verdict->racing) read->kernel += read->kernel >= from ? change : 0;
-    }
-}
-
 void renumber_kernels(const Plan *plan, const uint32_t *numbers) {
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
@@ -42,25 +34,28 @@ void renumber_kernels(const Plan *plan, const uint32_t *numbers) {
     }
 }
 
-Kernel *insert_kernel(Plan *plan, uint32_t at) {
-    Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
-    memmove((void *)(place + 1), (void *)place, (plan->kernels.count - 1 - at) * sizeof(void *));
-    *place = kernel;
-    renumber_sites(plan, at, 1);
-    return kernel;
-}
-
 void insert_parts(Plan *plan, uint32_t at, const Parts *parts) {
-    Kernel *kernel = parts->count > 0 ? insert_kernel(plan, at) : NULL;
-    for (uint32_t i = 0; i < parts->count; i++)
-        VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], parts->items[i]);
+    if (parts->count == 0) return;
+    uint32_t count = plan->kernels.count, *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
+    Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
+    memmove((void *)(place + 1), (void *)place, (count - at) * sizeof(void *));
+    *place = kernel;
+    kernel->phases[PHASE_GRID] = *parts;
+    for (uint32_t i = 0; i < count; i++) numbers[i] = i + (i >= at);
+    renumber_kernels(plan, numbers);
 }
 
-void remove_kernel(Plan *plan, uint32_t at) {
-    Kernel **place = plan->kernels.items + at;
-    memmove((void *)place, (void *)(place + 1), (--plan->kernels.count - at) * sizeof(void *));
-    renumber_sites(plan, at, -1);
-    plan->first_storing -= at < plan->first_storing;
+void close_up_kernels(Plan *plan) {
+    Kernels *kernels = &plan->kernels;
+    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, kernels->count), kept = 0, filling = 0;
+    for (uint32_t i = 0; i < kernels->count; i++) {
+        if (kernels->items[i]) kernels->items[kept++] = kernels->items[i];
+        if (i < plan->first_storing) filling = kept;
+        numbers[i] = kept - (kept > 0);
+    }
+    kernels->count = kept;
+    plan->first_storing = filling;
+    renumber_kernels(plan, numbers);
 }
 
 Part *new_part(const Plan *plan, const Shape *domain) {
@@ -71,9 +66,9 @@ Part *new_part(const Plan *plan, const Shape *domain) {
 
 Expr kernel_blocks(const Plan *plan, const Kernel *kernel) {
     Exprs *pool = plan->exprs;
-    Expr blocks = expr_constant(pool, 0);
-    FOR_EACH (part, kernel->phases[PHASE_GRID])
-        blocks = expr_add(pool, blocks, (*part)->schedule.blocks);
+    VEC(Expr) each = {0};
+    FOR_EACH (part, kernel->phases[PHASE_GRID]) VEC_PUSH(plan->cx, each, (*part)->schedule.blocks);
+    Expr blocks = expr_sum(pool, each.items, each.count);
     if (kernel->phases[PHASE_LAST].count == 0) return blocks;
     return expr_max(pool, blocks, expr_constant(pool, 1));
 }
@@ -100,10 +95,38 @@ Accesses part_accesses(const Plan *plan, Part *part) {
 
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b) {
     if (a->kind != BUFFER_INPUT || b->kind != BUFFER_INPUT) return a == b;
-    return layout_overlap(&plan->signature.layout, a->id, b->id) != OVERLAP_NONE;
+    return signature_overlap(&plan->signature, a->id, b->id) != OVERLAP_NONE;
 }
 
 bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b) {
     return a->kind == BUFFER_INPUT && b->kind == BUFFER_INPUT &&
-           layout_overlap(&plan->signature.layout, a->id, b->id) == OVERLAP_IDENTICAL;
+           signature_overlap(&plan->signature, a->id, b->id) == OVERLAP_IDENTICAL;
+}
+
+void tally_store(const Plan *plan, Table *tally, const Buffer *buffer) {
+    uint32_t count = 0;
+    table_find(tally, &buffer->id, sizeof buffer->id, &count);
+    table_set(plan->cx, tally, &buffer->id, sizeof buffer->id, count + 1);
+}
+
+uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer) {
+    uint32_t total = 0, count;
+    table_find(tally, &buffer->id, sizeof buffer->id, &total);
+    const Partners partners = partners_of(plan, buffer);
+    FOR_EACH (partner, partners) {
+        if (partner->input != buffer->id &&
+            table_find(tally, &partner->input, sizeof partner->input, &count))
+            total += count;
+    }
+    return total;
+}
+
+uint32_t stores_over(const Plan *plan, const Part *part, const Buffer *buffer) {
+    if (part->stores.count == 1)
+        return buffers_overlap(plan, buffer, part->stores.items[0].access.buffer);
+    Table *tally = (Table *)&part->stored;
+    if (tally->count == 0) {
+        FOR_EACH (store, part->stores) tally_store(plan, tally, store->access.buffer);
+    }
+    return tally_over(plan, tally, buffer);
 }

@@ -223,6 +223,7 @@ typedef struct {
     const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
     const Step *factors[MATRIX_RESULT];  /* inline: its element */
     VEC(Store) stores;
+    Table stored;      /* see stores_over */
     VEC(Step *) steps; /* inline: operands come first */
     uint32_t located;  /* variables, from VARIABLE_COUNT on */
     Hold hold;
@@ -292,6 +293,7 @@ typedef struct Verdict {
     unsigned grounds;
     Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
     Sites excused; /* those that miss it only in some calls: see plan_proofs_hold */
+    bool unjudged; /* there were too many reads to compare, so `racing` may lack some */
     Repair repair;
     Accesses saved;  /* by a halo, whole */
     int64_t scratch; /* the elements that a semaphore stages */
@@ -319,6 +321,7 @@ typedef struct {
     uint32_t first_storing; /* the kernels before it only fill homes */
     uint32_t reductions;    /* before they are joined, less those of a library */
     Verdict *verdicts;      /* one for each update */
+    Table *owners;          /* see read_owner */
     DType index_type;       /* u32 or u64 */
     KirModule module;       /* the kernels' code */
 } Plan;
@@ -342,8 +345,9 @@ static inline const Update *verdict_update(const Plan *plan, const Verdict *verd
 
 /* Whether another call, which has the plan's signature, also keeps its excused reads apart from
  * the stores. A repair can change the order of a sum, so a plan that folds serves only calls that
- * need its repairs, and no result depends on the calls before. Any thread may ask. */
-bool plan_proofs_hold(const Plan *plan, const int64_t *symbols);
+ * need its repairs, and no result depends on the calls before. Any thread may ask, and
+ * a failure leaves through its `cx`. */
+bool plan_proofs_hold(Context *cx, const Plan *plan, const int64_t *symbols);
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);
 /* The value of a size in the call that the plan was made for. */

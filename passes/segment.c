@@ -48,9 +48,10 @@ static void add_store(Grouping *grouping, Store store) {
     uintptr_t key[MAX_RANK + 1] = {shape->rank ? find_group(grouping->parents, store.value->id)
                                                : 0};
     for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = (uintptr_t)shape->extents[axis];
+    size_t size = (size_t)(shape->rank + 1) * sizeof *key;
     uint32_t number = grouping->parts.count;
-    if (!grouping->parts.items || !table_find(&grouping->numbers, key, sizeof key, &number)) {
-        table_set(cx, &grouping->numbers, key, sizeof key, number);
+    if (!grouping->parts.items || !table_find(&grouping->numbers, key, size, &number)) {
+        table_set(cx, &grouping->numbers, key, size, number);
         VEC_PUSH(cx, grouping->parts, new_part(grouping->plan, shape));
     }
     VEC_PUSH(cx, grouping->parts.items[number]->stores, store);

@@ -7,6 +7,9 @@
 #include "passes/spell_out.h"
 
 #include <math.h>
+#include <string.h>
+
+enum { MOST_MEANING_DEPTH = 256 };
 
 typedef struct {
     Context *cx;
@@ -14,9 +17,11 @@ typedef struct {
     Graph *graph; /* being built */
     Rewrite into_plan, resolve;
     Expr *meanings;       /* by named size: what it is known to equal, or NULL */
+    int *depths;          /* likewise: how far resolving another may recurse before it comes here */
     const Node **copies;  /* by node of the graph being copied */
     const Node **seconds; /* likewise: the second result of a compound op that was spelled out */
     Table numbering;
+    Text key; /* empty, with the room that earlier nodes' keys took */
 } Copier;
 
 /* Sizes */
@@ -24,7 +29,8 @@ typedef struct {
 static Expr resolve_symbol(Rewrite *rewrite, Expr atom) {
     const Copier *copier = rewrite->user;
     if (atom->kind != EXPR_SYMBOL || !copier->meanings[atom->index]) return NULL;
-    return expr_rewrite(rewrite, copier->meanings[atom->index]);
+    Expr *meaning = &copier->meanings[atom->index];
+    return *meaning = expr_rewrite(rewrite, *meaning);
 }
 
 static Expr copy_size(Copier *copier, Expr size) {
@@ -34,9 +40,28 @@ static Expr copy_size(Copier *copier, Expr size) {
     return copy;
 }
 
-static bool can_define(Context *cx, Expr symbol, Expr meaning) {
+static bool can_define(const Copier *copier, Expr symbol, Expr meaning) {
     return symbol->kind == EXPR_SYMBOL && meaning->kind != EXPR_TOO_LARGE &&
-           !expr_mentions(cx, meaning, symbol);
+           copier->depths[symbol->index] < MOST_MEANING_DEPTH &&
+           !expr_mentions(copier->cx, meaning, symbol);
+}
+
+typedef struct {
+    int *depths, depth;
+} Deepening;
+
+static Expr deepen_symbol(Rewrite *rewrite, Expr atom) {
+    const Deepening *d = rewrite->user;
+    if (atom->kind != EXPR_SYMBOL) return NULL;
+    if (d->depths[atom->index] < d->depth) d->depths[atom->index] = d->depth;
+    return atom;
+}
+
+static void define(Copier *copier, Expr symbol, Expr meaning) {
+    Deepening d = {copier->depths, copier->depths[symbol->index] + 1 + meaning->depth};
+    expr_rewrite(&(Rewrite){copier->plan->exprs, deepen_symbol, .user = &d}, meaning);
+    copier->meanings[symbol->index] = meaning;
+    copier->resolve.done = (Table){0};
 }
 
 /* Each call checks the constraints, so a plan may rely on them. */
@@ -44,13 +69,12 @@ static void learn_equalities(Copier *copier, const Graph *from) {
     FOR_EACH (constraint, from->constraints) {
         if (!constraint->equal) continue;
         Expr a = copy_size(copier, constraint->left), b = copy_size(copier, constraint->right);
-        bool a_can = can_define(copier->cx, a, b), b_can = can_define(copier->cx, b, a);
+        bool a_can = can_define(copier, a, b), b_can = can_define(copier, b, a);
         /* Of two names, keep the one with bounds, or else the earlier. */
         if (a_can && (!b_can || (a->low != b->low ? a->low < b->low : a->index > b->index)))
-            copier->meanings[a->index] = b;
+            define(copier, a, b);
         else if (b_can)
-            copier->meanings[b->index] = a;
-        if (a_can || b_can) copier->resolve.done = (Table){0};
+            define(copier, b, a);
     }
 }
 
@@ -102,12 +126,16 @@ static const Node *spell_out_variance(Graph *graph, const Node *node) {
 }
 
 static const Node *find_or_append(Copier *copier, const Node *node) {
-    Text key = {.cx = copier->cx};
-    const uint32_t head[] = {node->op, node->dtype, (uint32_t)node->shape.rank};
+    Text key = copier->key;
+    const uint32_t head[] = {node->op, node->dtype, (uint32_t)node->shape.rank,
+                             node->operand_count};
+    static const char none[sizeof(Attributes)];
     text_append(&key, (const char *)head, sizeof head);
     text_append(&key, (const char *)node->shape.extents, (size_t)node->shape.rank * sizeof(void *));
-    text_append(&key, (const char *)&node->attributes, sizeof node->attributes);
+    if (memcmp((const void *)&node->attributes, &none, sizeof none) != 0)
+        text_append(&key, (const char *)&node->attributes, sizeof node->attributes);
     text_append(&key, (const char *)node->operands, node->operand_count * sizeof(void *));
+    copier->key = (Text){key.cx, key.bytes, 0, key.capacity};
     uint32_t id;
     if (!table_find(&copier->numbering, key.bytes, key.length, &id)) {
         id = graph_append(copier->graph, node)->id;
@@ -141,14 +169,16 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
     return same ? same : find_or_append(copier, &node);
 }
 
-static Graph *copy_graph(Plan *plan, const Graph *from) {
-    Context *cx = plan->cx;
-    Graph *graph = graph_create(cx, from->name);
+/* The copy lies in `home`. */
+static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *home) {
+    Graph *graph = graph_create(home, from->name);
     graph->exprs = plan->exprs;
     graph->source = from->source;
     Copier copier = {.cx = cx, .plan = plan, .graph = graph, .into_plan = {.pool = plan->exprs}};
     copier.resolve = (Rewrite){.pool = plan->exprs, .replace = resolve_symbol, .user = &copier};
+    copier.key.cx = cx;
     copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
+    copier.depths = NEW_ARRAY(cx, int, from->sizes.count);
     const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));
     copier.seconds = context_alloc(cx, from->nodes.count, sizeof(void *));
     bool first = from->exprs != plan->exprs;
@@ -159,22 +189,29 @@ static Graph *copy_graph(Plan *plan, const Graph *from) {
         if (live[(*node)->id]) copies[(*node)->id] = copy_node(&copier, *node, first);
     }
     FOR_EACH (input, from->inputs) {
-        VEC_PUSH(cx, graph->inputs,
+        VEC_PUSH(home, graph->inputs,
                  (Input){.node = copies[input->node->id], .by_value = input->by_value});
     }
     FOR_EACH (output, from->outputs) {
-        VEC_PUSH(cx, graph->outputs,
+        VEC_PUSH(home, graph->outputs,
                  (Output){output->name, copies[output->value->id], output->span});
     }
     FOR_EACH (update, from->updates) {
-        VEC_PUSH(cx, graph->updates,
+        VEC_PUSH(home, graph->updates,
                  (Update){copies[update->destination->id], copies[update->value->id], update->input,
                           update->span});
     }
     return graph;
 }
 
+static void copy_twice(Context *scratch, void *argument) {
+    Plan *plan = argument;
+    plan->graph =
+        copy_graph(plan, scratch, copy_graph(plan, scratch, plan->original, scratch), plan->cx);
+}
+
 void simplify(Plan *plan) {
-    plan->graph = copy_graph(plan, copy_graph(plan, plan->original));
+    run_in_scratch(plan->cx, copy_twice, plan);
     graph_verify(plan->graph, "simplify");
+    plan->exprs->settled = true;
 }

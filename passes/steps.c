@@ -38,7 +38,7 @@ Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, c
     return access;
 }
 
-bool guard_mentions(Context *cx, const Guard *guard, Expr atom) {
+static bool guard_mentions(Context *cx, const Guard *guard, Expr atom) {
     for (; guard; guard = guard->outer)
         if (expr_mentions(cx, guard->index, atom)) return true;
     return false;
@@ -48,15 +48,22 @@ bool step_mentions(Context *cx, const Step *step, Expr atom) {
     return expr_mentions(cx, step_index(step), atom) || guard_mentions(cx, step_guard(step), atom);
 }
 
-/* Notes the expression, and all within it that varies. */
-static void note_mentions(Context *cx, Table *mentioned, Expr e) {
+static void note_mentions(Context *cx, Mentions *mentions, Expr e) {
     uint32_t unused;
-    if (!e || table_find(mentioned, &e->id, sizeof e->id, &unused)) return;
-    table_set(cx, mentioned, &e->id, sizeof e->id, 0);
+    if (!e || table_find(&mentions->seen, &e->id, sizeof e->id, &unused)) return;
+    table_set(cx, &mentions->seen, &e->id, sizeof e->id, 0);
     if (!e->varying) return;
-    for (uint32_t i = 0; i < e->term_count; i++) note_mentions(cx, mentioned, e->terms[i].factor);
-    note_mentions(cx, mentioned, e->a);
-    note_mentions(cx, mentioned, e->b);
+    if (e->kind == EXPR_VARIABLE && e->index >= VARIABLE_COUNT)
+        VEC_PUSH(cx, mentions->located, e->index - VARIABLE_COUNT);
+    for (uint32_t i = 0; i < e->term_count; i++) note_mentions(cx, mentions, e->terms[i].factor);
+    note_mentions(cx, mentions, e->a);
+    note_mentions(cx, mentions, e->b);
+}
+
+void note_step_mentions(Context *cx, Mentions *mentions, const Step *step) {
+    note_mentions(cx, mentions, step_index(step));
+    for (const Guard *guard = step_guard(step); guard; guard = guard->outer)
+        note_mentions(cx, mentions, guard->index);
 }
 
 bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count) {
@@ -65,18 +72,16 @@ bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint
         needed[store->step->id] = true;
         if (store->locator) needed[store->locator->id] = true;
     }
-    Table mentioned = {0};
+    Mentions mentions = {0};
     for (uint32_t id = part->steps.count, unused; id-- > 0;) {
         const Step *step = part->steps.items[id];
         if (step->kind == STEP_LOCATE)
-            needed[id] |= table_find(&mentioned, &step->condition.index->id, sizeof id, &unused);
+            needed[id] |=
+                table_find(&mentions.seen, &step->condition.index->id, sizeof id, &unused);
         if (!needed[id]) continue;
         for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) needed[step->args[i]->id] = true;
-        if (part->located == 0) continue;
-        note_mentions(plan->cx, &mentioned, step_index(step));
-        for (const Guard *guard = step_guard(step); guard; guard = guard->outer)
-            note_mentions(plan->cx, &mentioned, guard->index);
+        if (part->located > 0) note_step_mentions(plan->cx, &mentions, step);
     }
     return needed;
 }

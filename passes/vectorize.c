@@ -11,19 +11,29 @@ typedef struct {
     Plan *plan;
     int lanes;
     Expr vector, lane;
-    Expr lead;           /* the position of the first vector */
-    VEC(Expr) scattered; /* the located variables that differ between lanes */
+    Expr lead; /* the position of the first vector */
+    Table
+        *scattered; /* by expression: whether it has a located variable that the lanes differ in */
 } Vectorizer;
+
+static bool is_scattered(const Vectorizer *v, Expr e) {
+    uint32_t found = false;
+    if (!e || !e->varying || v->scattered->count == 0 ||
+        table_find(v->scattered, &e->id, sizeof e->id, &found))
+        return found;
+    found = is_scattered(v, e->a) || is_scattered(v, e->b);
+    for (uint32_t i = 0; !found && i < e->term_count; i++)
+        found = is_scattered(v, e->terms[i].factor);
+    table_set(v->plan->cx, v->scattered, &e->id, sizeof e->id, found);
+    return found;
+}
 
 /* Gives the lowest lane's value of `e`, unless the lanes are scattered. */
 static LanePattern find_pattern(const Vectorizer *v, Expr e, Expr *lowest) {
     Exprs *pool = v->plan->exprs;
     Expr step;
     expr_split(pool, e, v->lane, &step, lowest);
-    if (expr_mentions(pool->cx, *lowest, v->lane)) return LANES_SCATTERED;
-    FOR_EACH (variable, v->scattered) {
-        if (expr_mentions(pool->cx, e, *variable)) return LANES_SCATTERED;
-    }
+    if (expr_mentions(pool->cx, *lowest, v->lane) || is_scattered(v, e)) return LANES_SCATTERED;
     if (expr_is(step, 0)) return LANES_SAME;
     if (expr_is(step, 1)) return LANES_ADJACENT;
     *lowest = expr_offset(pool, *lowest, 1 - v->lanes);
@@ -77,23 +87,21 @@ Expr vector_guard_index(const Part *part, const Guard *guard) {
  * result, though not on an update, which has usually read the line anyway. */
 static bool is_worth_streaming(Plan *plan, const Part *part, const Access *access) {
     const Buffer *buffer = access->buffer;
-    bool stored = false;
-    FOR_EACH (store, part->stores)
-        stored |= &store->access == access && store->grain == PER_ELEMENT;
-    return !plan->target.gpu && stored && buffer->kind != BUFFER_INPUT && !access->guard &&
+    return !plan->target.gpu && buffer->kind != BUFFER_INPUT && !access->guard &&
            ask_at_most(&plan->signature,
                        expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
                        shape_elements(plan->exprs, &part->domain));
 }
 
-static void vectorize_access(const Vectorizer *v, const Part *part, Access *access) {
+static void vectorize_access(const Vectorizer *v, const Part *part, Access *access,
+                             bool may_stream) {
     access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
     for (const Guard *guard = access->guard; guard; guard = guard->outer)
         if (access->lanes == LANES_SAME && !vector_guard_index(part, guard))
             access->lanes = LANES_SCATTERED;
     if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
     /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
-    bool streams = is_worth_streaming(v->plan, part, access);
+    bool streams = may_stream && is_worth_streaming(v->plan, part, access);
     if (!v->plan->target.gpu && !streams) return;
     int bytes = dtype_bytes(access->buffer->dtype);
     int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
@@ -105,7 +113,7 @@ static void vectorize_access(const Vectorizer *v, const Part *part, Access *acce
 
 static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
     Expr unused;
-    if (step->access) vectorize_access(v, part, step->access);
+    if (step->access) vectorize_access(v, part, step->access, false);
     step->uniform = step->access ? step->access->lanes == LANES_SAME : step->kind != STEP_EXCHANGE;
     for (int i = 0; step->kind != STEP_FOLD && i < MAX_ARITY; i++)
         if (step->args[i]) step->uniform &= step->args[i]->uniform;
@@ -115,7 +123,7 @@ static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
     if (step->uniform && step->kind == STEP_CHOOSE)
         step->uniform = vector_guard_index(part, &step->condition) != NULL;
     if (step->kind == STEP_LOCATE && !step->uniform && step->condition.index->varying)
-        VEC_PUSH(v->plan->cx, v->scattered, step->condition.index);
+        table_set(v->plan->cx, v->scattered, &step->condition.index->id, sizeof(uint32_t), true);
 }
 
 static bool is_narrow(const Access *access) {
@@ -178,11 +186,12 @@ static void vectorize_part(Plan *plan, Part *part, Site site) {
                       expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
                       expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes)),
                       part->folding ? part->folding->lead : expr_constant(pool, 0),
-                      {0}};
+                      NEW(plan->cx, Table)};
     part->to_vector = NEW(plan->cx, Rewrite);
     *part->to_vector = (Rewrite){pool, replace_position, .user = v};
     FOR_EACH (step, part->steps) vectorize_step(v, part, *step);
-    FOR_EACH (store, part->stores) vectorize_access(v, part, &store->access);
+    FOR_EACH (store, part->stores)
+        vectorize_access(v, part, &store->access, store->grain == PER_ELEMENT);
 
     /* The order of a fold's additions must not depend on alignment. */
     if (plan->target.gpu && !part->folding && needs_spacing(part, &accesses))

@@ -28,7 +28,7 @@ static bool serves(const Prepared *known, const Request *request) {
            signature_matches(signature, request->layout,
                              (size_t)graph->inputs.count + graph->outputs.count,
                              NEW_ARRAY(cx, int64_t, signature->tape.steps.count)) &&
-           plan_proofs_hold(known->plan, request->layout->symbols);
+           plan_proofs_hold(cx, known->plan, request->layout->symbols);
 }
 
 static void begin_use(fw_program *program, Prepared *prepared) {

@@ -19,15 +19,18 @@ typedef struct {
 
 /* Whether the two touch one byte, in the call that `symbols` describes or, if that is NULL, in any.
  * Iterations of one part count only if they are `gap` or more apart in row-major order, and without
- * `symbols` that is 1. With `symbols`, any thread may ask. `collision` may be NULL. */
+ * `symbols` that is 1. With `symbols`, the plan is left as it is. `collision` may be NULL. */
 Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
                        const int64_t *symbols, int64_t gap, Collision *collision);
 
-/* check.c */
+/* owner.c */
 
 /* The update that writes, in each iteration of this domain, the very element that `read` reads in
  * it, or NO_UPDATE. Destinations are disjoint, so no other update touches what such a read sees. */
 int read_owner(const Plan *plan, const Shape *domain, const Access *read);
+
+/* check.c */
+
 /* For each update, its write and the reads that are not proved to come first. */
 Verdict *judge_updates(Plan *plan);
 /* Whether a read that races is in a later kernel than the store. */

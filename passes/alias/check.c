@@ -5,31 +5,14 @@
 
 #include <string.h>
 
-/* Counts an element of a buffer whatever its strides are. */
-static Expr element_number(Exprs *pool, const Buffer *buffer, Index index) {
-    for (int axis = 0; axis < buffer->shape.rank; axis++)
-        if (extent_is_unit(buffer->shape.extents[axis])) index.at[axis] = expr_constant(pool, 0);
-    return index_join(pool, &index, &buffer->shape);
-}
-
-int read_owner(const Plan *plan, const Shape *domain, const Access *read) {
-    const Buffer *buffer = read->buffer;
-    const UpdateNumbers writers = writers_of(plan, buffer);
-    FOR_EACH (number, writers) {
-        const Update *update = &plan->graph->updates.items[*number];
-        const Buffer *target = plan->buffers.items[update->input];
-        if ((buffer != target && !same_tensor(plan, buffer, target)) || update_is_indexed(update) ||
-            !shapes_identical(&update->value->shape, domain))
-            continue;
-        Index iteration = index_of_domain(plan->exprs, domain);
-        Index written = index_of_destination(plan->exprs, update->destination, &iteration);
-        Expr element = element_number(plan->exprs, buffer, read->index);
-        if (element->kind != EXPR_TOO_LARGE &&
-            element == element_number(plan->exprs, target, written))
-            return (int)*number;
-    }
-    return NO_UPDATE;
-}
+/* Comparing each read with each update of its input takes quadratic time. So where an input has
+ * many updates, the work is counted, in comparisons of bounds. */
+enum {
+    MANY_WRITERS = 32,
+    SOLVER_WORK = 1024,
+    BASE_WORK = 4096 * SOLVER_WORK,
+    EACH_WORK = 4 * SOLVER_WORK /* more, for each update and each such read */
+};
 
 static void find_writes(Plan *plan, Part *part, Site site) {
     FOR_EACH (store, part->stores) {
@@ -43,7 +26,50 @@ static bool comes_first(const Site *read, const Site *write) {
                                          : read->phase < write->phase;
 }
 
-static void judge_read(const Plan *plan, Verdict *verdict, const Site *read, int owner) {
+/* The coordinates that accesses may reach, at any sizes. */
+typedef struct {
+    int64_t low[MAX_RANK], high[MAX_RANK];
+} Box;
+
+static void widen_box(const Plan *plan, const Buffer *buffer, const Access *write, bool first,
+                      Box *box) {
+    bool comparable = same_tensor(plan, buffer, write->buffer);
+    for (int axis = 0; axis < buffer->shape.rank; axis++) {
+        int64_t low = comparable ? write->index.at[axis]->low : INT64_MIN;
+        int64_t high = comparable ? write->index.at[axis]->high : INT64_MAX;
+        if (first || low < box->low[axis]) box->low[axis] = low;
+        if (first || high > box->high[axis]) box->high[axis] = high;
+    }
+}
+
+static bool misses_box(const Access *read, const Box *box) {
+    for (int axis = 0; axis < read->buffer->shape.rank; axis++)
+        if (read->index.at[axis]->high < box->low[axis] ||
+            box->high[axis] < read->index.at[axis]->low)
+            return true;
+    return false;
+}
+
+static bool lie_apart(const Plan *plan, const Access *read, const Access *write) {
+    Box box;
+    widen_box(plan, read->buffer, write, true, &box);
+    return misses_box(read, &box);
+}
+
+/* An input that has many updates. */
+typedef struct {
+    Box *boxes; /* each round MANY_WRITERS of them */
+    bool given_up;
+} Crowd;
+
+typedef struct {
+    Plan plan; /* first, so that a visitor can find the rest */
+    int64_t work_left;
+    Crowd *crowds; /* by input */
+} Judge;
+
+/* Gives the work that the solver took. */
+static int judge_read(const Plan *plan, Verdict *verdict, const Site *read, int owner) {
     const Site *write = &verdict->write;
     bool owned = owner == verdict - plan->verdicts;
     if (comes_first(read, write)) {
@@ -52,11 +78,54 @@ static void judge_read(const Plan *plan, Verdict *verdict, const Site *read, int
         verdict->grounds |= GROUND_IN_STEP;
     } else if (owner != NO_UPDATE && !owned) {
         verdict->grounds |= GROUND_ELSEWHERE;
+    } else if (lie_apart(plan, read->access, write->access)) {
+        verdict->grounds |= GROUND_SOLVED;
     } else if (find_collision(plan, read, write, NULL, 1, NULL) == MEET_NEVER) {
         verdict->grounds |= GROUND_SOLVED;
+        return SOLVER_WORK;
     } else {
         verdict->verdict = FW_VERDICT_REJECTED;
         VEC_PUSH(plan->cx, verdict->racing, *read);
+        return SOLVER_WORK;
+    }
+    return 0;
+}
+
+static void give_up(const Plan *plan, const Site *read, const UpdateNumbers *writers) {
+    FOR_EACH (number, *writers) {
+        Verdict *verdict = &plan->verdicts[*number];
+        verdict->verdict = FW_VERDICT_REJECTED;
+        verdict->unjudged = true;
+        if (verdict->racing.count == 0) VEC_PUSH(plan->cx, verdict->racing, *read);
+    }
+}
+
+static void judge_among_many(Judge *judge, const Site *read, const UpdateNumbers *writers) {
+    const Plan *plan = &judge->plan;
+    Crowd *crowd = &judge->crowds[read->access->buffer->id];
+    if (crowd->given_up) return;
+    crowd->given_up = judge->work_left < 0;
+    if (crowd->given_up) give_up(plan, read, writers);
+    judge->work_left += EACH_WORK;
+    for (uint32_t i = 0; !crowd->given_up && i < writers->count; judge->work_left--) {
+        if (i % MANY_WRITERS == 0 && misses_box(read->access, &crowd->boxes[i / MANY_WRITERS]))
+            i += MANY_WRITERS;
+        else
+            judge->work_left -=
+                judge_read(plan, &plan->verdicts[writers->items[i++]], read, NO_UPDATE);
+    }
+}
+
+/* These updates are not told of each read that misses them, so are given both grounds for that. */
+static void gather_crowd(const Plan *plan, const Buffer *buffer, Crowd *crowd) {
+    const UpdateNumbers writers = writers_of(plan, buffer);
+    if (writers.count <= MANY_WRITERS) return;
+    crowd->boxes = NEW_ARRAY(plan->cx, Box, writers.count / MANY_WRITERS + 1);
+    for (uint32_t i = 0; i < writers.count; i++) {
+        Verdict *verdict = &plan->verdicts[writers.items[i]];
+        verdict->grounds = GROUND_ELSEWHERE | GROUND_SOLVED;
+        widen_box(plan, buffer, verdict->write.access, i % MANY_WRITERS == 0,
+                  &crowd->boxes[i / MANY_WRITERS]);
     }
 }
 
@@ -66,16 +135,26 @@ static void find_racing_reads(Plan *plan, Part *part, Site read) {
         read.access = (*step)->access;
         int owner = read_owner(plan, &part->domain, read.access);
         const UpdateNumbers writers = writers_of(plan, read.access->buffer);
-        FOR_EACH (number, writers) judge_read(plan, &plan->verdicts[*number], &read, owner);
+        if (writers.count <= MANY_WRITERS) {
+            FOR_EACH (number, writers) judge_read(plan, &plan->verdicts[*number], &read, owner);
+        } else if (owner == NO_UPDATE) {
+            judge_among_many((Judge *)plan, &read, &writers);
+        } else {
+            judge_read(plan, &plan->verdicts[owner], &read, owner);
+        }
     }
 }
 
 Verdict *judge_updates(Plan *plan) {
-    Plan judged = *plan;
-    judged.verdicts = NEW_ARRAY(plan->cx, Verdict, plan->graph->updates.count);
-    visit_parts(&judged, find_writes);
-    visit_parts(&judged, find_racing_reads);
-    return judged.verdicts;
+    const Graph *graph = plan->graph;
+    Judge judge = {*plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
+                   NEW_ARRAY(plan->cx, Crowd, graph->inputs.count)};
+    judge.plan.verdicts = NEW_ARRAY(plan->cx, Verdict, graph->updates.count);
+    visit_parts(&judge.plan, find_writes);
+    for (uint32_t input = 0; input < graph->inputs.count; input++)
+        gather_crowd(&judge.plan, plan->buffers.items[input], &judge.crowds[input]);
+    visit_parts(&judge.plan, find_racing_reads);
+    return judge.plan.verdicts;
 }
 
 bool is_read_later(const Verdict *verdict) {
@@ -94,10 +173,11 @@ static bool all_miss(const Plan *plan, const Site *write, const Sites *reads,
 }
 
 void check_aliases(Plan *plan) {
+    plan->owners = NEW(plan->cx, Table);
     plan->verdicts = judge_updates(plan);
     for (uint32_t i = 0; !plan->options.all_sizes && i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
-        if (verdict->racing.count == 0 ||
+        if (verdict->racing.count == 0 || verdict->unjudged ||
             !all_miss(plan, &verdict->write, &verdict->racing, plan->signature.layout.symbols))
             continue;
         verdict->verdict = FW_VERDICT_SAFE;
@@ -106,18 +186,20 @@ void check_aliases(Plan *plan) {
     }
 }
 
-bool plan_proofs_hold(const Plan *plan, const int64_t *symbols) {
+bool plan_proofs_hold(Context *cx, const Plan *plan, const int64_t *symbols) {
     const Layout *own = &plan->signature.layout;
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         const Verdict *verdict = &plan->verdicts[i];
-        bool must_race = plan->reductions > 0 && verdict->racing.count > 0;
+        bool must_race = plan->reductions > 0 && verdict->racing.count > 0 && !verdict->unjudged;
         if (verdict->excused.count == 0 && !must_race) continue;
         /* Addresses and strides matter only where arguments overlap. */
         size_t count =
             own->overlaps.count ? layout_symbol_count(plan->original) : plan->original->sizes.count;
         if (memcmp(own->symbols, symbols, count * sizeof *symbols) == 0) return true;
         const Sites *reads = must_race ? &verdict->racing : &verdict->excused;
-        if (all_miss(plan, &verdict->write, reads, symbols) == must_race) return false;
+        Plan asked = *plan;
+        asked.cx = cx;
+        if (all_miss(&asked, &verdict->write, reads, symbols) == must_race) return false;
     }
     return true;
 }

@@ -139,11 +139,14 @@ static const char *try_grid_sync(Choice *c) {
         return "its kernel has too many loops for one launch";
     if (!lay_out_grid(plan, kernel)) return "the kernel's values do not fit on the chip";
     c->hold = c->part->hold;
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        Verdict *other = &plan->verdicts[i];
-        if (other->racing.count == 0 || other->write.kernel != c->verdict->write.kernel) continue;
-        other->repair = is_read_later(other) ? REPAIR_NONE : REPAIR_GRID_SYNC;
-        other->saved.count = 0;
+    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
+        FOR_EACH (store, (*part)->stores) {
+            Verdict *other = store->destination ? &plan->verdicts[store->update] : NULL;
+            if (!other || other->racing.count == 0) continue;
+            other->repair =
+                is_read_later(other) || other->unjudged ? REPAIR_NONE : REPAIR_GRID_SYNC;
+            other->saved.count = 0;
+        }
     }
     return NULL;
 }
@@ -167,7 +170,9 @@ static void offer(Plan *plan, Repair repair, Attempt *attempt) {
         if (verdict->racing.count == 0 || verdict->repair != REPAIR_NONE) continue;
         Part *part = (Part *)verdict->write.part;
         Choice choice = {plan, verdict, part, .hold = part->hold, .notes = &notes};
-        const char *obstacle = attempt(&choice);
+        const char *obstacle = verdict->unjudged && repair != REPAIR_SPLIT
+                                   ? "its input has too many reads and updates to compare"
+                                   : attempt(&choice);
         if (obstacle && plan->options.forced) refuse(plan, verdict, obstacle);
         if (obstacle) continue;
         part->hold = choice.hold;

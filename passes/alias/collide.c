@@ -243,6 +243,7 @@ Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
                   .collision = collision};
     fw_status status = context_protect(&q.cx, NULL, answer, &q);
     context_release(&q.cx);
+    if (status == FW_ERR_NO_MEMORY) fail(plan->cx, status, "out of host memory");
     if (status != FW_OK) return MEET_PERHAPS;
     return !q.found ? MEET_NEVER : symbols && !q.indirect ? MEET_SURELY : MEET_PERHAPS;
 }

@@ -35,8 +35,7 @@ static const Buffer *save(Repairs *repairs, const Part *part, const Step *read) 
     const Buffer *buffer = add_repair_buffer(plan, read->access->saved_for, BUFFER_TEMPORARY, "old",
                                              read->access->buffer->dtype, &shape);
     Copier copier = copier_begin(plan, &shape);
-    Copy *copy = copy_begin(&copier, part, &copier.whole);
-    copier_keep(&copier, buffer, &copier.whole, copy_step(copy, read));
+    copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &copier.whole));
     finish_into(&copier, &repairs->saves);
     return buffer;
 }
@@ -75,18 +74,20 @@ static const Step *carry(Copy *copy, Copier *later, Verdict *verdict, const Step
     return copier_read(later, buffer, &later->whole);
 }
 
-/* Leaves the store itself to a new part in `parts`. */
-static void divert(Copy *copy, const Store *store, Parts *parts) {
+/* Leaves the store itself to a new part in `parts`. Gives the copy that the next such takes over.
+ */
+static Copy *divert(Copy *copy, Copy *last, const Store *store, Parts *parts) {
     Plan *plan = copy->copier->plan;
     Verdict *verdict = &plan->verdicts[store->update];
     Copier later = copier_begin(plan, &copy->from->domain);
-    Copy *rest = copy_begin(&later, copy->from, &later.whole);
+    Copy *rest = copy_again(last, &later, copy->from);
     const Step *value = carry(copy, &later, verdict, store->step, store->access.buffer->dtype);
     if (store->locator)
         copy_located(rest, store->locator, carry(copy, &later, verdict, store->locator, DTYPE_I64));
     rest->steps[store->step->id] = value;
     copy_store(rest, store);
     finish_into(&later, parts);
+    return rest;
 }
 
 /* The old part stays as it was, for the verdicts that point into it. */
@@ -104,16 +105,16 @@ static void repair_part(Repairs *repairs, Kernel *kernel, Part *old) {
     }
     for (int phase = PHASE_GRID; phase <= PHASE_LAST; phase++) {
         Copier copier = copier_begin(plan, &old->domain);
-        Copy *copy = NULL;
+        Copy *copy = NULL, *rest = NULL;
         if (phase == PHASE_GRID) copier.part->hold = old->hold;
         FOR_EACH (store, old->stores) {
             Repair repair = repair_of(plan, store);
             if ((repair == REPAIR_SEMAPHORE) != (phase == PHASE_LAST)) continue;
             if (!copy) copy = copy_steps(&copier, old, saved);
             if (repair == REPAIR_SPLIT)
-                divert(copy, store, &repairs->copies);
+                rest = divert(copy, rest, store, &repairs->copies);
             else if (repair == REPAIR_SEMAPHORE && plan->verdicts[store->update].scratch > 0)
-                divert(copy, store, &kernel->phases[PHASE_LANDED]);
+                rest = divert(copy, rest, store, &kernel->phases[PHASE_LANDED]);
             else
                 copy_store(copy, store);
         }
@@ -125,6 +126,7 @@ static void repair_part(Repairs *repairs, Kernel *kernel, Part *old) {
 static void require_repaired(Plan *plan) {
     const Verdict *fresh = judge_updates(plan);
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        if (fresh[i].unjudged) continue;
         const Site *write = &fresh[i].write;
         Repair hold = write->part->hold.repair;
         FOR_EACH (read, fresh[i].racing) {

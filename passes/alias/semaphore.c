@@ -2,6 +2,7 @@
  * stores it. If such a value reads what that block is about to store, the store is staged in shared
  * memory. */
 #include "passes/alias/alias.h"
+#include "passes/steps.h"
 
 enum {
     SEMAPHORE_BYTES = 16 * 1024, /* one block stores this much in about the time of a launch */
@@ -10,25 +11,12 @@ enum {
 
 typedef VEC(Store) Stores;
 
-/* The updates of this kernel whose stores may be seen by the values of some of a part's stores.
- * With `in_step`, a read in the very iteration that stores the element does not count. */
-static UpdateNumbers seen_by(const Plan *plan, const Site *reader, const Store *stores,
-                             uint32_t count, bool in_step) {
-    const Part *part = reader->part;
-    const bool *needed = needed_steps(plan, part, stores, count);
-    UpdateNumbers seen = {0};
-    FOR_EACH (step, part->steps) {
-        if (!needed[(*step)->id] || (*step)->kind != STEP_READ) continue;
-        int owner = read_owner(plan, &part->domain, (*step)->access);
-        const UpdateNumbers writers = writers_of(plan, (*step)->access->buffer);
-        FOR_EACH (number, writers) {
-            const Site *write = &plan->verdicts[*number].write;
-            bool is_owner = owner == (int)*number && !(in_step && write->part == part);
-            if (write->kernel == reader->kernel && (owner == NO_UPDATE || is_owner))
-                VEC_PUSH(plan->cx, seen, *number);
-        }
-    }
-    return seen;
+/* The updates whose stores may be seen by a read in this domain. `owner` is room for one. */
+static UpdateNumbers updates_under(const Plan *plan, const Shape *domain, const Access *read,
+                                   uint32_t *owner) {
+    int found = read_owner(plan, domain, read);
+    *owner = (uint32_t)found;
+    return found == NO_UPDATE ? writers_of(plan, read->buffer) : (UpdateNumbers){owner, 1, 1};
 }
 
 static int64_t most_elements(const Verdict *verdict) {
@@ -44,34 +32,66 @@ const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
     return NULL;
 }
 
-static bool sees_stored(const Plan *plan, const Site *reader, const Store *stores, uint32_t count) {
-    const UpdateNumbers seen = seen_by(plan, reader, stores, count, false);
-    FOR_EACH (number, seen) {
+static bool sees_stored(const Plan *plan, const Site *reader, const Access *read) {
+    uint32_t owner;
+    const UpdateNumbers updates = updates_under(plan, &reader->part->domain, read, &owner);
+    FOR_EACH (number, updates) {
         const Verdict *other = &plan->verdicts[*number];
-        if (other->racing.count == 0 ||
-            (other->repair != REPAIR_NONE && other->repair != REPAIR_SEMAPHORE))
+        if (other->write.kernel == reader->kernel &&
+            (other->racing.count == 0 ||
+             (other->repair != REPAIR_NONE && other->repair != REPAIR_SEMAPHORE)))
             return true;
     }
     return false;
 }
 
+/* For all of a part's stores at once, since there may be thousands of counters. */
+static void note_what_stores_see(const Plan *plan, const Site *reader, Table *notes) {
+    const Part *part = reader->part;
+    const Flow *flow = trace_flow(plan, part, 0);
+    bool *sees = NEW_ARRAY(plan->cx, bool, part->steps.count);
+    FOR_EACH (step, part->steps) {
+        bool *own = &sees[(*step)->id];
+        FOR_EACH (operand, flow->operands[(*step)->id]) *own |= sees[(*operand)->id];
+        if (!*own && (*step)->access) *own = sees_stored(plan, reader, (*step)->access);
+    }
+    FOR_EACH (store, part->stores) {
+        table_set(plan->cx, notes, &store->update, sizeof store->update,
+                  sees[store->step->id] || (store->locator && sees[store->locator->id]));
+    }
+}
+
 const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes) {
     const char *misfit = semaphore_misfit(plan, verdict);
     if (misfit) return misfit;
-    /* One answer usually serves all of a part's stores, which may be hundreds of counters. */
-    const Part *part = verdict->write.part;
-    const uintptr_t key = (uintptr_t)part;
-    const Store *store = part->stores.items;
-    uint32_t any_sees;
-    if (!table_find(notes, &key, sizeof key, &any_sees)) {
-        any_sees = sees_stored(plan, &verdict->write, store, part->stores.count);
-        table_set(plan->cx, notes, &key, sizeof key, any_sees);
+    int update = (int)(verdict - plan->verdicts);
+    uint32_t sees;
+    while (!table_find(notes, &update, sizeof update, &sees))
+        note_what_stores_see(plan, &verdict->write, notes);
+    return sees ? "its value reads what another update has stored by then" : NULL;
+}
+
+/* The updates of this kernel whose stores may be seen by the values of some of a part's stores. A
+ * read in the very iteration that stores the element does not count. */
+static UpdateNumbers seen_by(const Plan *plan, const Site *reader, const Stores *stores) {
+    const Part *part = reader->part;
+    const bool *needed = needed_steps(plan, part, stores->items, stores->count);
+    UpdateNumbers seen = {0};
+    Table listed = {0}; /* the buffers all of whose updates are there */
+    FOR_EACH (step, part->steps) {
+        if (!needed[(*step)->id] || (*step)->kind != STEP_READ) continue;
+        uint32_t owner, unused, buffer = (*step)->access->buffer->id;
+        const UpdateNumbers updates = updates_under(plan, &part->domain, (*step)->access, &owner);
+        bool owned = updates.items == &owner;
+        if (!owned && table_find(&listed, &buffer, sizeof buffer, &unused)) continue;
+        if (updates.count > 1) table_set(plan->cx, &listed, &buffer, sizeof buffer, 0);
+        FOR_EACH (number, updates) {
+            const Site *write = &plan->verdicts[*number].write;
+            if (write->kernel == reader->kernel && !(owned && write->part == part))
+                VEC_PUSH(plan->cx, seen, *number);
+        }
     }
-    if (!any_sees) return NULL;
-    while (&store->access != verdict->write.access) store++;
-    return sees_stored(plan, &verdict->write, store, 1)
-               ? "its value reads what another update has stored by then"
-               : NULL;
+    return seen;
 }
 
 static Stores delayed_stores(const Plan *plan, const Part *part) {
@@ -108,8 +128,8 @@ static Verdict *share_in_kernel(Plan *plan, Kernel *kernel) {
             }
             continue;
         }
-        const UpdateNumbers seen = seen_by(plan, &plan->verdicts[stores.items->update].write,
-                                           stores.items, stores.count, true);
+        const UpdateNumbers seen =
+            seen_by(plan, &plan->verdicts[stores.items->update].write, &stores);
         FOR_EACH (number, seen) {
             Verdict *verdict = &plan->verdicts[*number];
             if (verdict->repair != REPAIR_SEMAPHORE || verdict->scratch > 0 ||

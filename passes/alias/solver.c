@@ -10,7 +10,7 @@
 enum { MOST_WORK = 1 << 20, MAX_DEPTH = 256 };
 
 void system_give_up(const System *system) {
-    fail(system->cx, FW_ERR_NO_MEMORY, "the system is too hard");
+    fail(system->cx, FW_ERR_INVALID, "the system is too hard");
 }
 
 int64_t system_sum(const System *system, int64_t a, int64_t p, int64_t b, int64_t q) {

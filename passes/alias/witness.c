@@ -21,7 +21,7 @@ static Touch touch_at(const Plan *plan, const Site *site, const int64_t *iterati
 }
 
 Witness find_witness(const Plan *plan, const Verdict *verdict) {
-    for (int far = 1; far >= 0; far--) {
+    for (int far = 1; far >= 0 && !verdict->unjudged; far--) {
         FOR_EACH (read, verdict->racing) {
             Collision collision = {0};
             if (find_collision(plan, read, &verdict->write, plan->signature.layout.symbols,

@@ -107,6 +107,7 @@ static bool reads_in_step(const Plan *plan, const Member *reader, const Member *
 }
 
 static bool is_written_meanwhile(const Group *group, const Item *reader, uint32_t buffer) {
+    if (reader->slot == group->slot) return false;
     FOR_EACH (writer, group->joiner->uses.items[buffer].writers) {
         int64_t time = (*writer)->slot->time;
         if (!(*writer)->gone && time > reader->slot->time && time < group->slot->time) return true;
@@ -118,13 +119,11 @@ static bool reads_stay_safe(const Group *group, const Member *member) {
     const Plan *plan = group->joiner->plan;
     FOR_EACH (step, member->item->part->steps) {
         if (!(*step)->access) continue;
-        uint32_t id = (*step)->access->buffer->id;
-        if (is_written_meanwhile(group, member->item, id)) return false;
-        FOR_EACH (overlap, plan->signature.layout.overlaps) {
-            uint32_t other;
-            if (overlap_partner(overlap, id, &other) &&
-                is_written_meanwhile(group, member->item, other))
-                return false;
+        const Buffer *buffer = (*step)->access->buffer;
+        const Partners partners = partners_of(plan, buffer);
+        if (is_written_meanwhile(group, member->item, buffer->id)) return false;
+        FOR_EACH (partner, partners) {
+            if (is_written_meanwhile(group, member->item, partner->input)) return false;
         }
     }
     for (const Member *other = group->members; other < group->members + group->count; other++)
@@ -274,6 +273,7 @@ bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, R
     if (reach <= JOIN_ROWS && !folds_innermost(&group->domain, group->order, group->folded))
         return false;
     if (!admit(group, seed)) return false;
+    if (seed->part->steps.count > MAX_GROUP_STEPS) return seed == model;
     for (Item *item; (item = next_candidate(group, &model->slot->siblings));) {
         item->tried = joiner->groups;
         admit(group, item);

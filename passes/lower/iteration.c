@@ -3,7 +3,7 @@
 
 static KirInst *lower_sum(Scope *scope, Expr e) {
     Lowering *l = scope->lowering;
-    VaryingSum sum = expr_by_varying(l->plan->exprs, e);
+    VaryingSum sum = expr_by_varying(l->plan->exprs, l->b.cx, e);
     KirInst *total = index_size(l, sum.fixed);
     /* What all lanes share is added first, and once. */
     for (int across_lanes = 0; across_lanes <= 1; across_lanes++) {
@@ -51,8 +51,8 @@ KirInst *lower_coordinate(Scope *scope, Expr e) {
         scope, scope->variables[VARIABLE_LANE] ? expr_rewrite(scope->part->to_vector, e) : e);
 }
 
-/* A negative index wraps past any extent. */
-KirInst *lower_guard(Scope *scope, const Guard *guard) {
+/* NULL for a guard that always holds. A negative index wraps past any extent. */
+static KirInst *lower_guard(Scope *scope, const Guard *guard) {
     Lowering *l = scope->lowering;
     KirInst *holds = NULL;
     for (; guard; guard = guard->outer) {
@@ -101,11 +101,8 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
 /* What every iteration reads can be read ahead of them all, even by threads that have none. That
  * is not so if a reduction may be empty, or if the part may store to the element. */
 static bool can_read_ahead(const Scope *scope, const Access *access) {
-    FOR_EACH (store, scope->part->stores) {
-        if (buffers_overlap(scope->lowering->plan, access->buffer, store->access.buffer))
-            return false;
-    }
-    return !access->offset->varying && !access->guard && !scope->part->folding;
+    return !access->offset->varying && !access->guard && !scope->part->folding &&
+           stores_over(scope->lowering->plan, scope->part, access->buffer) == 0;
 }
 
 static KirInst *lower_read(Scope *scope, const Access *access) {

@@ -2,7 +2,7 @@
  * a cooperative launch. */
 #include "passes/lower/kernel.h"
 
-#include "passes/schedule/launches.h"
+enum { ABOUT_LENGTH = 60 }; /* of a comment in the code */
 
 static void lower_at(Lowering *l, const Part *part, KirInst *position) {
     lower_iteration((Scope){l, part, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
@@ -34,9 +34,10 @@ static void lower_spaced(Lowering *l, const Part *part, KirInst *block) {
 static const char *describe(const Lowering *l, const Part *part) {
     Text text = {.cx = l->b.cx};
     FOR_EACH (store, part->stores) {
-        text_printf(&text, "%s%s", text.length ? ", " : "", store->access.buffer->name);
+        if (text.length < ABOUT_LENGTH)
+            text_printf(&text, "%s%s", text.length ? ", " : "", store->access.buffer->name);
     }
-    return context_format(l->b.cx, "%.60s", text_string(&text));
+    return context_format(l->b.cx, "%.*s", ABOUT_LENGTH, text_string(&text));
 }
 
 /* Opens a region that nothing leaves: a part's loads are valid only where it has iterations. */
@@ -280,17 +281,10 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
 }
 
-static const char *kernel_name(const Plan *plan, const Kernel *kernel) {
-    uint32_t number = 0;
-    while (plan->kernels.items[number] != kernel) number++;
-    return context_format(plan->cx, "fw_%.64s_k%u", plan->graph->name, number);
-}
-
 Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
     Exprs *pool = plan->exprs;
     Lowering l = {.plan = plan,
-                  .b = kir_begin(plan->cx, kernel_name(plan, kernel), kernel->threads),
-                  .written = NEW_ARRAY(plan->cx, bool, plan->buffers.count),
+                  .b = kir_begin(plan->cx, plan->graph->name, kernel->threads),
                   .blocks = kernel_blocks(plan, kernel)};
     if (plan->options.no_hoist) l.b.floor = NULL;
     KirKernel *code = l.b.kernel;
@@ -298,18 +292,21 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
     code->resident = kernel->resident;
     code->cooperative = code->elastic = kernel->next != NULL;
     code->blocks = l.blocks;
-    code->work = expr_constant(pool, 0);
+    VEC(Expr) iterations = {0};
     for (const Kernel *stage = kernel; stage; stage = stage->next) {
         if (stage->resident < code->resident) code->resident = stage->resident;
         if (stage != kernel)
             code->blocks = expr_max(pool, code->blocks, kernel_blocks(plan, stage));
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (part, stage->phases[phase]) {
-                code->work = expr_add(pool, code->work, shape_elements(pool, &(*part)->domain));
-                FOR_EACH (store, (*part)->stores) l.written[store->access.buffer->id] = true;
+                VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*part)->domain));
+                FOR_EACH (store, (*part)->stores)
+                    tally_store(plan, &l.written, store->access.buffer);
             }
         }
     }
+    code->work = expr_sum(pool, iterations.items, iterations.count);
+    if (code->work->kind == EXPR_TOO_LARGE) code->work = expr_constant(pool, MAX_ELEMENTS);
     return l;
 }
 
@@ -335,11 +332,14 @@ KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
 void lower(Plan *plan) {
     FOR_EACH (kernel, plan->kernels) {
         if ((*kernel)->library) continue;
-        if ((*kernel)->intrinsic)
-            (*kernel)->code->name = kernel_name(plan, *kernel);
-        else
-            (*kernel)->code = lower_kernel(plan, *kernel);
+        if (!(*kernel)->code) (*kernel)->code = lower_kernel(plan, *kernel);
         KirKernel *code = (*kernel)->code;
+        code->name = context_format(plan->cx, "fw_%.64s_k%td", plan->graph->name,
+                                    kernel - plan->kernels.items);
+        FOR_EACH (param, code->params) {
+            if (!(*param)->size || (*kernel)->intrinsic) continue;
+            (*param)->about = expr_abridged(plan->cx, (*param)->size, ABOUT_LENGTH);
+        }
         if (kernel_param_bytes(code) > MAX_PARAM_BYTES)
             GRAPH_FAIL(
                 plan->graph, ((Span){0, 0}),

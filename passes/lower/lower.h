@@ -9,7 +9,7 @@
 typedef struct {
     Plan *plan;
     KirBuilder b;
-    bool *written; /* by buffer: whether the kernel stores to it */
+    Table written; /* a tally of the kernel's stores */
     Expr blocks;   /* in all */
     Table param_numbers;
     VEC(KirParam *) params;
@@ -45,8 +45,6 @@ Scope vector_scope(Lowering *l, const Part *part, KirInst *vector);
 KirInst *lower_index(Scope *scope, Expr e);
 /* `e` is over the variables of the part's domain. */
 KirInst *lower_coordinate(Scope *scope, Expr e);
-/* Gives NULL for a guard that always holds. */
-KirInst *lower_guard(Scope *scope, const Guard *guard);
 /* Any step that needs no other iteration. `values` has those of the steps before. */
 KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values);
 /* Gives a STEP_LOCATE's variable its value. */

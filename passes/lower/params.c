@@ -1,14 +1,15 @@
 /* A kernel's parameters. The host works out every size, so a kernel does no arithmetic on them. */
 #include "passes/lower/lower.h"
 
+/* A parameter outlives the scratch that a twin is lowered in. */
 static KirParam *find_param(Lowering *l, KirParam param, uint64_t identity, const char *label) {
+    Context *cx = l->plan->cx;
     const uint64_t key[] = {param.kind, param.dtype, identity};
     uint32_t number = l->params.count;
     if (!table_find(&l->param_numbers, key, sizeof key, &number)) {
-        if (param.size)
-            param.about = context_format(l->b.cx, "%.60s", expr_string(l->b.cx, param.size));
-        table_set(l->b.cx, &l->param_numbers, key, sizeof key, number);
-        VEC_PUSH(l->b.cx, l->params, kir_add_param(&l->b, param, label));
+        table_set(cx, &l->param_numbers, key, sizeof key, number);
+        VEC_PUSH(cx, l->params,
+                 kir_add_param(&(KirBuilder){cx, .kernel = l->b.kernel}, param, label));
     }
     return l->params.items[number];
 }
@@ -17,18 +18,9 @@ static KirInst *value_of(Lowering *l, KirParam *param) {
     return kir_emit(&l->b, (KirInst){KIR_PARAM, param->dtype, .param = param});
 }
 
-static bool is_read_only(const Lowering *l, const Buffer *buffer) {
-    if (l->written[buffer->id]) return false;
-    FOR_EACH (overlap, l->plan->signature.layout.overlaps) {
-        uint32_t other;
-        if (overlap_partner(overlap, buffer->id, &other) && l->written[other]) return false;
-    }
-    return true;
-}
-
 KirParam *buffer_param(Lowering *l, const Buffer *buffer) {
     KirParam param = {PARAM_BUFFER, stored_dtype(buffer->dtype), .index = buffer->id,
-                      .read_only = is_read_only(l, buffer)};
+                      .read_only = tally_over(l->plan, &l->written, buffer) == 0};
     if (buffer->kind == BUFFER_SCRATCH)
         param = (KirParam){PARAM_SHARED, param.dtype, .index = (uint32_t)buffer->capacity};
     return find_param(l, param, buffer->id, buffer->name);

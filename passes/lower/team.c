@@ -33,7 +33,7 @@ static KirParam *depot_array(const Depot *depot, const Fold *fold, int word) {
         return shared_param(l, like->dtype, (int64_t)depot->slots * like->lanes,
                             2 * number + depot->for_cluster);
     const Buffer *partials = depot->part->folding->partials[number];
-    l->written[partials->id] = true;
+    tally_store(l->plan, &l->written, partials);
     return buffer_param(l, partials);
 }
 

@@ -77,7 +77,8 @@ Row row_begin(Lowering *l, const Part *part, const Flow *flow, Seat seat, int st
     return row;
 }
 
-Trip trip_begin(const Row *row, int stretch, KirInst *number, KirInst *mask) {
+/* The same thread's iteration with this number in a stretch, where `mask` holds. */
+static Trip trip_begin(const Row *row, int stretch, KirInst *number, KirInst *mask) {
     Lowering *l = row->lowering;
     const Part *part = row->part;
     const Folding *folding = part->folding;

@@ -25,8 +25,6 @@ typedef struct {
 
 /* `stretch` says whether an outer part's thread has a vector of rows, or a single one. */
 Row row_begin(Lowering *l, const Part *part, const Flow *flow, Seat seat, int stretch);
-/* The same thread's iteration with this number in a stretch, where `mask` holds. */
-Trip trip_begin(const Row *row, int stretch, KirInst *number, KirInst *mask);
 /* All of a thread's trips over a row in registers. */
 Trips trips_in_registers(const Row *row);
 /* Opens a loop over a stretch of any other row, and gives the `count` trips of one round. */

@@ -13,24 +13,35 @@ typedef struct {
     const KirParam *param;
 } Filling;
 
+typedef VEC(Filling) Fillings;
+typedef VEC(Fillings) Rows;
+
 typedef struct {
-    Filling filling;
     KirInst **operand; /* or else */
     KirParam **buffer;
 } Hole;
 
+/* One part's code. Its lists serve one part after another. */
 typedef struct {
-    Context *cx;
+    Lowering *lowering;
     Phase phase;
+    KirInst *start;
+    const Part *part;
     KirRegion *region;
     VEC(uint64_t) form; /* all but the holes */
     VEC(Hole) holes;
+    Fillings fillings; /* by hole */
     Table arrays;
 } Body;
 
-typedef VEC(Body) Bodies;
+static void note(Body *body, uint64_t word) {
+    VEC_PUSH(body->lowering->plan->cx, body->form, word);
+}
 
-static void note(Body *body, uint64_t word) { VEC_PUSH(body->cx, body->form, word); }
+static void note_hole(Body *body, Hole hole, Filling filling) {
+    VEC_PUSH(body->lowering->plan->cx, body->holes, hole);
+    VEC_PUSH(body->lowering->plan->cx, body->fillings, filling);
+}
 
 /* A divisor and a loop's step are worth more as constants. */
 static bool is_hole(const KirInst *user, int position) {
@@ -56,13 +67,11 @@ static void note_operand(Body *body, KirInst *user, int position) {
              : is_hole(user, position)     ? HOLE
              : operand->op == KIR_CONSTANT ? CONSTANT
                                            : VALUE;
-    note(body, kind);
+    note(body, operand ? (uint64_t)operand->lanes << 32 | operand->dtype << 8 | kind : kind);
     if (!operand) return;
-    note(body, (uint64_t)operand->lanes << 32 | operand->dtype);
     if (kind == HOLE)
-        VEC_PUSH(body->cx, body->holes,
-                 (Hole){{operand->dtype, operand->constant.i, operand->param},
-                        .operand = &user->args[position]});
+        note_hole(body, (Hole){.operand = &user->args[position]},
+                  (Filling){operand->dtype, operand->constant.i, operand->param});
     else
         note(body, kind == CONSTANT ? (uint64_t)operand->constant.i : operand->id);
 }
@@ -72,12 +81,12 @@ static void note_param(Body *body, KirParam **slot) {
     const KirParam *param = *slot;
     note(body, param ? (uint64_t)(param->kind + 1) << 32 | param->dtype : 0);
     if (param && param->kind == PARAM_BUFFER)
-        VEC_PUSH(body->cx, body->holes, (Hole){{param->dtype, 0, param}, .buffer = slot});
+        note_hole(body, (Hole){.buffer = slot}, (Filling){param->dtype, 0, param});
     if (!param || param->kind != PARAM_SHARED) return;
     uintptr_t address = (uintptr_t)param;
     uint32_t number = body->arrays.count;
     if (!table_find(&body->arrays, &address, sizeof address, &number))
-        table_set(body->cx, &body->arrays, &address, sizeof address, number);
+        table_set(body->lowering->b.cx, &body->arrays, &address, sizeof address, number);
     note(body, body->phase == PHASE_GRID ? (uint64_t)param->index << 32 | number : address);
 }
 
@@ -86,20 +95,16 @@ static void note_region(Body *body, const KirRegion *region) {
     for (uint32_t i = 0; region && i < region->insts.count; i++) {
         KirInst *inst = region->insts.items[i];
         if (inst->op == KIR_CONSTANT || inst->op == KIR_PARAM) continue;
-        const uint64_t traits[] = {inst->op,
-                                   inst->dtype,
-                                   (uint64_t)inst->lanes,
-                                   inst->math,
-                                   (uint64_t)inst->constant.i,
-                                   (uint64_t)inst->alignment,
-                                   inst->streaming,
-                                   inst->rolled};
-        for (size_t trait = 0; trait < COUNT_OF(traits); trait++) note(body, traits[trait]);
+        note(body, (uint64_t)inst->op << 48 | (uint64_t)inst->math << 32 | inst->dtype << 24 |
+                       (unsigned)(inst->lanes << 16 | inst->alignment << 8 | inst->streaming << 1 |
+                                  inst->rolled));
+        note(body, (uint64_t)inst->constant.i);
         inst->id = body->form.count;
         for (int position = 0; position < KIR_MAX_ARITY; position++)
             note_operand(body, inst, position);
         note_param(body, &inst->param);
         note_param(body, &inst->into);
+        if (!inst->body) continue;
         note_region(body, inst->body);
         note_region(body, inst->otherwise);
     }
@@ -107,16 +112,28 @@ static void note_region(Body *body, const KirRegion *region) {
 }
 
 /* In a region with no parent, which so shares no value but `start` with the code round it. */
-static Body lower_apart(Lowering *l, const Part *part, Phase phase, KirInst *start) {
+static void lower_apart(Context *cx, void *argument) {
+    Body *body = argument;
+    Lowering *l = body->lowering;
     KirBuilder outside = l->b;
-    Body body = {l->b.cx, phase, .region = NEW(l->b.cx, KirRegion)};
-    body.region->depth = outside.region->depth + 1;
-    l->b.region = body.region;
-    if (l->b.floor) l->b.floor = body.region;
-    lower_part(l, part, phase, start);
+    body->form.count = body->holes.count = body->fillings.count = 0;
+    body->arrays = (Table){0};
+    l->b.cx = cx;
+    l->b.region = body->region = NEW(cx, KirRegion);
+    body->region->depth = outside.region->depth + 1;
+    if (l->b.floor) l->b.floor = body->region;
+    lower_part(l, body->part, body->phase, body->start);
+    note_region(body, body->region);
     l->b = outside;
-    note_region(&body, body.region);
-    return body;
+}
+
+/* Leaves only the part's form, and gives a copy of its fillings. */
+static Fillings study(Body *body, const Part *part) {
+    Context *cx = body->lowering->plan->cx;
+    body->part = part;
+    run_in_scratch(cx, lower_apart, body);
+    uint32_t count = body->fillings.count;
+    return (Fillings){context_copy(cx, body->fillings.items, count, sizeof(Filling)), count, count};
 }
 
 static size_t form_bytes(const Body *body) { return body->form.count * sizeof(uint64_t); }
@@ -124,7 +141,7 @@ static size_t form_bytes(const Body *body) { return body->form.count * sizeof(ui
 /* Columns */
 
 typedef struct {
-    Filling *fillings; /* by row */
+    Filling *fillings; /* by row, or only the first unless it varies */
     bool varies;
 } Column;
 
@@ -135,21 +152,22 @@ typedef struct {
     uint32_t *numbers; /* by hole */
 } Columns;
 
-static Columns gather_columns(Context *cx, const Body *bodies, uint32_t rows) {
-    Columns columns = {NEW_ARRAY(cx, Column, bodies->holes.count), 0,
-                       NEW_ARRAY(cx, uint32_t, bodies->holes.count)};
+static Columns gather_columns(Context *cx, const Fillings *all, uint32_t rows) {
+    Columns columns = {NEW_ARRAY(cx, Column, all->count), 0, NEW_ARRAY(cx, uint32_t, all->count)};
     Table known = {0};
-    for (uint32_t hole = 0; hole < bodies->holes.count; hole++) {
-        Column column = {NEW_ARRAY(cx, Filling, rows), false};
+    Filling *fillings = NEW_ARRAY(cx, Filling, rows);
+    for (uint32_t hole = 0; hole < all->count; hole++) {
+        bool varies = false;
         for (uint32_t row = 0; row < rows; row++) {
-            column.fillings[row] = bodies[row].holes.items[hole].filling;
-            column.varies |= memcmp(&column.fillings[row], column.fillings, sizeof(Filling)) != 0;
+            fillings[row] = all[row].items[hole];
+            varies |= memcmp(&fillings[row], fillings, sizeof(Filling)) != 0;
         }
-        uint32_t *number = &columns.numbers[hole];
-        if (table_find(&known, column.fillings, rows * sizeof(Filling), number)) continue;
+        uint32_t *number = &columns.numbers[hole], distinct = varies ? rows : 1;
+        if (table_find(&known, fillings, distinct * sizeof(Filling), number)) continue;
         *number = columns.count;
-        table_set(cx, &known, column.fillings, rows * sizeof(Filling), *number);
-        columns.items[columns.count++] = column;
+        table_set(cx, &known, fillings, distinct * sizeof(Filling), *number);
+        columns.items[columns.count++] =
+            (Column){context_copy(cx, fillings, distinct, sizeof(Filling)), varies};
     }
     return columns;
 }
@@ -162,11 +180,11 @@ static KirParam entry_for(const Lowering *l, const Filling *filling) {
 
 /* Finding them */
 
-static Twins make_twins(const Lowering *l, Part *const *parts, const Body *bodies, uint32_t rows) {
+static Twins make_twins(const Lowering *l, Part *const *parts, const Fillings *all, uint32_t rows) {
     Twins twins = {.fixed_bytes = 3 * sizeof(uint64_t), /* its blocks, the counter and the status */
                    .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
     for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, twins.parts, parts[row]);
-    Columns columns = gather_columns(l->b.cx, bodies, rows);
+    Columns columns = gather_columns(l->b.cx, all, rows);
     FOR_EACH (column, columns) {
         KirParam entry = entry_for(l, column->fillings);
         if (column->varies) twins.row_bytes += param_value_bytes(&entry);
@@ -178,29 +196,31 @@ static Twins make_twins(const Lowering *l, Part *const *parts, const Body *bodie
 Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
     typedef struct {
         Parts parts;
-        Bodies bodies;
+        Rows rows;
     } Group;
+    if (kernel->phases[phase].count == 0) return (Families){0};
     Context *cx = plan->cx;
     Lowering l = begin_lowering(plan, kernel);
     KirInst *start = kir_emit(&l.b, (KirInst){.op = KIR_BLOCK, .dtype = plan->index_type});
+    Body body = {&l, phase, .start = start};
     VEC(Group) groups = {0};
     Table numbers = {0};
     FOR_EACH (part, kernel->phases[phase]) {
-        Body body = lower_apart(&l, *part, phase, start);
+        const Fillings fillings = study(&body, *part);
         uint32_t number = groups.count;
         if (!groups.items || !table_find(&numbers, body.form.items, form_bytes(&body), &number)) {
             table_set(cx, &numbers, body.form.items, form_bytes(&body), number);
             VEC_PUSH(cx, groups, (Group){0});
         }
         VEC_PUSH(cx, groups.items[number].parts, *part);
-        VEC_PUSH(cx, groups.items[number].bodies, body);
+        VEC_PUSH(cx, groups.items[number].rows, fillings);
     }
     Families families = {0};
     FOR_EACH (group, groups) {
         uint32_t rows = group->parts.count < FEWEST_TWINS ? 1 : group->parts.count;
         for (uint32_t at = 0; at < group->parts.count; at += rows)
             VEC_PUSH(cx, families,
-                     make_twins(&l, group->parts.items + at, group->bodies.items + at, rows));
+                     make_twins(&l, group->parts.items + at, group->rows.items + at, rows));
     }
     return families;
 }
@@ -247,16 +267,19 @@ static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, 
 void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, KirInst *row) {
     Context *cx = l->b.cx;
     uint32_t rows = twins->parts.count;
-    Body *bodies = NEW_ARRAY(cx, Body, rows);
-    for (uint32_t i = 0; i < rows; i++) {
-        bodies[i] = lower_apart(l, twins->parts.items[i], phase, start);
-        REQUIRE(cx, bodies[i].form.count == bodies->form.count &&
-                        memcmp(bodies[i].form.items, bodies->form.items, form_bytes(bodies)) == 0);
+    Fillings *all = NEW_ARRAY(cx, Fillings, rows);
+    Body first = {l, phase, start, .part = twins->parts.items[0]}, other = first;
+    lower_apart(cx, &first);
+    all[0] = first.fillings;
+    for (uint32_t i = 1; i < rows; i++) {
+        all[i] = study(&other, twins->parts.items[i]);
+        REQUIRE(cx, other.form.count == first.form.count &&
+                        memcmp(other.form.items, first.form.items, form_bytes(&first)) == 0);
     }
-    Columns columns = gather_columns(cx, bodies, rows);
+    Columns columns = gather_columns(cx, all, rows);
     KirParam **tables = context_alloc(cx, columns.count, sizeof(void *));
-    for (uint32_t i = 0; i < bodies->holes.count; i++) {
-        const Hole *hole = &bodies->holes.items[i];
+    for (uint32_t i = 0; i < first.holes.count; i++) {
+        const Hole *hole = &first.holes.items[i];
         const Column *column = &columns.items[columns.numbers[i]];
         KirParam **table = &tables[columns.numbers[i]];
         if (!column->varies) continue;
@@ -266,5 +289,5 @@ void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, K
         else
             *hole->operand = kir_splat(&l->b, entry_in(l, *table, row), (*hole->operand)->lanes);
     }
-    FOR_EACH (inst, bodies->region->insts) VEC_PUSH(cx, l->b.region->insts, *inst);
+    FOR_EACH (inst, first.region->insts) VEC_PUSH(cx, l->b.region->insts, *inst);
 }

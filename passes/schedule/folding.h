@@ -6,6 +6,7 @@
 #define FW_PASSES_SCHEDULE_FOLDING_H
 
 #include "passes/schedule/schedule.h"
+#include "passes/steps.h"
 
 /* folding.c */
 
@@ -34,19 +35,6 @@ static inline Expr row_count(const Plan *plan, const Part *part) {
 static inline bool reads_throughout(const Step *step) {
     return step->access && step->access->axes && !step->access->ignored && !step->access->indirect;
 }
-
-/* flow.c: how the steps of a part depend on each other. The arrays are by step. */
-typedef VEC(const Step *) Steps;
-typedef struct {
-    Steps *operands; /* with the steps that locate its indices */
-    int *stages;     /* the folds that come before it, one after another, its own included */
-    int depth;       /* the greatest of those */
-    bool *varies;    /* along a row */
-} Flow;
-
-const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded);
-/* Adds to `needed` all that those in it need, but for the operands of folds. */
-void close_needs(const Flow *flow, const Part *part, bool *needed);
 
 enum { SHARE_WORDS = 2 };
 

@@ -29,12 +29,12 @@ static bool conflicts(const Gathering *g, uint32_t buffer, bool writes) {
 
 static bool is_independent(const Gathering *g, const Part *part, const Accesses *accesses) {
     for (uint32_t i = 0; i < accesses->count; i++) {
-        uint32_t id = accesses->items[i]->buffer->id;
+        const Buffer *buffer = accesses->items[i]->buffer;
+        const Partners partners = partners_of(g->plan, buffer);
         bool writes = i < part->stores.count;
-        if (conflicts(g, id, writes)) return false;
-        FOR_EACH (overlap, g->plan->signature.layout.overlaps) {
-            uint32_t other;
-            if (overlap_partner(overlap, id, &other) && conflicts(g, other, writes)) return false;
+        if (conflicts(g, buffer->id, writes)) return false;
+        FOR_EACH (partner, partners) {
+            if (conflicts(g, partner->input, writes)) return false;
         }
     }
     return true;
@@ -61,9 +61,7 @@ static void take_in(Gathering *g, Kernel *kernel) {
 void gather_folds(Plan *plan) {
     Gathering g = {plan, .read_in = NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count),
                    .written_in = NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count)};
-    uint32_t count = plan->kernels.count, *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
-    plan->kernels.count = 0;
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < plan->kernels.count; i++) {
         Kernel *kernel = plan->kernels.items[i];
         int64_t counters = counters_needed(kernel);
         Part *part = counters >= 0 ? kernel->phases[PHASE_GRID].items[0] : NULL;
@@ -72,15 +70,14 @@ void gather_folds(Plan *plan) {
             is_independent(&g, part, &accesses)) {
             part->folding->first_counter = (int)g.counters;
             take_in(&g, kernel);
+            plan->kernels.items[i] = NULL;
         } else {
-            plan->kernels.items[plan->kernels.count++] = kernel;
             g = (Gathering){plan, part ? kernel : NULL, g.number + 1, 0, g.read_in, g.written_in};
         }
-        numbers[i] = plan->kernels.count - 1;
         g.counters += counters;
         for (uint32_t a = 0; part && a < accesses.count; a++)
             (a < part->stores.count ? g.written_in : g.read_in)[accesses.items[a]->buffer->id] =
                 g.number;
     }
-    renumber_kernels(plan, numbers);
+    close_up_kernels(plan);
 }

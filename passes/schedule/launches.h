@@ -15,12 +15,6 @@ void pack_parts(Plan *plan);
 /* Joins reductions and the kernels that read them into cooperative launches. */
 void chain_kernels(Plan *plan);
 
-/* A new kernel, which runs just before number `at`. */
-Kernel *insert_kernel(Plan *plan, uint32_t at);
-
-/* Of this kernel alone, whatever is chained to it. */
-Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
-
 static inline bool kernel_waits_for_grid(const Kernel *kernel) {
     FOR_EACH (part, kernel->phases[PHASE_GRID]) {
         if ((*part)->tile.wait == WAIT_GRID) return true;

@@ -25,12 +25,11 @@ static uint32_t place(const Order *order, Part *part, uint32_t at) {
     Plan *plan = order->plan;
     const Accesses accesses = part_accesses(plan, part);
     for (uint32_t i = 0; i < accesses.count; i++) {
-        uint32_t id = accesses.items[i]->buffer->id, other;
-        at = after_buffer(order, at, id, i < part->stores.count);
-        FOR_EACH (overlap, plan->signature.layout.overlaps) {
-            if (overlap_partner(overlap, id, &other))
-                at = after_buffer(order, at, other, i < part->stores.count);
-        }
+        const Buffer *buffer = accesses.items[i]->buffer;
+        const Partners partners = partners_of(plan, buffer);
+        at = after_buffer(order, at, buffer->id, i < part->stores.count);
+        FOR_EACH (partner, partners)
+            at = after_buffer(order, at, partner->input, i < part->stores.count);
     }
     for (uint32_t i = 0; i < accesses.count; i++) {
         uint32_t *last = i < part->stores.count ? order->written_by : order->read_by;
@@ -62,6 +61,7 @@ void gather_operands(Plan *plan) {
             move_parts(&order, at, first);
         first = i + 1;
     }
-    for (uint32_t i = plan->first_storing; i-- > 0;)
-        if (plan->kernels.items[i]->phases[PHASE_GRID].count == 0) remove_kernel(plan, i);
+    for (uint32_t i = 0; i < plan->first_storing; i++)
+        if (plan->kernels.items[i]->phases[PHASE_GRID].count == 0) plan->kernels.items[i] = NULL;
+    close_up_kernels(plan);
 }

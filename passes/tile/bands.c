@@ -3,8 +3,9 @@
 
 enum { MOST_SLOTS = 16384, MOST_HELD_BYTES = 64 * 1024, GPU_VECTOR_BYTES = 16 };
 
-int64_t most_slots(const Part *part, int64_t steps, int sides) {
-    int64_t bytes = 0, slots = MOST_SLOTS;
+int64_t most_slots(const Part *part, int sides) {
+    if (part->stores.count > MOST_HELD_BYTES / GPU_THREADS) return 0;
+    int64_t steps = iteration_steps(part), bytes = 0, slots = MOST_SLOTS;
     FOR_EACH (store, part->stores) {
         bytes += dtype_bytes(store->access.buffer->dtype) +
                  (store->locator ? dtype_bytes(DTYPE_I64) : 0);

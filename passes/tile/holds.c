@@ -20,14 +20,16 @@ bool lay_out_barrier(Plan *plan, Part *part, Axes moved, Bands *bands) {
     Exprs *pool = plan->exprs;
     Signature *signature = &plan->signature;
     const Shape *domain = &part->domain;
-    int64_t most = most_slots(part, iteration_steps(part), 1), usual = usual_slots(part, most);
+    int64_t most = most_slots(part, 1);
+    if (most == 0) return false;
+    int64_t usual = usual_slots(part, most);
     *bands = bands_begin(plan, part);
     Axes inner = 0;
     for (int i = domain->rank - 1; i >= 0 && !has_axis(moved, bands->order[i]); i--)
         inner |= (Axes)1 << bands->order[i];
     Expr across = shape_count(pool, domain, moved), within = shape_count(pool, domain, inner);
     Expr row = expr_mul(pool, across, within), rows = expr_constant(pool, 1);
-    if (most == 0 || !ask_at_most(signature, rows, row)) return false;
+    if (!ask_at_most(signature, rows, row)) return false;
     bands->slots = ask_power_of_two(signature, row, usual, most);
     if (bands->slots) {
         rows = expr_div(pool, expr_constant(pool, bands->slots), row);
@@ -54,7 +56,7 @@ bool lay_out_grid(Plan *plan, Kernel *kernel) {
         bool grew = false;
         for (uint32_t i = 0; i < parts->count; i++) {
             const Part *part = parts->items[i];
-            int64_t most = most_slots(part, iteration_steps(part), 1);
+            int64_t most = most_slots(part, 1);
             if (most == 0) return false;
             grew |= slots[i] < most;
             if (slots[i] < most) slots[i] = slots[i] ? 2 * slots[i] : usual_slots(part, most);
@@ -129,7 +131,7 @@ static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, i
  * lines do can store whole vectors. */
 static Expr aligning_lead(const Plan *plan, const Part *part) {
     Exprs *pool = plan->exprs;
-    Expr first = expr_by_varying(pool, part->stores.items[0].access.offset).fixed;
+    Expr first = expr_by_varying(pool, plan->cx, part->stores.items[0].access.offset).fixed;
     Expr line = expr_constant(pool, LINE);
     return expr_sub(pool, first, expr_mul(pool, expr_div(pool, first, line), line));
 }
@@ -140,7 +142,7 @@ bool lay_out_halo(Plan *plan, Part *part, Hold *hold) {
         for (int axis = 0; axis < part->domain.rank; axis++)
             shifted |= (Axes)(shift->reach[axis] != 0) << axis;
     }
-    int64_t most = most_slots(part, iteration_steps(part), 1);
+    int64_t most = most_slots(part, 1);
     if (most > MOST_HALO_SLOTS) most = MOST_HALO_SLOTS;
     if (most == 0 || __builtin_popcount(shifted) > MAX_SHIFTED_AXES) return false;
     Bands *bands = &hold->bands;
@@ -183,7 +185,7 @@ static const Buffer *save_edge(Plan *plan, const Part *part, const Step *read, c
     const Buffer *buffer =
         add_repair_buffer(plan, &plan->verdicts[read->access->shift->update], BUFFER_TEMPORARY,
                           "halo", read->access->buffer->dtype, &copier.part->domain);
-    copier_keep(&copier, buffer, &copier.whole, copy_step(copy_begin(&copier, part, &spot), read));
+    copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &spot));
     VEC_PUSH(plan->cx, *saves, copier_finish(&copier));
     return buffer;
 }
@@ -211,7 +213,7 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
             plan, inside.guard, expr_offset(pool, place->locals.at[band], reach < 0 ? reach : 0),
             expr_offset(pool, run, -width));
     }
-    const Step *value = copy_step(copy_begin(copier, copy->from, &inside), read);
+    const Step *value = copy_read(copier, read, &inside);
     for (const Edge *edge = edges; edge < edges + count; edge++) {
         Index locals = place->locals;
         Expr along = locals.at[edge->band] = expr_sub(pool, locals.at[edge->band], edge->first);

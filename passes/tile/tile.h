@@ -15,9 +15,9 @@ typedef struct {
     const Guard *guard;
 } Place;
 
-/* The most slots that a block can hold, with `steps` to each and this part's stores `sides` times
+/* The most slots that a block can hold, with this part's steps and stores `sides` times
  * over; 0 if it cannot hold one for each thread. */
-int64_t most_slots(const Part *part, int64_t steps, int sides);
+int64_t most_slots(const Part *part, int sides);
 /* One vector for each thread, or `most` if that is less. */
 int64_t usual_slots(const Part *part, int64_t most);
 /* No bands yet, and the order of the part's loops. */

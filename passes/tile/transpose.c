@@ -75,7 +75,7 @@ int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int 
         int least = edge == CPU_EDGE     ? 2 * CPU_EDGE
                     : edge == LARGE_EDGE ? SMALL_EDGE
                                          : SHORTEST_SIDE - 1;
-        if (bytes > room || (int64_t)edge * edge > most_slots(part, iteration_steps(part), sides) ||
+        if (bytes > room || (int64_t)edge * edge > most_slots(part, sides) ||
             !is_longer(plan, part, columns[0], least) || !is_longer(plan, part, columns[-1], least))
             continue;
         if (gpu) kernel->shared_bytes += bytes;

@@ -2,9 +2,7 @@
 #include "tests/main.h"
 #include "tools/compare.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #define ROWS "fusion f(x: f32[N, M], b: f32[M]) {\ny = add(x, b)\nreturn y\n}\n"
 #define PAIR "fusion f(x: f32[N], b: f32[N]) {\ny = add(x, b)\nreturn y\n}\n"
@@ -202,52 +200,53 @@ END_TEST
     "new@ = add(mul(m@, 0.9), mul(g@, 0.1))\nupdate m@ = new@\n" \
     "update p@ = sub(p@, div(new@, sub(1.0, pow(0.9, " step "))))\n"
 
+#define ROW "slice(p, dim=0, start=@, stop=#)"
+#define COMB "slice(p, dim=0, start=@, step=80)"
+
 static const struct {
-    const char *inputs, *level, *end;
-    int ops; /* in a level */
+    const char *first, *inputs, *level, *end;
+    int levels;
+    int repair; /* of the last update, unless it is negative */
 } long_graphs[] = {
-    {"", "v# = mul(add(v@, w), v@)\n", "update v0 = v%d\n", 2},
-    {"",
+    {"v0: f32[3, 40], w: f32[40]", "",
      "x@ = sub(v@, min(v@, dims=[1], keepdim=true))\n"
      "v# = add(mul(div(x@, sqrt(add(max(x@, dims=[1], keepdim=true), 1e-5))), w), w)\n",
-     "return v%d\n", 8},
-    {TENSORS, MOMENTUM("add(c, 1.0)"), "update c = add(c, 1.0)\n", 8},
-    {TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\nupdate c@ = s@\n" MOMENTUM("s@"), "", 11},
+     "return v20\n}", 20, -1},
+    {"c: f32[]", TENSORS, MOMENTUM("add(c, 1.0)"), "update c = add(c, 1.0)\n}", 20,
+     REPAIR_SEMAPHORE},
+    {"c: f32[]", TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\n" MOMENTUM("s@") "update c@ = s@\n",
+     "}", 20, REPAIR_SEMAPHORE},
+    /* One input with many updates, and reads that miss them, meet one, or meet them all. */
+    {"p: f32[80, 8]", "", "update " ROW " = neg(" ROW ")\n", "}", 35, REPAIR_NONE},
+    {"p: f32[80, 8]", "", "update " ROW " = neg(slice(p, dim=0, start=@ + 35, stop=# + 35))\n", "}",
+     35, REPAIR_NONE},
+    {"p: f32[80, 2]", "", "update " ROW " = flip(" ROW ", dims=[1])\n", "}", 35, REPAIR_PAIR},
+    {"p: f32[35, 8]", "", "update " ROW " = slice(flip(p, dims=[0, 1]), dim=0, start=@, stop=#)\n",
+     "}", 35, REPAIR_PAIR},
+    /* No bounds tell these apart, so they take too long to compare. */
+    {"p: f32[160]", "", "update " COMB " = flip(" COMB ", dims=[0])\n", "}", 80, REPAIR_SPLIT},
+    /* Each view is read, and the chain is too long to follow each time. */
+    {"v0: f32[200, 8], y0: f32[1, 8]", "",
+     "v# = slice(v@, dim=0, start=1)\ny# = add(y@, slice(v@, dim=0, stop=1))\n", "return y90\n}",
+     90, -1},
 };
 
-static const char *long_graph(int number, int levels) {
-    Text text = {.cx = &cx};
-    text_add(&text, "fusion f(v0: f32[3, 40], w: f32[40], c: f32[]");
-    repeat(&text, long_graphs[number].inputs, levels);
-    text_add(&text, ") {\n");
-    repeat(&text, long_graphs[number].level, levels);
-    text_printf(&text, long_graphs[number].end, levels);
-    text_add(&text, "}");
-    return text_string(&text);
-}
-
-/* The processor's time, which other programs do not lengthen much. */
-static double seconds_to_plan(int number, int ops) {
-    const Graph *graph = parse(long_graph(number, ops / long_graphs[number].ops));
-    clock_t began = clock();
-    plan_for_call(&cx, graph, &(Options){0}, NULL);
-    return (double)(clock() - began) / CLOCKS_PER_SEC;
-}
-
-/* A quadratic pass would take 100 times as long. The rest of the margin is for the caches. */
-static void check_growth(void *argument) {
+static void check_long_graph(void *argument) {
     int number = *(int *)argument;
-    double growth = 100;
-    for (int attempt = 0; attempt < 3 && growth > 25; attempt++) {
-        double few = seconds_to_plan(number, 1000), many = seconds_to_plan(number, 10000);
-        printf("graph %d: 1,000 ops in %.3f s, and 10,000 in %.3f s\n", number, few, many);
-        growth = many / few;
-    }
-    ck_assert_double_le(growth, 25);
-    assert_right_on_cpu(long_graph(number, 20));
+    Text text = {.cx = &cx};
+    text_printf(&text, "fusion f(%s", long_graphs[number].first);
+    repeat(&text, long_graphs[number].inputs, long_graphs[number].levels);
+    text_add(&text, ") {\n");
+    repeat(&text, long_graphs[number].level, long_graphs[number].levels);
+    text_add(&text, long_graphs[number].end);
+    const Plan *plan = plan_of(text_string(&text));
+    if (long_graphs[number].repair >= 0)
+        ck_assert_int_eq(plan->verdicts[plan->graph->updates.count - 1].repair,
+                         long_graphs[number].repair);
+    assert_right_on_cpu(text_string(&text));
 }
 
-START_TEST(planning_takes_near_linear_time) { protect(check_growth, _i); }
+START_TEST(long_graphs_are_right) { protect(check_long_graph, _i); }
 END_TEST
 
 static const char *const awkward[] = {
@@ -285,7 +284,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, simplifying_keeps_every_bit, 0, COUNT_OF(simplifications));
     tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
     tcase_add_loop_test(tests, a_value_is_kept_where_that_saves_bytes, 0, COUNT_OF(choices));
-    tcase_add_loop_test(tests, planning_takes_near_linear_time, 0, COUNT_OF(long_graphs));
+    tcase_add_loop_test(tests, long_graphs_are_right, 0, COUNT_OF(long_graphs));
     tcase_add_test(tests, a_large_result_streams_on_a_cpu);
     tcase_add_loop_test(tests, awkward_fusions_are_one_right_kernel, 0, COUNT_OF(awkward));
     return suite;

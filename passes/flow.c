@@ -1,5 +1,5 @@
 /* Orders the steps of a part round its folds. */
-#include "passes/schedule/folding.h"
+#include "passes/steps.h"
 
 const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
     Context *cx = plan->cx;
@@ -7,7 +7,7 @@ const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
     Flow *flow = NEW(cx, Flow);
     *flow = (Flow){NEW_ARRAY(cx, Steps, part->steps.count), NEW_ARRAY(cx, int, part->steps.count),
                    0, NEW_ARRAY(cx, bool, part->steps.count)};
-    Steps locators = {0};
+    const Step **locators = context_alloc(cx, part->located, sizeof(void *));
     FOR_EACH (entry, part->steps) {
         const Step *step = *entry;
         Steps *operands = &flow->operands[step->id];
@@ -15,9 +15,10 @@ const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
         bool varies = false;
         for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) VEC_PUSH(cx, *operands, step->args[i]);
-        FOR_EACH (locator, locators) {
-            if (step_mentions(cx, step, (*locator)->condition.index))
-                VEC_PUSH(cx, *operands, *locator);
+        Mentions mentions = {0};
+        if (part->located > 0) note_step_mentions(cx, &mentions, step);
+        FOR_EACH (number, mentions.located) {
+            if (locators[*number]) VEC_PUSH(cx, *operands, locators[*number]);
         }
         FOR_EACH (operand, *operands) {
             if (flow->stages[(*operand)->id] > stage) stage = flow->stages[(*operand)->id];
@@ -30,7 +31,7 @@ const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded) {
         if (flow->stages[step->id] > flow->depth) flow->depth = flow->stages[step->id];
         flow->varies[step->id] = varies && step->kind != STEP_FOLD;
         if (step->kind == STEP_LOCATE && step->condition.index->varying)
-            VEC_PUSH(cx, locators, step);
+            locators[step->condition.index->index - VARIABLE_COUNT] = step;
     }
     return flow;
 }
