@@ -20,6 +20,7 @@ HOST = -1  # in place of a GPU's number
 DLPACK_GPUS = (2, 13)  # plain and managed memory
 IS_READ_ONLY, IS_BFLOAT = 1, 256  # the second is for bf16 that is exported as integers
 SEED_LIMIT = 2**31 - 1
+MOST_ENTRIES = 256
 
 Integers = tuple[int, ...]
 Maker = Callable[[Integers, Integers, Any], Any]  # of a shape, strides and a dtype
@@ -28,12 +29,14 @@ V = TypeVar("V")
 
 
 class Lazy(dict[K, V]):
-    """A dict that fills itself."""
+    """A dict that fills itself, and empties when full, since a program may keep making types."""
 
     def __init__(self, make: Callable[[K], V]) -> None:
         self.make = make
 
     def __missing__(self, key: K) -> V:
+        if len(self) >= MOST_ENTRIES:
+            self.clear()
         value = self[key] = self.make(key)
         return value
 

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -13,6 +14,7 @@ from fusions import COUNTER, counter
 
 import fusewire
 from fusewire import DataType, FusionDefinition
+from fusewire.kinds import MOST_ENTRIES
 from fusewire.nvfuser.definition import MOST_VARIANTS
 from fusewire.programs import _programs
 
@@ -136,3 +138,13 @@ def test_variants_are_capped_and_programs_go_with_their_fusions():
     del fd, x
     gc.collect()
     assert len(_programs) == before
+
+
+def test_types_of_array_are_not_kept_for_good():
+    fd, seen = Scaled(2.0), weakref.WeakSet()
+    for _ in range(3 * MOST_ENTRIES):
+        kind = type("Fresh", (np.ndarray,), {})
+        seen.add(kind)
+        assert fd.execute([RAMP.view(kind)], device="reference")[0][1] == 2
+    gc.collect()
+    assert 0 < len(seen) <= MOST_ENTRIES

@@ -1,4 +1,4 @@
-"""The gate on tensor memory as the command shows it, mostly on the GPUs of fake_driver.c."""
+"""The gate on tensor memory as the command shows it, mostly on the GPUs of the fake driver."""
 
 import os
 
