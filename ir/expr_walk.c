@@ -86,7 +86,8 @@ static void print_factor(Text *text, Expr e, size_t limit) {
 static void print_term(Text *text, Term term, bool first, size_t limit) {
     bool negative = term.coefficient < 0;
     uint64_t magnitude = negative ? -(uint64_t)term.coefficient : (uint64_t)term.coefficient;
-    text_add(text, first ? (negative ? "-" : "") : (negative ? " - " : " + "));
+    const char *minus = term.coefficient == INT64_MIN ? " + -" : " - "; /* 2^63 is no literal */
+    text_add(text, first ? (negative ? "-" : "") : (negative ? minus : " + "));
     if (magnitude != 1 || !term.factor)
         text_printf(text, "%" PRIu64 "%s", magnitude, term.factor ? " * " : "");
     if (!term.factor) return;
