@@ -40,6 +40,7 @@
     X(cuMemFree, "_v2")                                          \
     X(cuMemPoolCreate, "")                                       \
     X(cuMemPoolDestroy, "")                                      \
+    X(cuMemPoolTrimTo, "")                                       \
     X(cuMemPoolSetAttribute, "")                                 \
     X(cuMemAllocFromPoolAsync, "")                               \
     X(cuMemFreeAsync, "")                                        \

@@ -20,7 +20,11 @@ static fw_status create_pool(Gpu *gpu, fw_error *error) {
 static fw_status allocate_in_pool(Gpu *gpu, CUstream stream, size_t bytes, CUdeviceptr *address,
                                   fw_error *error) {
     if (!atomic_load(&gpu->pool)) TRY(create_pool(gpu, error));
-    return DRIVER(error, cuMemAllocFromPoolAsync, address, bytes, atomic_load(&gpu->pool), stream);
+    CUmemoryPool pool = atomic_load(&gpu->pool);
+    fw_status status = DRIVER(error, cuMemAllocFromPoolAsync, address, bytes, pool, stream);
+    /* On a full GPU, what the pool has spare is better left to the host program. */
+    if (status == FW_ERR_NO_MEMORY) driver.cuMemPoolTrimTo(pool, 0);
+    return status;
 }
 
 /* Some virtual GPUs have no pools. Giving such a block back waits for the stream. */

@@ -37,7 +37,7 @@ typedef struct {
     size_t bytes;
     int context_depth; /* of this thread */
     /* So far. A misuse is a call that breaks a documented rule; each is described on stderr. */
-    long calls, launches, misuses;
+    long calls, launches, trims, misuses;
     unsigned shared_bytes; /* dynamic, of the last launch */
 } FakeCounts;
 

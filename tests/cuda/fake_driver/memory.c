@@ -98,6 +98,14 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     return injected;
 }
 
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t bytes) {
+    ENTER_TO_RELEASE;
+    RULE(object_find(POOL, pool) && bytes == 0, CUDA_ERROR_INVALID_VALUE);
+    PASS(forbid_in_capture(__func__));
+    totals.trims++;
+    return injected;
+}
+
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER;
     RULE(object_find(POOL, pool) && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && value,
