@@ -16,3 +16,8 @@ foreach(device reference cpu sim cuda)
   fusewire_pytest(attention_${device} LABELS ${labels} ARGS test_attention.py --device ${device})
   fusewire_pytest(tmem_${device} LABELS ${labels} ARGS test_tmem.py --device ${device})
 endforeach()
+
+if(NOT FUSEWIRE_SANITIZE) # PyTorch was not built with the sanitizers
+  fusewire_pytest(huge_sim ARGS test_huge.py --device sim -k "not attention")
+  fusewire_pytest(huge_cuda LABELS gpu ARGS test_huge.py --device cuda)
+endif()
