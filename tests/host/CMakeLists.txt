@@ -1,5 +1,5 @@
 # The library as a guest in a process: failed allocations, threads, and shared caches.
-add_library(fw_test_host STATIC scratch.c)
+add_library(fw_test_host STATIC backends.c scratch.c)
 target_link_libraries(fw_test_host PUBLIC PkgConfig::CHECK)
 target_compile_definitions(fw_test_host PUBLIC BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)
 if(FUSEWIRE_CUDA_FOUND AND FUSEWIRE_NVRTC_LIBRARY)
@@ -20,3 +20,19 @@ list(TRANSFORM wrapped PREPEND -Wl,--wrap=)
 add_library(fw_test_heap STATIC heap.c)
 target_link_libraries(fw_test_heap PUBLIC fw_support Threads::Threads)
 target_link_options(fw_test_heap INTERFACE ${wrapped})
+
+fusewire_test(allocations SOURCES allocations.c ${PROJECT_SOURCE_DIR}/support/context.c
+              LIBS fw_repro fw_test_heap fw_test_host)
+target_compile_definitions(test_allocations PRIVATE FUSEWIRE_NO_CHUNKS)
+if(TARGET fusewire_llvm) # linked again, so that its allocations fail too
+  add_library(wrapped_llvm MODULE $<TARGET_OBJECTS:fusewire_llvm>)
+  target_link_libraries(wrapped_llvm PRIVATE $<TARGET_PROPERTY:fusewire_llvm,LINK_LIBRARIES>)
+  target_link_options(wrapped_llvm PRIVATE ${wrapped})
+  set_target_properties(wrapped_llvm PROPERTIES
+    LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(wrapped_llvm fusewire_llvm)
+  add_dependencies(test_allocations wrapped_llvm)
+  target_link_options(test_allocations PRIVATE -rdynamic)
+  set_property(TEST allocations APPEND PROPERTY
+    ENVIRONMENT FUSEWIRE_LLVM_MODULE=$<TARGET_FILE:wrapped_llvm>)
+endif()

@@ -91,16 +91,17 @@ static bool refuses(const void *caller) {
     return refused;
 }
 
+/* An address is kept inverted, so that LeakSanitizer does not take it for a pointer. */
 static void *born(void *block) {
     pthread_mutex_lock(&lock);
-    if (block) set_add(&live, (uintptr_t)block);
+    if (block) set_add(&live, ~(uintptr_t)block);
     pthread_mutex_unlock(&lock);
     return block;
 }
 
 static void gone(void *block) {
     pthread_mutex_lock(&lock);
-    set_remove(&live, (uintptr_t)block);
+    set_remove(&live, ~(uintptr_t)block);
     pthread_mutex_unlock(&lock);
 }
 

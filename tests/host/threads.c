@@ -1,12 +1,9 @@
 /* Eight threads share a program whose plans come and go, and compile others. `./dev threads` runs
  * this under ThreadSanitizer. */
 #include "runtime/plans.h"
+#include "tests/host/backends.h"
 #include "tests/host/scratch.h"
 #include "tests/main.h"
-
-#if BUILT_WITH_CUDA
-#include "tests/cuda/fake_driver/fake.h"
-#endif
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,17 +12,6 @@
 #include <unistd.h>
 
 enum { THREADS = 8, LAPS = 5, ROUNDS = 3, LAYOUTS = 4, SHORT = 48, LONG = 140000, MOST_STRIDE = 3 };
-
-static const fw_backend backends[] = {
-    FW_BACKEND_REFERENCE,
-#if BUILT_WITH_LLVM
-    FW_BACKEND_CPU,
-#endif
-#if BUILT_WITH_CUDA
-    FW_BACKEND_SIM,
-    FW_BACKEND_CUDA,
-#endif
-};
 
 /* ThreadSanitizer sees these libraries allocate and lock, but not the atomics that order it. */
 FW_API const char *uninstrumented(void) __asm__("__tsan_default_suppressions");
@@ -52,31 +38,15 @@ static fw_graph *counter_by(int step) {
     return graph;
 }
 
-static float *allocate(size_t count) {
-#if BUILT_WITH_CUDA
-    if (options.backend == FW_BACKEND_CUDA) return fake_allocate(0, count * sizeof(float));
-#endif
-    return malloc(count * sizeof(float));
-}
-
-static void release(float *memory) {
-#if BUILT_WITH_CUDA
-    if (options.backend == FW_BACKEND_CUDA) {
-        fake_free(memory);
-        return;
-    }
-#endif
-    free(memory);
-}
-
 /* Each layout needs a plan of its own. The second call of the two may find the first's decision. */
 static void run_twice(fw_program *program, int step, int layout, int64_t count) {
     int64_t stride = (const int64_t[LAYOUTS]){1, MOST_STRIDE, 0, -1}[layout];
-    float *memory = allocate((size_t)count * MOST_STRIDE), *c = allocate(1);
+    float *memory = allocate_for(options.backend, (size_t)count * MOST_STRIDE * sizeof(float));
+    float *c = allocate_for(options.backend, sizeof(float));
     float *a = stride < 0 ? memory + count - 1 : memory;
     for (int64_t i = 0; i < count * MOST_STRIDE; i++) memory[i] = (float)(i % 1000);
     *c = (float)layout;
-    fw_device device = {options.backend == FW_BACKEND_CUDA ? FW_DEVICE_CUDA : FW_DEVICE_CPU, 0};
+    fw_device device = device_of(options.backend);
     fw_dtype f32 = {FW_TYPE_FLOAT, 32, 1};
     fw_tensor inputs[] = {{a, device, 1, f32, &count, &stride, 0},
                           {c, device, 0, f32, NULL, NULL, 0}};
@@ -91,8 +61,8 @@ static void run_twice(fw_program *program, int step, int layout, int64_t count) 
         if (!is_right) ck_abort_msg("wrong in layout %d of %d elements", layout, (int)count);
         fw_output_release(&out, NULL, NULL);
     }
-    release(memory);
-    release(c);
+    free_for(options.backend, memory);
+    free_for(options.backend, c);
 }
 
 static void compile_another(int step) {
@@ -130,10 +100,7 @@ static void *work(void *argument) {
 static void share_a_program(fw_backend backend, const char *most_plans) {
     setenv("FUSEWIRE_PLANS", most_plans, 1);
     setenv("FUSEWIRE_THREADS", "3", 1);
-    options.backend = backend;
-#if BUILT_WITH_CUDA
-    if (backend == FW_BACKEND_CUDA) fake_install("H");
-#endif
+    options.backend = use_backend(backend);
     shared_graph = counter_by(1);
     OK(fw_compile(shared_graph, &options, &shared_program, &error));
 }
@@ -149,10 +116,7 @@ static size_t plans_made(void) { return shared_program->plans_made; }
 static void stop_sharing(void) {
     fw_program_destroy(shared_program);
     fw_graph_destroy(shared_graph);
-#if BUILT_WITH_CUDA
-    FakeCounts counts = fake_counts();
-    ck_assert_int_eq(counts.misuses + counts.libraries, 0);
-#endif
+    ck_assert_int_eq(libraries_loaded(), 0);
 }
 
 START_TEST(eight_threads_share_a_program_and_compile_others) {
@@ -180,9 +144,7 @@ START_TEST(the_plan_that_was_used_longest_ago_makes_way) {
     /* The host's code went with its plan. A GPU's stayed loaded, and was found again. */
     bool on_gpu = options.backend == FW_BACKEND_CUDA;
     ck_assert_uint_eq(fw_program_kernel_count(shared_program), on_gpu ? 4 : 5);
-#if BUILT_WITH_CUDA
-    ck_assert_int_eq(fake_counts().libraries, on_gpu ? 4 : 0);
-#endif
+    ck_assert_int_eq(libraries_loaded(), on_gpu ? 4 : 0);
     stop_sharing();
 }
 END_TEST
@@ -222,10 +184,9 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("threads");
     TCase *tests = add_case(suite, "threads");
     tcase_add_checked_fixture(tests, scratch_create, scratch_remove);
-    tcase_add_loop_test(tests, eight_threads_share_a_program_and_compile_others, 0,
-                        COUNT_OF(backends));
+    tcase_add_loop_test(tests, eight_threads_share_a_program_and_compile_others, 0, backend_count);
     tests = add_case(suite, "one thread");
-    tcase_add_loop_test(tests, the_plan_that_was_used_longest_ago_makes_way, 1, COUNT_OF(backends));
+    tcase_add_loop_test(tests, the_plan_that_was_used_longest_ago_makes_way, 1, backend_count);
     tcase_add_loop_test(tests, a_bad_cap_is_refused, 0, 2);
     if (BUILT_WITH_LLVM && !WITH_THREAD_SANITIZER)
         tcase_add_test(tests, a_forked_child_runs_and_compiles);
