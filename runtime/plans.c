@@ -62,10 +62,10 @@ static void destroy(fw_program *program, Prepared *prepared) {
 
 /* Gives NULL unless the cache is too full and has an idle plan. */
 static Prepared *unlink_stalest(fw_program *program) {
-    _Atomic(Prepared *) *stalest = NULL;
+    Prepared **stalest = NULL;
     int64_t count = 0;
     pthread_rwlock_wrlock(&program->links);
-    for (_Atomic(Prepared *) *link = &program->prepared; *link; link = &(*link)->next, count++)
+    for (Prepared **link = &program->prepared; *link; link = &(*link)->next, count++)
         if ((*link)->users == 0 && (!stalest || (*link)->last_use < (*stalest)->last_use))
             stalest = link;
     Prepared *evicted = stalest && count > program->most_plans ? *stalest : NULL;

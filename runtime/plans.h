@@ -1,5 +1,5 @@
-/* A program: a graph, and a cache of the plans that its calls have needed. When that is full, the
- * plan that was used longest ago makes way, unless it is in use. */
+/* A program: a graph, and a cache of the plans that its calls have needed. When a new plan
+ * overfills that, those that were used longest ago make way, unless they are in use. */
 #ifndef FW_RUNTIME_PLANS_H
 #define FW_RUNTIME_PLANS_H
 
@@ -19,7 +19,7 @@ typedef struct Prepared {
     Entry *entries; /* by kernel of the plan's module */
     atomic_uint users;
     _Atomic uint64_t last_use; /* by the program's clock */
-    _Atomic(struct Prepared *) next;
+    struct Prepared *next;
 } Prepared;
 
 struct fw_program {
@@ -31,7 +31,7 @@ struct fw_program {
      * only while it changes a link. */
     pthread_mutex_t adding;
     pthread_rwlock_t links;
-    _Atomic(Prepared *) prepared; /* the newest first */
+    Prepared *prepared; /* the newest first */
     int64_t most_plans;
     atomic_size_t plans_made;
     _Atomic uint64_t clock;

@@ -105,14 +105,8 @@ bool cache_store(const char *key, Blob value) { return store(key, FILE_KERNEL, v
 bool cache_find_record(const char *key, Blob *value) { return find(key, FILE_RECORD, value); }
 bool cache_store_record(const char *key, Blob value) { return store(key, FILE_RECORD, value); }
 
-static bool path_of(const char *key, FileKind kind, char path[PATH_MAX]) {
+bool cache_record_path(const char *key, char path[PATH_MAX]) {
     if (!folder_path(path)) return false;
     size_t used = strlen(path), room = PATH_MAX - used;
-    return (size_t)snprintf(path + used, room, "/%s", name_of(key, kind).text) < room;
-}
-
-bool cache_path(const char *key, char path[PATH_MAX]) { return path_of(key, FILE_KERNEL, path); }
-
-bool cache_record_path(const char *key, char path[PATH_MAX]) {
-    return path_of(key, FILE_RECORD, path);
+    return (size_t)snprintf(path + used, room, "/%s", name_of(key, FILE_RECORD).text) < room;
 }

@@ -20,12 +20,11 @@ fw_status cache_check_setting(fw_error *error);
 bool cache_find(const char *key, Blob *value);
 /* Does nothing, and gives false, where it cannot write. */
 bool cache_store(const char *key, Blob value);
-/* The file that holds the key's entry, or would. False if there is no folder for it. */
-bool cache_path(const char *key, char path[PATH_MAX]);
 
 /* The same for records, which are few and small, and are never evicted. */
 bool cache_find_record(const char *key, Blob *value);
 bool cache_store_record(const char *key, Blob value);
+/* The file that holds the key's record, or would. False if there is no folder for it. */
 bool cache_record_path(const char *key, char path[PATH_MAX]);
 
 #endif
