@@ -73,10 +73,10 @@ static void parse_return(Parser *parser) {
         Span span = parser->token.span;
         if (parser->token.kind != TOKEN_NAME) parser_expected(parser, "the name of a result");
         Argument result = parse_expression(parser);
-        if (result.span.end != span.end)
-            GRAPH_FAIL(graph, result.span, "'return' lists names; give this value one first");
         const char *name =
             context_string(graph->cx, graph->source.text + span.begin, span.end - span.begin);
+        if (result.span.end != span.end || is_reserved(name))
+            GRAPH_FAIL(graph, result.span, "'return' lists names; give this value one first");
         build_output(graph, name, argument_alone(graph, &result), span);
         if (!parser_accept(parser, ',')) break;
     }
@@ -114,6 +114,15 @@ static void parse_header(Parser *parser) {
     if (!parser_accept(parser, ')')) parser_expected(parser, "',' or ')'");
 }
 
+/* A scalar may be both an input and a size. */
+static void require_undescribed(Graph *graph, const char *name, Span span) {
+    int size = graph_find_size(graph, name), input = graph_find_input(graph, name);
+    const ExampleInput *example = input >= 0 ? &graph->inputs.items[input].example : NULL;
+    if ((size >= 0 && graph->sizes.items[size].has_example) ||
+        (example && (example->storage || example->has_value)))
+        GRAPH_FAIL(graph, span, "'%s' is described twice", name);
+}
+
 /* Reads "NAME =" for an input of the given sort. */
 static Input *parse_example_input(Parser *parser, bool by_value) {
     Graph *graph = parser->graph;
@@ -124,8 +133,7 @@ static Input *parse_example_input(Parser *parser, bool by_value) {
     Input *input = &graph->inputs.items[position];
     if (input->by_value != by_value)
         GRAPH_FAIL(graph, span, "'%s' needs a '%s' line", name, by_value ? "tensor" : "scalar");
-    if (input->example.storage || input->example.has_value)
-        GRAPH_FAIL(graph, span, "'%s' is described twice", name);
+    require_undescribed(graph, name, span);
     parser_expect(parser, '=');
     input->example.span = span;
     return input;
@@ -163,9 +171,7 @@ static void parse_example_size(Parser *parser) {
     Graph *graph = parser->graph;
     Span span = parser->token.span;
     const char *name = parse_name(parser, "a size's name");
-    int size = graph_find_size(graph, name);
-    if (size >= 0 && graph->sizes.items[size].has_example)
-        GRAPH_FAIL(graph, span, "'%s' is described twice", name);
+    require_undescribed(graph, name, span);
     parser_expect(parser, '=');
     Argument value = parse_expression(parser);
     graph_set_example_size(graph, name, argument_int(graph, &value), parser_span(parser, span));

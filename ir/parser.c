@@ -98,6 +98,8 @@ static bool find_literal(const char *name, Argument *meaning) {
     return true;
 }
 
+bool is_reserved(const char *name) { return find_literal(name, &(Argument){0}); }
+
 static bool find_meaning(const Parser *parser, const char *name, Argument *meaning) {
     const Graph *graph = parser->graph;
     uint32_t at;
@@ -118,7 +120,7 @@ static bool find_meaning(const Parser *parser, const char *name, Argument *meani
 
 static void require_new(Parser *parser, const char *name, Span span) {
     Argument meaning;
-    if (find_literal(name, &meaning)) GRAPH_FAIL(parser->graph, span, "'%s' is reserved", name);
+    if (is_reserved(name)) GRAPH_FAIL(parser->graph, span, "'%s' is reserved", name);
     if (!find_meaning(parser, name, &meaning)) return;
     bool is_input = meaning.kind == ARGUMENT_VALUE && meaning.value->op == OP_INPUT;
     GRAPH_FAIL(parser->graph, span, "'%s' is already defined%s", name,
@@ -344,20 +346,36 @@ Argument parse_expression(Parser *parser) {
                          parser_span(parser, begin));
 }
 
+/* Otherwise the printed graph would use a size that it never declares. */
+static void require_mention(Graph *graph, const Shape *shape, const NamedSize *size) {
+    if (graph_find_input(graph, size->symbol->name) >= 0) return;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (expr_mentions(graph->cx, shape->extents[axis], size->symbol)) return;
+    GRAPH_FAIL(graph, size->span, "size %s cancels out of the type that introduces it",
+               size->symbol->name);
+}
+
+static Shape parse_shape(Parser *parser) {
+    Graph *graph = parser->graph;
+    uint32_t known_sizes = graph->sizes.count;
+    parser->in_type = true;
+    Argument list = parse_list(parser);
+    parser->in_type = false;
+    require_count(graph, list.count, MAX_RANK, "rank", list.span);
+    Shape shape = {.rank = (int)list.count};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.extents[axis] = argument_size(graph, &list.items[axis]);
+    for (uint32_t i = known_sizes; i < graph->sizes.count; i++)
+        require_mention(graph, &shape, &graph->sizes.items[i]);
+    return shape;
+}
+
 const Node *parse_input(Parser *parser, const char *name, Span name_span) {
     Graph *graph = parser->graph;
     require_name(graph, name, "an input", name_span);
     DType dtype = parse_dtype(parser);
-    Shape shape = {0};
     bool by_value = !token_is(parser->token, '[');
-    if (!by_value) {
-        parser->in_type = true;
-        Argument list = parse_list(parser);
-        parser->in_type = false;
-        require_count(graph, list.count, MAX_RANK, "rank", list.span);
-        for (uint32_t i = 0; i < list.count; i++)
-            shape.extents[shape.rank++] = argument_size(graph, &list.items[i]);
-    }
+    Shape shape = by_value ? (Shape){0} : parse_shape(parser);
     Argument meaning = value_argument(NULL, parser_span(parser, name_span));
     parser_define(parser, name, name_span, &meaning);
     const Node *node = build_input(graph, name, dtype, &shape, by_value, meaning.span);

@@ -38,6 +38,7 @@ void parser_return_list(Parser *parser, Arguments list);
 /* Fails unless the text form could spell it. `what` is like "an input". */
 void require_name(Graph *graph, const char *name, const char *what, Span span);
 const char *parse_name(Parser *parser, const char *wanted);
+bool is_reserved(const char *name);
 /* Fails if the name is reserved or already has a meaning. */
 void parser_define(Parser *parser, const char *name, Span span, const Argument *meaning);
 Argument parse_expression(Parser *parser);

@@ -27,7 +27,11 @@ fusewire_fuzzer(fw SOURCES graph.c LIBS fw_repro SEEDS ${PROJECT_SOURCE_DIR}/exa
 fusewire_fuzzer(builder SOURCES graph.c LIBS fw_repro)
 fusewire_fuzzer(npy SOURCES ${PROJECT_SOURCE_DIR}/tools/cli/npy.c LIBS fw_tools)
 fusewire_fuzzer(ptx LIBS fw_sim SEEDS ${PROJECT_SOURCE_DIR}/tests/sim/sample.ptx)
+if(FUSEWIRE_FUZZ)
+  target_sources(fuzz_fw PRIVATE mutate.c)
+endif()
 
+fusewire_test(fuzz_findings SOURCES findings.c LIBS fusewire)
 fusewire_test(limits SOURCES limits.c LIBS fusewire)
 if(FUSEWIRE_SANITIZE OR FUSEWIRE_SANITIZE_THREADS) # which cannot start under a cap on memory
   target_compile_definitions(test_limits PRIVATE SANITIZED=1)
