@@ -11,6 +11,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__ /* where a process costs far more */
+static const CUresult results[] = {CUDA_ERROR_OUT_OF_MEMORY};
+#else
+static const CUresult results[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
+#endif
+
 typedef struct {
     const char *name, *text;
     PlanOptions plan;
@@ -163,12 +169,13 @@ START_TEST(each_call_fails_in_turn) {
     try_apart(scene, rig, 0, CUDA_SUCCESS); /* fills the disk cache */
     const Outcome usual = try_apart(scene, rig, 0, CUDA_SUCCESS);
     long reached = 0;
-    for (long n = 1; n <= 2 * usual.calls; n++) {
-        Outcome outcome = try_apart(scene, rig, (n + 1) / 2,
-                                    n % 2 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
-        ck_assert(outcome.failed[0]);
-        reached += strstr(outcome.failed, scene->reaches) != NULL;
-        assert_no_leak(&outcome, &usual);
+    for (long n = 1; n <= usual.calls; n++) {
+        for (size_t i = 0; i < COUNT_OF(results); i++) {
+            Outcome outcome = try_apart(scene, rig, n, results[i]);
+            ck_assert(outcome.failed[0]);
+            reached += strstr(outcome.failed, scene->reaches) != NULL;
+            assert_no_leak(&outcome, &usual);
+        }
     }
     ck_assert_msg(reached > 0, "%s never called %s", scene->name, scene->reaches);
     printf("%s: %ld calls\n", scene->name, usual.calls);
