@@ -9,7 +9,7 @@
 
 enum {
     MAX_ROUTES = 16, /* a value is recomputed at no more indices than this, for one element */
-    MAX_VIEWS = 64,
+    MAX_VIEWS = 64,  /* in a chain that is followed by any number of routes */
     MAX_NESTING = 24 /* of the views that add divisions or guards */
 };
 

@@ -7,6 +7,7 @@ static void (*const passes[])(Plan *) = {
     schedule,       vectorize,       pack_parts,      chain_kernels, lower,
 };
 
+/* Of the plan and its scratch, beside what the context held before. */
 #define MOST_PLAN_BYTES ((size_t)640 << 20)
 #define TOO_MUCH "planning this fusion would take more than 640 MiB; cut it into several fusions"
 

@@ -268,7 +268,7 @@ typedef struct Kernel {
     const LibraryCall *library; /* if set, this runs in place of its one part */
     const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its parts opaque */
     const Tmem *tmem;           /* of that intrinsic, if it has any */
-    KirKernel *code;            /* lower, for the others */
+    KirKernel *code;            /* lower, for the others; or chain_kernels */
 } Kernel;
 
 typedef VEC(Kernel *) Kernels;

@@ -1,4 +1,4 @@
-/* The listings of a plan: its segments, their schedules, and a Graphviz drawing. */
+/* The listings of a plan: its segments, and their schedules. */
 #include "passes/lower/kernel.h"
 
 #include <inttypes.h>
@@ -116,80 +116,3 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
 
 void plan_print_segments(Text *text, const Plan *plan) { print_kernels(text, plan, false); }
 void plan_print_schedule(Text *text, const Plan *plan) { print_kernels(text, plan, true); }
-
-/* Steps are named by their part's number, since a node may be computed in several. */
-static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t number) {
-    FOR_EACH (entry, part->steps) {
-        const Step *step = *entry;
-        static const char *const kinds[STEP_FOLD + 1] = {[STEP_READ] = "read",
-                                                         [STEP_INDEX] = "index",
-                                                         [STEP_CHOOSE] = "choose",
-                                                         [STEP_LOCATE] = "locate",
-                                                         [STEP_EXCHANGE] = "turn"};
-        const char *label = kinds[step->kind] ? kinds[step->kind] : op_name(step->node->op);
-        text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
-        if (step->kind == STEP_READ)
-            text_printf(edges, "  b%u -> s%u_%u;\n", step->access->buffer->id, number, step->id);
-        for (int i = 0; i < MAX_ARITY; i++)
-            if (step->args[i])
-                text_printf(edges, "  s%u_%u -> s%u_%u;\n", number, step->args[i]->id, number,
-                            step->id);
-    }
-    FOR_EACH (store, part->stores) {
-        if (part->opaque) {
-            text_printf(nodes, "    w%u [label=\"%s\"];\n", number, op_name(store->value->op));
-            text_printf(edges, "  w%u -> b%u;\n", number, store->access.buffer->id);
-            continue;
-        }
-        const char *label = part->reduction              ? op_name(part->reduction->op)
-                            : store->grain == PER_COLUMN ? op_name(store->value->op)
-                            : store->destination         ? "update"
-                                                         : "";
-        text_printf(edges, "  s%u_%u -> b%u [label=\"%s\"];\n", number, store->step->id,
-                    store->access.buffer->id, label);
-    }
-}
-
-/* A hazard joins the buffers that are read to the one that is written. */
-static void draw_hazard(Text *text, const Plan *plan, uint32_t number) {
-    const Verdict *verdict = &plan->verdicts[number];
-    const Source *source = &plan->graph->source;
-    if (verdict->racing.count == 0) return;
-    bool repaired = verdict->repair != REPAIR_NONE;
-    const char *color = repaired ? "darkgreen" : "red";
-    text_printf(text, "  h%u [shape=octagon, color=%s, label=\"hazard: %s%s\"];\n", number, color,
-                repaired ? "repaired by " : "",
-                repaired ? repair_name(verdict->repair) : "rejected");
-    FOR_EACH (read, verdict->racing) {
-        text_printf(text,
-                    "  b%u -> h%u [style=dashed, color=%s, label=\"kernel %u reads, line %d\"];\n",
-                    read->access->buffer->id, number, color, read->kernel,
-                    source_position(source, read->access->span).line);
-    }
-    const Site *write = &verdict->write;
-    text_printf(text,
-                "  h%u -> b%u [style=dashed, color=%s, label=\"kernel %u writes, line %d\"];\n",
-                number, write->access->buffer->id, color, write->kernel,
-                source_position(source, write->access->span).line);
-}
-
-void plan_print_dot(Text *text, const Plan *plan) {
-    Text edges = {.cx = text->cx};
-    text_printf(text, "digraph \"%s\" {\n", plan->graph->name);
-    FOR_EACH (buffer, plan->buffers) {
-        if ((*buffer)->kind == BUFFER_DROPPED) continue;
-        text_printf(text, "  b%u [shape=box, label=\"%s: %s\"];\n", (*buffer)->id, (*buffer)->name,
-                    type_string(text->cx, (*buffer)->dtype, &(*buffer)->shape));
-    }
-    for (uint32_t i = 0, parts = 0; i < plan->kernels.count; i++) {
-        text_printf(text, "  subgraph cluster_%u {\n    label=\"kernel %u\";\n", i, i);
-        for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
-            for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (part, stage->phases[phase]) draw_part(text, &edges, *part, parts++);
-            }
-        }
-        text_add(text, "  }\n");
-    }
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) draw_hazard(&edges, plan, i);
-    text_printf(text, "%s}\n", text_string(&edges));
-}

@@ -58,7 +58,7 @@ static bool lie_apart(const Plan *plan, const Access *read, const Access *write)
 
 /* An input that has many updates. */
 typedef struct {
-    Box *boxes; /* each round MANY_WRITERS of them */
+    Box *boxes; /* one for each run of MANY_WRITERS of them */
     bool given_up;
 } Crowd;
 

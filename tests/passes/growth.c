@@ -1,6 +1,7 @@
 /* The time and the memory that planning takes, for each shape of graph that users bring, on a
  * thread with a small stack. FUSEWIRE_OPS=10000 prints the table for that many ops and for a tenth
- * as many, and FUSEWIRE_SHAPE=NAME only one row of it. */
+ * as many, and FUSEWIRE_SHAPE=NAME only one row of it. FUSEWIRE_MOST_OPS=100000 tries each shape
+ * once at that size. */
 #include "runtime/program.h"
 #include "tests/main.h"
 
@@ -212,6 +213,11 @@ static long peak_kilobytes(void) {
     return usage.ru_maxrss;
 }
 
+static int ops_in(const char *variable) {
+    const char *given = getenv(variable);
+    return given ? (int)strtol(given, NULL, 10) : USUAL_OPS;
+}
+
 static int find_shape(const char *name) {
     int shape = 0;
     while (shape < (int)COUNT_OF(shapes) && strcmp(shapes[shape].name, name) != 0) shape++;
@@ -222,8 +228,8 @@ START_TEST(each_shape_has_a_plan) { seconds_to_plan(_i, USUAL_OPS / 20); }
 END_TEST
 
 START_TEST(planning_takes_near_linear_time) {
-    const char *asked = getenv("FUSEWIRE_OPS");
-    int ops = asked ? (int)strtol(asked, NULL, 10) : USUAL_OPS;
+    bool asked = getenv("FUSEWIRE_OPS");
+    int ops = ops_in("FUSEWIRE_OPS");
     double few = 0, many = INFINITY;
     for (int i = 0; i < ATTEMPTS && (asked || many > MOST_GROWTH * few); i++) {
         double small = seconds_to_plan(_i, ops / 10), large = seconds_to_plan(_i, ops);
@@ -234,6 +240,17 @@ START_TEST(planning_takes_near_linear_time) {
            ops / 10, few, ops, many, many / few, peak_kilobytes() >> 10);
     fflush(stdout);
     ck_assert_msg(many <= MOST_GROWTH * few, "%s grows too fast", shapes[_i].name);
+    ck_assert_int_lt(peak_kilobytes(), MOST_KILOBYTES);
+}
+END_TEST
+
+/* Each is planned or else refused, whatever its size. */
+START_TEST(the_largest_graphs_keep_within_bounds) {
+    const Timing t = plan_shape(_i, ops_in("FUSEWIRE_MOST_OPS"));
+    printf("%-16s %4ld MB  %.100s\n", shapes[_i].name, peak_kilobytes() >> 10,
+           t.error.status ? t.error.message : "planned");
+    fflush(stdout);
+    ck_assert(t.error.status == FW_OK || t.error.status == FW_ERR_INVALID);
     ck_assert_int_lt(peak_kilobytes(), MOST_KILOBYTES);
 }
 END_TEST
@@ -256,9 +273,11 @@ Suite *test_suite(void) {
     TCase *tests = add_case(suite, "growth");
     const char *only = getenv("FUSEWIRE_SHAPE");
     int first = only ? find_shape(only) : 0, end = (int)COUNT_OF(shapes);
-    tcase_add_loop_test(tests, SANITIZED ? each_shape_has_a_plan : planning_takes_near_linear_time,
-                        first, only && first < end ? first + 1 : end);
-    if (SANITIZED || only || getenv("FUSEWIRE_OPS")) return suite;
+    const TTest *each = getenv("FUSEWIRE_MOST_OPS") ? the_largest_graphs_keep_within_bounds
+                        : SANITIZED                 ? each_shape_has_a_plan
+                                                    : planning_takes_near_linear_time;
+    tcase_add_loop_test(tests, each, first, only && first < end ? first + 1 : end);
+    if (each != planning_takes_near_linear_time || only || getenv("FUSEWIRE_OPS")) return suite;
     tcase_add_loop_test(tests, depth_takes_no_stack, 0, COUNT_OF(deep));
     tcase_add_test(tests, a_plan_that_is_too_large_is_refused);
     return suite;
