@@ -59,11 +59,11 @@ static KirInst **find_slot(const KirRegion *region, const KirInst *inst, uint32_
 
 static void make_room_to_number(Context *cx, KirRegion *region) {
     uint32_t capacity = region->numbered_capacity;
-    if (region->numbered_count++ < capacity / 2) return;
+    if (region->numbered_count++ < capacity / 2 && region->numbered) return;
     KirInst **old = region->numbered;
     region->numbered_capacity = capacity ? 2 * capacity : 16;
     region->numbered = context_alloc(cx, region->numbered_capacity, sizeof(void *));
-    for (uint32_t i = 0; i < capacity; i++)
+    for (uint32_t i = 0; old && i < capacity; i++)
         if (old[i]) *find_slot(region, old[i], hash_inst(old[i])) = old[i];
 }
 

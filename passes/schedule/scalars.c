@@ -46,8 +46,9 @@ static const Needs *find_needs(const Plan *plan, const Part *part) {
     FOR_EACH (store, part->stores) {
         if (!add_need(flow, needs, store->step) ||
             (store->locator && !add_need(flow, needs, store->locator)) ||
-            !stands_alone(plan, part, store, needs++))
+            !stands_alone(plan, part, store, needs))
             return NULL;
+        needs++;
     }
     return all;
 }

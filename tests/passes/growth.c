@@ -56,7 +56,7 @@ static const struct {
     {"wide_sum", ROWS, ", x@: f32[N, M]", "v# = add(v@, mul(mul(x@, x@), @.5))\n", "return v%"},
     {"outputs", ROWS, "", "y@ = relu(add(mul(v0, @.5), w))\n", "return $"},
     {"saved_chain", ROWS, "", "y@ = tanh(v@)\nv# = add(mul(y@, w), v@)\n", "return $"},
-    {"unbinding", "v0: f32[100000, M]", "", "y@ = mul(neg(" ROW("v0") "), 2.0)\n", "return $"},
+    {"unbinding", "v0: f32[100000, 8]", "", "y@ = mul(neg(" ROW("v0") "), 2.0)\n", "return $"},
     {"norms", ROWS, "", NORM("v@") "v# = add(mul(n@, w), w)\n", "return v%"},
     {"softmaxes", ROWS, "",
      "e@ = exp(sub(v@, max(v@, dim=1, keepdim=true)))\n"
@@ -160,6 +160,7 @@ static const Graph *make_graph(Timing *t) {
     int level_ops = 0;
     for (const char *c = shapes[t->shape].level; *c; c++) level_ops += *c == '(';
     for (const char *c = shapes[t->shape].level; (c = strstr(c, "update ")); c++) level_ops++;
+    REQUIRE(&t->cx, level_ops > 0);
     int levels = t->ops / level_ops;
     Text text = {.cx = &t->cx};
     text_printf(&text, "fusion f(%s", shapes[t->shape].inputs);
