@@ -36,7 +36,8 @@ fuzz() {
         FUSEWIRE_CACHE_DIR=$build/cache "$build/tests/fuzz_$name" "$folder/corpus" \
         "-seed_inputs=@$build/fuzz/$name.seeds" "-dict=$folder/dictionary" \
         "-artifact_prefix=$folder/" "-max_total_time=$seconds" -max_len=4096 -len_control=100 \
-        -timeout=25 -rss_limit_mb=2560 -print_final_stats=1 >"$folder/log" 2>&1 || status=$?
+        -entropic_scale_per_exec_time=1 -timeout=25 -rss_limit_mb=2560 \
+        -print_final_stats=1 >"$folder/log" 2>&1 || status=$?
     if ((status != 0)); then
         echo "$name: FAILED; see $folder/log"
         tail -n 80 "$folder/log"
