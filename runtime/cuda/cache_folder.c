@@ -133,6 +133,7 @@ static int newest_first(const void *left, const void *right) {
 
 typedef struct {
     Context cx;
+    int folder;
     DIR *listing;
     int64_t room; /* in blocks */
 } Sweep;
@@ -140,7 +141,7 @@ typedef struct {
 /* To remove a file that is being read or written costs its user only a miss. */
 static void sweep_listing(void *argument) {
     Sweep *job = argument;
-    int folder = dirfd(job->listing);
+    int folder = job->folder;
     time_t now = time(NULL);
     VEC(Listed) files = {0};
     for (const struct dirent *file; (file = readdir(job->listing));) {
@@ -167,7 +168,7 @@ static void sweep_listing(void *argument) {
 static bool sweep(int folder, int64_t room) {
     int copy = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (copy < 0) return false;
-    Sweep job = {.listing = fdopendir(copy), .room = room};
+    Sweep job = {.folder = folder, .listing = fdopendir(copy), .room = room};
     if (!job.listing) {
         close(copy);
         return false;

@@ -17,7 +17,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { SHORT_TASK = 1500 }; /* allocations */
+/* In allocations. A sanitizer makes each several times as slow. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SHORT_TASK = 200 };
+FW_API const char *sanitizer_options(void) __asm__("__asan_default_options");
+const char *sanitizer_options(void) { return "quarantine_size_mb=8:malloc_context_size=6"; }
+#else
+enum { SHORT_TASK = 1500 };
+#endif
 
 static fw_error error;
 

@@ -292,8 +292,10 @@ START_TEST(eight_processes_share_it_while_some_are_killed) {
     ck_assert(hits != MAP_FAILED);
     for (int first = 0; first < GENERATIONS * PROCESSES; first += PROCESSES) {
         pid_t children[PROCESSES];
-        for (int i = 0; i < PROCESSES; i++)
-            if ((children[i] = fork()) == 0) share_the_cache(first + i, &hits[first + i]);
+        for (int i = 0; i < PROCESSES; i++) {
+            children[i] = fork();
+            if (children[i] == 0) share_the_cache(first + i, &hits[first + i]);
+        }
         for (int i = 0, status; i < PROCESSES; i++) {
             ck_assert(children[i] > 0 && waitpid(children[i], &status, 0) == children[i]);
             ck_assert_int_eq(status, i % 2 ? SIGKILL : 0);
