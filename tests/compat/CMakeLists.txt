@@ -1,0 +1,5 @@
+set(shared -o pythonpath=${PROJECT_SOURCE_DIR}/tests/tools)
+fusewire_pytest(saved_files ARGS ${shared} test_saved.py)
+if(NOT FUSEWIRE_SANITIZE)
+  fusewire_pytest(interface ARGS ${shared} test_interface.py)
+endif()
