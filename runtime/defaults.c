@@ -10,6 +10,7 @@ enum {
     DEFAULT_SCALAR = 2,
     NEARBY = 256, /* values tried on each side of a size that breaks a constraint */
     MAX_TRIES = 1 << 16,
+    MAX_WORK = 1 << 24, /* in steps of the tape, so that a large graph gets fewer tries */
     SCATTERINGS = 100
 };
 
@@ -20,6 +21,7 @@ typedef struct {
     int64_t *sizes;
     bool *open;
     int tries_left;
+    uint32_t furthest; /* the most constraints, from the first on, that have held together */
 } Search;
 
 static void evaluate(Search *search) {
@@ -107,11 +109,19 @@ static bool mend(Search *search, uint32_t broken) {
     return false;
 }
 
+static void renew_tries(Search *search, uint32_t furthest) {
+    const SizeRules *rules = search->values.rules;
+    uint32_t cost = 1 + rules->tape.steps.count + rules->shapes.count + furthest;
+    search->tries_left = cost < MAX_WORK / MAX_TRIES ? MAX_TRIES : (int)(MAX_WORK / cost);
+    search->furthest = furthest;
+}
+
 static bool meet_constraints(Search *search) {
     uint32_t count = search->graph->constraints.count;
     for (uint32_t round = 0; round <= 4 * count; round++) {
         uint32_t broken = first_broken(search);
         if (broken == count) return largest_value(&search->values) <= MAX_ELEMENTS;
+        if (broken > search->furthest) renew_tries(search, broken);
         if (!mend(search, broken)) break;
     }
     return false;
@@ -155,7 +165,7 @@ static void choose_defaults(Search *search) {
     }
     const int64_t starts[] = {usual, 12, 2, 1, 0};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        search->tries_left = MAX_TRIES;
+        renew_tries(search, 0);
         set_open_sizes(search, starts[i]);
         if (!meet_constraints(search)) continue;
         if (writes_twice(search)) scatter_until_disjoint(search, usual);
@@ -178,8 +188,8 @@ SizeValues example_sizes(Context *cx, const Graph *graph, int64_t *sizes) {
         }
         any_open |= open[rule->size];
     }
-    Search search = {cx,    graph, sizes_evaluate(cx, size_rules_create(cx, graph), sizes),
-                     sizes, open,  0};
+    Search search = {cx, graph, sizes_evaluate(cx, size_rules_create(cx, graph), sizes), sizes,
+                     .open = open};
     if (any_open) choose_defaults(&search);
     sizes_require_valid(cx, &search.values, sizes);
     return search.values;

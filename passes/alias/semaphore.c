@@ -6,7 +6,8 @@
 
 enum {
     SEMAPHORE_BYTES = 16 * 1024, /* one block stores this much in about the time of a launch */
-    SCRATCH_BYTES = 32 * 1024    /* in one kernel */
+    SCRATCH_BYTES = 32 * 1024,   /* in one kernel */
+    MOST_STORES = 3000           /* in one loop, whose addresses must all go to one launch */
 };
 
 typedef VEC(Store) Stores;
@@ -121,7 +122,7 @@ static Verdict *share_in_kernel(Plan *plan, Kernel *kernel) {
     FOR_EACH (part, kernel->phases[PHASE_GRID]) {
         const Stores stores = delayed_stores(plan, *part);
         if (stores.count == 0) continue;
-        if (++loops > MAX_PARTS && !plan->options.forced) {
+        if ((++loops > MAX_PARTS || stores.count > MOST_STORES) && !plan->options.forced) {
             FOR_EACH (store, stores) {
                 crowded = &plan->verdicts[store->update];
                 crowded->repair = REPAIR_NONE;
