@@ -61,7 +61,7 @@ add_subdirectory(codegen/llvm)
 add_subdirectory(runtime)
 add_subdirectory(tools)
 add_subdirectory(repro)
-add_subdirectory(tools/cli)
+add_subdirectory(cli)
 add_subdirectory(bench)
 
 # The library that users link. It exports only what include/ declares.

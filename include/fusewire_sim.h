@@ -21,10 +21,8 @@ typedef struct fw_sim_module fw_sim_module;
  * tokens and instructions count again at each. */
 #define FW_SIM_MAX_PTX_BYTES (64 << 20)
 #define FW_SIM_MAX_TOKENS 4000000
-#define FW_SIM_MAX_INSTRUCTIONS                                                          \
-    500000                     /* a copy or a matrix instruction counts up to five times \
-                                */
-#define FW_SIM_MAX_NESTING 200 /* of braces and calls */
+#define FW_SIM_MAX_NESTING 200         /* of braces and calls */
+#define FW_SIM_MAX_INSTRUCTIONS 500000 /* a copy or a matrix product counts up to five times */
 
 /* Decodes every kernel in `ptx`. `source` is the CUDA text that it was compiled from with
  * -lineinfo, for findings to quote, or NULL. Both are copied. Malformed PTX and unknown

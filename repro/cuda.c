@@ -144,7 +144,7 @@ static void print_storages(const Writer *w) {
 static void print_hashes(Text *text, const View *view, int64_t chunk) {
     uint64_t hash = 0;
     int64_t count = view_elements(view);
-    FOR_EACH_ELEMENT(at, view) {
+    FOR_EACH_ELEMENT (at, view) {
         uint64_t bits = 0;
         memcpy(&bits, view_at(view, at.index), (size_t)dtype_bytes(view->dtype));
         if (dtype_is(view->dtype, CLASS_FLOAT) && isnan(element_at(view, at.index).f))
@@ -172,7 +172,7 @@ static void print_number(Text *text, double value) {
 static void print_samples(const Writer *w, Product product, const View *view, bool exact) {
     const Tolerance *tolerance = &w->data.tolerance;
     int64_t step = view_elements(view) / (exact ? EXACT_SAMPLES : INEXACT_SAMPLES) | 1;
-    FOR_EACH_ELEMENT(at, view) {
+    FOR_EACH_ELEMENT (at, view) {
         if (at.position % step != 0) continue;
         double right = value_at(w->data.right, product, at.index);
         double low = exact ? right : value_at(tolerance->low, product, at.index);

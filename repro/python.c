@@ -18,7 +18,7 @@ static double widest_error(const ReproData *data, uint32_t number) {
     const View bounds[] = {trial_product(data->tolerance.low, product),
                            trial_product(data->tolerance.high, product)};
     double widest = 0;
-    FOR_EACH_ELEMENT(at, &right) {
+    FOR_EACH_ELEMENT (at, &right) {
         for (size_t i = 0; i < COUNT_OF(bounds); i++) {
             double error =
                 fabs(scalar_as_double(bounds[i].dtype, element_at(&bounds[i], at.index)) -

@@ -82,7 +82,7 @@ TracedRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *
     TracedRows rows = {.attention = node->op == OP_LSE ? node->operands[0] : node};
     memcpy(rows.shape, last->view.shape, sizeof rows.shape);
     rows.marked = NEW_ARRAY(cx, bool, (size_t)(rows.shape[0] * rows.shape[1] * rows.shape[2]));
-    FOR_EACH_ELEMENT(at, &hops[0].view) {
+    FOR_EACH_ELEMENT (at, &hops[0].view) {
         if (!marked[at.position]) continue;
         Cursor traced = at;
         for (const Hop *hop = hops; hop != last; hop++) step_back(hop, &hop[1].view, traced.index);

@@ -42,15 +42,16 @@ static bool same_bits(const View *a, const View *b, const int64_t *index) {
 }
 
 static void forgive(const Tolerance *tolerance, const Sides *sides, const View *copy) {
-    FOR_EACH_ELEMENT(at, copy)
-    if (!same_bits(&sides->expected, copy, at.index) && is_tolerated(tolerance, sides, at.index))
-        memcpy(view_at(copy, at.index), view_at(&sides->expected, at.index),
-               (size_t)dtype_bytes(copy->dtype));
+    FOR_EACH_ELEMENT (at, copy)
+        if (!same_bits(&sides->expected, copy, at.index) &&
+            is_tolerated(tolerance, sides, at.index))
+            memcpy(view_at(copy, at.index), view_at(&sides->expected, at.index),
+                   (size_t)dtype_bytes(copy->dtype));
 }
 
 static void mark_differences(Context *cx, Mismatch *mismatch, const View *copy) {
     bool *differs = NULL;
-    FOR_EACH_ELEMENT(at, copy) {
+    FOR_EACH_ELEMENT (at, copy) {
         if (same_bits(&mismatch->expected, copy, at.index)) continue;
         if (!differs) differs = NEW_ARRAY(cx, bool, (size_t)view_elements(copy));
         differs[at.position] = true;

@@ -24,7 +24,7 @@ static void describe_worst(Text *text, const Mismatch *mismatch) {
         double error;
     } worst[WORST_COUNT + 1];
     int count = 0;
-    FOR_EACH_ELEMENT(at, actual) {
+    FOR_EACH_ELEMENT (at, actual) {
         if (!mismatch->differs[at.position]) continue;
         double error = error_at(mismatch, at.index);
         int place = count;
@@ -51,9 +51,9 @@ static void describe_poison(Text *text, const Mismatch *mismatch) {
     memset(poison, POISON_BYTE, sizeof poison);
     const View *actual = &mismatch->actual;
     int64_t count = 0;
-    FOR_EACH_ELEMENT(at, actual)
-    count += mismatch->differs[at.position] &&
-             memcmp(view_at(actual, at.index), poison, (size_t)dtype_bytes(actual->dtype)) == 0;
+    FOR_EACH_ELEMENT (at, actual)
+        count += mismatch->differs[at.position] &&
+                 memcmp(view_at(actual, at.index), poison, (size_t)dtype_bytes(actual->dtype)) == 0;
     if (count > 0)
         text_printf(text,
                     "  %" PRId64 " of them hold what the buffer was filled with before the call\n",
@@ -89,7 +89,7 @@ static void describe_indices(Text *text, const bool *marked, int64_t extent, con
 
 static const bool *marked_along(Context *cx, const View *view, const bool *differs, int axis) {
     bool *marked = NEW_ARRAY(cx, bool, (size_t)view->shape[axis]);
-    FOR_EACH_ELEMENT(at, view) marked[at.index[axis]] |= differs[at.position];
+    FOR_EACH_ELEMENT (at, view) marked[at.index[axis]] |= differs[at.position];
     return marked;
 }
 

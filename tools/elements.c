@@ -10,7 +10,7 @@ View view_without_repeats(const View *view) {
 }
 
 void elements_copy(const View *to, const View *from) {
-    FOR_EACH_ELEMENT(at, to) {
+    FOR_EACH_ELEMENT (at, to) {
         char *element = view_at(to, at.index);
         if (to->dtype == from->dtype)
             memcpy(element, view_at(from, at.index), (size_t)dtype_bytes(to->dtype));

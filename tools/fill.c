@@ -43,7 +43,7 @@ static void fill_lengths(Context *cx, const Trial *trial, const Node *attention)
     if (keys > dtype_highest(input->dtype)) keys = dtype_highest(input->dtype);
     View view = trial_input(trial, input->attributes.input);
     uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
-    FOR_EACH_ELEMENT(at, &view) {
+    FOR_EACH_ELEMENT (at, &view) {
         uint64_t word = hash_word(stream + (uint64_t)at.position), sort = word >> 60;
         int64_t length = keys == 0 || sort < 2 ? keys : 1 + (int64_t)(word % (uint64_t)keys);
         if (sort == 2 && at.position > 0) length = 0;
@@ -81,7 +81,7 @@ static void fill_indices(const Trial *trial, const Node *input, const IndexUses 
     View view = trial_input(trial, input->attributes.input);
     uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
     bool by_line = unique && unique->op == OP_SCATTER && unique->operands[1] == input;
-    FOR_EACH_ELEMENT(at, &view) {
+    FOR_EACH_ELEMENT (at, &view) {
         uint64_t word = hash_word(stream + (uint64_t)at.position);
         uint64_t next =
             (stream >> 1) + (uint64_t)(by_line ? at.index[unique->attributes.dim] : at.position);

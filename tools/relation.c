@@ -189,7 +189,7 @@ static void search_axis_pair(Search *search, int axis, int other) {
 static void take_samples(Search *search) {
     const Mismatch *mismatch = search->mismatch;
     uint64_t seen = 0;
-    FOR_EACH_ELEMENT(at, &mismatch->actual) {
+    FOR_EACH_ELEMENT (at, &mismatch->actual) {
         if (!mismatch->differs[at.position]) continue;
         seen++;
         uint64_t slot = hash_word(seen) % seen;
@@ -267,8 +267,8 @@ static void print_element(Text *text, const char *tensor, const char *const *nam
 static void print_relation(Text *text, const Mismatch *mismatch, const Relation *relation) {
     const View *actual = &mismatch->actual;
     Score score = {0};
-    FOR_EACH_ELEMENT(at, actual)
-    if (mismatch->differs[at.position]) test_element(mismatch, relation, at.index, &score);
+    FOR_EACH_ELEMENT (at, actual)
+        if (mismatch->differs[at.position]) test_element(mismatch, relation, at.index, &score);
     const char *names[MAX_RANK] = {0};
     name_indices(text->cx, mismatch, names);
     text_add(text, "  ");

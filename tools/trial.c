@@ -59,7 +59,7 @@ static bool **find_touched_pages(Context *cx, const Trial *trial) {
         if (!touched[storage]) continue;
         const char *base = trial->storages[storage].base;
         View input = trial_input(trial, i), view = view_without_repeats(&input);
-        FOR_EACH_ELEMENT(at, &view) {
+        FOR_EACH_ELEMENT (at, &view) {
             touched[storage][(view_at(&view, at.index) - base) / PAGE_BYTES] = true;
         }
     }

@@ -10,7 +10,7 @@ static void multiply(const View *a, const View *b, const View *bias, const View 
     DType dtype = a->dtype;
     int last = result->rank - 1;
     bool floating = dtype_is(dtype, CLASS_FLOAT);
-    FOR_EACH_INDEX(index, result) {
+    FOR_EACH_INDEX (index, result) {
         int64_t in_a[MAX_RANK], in_b[MAX_RANK];
         memcpy(in_a, index, sizeof in_a);
         memcpy(in_b, index, sizeof in_b);
@@ -45,7 +45,7 @@ static void chain(Context *cx, const View *q, const View *k, const View *v, cons
     double *middle = NEW_ARRAY(cx, double, (size_t)keys);
     View rows = *result;
     rows.shape[column] = 1;
-    FOR_EACH_INDEX(index, &rows) {
+    FOR_EACH_INDEX (index, &rows) {
         int64_t own[MAX_RANK], other[MAX_RANK];
         memcpy(own, index, sizeof own);
         memcpy(other, index, sizeof other);
@@ -84,7 +84,7 @@ void reference_compound(Context *cx, const Node *node, Value *values) {
     } else {
         REQUIRE(cx, node->op == OP_LSE);
         const double *next = values[node->operands[0]->id].lse;
-        FOR_EACH_INDEX(index, result) {
+        FOR_EACH_INDEX (index, result) {
             scalar_store(node->dtype, (Scalar){.f = *next++}, view_at(result, index));
         }
     }

@@ -180,7 +180,7 @@ void reference_pointwise(const Node *node, const Value *values) {
     Scalar scalars[MAX_ARITY] = {0};
     for (uint32_t i = 0; i < count; i++)
         operands[i] = broadcast_to(operand_view(node, values, i), result);
-    FOR_EACH_INDEX(index, result) {
+    FOR_EACH_INDEX (index, result) {
         for (uint32_t i = 0; i < count; i++)
             scalars[i] = scalar_load(operands[i].dtype, view_at(&operands[i], index));
         Scalar value = node->op == OP_CAST ? reference_cast(dtype, node->dtype, scalars[0])
@@ -240,7 +240,7 @@ static const Node *trace_back(const Node *node, const Value *values, int64_t *in
 
 void reference_view(const Node *node, const Value *values) {
     const View *result = &values[node->id].view;
-    FOR_EACH_INDEX(index, result) {
+    FOR_EACH_INDEX (index, result) {
         int64_t from[MAX_RANK];
         memcpy(from, index, sizeof from);
         const View *source = &values[trace_back(node, values, from)->id].view;
@@ -249,12 +249,14 @@ void reference_view(const Node *node, const Value *values) {
 }
 
 void reference_copy(const View *to, const View *from) {
-    FOR_EACH_INDEX(index, to) { copy_element(to->dtype, view_at(to, index), view_at(from, index)); }
+    FOR_EACH_INDEX (index, to) {
+        copy_element(to->dtype, view_at(to, index), view_at(from, index));
+    }
 }
 
 void reference_update(const Update *update, const Value *values, const View *input) {
     const View *value = &values[update->value->id].view;
-    FOR_EACH_INDEX(index, value) {
+    FOR_EACH_INDEX (index, value) {
         int64_t to[MAX_RANK];
         memcpy(to, index, sizeof to);
         for (const Node *node = update->destination; node->op != OP_INPUT;)
@@ -275,7 +277,7 @@ bool reference_index(const Node *node, const Value *values) {
         memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
     else
         reference_copy(result, x);
-    FOR_EACH_INDEX(index, moved) {
+    FOR_EACH_INDEX (index, moved) {
         int64_t named[MAX_RANK];
         memcpy(named, index, sizeof named);
         const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
@@ -296,7 +298,7 @@ bool reference_index(const Node *node, const Value *values) {
 
 static Scalar fold(Op op, Scalar start, const View *group) {
     Scalar pair[MAX_ARITY] = {start};
-    FOR_EACH_INDEX(index, group) {
+    FOR_EACH_INDEX (index, group) {
         pair[1] = scalar_load(group->dtype, view_at(group, index));
         pair[0] = reference_apply(op, group->dtype, pair);
     }
@@ -309,14 +311,14 @@ static long double float_at(const View *group, const int64_t *index) {
 
 static long double accumulate(const Node *node, const View *group) {
     long double total = node->op == OP_PROD ? 1 : 0, count = (long double)view_elements(group);
-    FOR_EACH_INDEX(index, group) {
+    FOR_EACH_INDEX (index, group) {
         long double element = float_at(group, index);
         total = node->op == OP_PROD ? total * element : total + element;
     }
     if (node->op == OP_SUM || node->op == OP_PROD) return total;
     long double mean = total / count, squares = 0;
     if (node->op == OP_MEAN) return mean;
-    FOR_EACH_INDEX(index, group) {
+    FOR_EACH_INDEX (index, group) {
         long double deviation = float_at(group, index) - mean;
         squares += deviation * deviation;
     }
@@ -340,7 +342,7 @@ void reference_reduce(const Node *node, const Value *values) {
         (has_axis(node->attributes.axes, axis) ? &starts : &group)->shape[axis] = 1;
     bool empty = view_elements(&group) == 0;
     char *result = values[node->id].view.data;
-    FOR_EACH_INDEX(index, &starts) {
+    FOR_EACH_INDEX (index, &starts) {
         if (!empty) group.data = view_at(&starts, index);
         scalar_store(node->dtype, reduce_group(node, &group), result);
         result += dtype_bytes(node->dtype);

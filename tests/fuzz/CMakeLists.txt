@@ -25,7 +25,7 @@ endfunction()
 
 fusewire_fuzzer(fw SOURCES graph.c LIBS fw_repro SEEDS ${PROJECT_SOURCE_DIR}/examples/*.fw)
 fusewire_fuzzer(builder SOURCES graph.c LIBS fw_repro)
-fusewire_fuzzer(npy SOURCES ${PROJECT_SOURCE_DIR}/tools/cli/npy.c LIBS fw_tools)
+fusewire_fuzzer(npy SOURCES ${PROJECT_SOURCE_DIR}/cli/npy.c LIBS fw_tools)
 fusewire_fuzzer(ptx LIBS fw_sim SEEDS ${PROJECT_SOURCE_DIR}/tests/sim/sample.ptx)
 if(FUSEWIRE_FUZZ)
   target_sources(fuzz_fw PRIVATE mutate.c)

@@ -1,5 +1,5 @@
 /* Fuzzes the command's reader of .npy files. What it accepts must survive writing and reading. */
-#include "tools/cli/npy.h"
+#include "cli/npy.h"
 
 #include "tests/fuzz/fuzz.h"
 #include "tools/elements.h"
@@ -26,7 +26,7 @@ static void write_and_read(void *argument) {
     EXPECT(copy.dtype == view->dtype && copy.rank == view->rank &&
                memcmp(copy.shape, view->shape, sizeof copy.shape) == 0,
            "the type changed");
-    FOR_EACH_ELEMENT(at, view) {
+    FOR_EACH_ELEMENT (at, view) {
         Scalar a = element_at(view, at.index), b = element_at(&copy, at.index);
         EXPECT(a.i == b.i || (dtype_is(view->dtype, CLASS_FLOAT) && isnan(a.f) && isnan(b.f)),
                "an element changed");

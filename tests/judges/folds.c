@@ -96,7 +96,7 @@ static const struct {
 
 static void fill(const Trial *start, Data data) {
     const View x = trial_input(start, 0);
-    FOR_EACH_ELEMENT(at, &x) {
+    FOR_EACH_ELEMENT (at, &x) {
         int64_t row = at.index[0], column = at.index[1], least = row < column ? row : column;
         double value = element_at(&x, at.index).f;
         if (data == DATA_MASKED && (least == 1 || (row + 3) * (column + 5) % 7 > 1))

@@ -217,8 +217,8 @@ static const struct {
     {"c: f32[]", TENSORS ", c@: f32[]", "s@ = add(c@, 1.0)\n" MOMENTUM("s@") "update c@ = s@\n",
      "}", 20, REPAIR_SEMAPHORE},
     /* More counters than one launch has parameters. */
-    {"c: f32[]", ", c@: f32[], x@: f32[4]", "update x@ = mul(x@, c@)\nupdate c@ = add(c@, 1.0)\n", "}",
-     4100, REPAIR_SPLIT},
+    {"c: f32[]", ", c@: f32[], x@: f32[4]", "update x@ = mul(x@, c@)\nupdate c@ = add(c@, 1.0)\n",
+     "}", 4100, REPAIR_SPLIT},
     /* One input with many updates, and reads that miss them, meet one, or meet them all. */
     {"p: f32[80, 8]", "", "update " ROW " = neg(" ROW ")\n", "}", 35, REPAIR_NONE},
     {"p: f32[80, 8]", "", "update " ROW " = neg(slice(p, dim=0, start=@ + 35, stop=# + 35))\n", "}",

@@ -80,7 +80,7 @@ static void share_an_error(DType dtype) {
     for (size_t i = 0; i < COUNT_OF(gaps); i++) {
         const Trial *start = start_with(dtype, gaps[i]);
         View q = trial_input(start, 0), k = trial_input(start, 1), v = trial_input(start, 2);
-        FOR_EACH_ELEMENT(cursor, &k) {
+        FOR_EACH_ELEMENT (cursor, &k) {
             int row = (int)cursor.index[2], d = (int)cursor.index[3];
             put(&q, row % QUERIES, d, 1);
             put(&k, row, d, row == 0 && d == 0);

@@ -29,7 +29,7 @@ static void check_many(void *argument) {
     ck_assert_int_lt(clock() - parsed, 8 * (parsed - began));
     for (uint32_t i = 1; i < INPUTS; i++) {
         View view = trial_input(trial, i);
-        FOR_EACH_ELEMENT(at, &view) {
+        FOR_EACH_ELEMENT (at, &view) {
             int64_t index = element_at(&view, at.index).i;
             if (index < -ROWS || index >= ROWS) ck_abort_msg("input %u is out of range", i);
         }

@@ -1,5 +1,5 @@
 /* `fusewire emit` */
-#include "tools/cli/command.h"
+#include "cli/command.h"
 
 #include <stdlib.h>
 

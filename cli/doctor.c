@@ -1,7 +1,7 @@
 /* `fusewire doctor`: lists what is installed, runs a fusion with a hazard on each device, and
  * checks the tensor-memory kernels on a GPU that has them. */
+#include "cli/command.h"
 #include "runtime/cuda/device.h"
-#include "tools/cli/command.h"
 #include "tools/compare.h"
 #include "tools/tmem_checks.h"
 

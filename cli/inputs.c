@@ -1,7 +1,7 @@
-#include "tools/cli/inputs.h"
+#include "cli/inputs.h"
 
-#include "tools/cli/files.h"
-#include "tools/cli/npy.h"
+#include "cli/files.h"
+#include "cli/npy.h"
 #include "tools/elements.h"
 
 #include <errno.h>
@@ -205,7 +205,7 @@ static Trial *create_sized_trial(const Inputs *inputs) {
 
 /* A `call` block can make elements share memory, and a later one must not replace an earlier. */
 static void require_intact(Context *cx, const Given *given, const View *placed) {
-    FOR_EACH_ELEMENT(at, placed) {
+    FOR_EACH_ELEMENT (at, placed) {
         Scalar wanted = scalar_fit(placed->dtype, element_at(&given->view, at.index));
         Scalar found = element_at(placed, at.index);
         if (found.i == wanted.i ||

@@ -1,5 +1,5 @@
 /* `fusewire check` */
-#include "tools/cli/command.h"
+#include "cli/command.h"
 
 static ExitStatus check(Context *cx, const Invocation *invocation) {
     Options options = command_options(cx, invocation);

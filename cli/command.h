@@ -2,7 +2,7 @@
 #ifndef FW_TOOLS_CLI_COMMAND_H
 #define FW_TOOLS_CLI_COMMAND_H
 
-#include "tools/cli/flags.h"
+#include "cli/flags.h"
 #include "tools/trial.h"
 
 #include <stdio.h>

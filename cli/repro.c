@@ -1,7 +1,7 @@
 /* `fusewire repro` */
 #include "repro/repro.h"
 
-#include "tools/cli/command.h"
+#include "cli/command.h"
 
 static void show_progress(void *user, const char *line) {
     (void)user;

@@ -1,6 +1,6 @@
 /* The `fusewire` command: finds the command, and turns its failure into a message and a status. */
-#include "tools/cli/command.h"
-#include "tools/cli/files.h"
+#include "cli/command.h"
+#include "cli/files.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "tools/cli/files.h"
+#include "cli/files.h"
 
 #include <errno.h>
 #include <fcntl.h>

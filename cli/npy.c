@@ -1,6 +1,6 @@
 /* A file is a magic string, a version, the header's length, the header (a Python dict with the keys
  * descr, fortran_order and shape), and the data. */
-#include "tools/cli/npy.h"
+#include "cli/npy.h"
 
 #include "tools/elements.h"
 

@@ -1,6 +1,6 @@
 /* `fusewire race`. The simulator finds races by happens-before, so one order shows most. The others
  * reach code that depends on who arrives first, such as the last block at a semaphore. */
-#include "tools/cli/command.h"
+#include "cli/command.h"
 #include "tools/compare.h"
 
 #include <string.h>

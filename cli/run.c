@@ -1,7 +1,7 @@
 /* `fusewire run` */
-#include "tools/cli/files.h"
-#include "tools/cli/inputs.h"
-#include "tools/cli/npy.h"
+#include "cli/files.h"
+#include "cli/inputs.h"
+#include "cli/npy.h"
 #include "tools/diagnosis.h"
 #include "tools/elements.h"
 
@@ -73,7 +73,7 @@ static void summarize_range(Text *text, const View *view) {
     bool floats = dtype_is(view->dtype, CLASS_FLOAT);
     Scalar low = {0}, high = {0};
     int64_t numbers = 0, nans = 0;
-    FOR_EACH_ELEMENT(at, view) {
+    FOR_EACH_ELEMENT (at, view) {
         Scalar value = element_at(view, at.index);
         if (floats && isnan(value.f)) {
             nans++;
@@ -95,7 +95,7 @@ static void summarize_range(Text *text, const View *view) {
 static void summarize(Text *text, const View *view) {
     bool cut = view_elements(view) > SUMMARY_ELEMENTS;
     text_add(text, view->rank > 0 ? " = [" : " = ");
-    FOR_EACH_ELEMENT(at, view) {
+    FOR_EACH_ELEMENT (at, view) {
         if (at.position == SUMMARY_ELEMENTS) break;
         if (at.position > 0) text_add(text, ", ");
         scalar_print(text, view->dtype, element_at(view, at.index));

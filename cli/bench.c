@@ -1,6 +1,6 @@
 /* `fusewire bench` */
+#include "cli/command.h"
 #include "ir/tape.h"
-#include "tools/cli/command.h"
 #include "tools/elements.h"
 #include "tools/timing.h"
 

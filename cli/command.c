@@ -1,8 +1,8 @@
-#include "tools/cli/command.h"
+#include "cli/command.h"
 
+#include "cli/files.h"
 #include "runtime/cuda/device.h"
 #include "runtime/gate.h"
-#include "tools/cli/files.h"
 #include "tools/elements.h"
 
 #include <inttypes.h>
