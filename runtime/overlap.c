@@ -85,6 +85,7 @@ Sharing views_share(const View *a, const View *b) {
         return SHARED_NONE;
     int a_bytes = dtype_bytes(a->dtype), b_bytes = dtype_bytes(b->dtype);
     int unit = a_bytes < b_bytes ? a_bytes : b_bytes;
+    while (distance & (unit - 1)) unit /= 2;
     Equation equation = {.target = distance};
     add_term(&equation, unit, 1 - b_bytes / unit, a_bytes / unit - 1);
     for (int axis = 0; axis < a->rank; axis++)

@@ -6,8 +6,8 @@
 
 typedef enum { SHARED_NONE, SHARED_SOME, SHARED_UNKNOWN } Sharing;
 
-/* These two take a bounded time, and so may not know. Each view is aligned to its elements, and
- * reaches less than MAX_REACH bytes. */
+/* These two take a bounded time, and so may not know. Each view reaches less than MAX_REACH
+ * bytes. */
 Sharing views_share(const View *a, const View *b);
 Sharing view_repeats(const View *view);
 
@@ -25,5 +25,8 @@ typedef VEC(Pair) Pairs;
 
 /* In order, the pairs that lie close: no others can share a byte. It skips NULL. */
 Pairs nearby_views(Context *cx, const View *const *views, uint32_t count);
+/* Only the pairs in which one view is `written`, so that any number of readers may share a tensor.
+ */
+Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, uint32_t count);
 
 #endif

@@ -31,6 +31,12 @@ static View view_of_any(Context *cx, const fw_tensor *given, uint32_t number) {
     return view;
 }
 
+/* As in a call, the CPU's number means nothing. */
+static bool same_device(fw_device a, fw_device b) {
+    return a.device_type == b.device_type &&
+           (a.device_type == FW_DEVICE_CPU || a.device_id == b.device_id);
+}
+
 static void survey(void *argument) {
     Survey *job = argument;
     Context *cx = &job->cx;
@@ -42,8 +48,7 @@ static void survey(void *argument) {
     }
     Pairs pairs = nearby_views(cx, placed, job->count);
     FOR_EACH (pair, pairs) {
-        fw_device a = job->tensors[pair->first].device, b = job->tensors[pair->second].device;
-        if (a.device_type == b.device_type && a.device_id == b.device_id &&
+        if (same_device(job->tensors[pair->first].device, job->tensors[pair->second].device) &&
             views_share(&views[pair->first], &views[pair->second]) != SHARED_NONE)
             VEC_PUSH(cx, job->found, *pair);
     }

@@ -89,9 +89,19 @@ static const Reach *within_rows(Context *cx, const View *const *views, const Rea
     return folded;
 }
 
-static void add_meeting(Context *cx, Pairs *pairs, const Reach *reaches, uint32_t count) {
+/* Pairs each written view with all that follow it, and each other one with the written ones. */
+static void add_meeting(Context *cx, Pairs *pairs, const Reach *reaches, uint32_t count,
+                        const bool *written) {
+    uint32_t *next_written = NEW_ARRAY(cx, uint32_t, count);
+    for (uint32_t i = count, next = count; i-- > 0;) {
+        next_written[i] = next;
+        if (!written || written[reaches[i].view]) next = i;
+    }
     for (uint32_t i = 0; i < count; i++) {
-        for (uint32_t j = i + 1; j < count && reaches[j].low < reaches[i].high; j++) {
+        bool meets_all = !written || written[reaches[i].view];
+        for (uint32_t j = i;;) {
+            j = meets_all ? j + 1 : next_written[j];
+            if (j == count || reaches[j].low >= reaches[i].high) break;
             uint32_t a = reaches[i].view, b = reaches[j].view;
             VEC_PUSH(cx, *pairs, (Pair){a < b ? a : b, a < b ? b : a});
         }
@@ -104,7 +114,7 @@ static int compare_pairs(const void *a, const void *b) {
     return (x->second > y->second) - (x->second < y->second);
 }
 
-Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
+Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, uint32_t count) {
     if (count < 2) return (Pairs){0};
     Reach *reaches = NEW_ARRAY(cx, Reach, count);
     uint32_t placed = 0;
@@ -122,8 +132,12 @@ Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
             if (reaches[end].high > high) high = reaches[end].high;
         const Reach *cluster = reaches + begin;
         if (end - begin > FEW_INTERLEAVED) cluster = within_rows(cx, views, cluster, end - begin);
-        add_meeting(cx, &pairs, cluster, end - begin);
+        if (end - begin > 1) add_meeting(cx, &pairs, cluster, end - begin, written);
     }
     if (pairs.count > 1) qsort(pairs.items, pairs.count, sizeof(Pair), compare_pairs);
     return pairs;
+}
+
+Pairs nearby_views(Context *cx, const View *const *views, uint32_t count) {
+    return nearby_writes(cx, views, NULL, count);
 }

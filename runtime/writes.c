@@ -32,9 +32,8 @@ static Overlaps find_overlaps(Context *cx, const Binding *binding) {
         if (updated[i] && view_repeats(&binding->views[i]) != SHARED_NONE)
             VEC_PUSH(cx, overlaps, (Overlap){i, i, OVERLAP_PARTIAL});
     }
-    Pairs pairs = nearby_views(cx, tensors, graph->inputs.count);
+    Pairs pairs = nearby_writes(cx, tensors, updated, graph->inputs.count);
     FOR_EACH (pair, pairs) {
-        if (!updated[pair->first] && !updated[pair->second]) continue;
         OverlapKind kind = find_overlap(binding, pair->first, pair->second);
         if (kind != OVERLAP_NONE)
             VEC_PUSH(cx, overlaps, (Overlap){pair->first, pair->second, kind});
@@ -116,8 +115,10 @@ static void check_outputs(Context *cx, const Binding *binding) {
     const View *views = binding->views;
     uint32_t inputs = graph->inputs.count, arguments = inputs + graph->outputs.count;
     const View **placed = context_alloc(cx, arguments, sizeof(void *));
+    bool *is_output = NEW_ARRAY(cx, bool, arguments);
     for (uint32_t i = 0; i < arguments; i++) {
         if (views[i].data) placed[i] = &views[i];
+        is_output[i] = i >= inputs;
         if (i < inputs || view_repeats(&views[i]) == SHARED_NONE ||
             !footprint_repeats(cx, &(Footprint){views[i], NULL}))
             continue;
@@ -125,11 +126,11 @@ static void check_outputs(Context *cx, const Binding *binding) {
         fail_at(cx, FW_ERR_ALIAS, &graph->source, output->span,
                 "the buffer for '%s' overlaps itself", output->name);
     }
-    Pairs pairs = nearby_views(cx, placed, arguments);
+    Pairs pairs = nearby_writes(cx, placed, is_output, arguments);
     FOR_EACH (pair, pairs) {
         uint32_t other = pair->first;
-        if (pair->second < inputs || !footprints_meet(cx, &(Footprint){views[other], NULL},
-                                                      &(Footprint){views[pair->second], NULL}))
+        if (!footprints_meet(cx, &(Footprint){views[other], NULL},
+                             &(Footprint){views[pair->second], NULL}))
             continue;
         const Output *output = &graph->outputs.items[pair->second - inputs];
         fail_at(cx, FW_ERR_ALIAS, &graph->source, output->span,

@@ -1,4 +1,4 @@
-# The library as a guest in a process: failed allocations, threads, and shared caches.
+# The library as a guest in a process: failed allocations, threads, exits, and shared caches.
 add_library(fw_test_host STATIC backends.c scratch.c)
 target_link_libraries(fw_test_host PUBLIC PkgConfig::CHECK)
 target_compile_definitions(fw_test_host PUBLIC BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)
@@ -12,6 +12,7 @@ endif()
 fusewire_test(threads SOURCES threads.c LIBS fw_runtime fw_test_host)
 target_compile_definitions(test_threads PRIVATE
   WITH_THREAD_SANITIZER=$<BOOL:${FUSEWIRE_SANITIZE_THREADS}>)
+fusewire_test(arguments SOURCES arguments.c LIBS fw_runtime)
 fusewire_test(disk_cache SOURCES disk_cache.c LIBS fw_runtime fw_test_host -Wl,--wrap=write)
 
 set(wrapped malloc calloc realloc aligned_alloc posix_memalign strdup realpath asprintf
