@@ -33,6 +33,17 @@ static void *take_kept(size_t bytes) {
     return NULL;
 }
 
+/* False if there were none. */
+static bool free_kept(void) {
+    bool any = false;
+    for (int i = 0; i < KEPT_BLOCKS; i++) {
+        void *block = atomic_exchange(&kept[i], NULL);
+        any |= block != NULL;
+        free(block);
+    }
+    return any;
+}
+
 /* Faulting in small pages takes several times as long as a kernel that fills them. */
 void host_expect_writes(void *memory, size_t bytes) {
     if (bytes < LARGE) return;
@@ -45,8 +56,9 @@ fw_status host_allocate(Queue *queue, size_t bytes, void **memory, fw_error *err
     bool large = bytes >= LARGE;
     *memory = large ? take_kept(bytes) : NULL;
     if (*memory) return FW_OK;
-    if (posix_memalign(memory, large ? HUGE_PAGE : ALIGNMENT, bytes) != 0)
-        return FAILURE(error, FW_ERR_NO_MEMORY, "out of host memory for %zu bytes", bytes);
+    while (posix_memalign(memory, large ? HUGE_PAGE : ALIGNMENT, bytes) != 0)
+        if (!free_kept())
+            return FAILURE(error, FW_ERR_NO_MEMORY, "out of host memory for %zu bytes", bytes);
     host_expect_writes(*memory, bytes);
     return FW_OK;
 }

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -164,6 +165,23 @@ START_TEST(host_memory_is_aligned_or_refused) {
 }
 END_TEST
 
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which put off each free */
+START_TEST(kept_blocks_make_way_when_memory_is_short) {
+    enum { BLOCKS = 4, BLOCK_BYTES = 64 << 20 };
+    void *blocks[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++)
+        ck_assert_int_eq(host_allocate(NULL, BLOCK_BYTES, &blocks[i], NULL), FW_OK);
+    for (int i = 0; i < BLOCKS; i++) host_release(NULL, blocks[i]);
+    struct rlimit limit;
+    ck_assert_int_eq(getrlimit(RLIMIT_DATA, &limit), 0);
+    limit.rlim_cur = (rlim_t)(BLOCKS + 1) * BLOCK_BYTES;
+    ck_assert_int_eq(setrlimit(RLIMIT_DATA, &limit), 0);
+    ck_assert_int_eq(host_allocate(NULL, (size_t)3 * BLOCK_BYTES, blocks, NULL), FW_OK);
+    host_release(NULL, blocks[0]);
+}
+END_TEST
+#endif
+
 static const struct {
     const char *path, *advice;
 } bad_modules[] = {
@@ -197,6 +215,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_forked_child_gets_workers_of_its_own);
     tcase_add_test(tests, the_thread_count_follows_affinity_unless_set);
     tcase_add_test(tests, host_memory_is_aligned_or_refused);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    tcase_add_test(tests, kept_blocks_make_way_when_memory_is_short);
+#endif
     tcase_add_loop_test(tests, a_missing_or_foreign_module_is_unavailable, 0,
                         COUNT_OF(bad_modules));
     return suite;
