@@ -254,6 +254,8 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     _Alignas(16) char memory[CALL_STACK_BYTES];
     Run run = {.cx = context_on(memory, sizeof memory), .program = program};
     TRY(call_read(call, &run.call, error));
+    int cancellation; /* it would leave locks held, and updates half done */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     run.recent = atomic_exchange(&program->recent, NULL);
     fw_status status = context_protect(&run.cx, error, perform, &run);
     recent_destroy(atomic_exchange(&program->recent, run.recent));
@@ -270,5 +272,6 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
     context_release(&run.cx);
     if (status == FW_ERR_INTERNAL)
         record_internal_error(program->rules->graph, &program->options, &run.call, error);
+    pthread_setcancelstate(cancellation, NULL);
     return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
 }

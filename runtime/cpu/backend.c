@@ -4,6 +4,7 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/exit.h"
 #include "runtime/symbols.h"
 
 #include <stdio.h>
@@ -18,6 +19,8 @@ static struct {
     const JitInterface *jit;
     int threads;
 } host;
+
+static ExitGuard llvm_guard;
 
 static fw_status set_up_host(fw_error *error) {
     TRY(pool_thread_count(&host.threads, error));
@@ -51,7 +54,10 @@ fw_status cpu_describe(char *text, size_t size, fw_error *error) {
 
 fw_status cpu_emit_llvm(const KirModule *module, char **text, fw_error *error) {
     TRY(require_host(error));
-    return host.jit->emit(module, text, error);
+    TRY(exit_delay(&llvm_guard, error));
+    fw_status status = host.jit->emit(module, text, error);
+    exit_allow(&llvm_guard);
+    return status;
 }
 
 static fw_status open_queue(Queue *queue, Target *target, fw_error *error) {
@@ -66,10 +72,12 @@ static fw_status compile(const KirModule *module, const Target *target, void **c
                          fw_error *error) {
     (void)target;
     TRY(require_host(error));
+    TRY(exit_delay(&llvm_guard, error));
     Jit *jit;
-    TRY(host.jit->compile(module, NULL, &jit, error));
-    *code = jit;
-    return FW_OK;
+    fw_status status = host.jit->compile(module, NULL, &jit, error);
+    exit_allow(&llvm_guard);
+    if (status == FW_OK) *code = jit;
+    return status;
 }
 
 static void destroy(void *code) {

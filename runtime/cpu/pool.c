@@ -1,17 +1,10 @@
 #include "runtime/cpu/pool.h"
 
 #include "runtime/settings.h"
+#include "runtime/thread.h"
 #include "support/floats.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-/* Tiles lie on the stack, and the host program may have made the default one small. */
-enum { STACK_BYTES = 8 << 20 };
 
 typedef struct {
     BlockRunner runner;
@@ -40,12 +33,9 @@ typedef struct {
 static Pool pool = EMPTY_POOL;
 
 fw_status pool_thread_count(int *threads, fw_error *error) {
-    cpu_set_t allowed;
-    int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : sysconf(_SC_NPROCESSORS_ONLN);
+    int64_t count = usable_processors();
     TRY(read_setting("FUSEWIRE_THREADS", 1, POOL_MAX_THREADS, &count, error));
-    *threads = count < 1 ? 1 : count > POOL_MAX_THREADS ? POOL_MAX_THREADS : (int)count;
+    *threads = count > POOL_MAX_THREADS ? POOL_MAX_THREADS : (int)count;
     return FW_OK;
 }
 
@@ -81,44 +71,26 @@ static void *serve(void *unused) {
     return NULL;
 }
 
-/* Workers inherit the signal mask set here, and the environment that pool_run set. */
-static void start_workers(int wanted) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    while (pool.started < wanted &&
-           pthread_create(&pool.workers[pool.started], &attributes, serve, NULL) == 0)
-        pthread_setname_np(pool.workers[pool.started++], "fusewire");
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 static bool offer(Job *job) {
     pthread_mutex_lock(&pool.lock);
     bool is_free = !pool.job && !pool.stopping;
     if (is_free) {
         pool.job = job;
         pool.seats = job->threads - 1;
-        if (pool.started < pool.seats) start_workers(pool.seats);
+        while (pool.started < pool.seats && thread_start(&pool.workers[pool.started], serve, NULL))
+            pool.started++;
     }
     pthread_mutex_unlock(&pool.lock);
     for (int i = 1; is_free && i < job->threads; i++) pthread_cond_signal(&pool.work_offered);
     return is_free;
 }
 
-/* Waiting is a cancellation point, and the job lives on this thread's stack. */
 static void withdraw(void) {
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     pthread_mutex_lock(&pool.lock);
     pool.seats = 0;
     while (pool.working > 0) pthread_cond_wait(&pool.work_done, &pool.lock);
     pool.job = NULL;
     pthread_mutex_unlock(&pool.lock);
-    pthread_setcancelstate(cancellation, NULL);
 }
 
 void pool_run(BlockRunner runner, const uint64_t *params, uint64_t blocks, int threads) {

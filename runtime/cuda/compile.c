@@ -2,6 +2,7 @@
 #include "runtime/cuda/compile.h"
 
 #include "runtime/cuda/nvrtc_loader.h"
+#include "runtime/exit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,6 +92,15 @@ static fw_status run_nvrtc(const Job *job, Blob *product, fw_error *error) {
     return status;
 }
 
+static fw_status build(const Job *job, const char *key, Blob *product, fw_error *error) {
+    static ExitGuard guard;
+    TRY(exit_delay(&guard, error));
+    fw_status status = run_nvrtc(job, product, error);
+    if (status == FW_OK) cache_store(key, *product);
+    exit_allow(&guard);
+    return status;
+}
+
 fw_status compile_source(const char *source, const char *arch, Product product, Blob *result,
                          fw_error *error) {
     TRY(nvrtc_load(error));
@@ -98,11 +108,7 @@ fw_status compile_source(const char *source, const char *arch, Product product, 
     choose_options(&job);
     char *key = cache_key(&job);
     if (!key) return OUT_OF_MEMORY(error);
-    fw_status status = FW_OK;
-    if (!cache_find(key, result)) {
-        status = run_nvrtc(&job, result, error);
-        if (status == FW_OK) cache_store(key, *result);
-    }
+    fw_status status = cache_find(key, result) ? FW_OK : build(&job, key, result, error);
     free(key);
     return status;
 }

@@ -1,7 +1,7 @@
 #include "runtime/cuda/units.h"
 
-#include <pthread.h>
-#include <sched.h>
+#include "runtime/thread.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -33,12 +33,11 @@ static void *take_units(void *argument) {
 
 /* The caller works too, so a thread that cannot start costs only time. */
 static void share_units(Work *work) {
-    cpu_set_t allowed;
-    int processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int processors = usable_processors();
     pthread_t threads[MOST_UNITS];
     int started = 0;
     while (started + 1 < processors && started + 1 < (int)work->count &&
-           pthread_create(&threads[started], NULL, take_units, work) == 0)
+           thread_start(&threads[started], take_units, work))
         started++;
     take_units(work);
     while (started > 0) pthread_join(threads[--started], NULL);

@@ -12,6 +12,7 @@ endif()
 fusewire_test(threads SOURCES threads.c LIBS fw_runtime fw_test_host)
 target_compile_definitions(test_threads PRIVATE
   WITH_THREAD_SANITIZER=$<BOOL:${FUSEWIRE_SANITIZE_THREADS}>)
+fusewire_test(process SOURCES process.c LIBS fw_runtime fw_test_host)
 fusewire_test(arguments SOURCES arguments.c LIBS fw_runtime)
 fusewire_test(disk_cache SOURCES disk_cache.c LIBS fw_runtime fw_test_host -Wl,--wrap=write)
 
