@@ -3,6 +3,7 @@
 #ifndef FW_RUNTIME_BACKEND_H
 #define FW_RUNTIME_BACKEND_H
 
+#include "fusewire_sim.h"
 #include "ir/kir.h"
 #include "ir/target.h"
 #include "runtime/gemm.h"
@@ -19,6 +20,7 @@ typedef struct {
 typedef struct {
     fw_device device;
     void *stream;
+    const fw_sim_options *sim; /* for the simulator, and may be NULL */
     /* For the back end, from `open` to `close`. */
     void *state;
     bool switched_context, has_launched;

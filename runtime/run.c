@@ -1,4 +1,6 @@
 /* One call: check it, find its plan, allocate, launch. All that can refuse it comes first. */
+#include "runtime/run.h"
+
 #include "runtime/cpu/cpu.h"
 #include "runtime/gate.h"
 #include "runtime/recent.h"
@@ -13,6 +15,7 @@ typedef struct {
     Context cx;
     fw_program *program;
     fw_call call;
+    const fw_sim_options *sim;
     Recent *recent;
     Prepared *prepared; /* if the call itself is one of its users */
     Binding binding;
@@ -193,6 +196,7 @@ static Batch bind_batch(Run *run, const Sizing *sizing) {
 
 static fw_status simulate(Run *run, const Decision *decision) {
     Context *cx = &run->cx;
+    run->queue.sim = run->sim;
     Sizing apart = sizing_apart(cx, &decision->sizing);
     Batch batch = bind_batch(run, &apart);
     launcher_describe(cx, &apart, run->binding.views, run->workspace, &batch);
@@ -249,10 +253,10 @@ static void perform(void *argument) {
                                binding->views + binding->graph->inputs.count);
 }
 
-fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
-    if (!program) return NULL_ARGUMENT(error);
+fw_status program_run(fw_program *program, const fw_call *call, const fw_sim_options *sim,
+                      fw_error *error) {
     _Alignas(16) char memory[CALL_STACK_BYTES];
-    Run run = {.cx = context_on(memory, sizeof memory), .program = program};
+    Run run = {.cx = context_on(memory, sizeof memory), .program = program, .sim = sim};
     TRY(call_read(call, &run.call, error));
     int cancellation; /* it would leave locks held, and updates half done */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
@@ -274,4 +278,8 @@ fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
         record_internal_error(program->rules->graph, &program->options, &run.call, error);
     pthread_setcancelstate(cancellation, NULL);
     return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
+}
+
+fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
+    return program ? program_run(program, call, NULL, error) : NULL_ARGUMENT(error);
 }

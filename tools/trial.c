@@ -1,5 +1,6 @@
 #include "tools/trial.h"
 
+#include "runtime/run.h"
 #include "tools/elements.h"
 #include "tools/fill.h"
 #include "tools/gpu.h"
@@ -176,8 +177,7 @@ static void perform(void *argument) {
         return;
     }
     fw_call call = trial_call(run->cx, run->end);
-    if (run->backend == FW_BACKEND_SIM) call.stream = (void *)run->sim;
-    record_outcome(run, fw_run(run->program, &call, &error), &error);
+    record_outcome(run, program_run(run->program, &call, run->sim, &error), &error);
 }
 
 Trial *trial_run_program(Context *cx, const Trial *start, fw_program *program, fw_backend backend,

@@ -1,5 +1,5 @@
-/* sim_backend: runs the PTX that NVRTC makes in the simulator, over host tensors. A queue's
- * `stream` is NULL, or points to the fw_sim_options to run with. Its code is a fw_sim_module. */
+/* sim_backend: runs the PTX that NVRTC makes in the simulator, over host tensors.
+ * Its code is a fw_sim_module. */
 #include "fusewire_sim.h"
 #include "runtime/cuda/compile.h"
 #include "runtime/cuda/device.h"
@@ -112,7 +112,7 @@ static fw_status simulated_launch(void *code, Queue *queue, const Batch *batch, 
     fw_sim_memory *memory;
     TRY(fw_sim_memory_create(&memory, error));
     void **pointers = calloc(most_parameters(batch) + 1, sizeof *pointers);
-    fw_status status = pointers ? run_batch(code, queue->stream, batch, memory, pointers, error)
+    fw_status status = pointers ? run_batch(code, queue->sim, batch, memory, pointers, error)
                                 : OUT_OF_MEMORY(error);
     free(pointers);
     fw_sim_memory_destroy(memory);

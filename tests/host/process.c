@@ -34,7 +34,9 @@ static fw_program *add_one, *add_ten;
 
 static fw_status run(fw_program *program) {
     fw_tensor x = {total, device_of(backend), .dtype = {FW_TYPE_INT, 32, 1}};
-    return fw_run(program, &(fw_call){sizeof(fw_call), &x, .input_count = 1}, &error);
+    /* CU_STREAM_LEGACY, which a back end on the host must ignore. */
+    fw_call call = {sizeof call, &x, .input_count = 1, .stream = (void *)1};
+    return fw_run(program, &call, &error);
 }
 
 static void set_up(int which) {

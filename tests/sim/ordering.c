@@ -1,4 +1,5 @@
 /* Order between blocks: a reduction that is read too early, and Fusewire's own semaphore. */
+#include "runtime/run.h"
 #include "tests/sim/harness.h"
 
 #include <limits.h>
@@ -124,8 +125,7 @@ static void alter_ptx(const fw_options *options, const fw_call *call, Alteration
     fw_text_free(ptx);
 }
 
-/* The values must be right whatever the status: a race is found without going wrong. The simulated
- * back end takes the simulator's options as its stream. */
+/* The values must be right whatever the status: a race is found without going wrong. */
 static fw_status run_counter(int64_t size, const Alteration *alteration, fw_sim_options options,
                              fw_error *error) {
     float *memory = calloc((size_t)size, 3 * sizeof(float)), c = 2;
@@ -138,12 +138,12 @@ static fw_status run_counter(int64_t size, const Alteration *alteration, fw_sim_
         tensors[i] = (fw_tensor){
             data[i], {FW_DEVICE_CPU, 0}, i != 2, {FW_TYPE_FLOAT, 32, 1}, .shape = &size};
     options.struct_size = sizeof options;
-    fw_call call = {sizeof call, tensors, 3, NULL, &tensors[3], 1, .stream = &options};
+    fw_call call = {sizeof call, tensors, 3, .outputs = &tensors[3], 1};
     fw_options simulated = {sizeof simulated, .backend = FW_BACKEND_SIM};
     if (alteration) alter_ptx(&simulated, &call, *alteration);
     fw_program *program;
     ck_assert_int_eq(fw_compile(counter_graph, &simulated, &program, error), FW_OK);
-    fw_status status = fw_run(program, &call, error);
+    fw_status status = program_run(program, &call, &options, error);
     int64_t wrong = c != 3;
     for (int64_t i = 0; i < size; i++) wrong += result[i] != a[i] + b[i] * 3;
     ck_assert_int_eq(wrong, 0);
