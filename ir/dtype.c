@@ -47,9 +47,7 @@ typedef union {
     double f64;
 } Element;
 
-Scalar scalar_load(DType dtype, const void *memory) {
-    Element element = {.i64 = 0};
-    memcpy(&element, memory, (size_t)dtype_bytes(dtype));
+static Scalar widen(DType dtype, Element element) {
     switch (dtype) {
     case DTYPE_BOOL: return (Scalar){.i = element.u8 != 0};
     case DTYPE_U8: return (Scalar){.i = element.u8};
@@ -67,7 +65,7 @@ Scalar scalar_load(DType dtype, const void *memory) {
     return (Scalar){.i = element.i64};
 }
 
-void scalar_store(DType dtype, Scalar value, void *memory) {
+static Element narrow(DType dtype, Scalar value) {
     Element element = {.i64 = 0};
     switch (dtype) {
     case DTYPE_BOOL: element.u8 = value.i != 0; break;
@@ -83,11 +81,18 @@ void scalar_store(DType dtype, Scalar value, void *memory) {
     case DTYPE_F32: element.f32 = (float)value.f; break;
     case DTYPE_F64: element.f64 = value.f; break;
     }
+    return element;
+}
+
+Scalar scalar_load(DType dtype, const void *memory) {
+    Element element = {.i64 = 0};
+    memcpy(&element, memory, (size_t)dtype_bytes(dtype));
+    return widen(dtype, element);
+}
+
+void scalar_store(DType dtype, Scalar value, void *memory) {
+    Element element = narrow(dtype, value);
     memcpy(memory, &element, (size_t)dtype_bytes(dtype));
 }
 
-Scalar scalar_fit(DType dtype, Scalar value) {
-    Element element = {.i64 = 0};
-    scalar_store(dtype, value, &element);
-    return scalar_load(dtype, &element);
-}
+Scalar scalar_fit(DType dtype, Scalar value) { return widen(dtype, narrow(dtype, value)); }

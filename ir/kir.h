@@ -182,7 +182,7 @@ typedef struct KirRegion {
     /* For the builder. */
     struct KirRegion *parent;
     int depth;
-    KirInst **numbered; /* its pure instructions, by their hashes */
+    struct KirSlot *numbered; /* its pure instructions, by their hashes */
     uint32_t numbered_count, numbered_capacity;
 } KirRegion;
 
@@ -199,12 +199,11 @@ struct KirInst {
     int alignment;
     bool streaming; /* a hint: a STORE should bypass the caches, and a LOAD fetch what is near */
     bool rolled;    /* a hint: unrolling this LOOP would only slow the compiler */
+    bool live;      /* for the builder, as is `region` */
     KirParam *param, *into;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */
-    /* For the builder. */
     KirRegion *region;
-    bool live;
 };
 
 typedef struct {

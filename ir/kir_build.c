@@ -43,74 +43,99 @@ static uint32_t hash_inst(const KirInst *inst) {
     return (uint32_t)hash_word(hash);
 }
 
-/* The slot of the region's instruction that is the same, or the free one where it belongs. */
-static KirInst **find_slot(const KirRegion *region, const KirInst *inst, uint32_t hash) {
-    for (;; hash++) {
-        KirInst **slot = &region->numbered[hash & (region->numbered_capacity - 1)];
-        const KirInst *other = *slot;
-        if (!other ||
-            (other->op == inst->op && other->dtype == inst->dtype && other->lanes == inst->lanes &&
-             other->math == inst->math && other->constant.i == inst->constant.i &&
-             other->param == inst->param && other->args[0] == inst->args[0] &&
-             other->args[1] == inst->args[1] && other->args[2] == inst->args[2]))
-            return slot;
+/* With the hash at hand, a search seldom touches another instruction than the one it finds. */
+typedef struct KirSlot {
+    uint32_t hash;
+    uint32_t end; /* one past the instruction's position in the region; 0 if the slot is free */
+} KirSlot;
+
+static bool is_same(const KirInst *a, const KirInst *b) {
+    return a->op == b->op && a->dtype == b->dtype && a->lanes == b->lanes && a->math == b->math &&
+           a->constant.i == b->constant.i && a->param == b->param && a->args[0] == b->args[0] &&
+           a->args[1] == b->args[1] && a->args[2] == b->args[2];
+}
+
+static KirInst *find_same(const KirRegion *region, const KirInst *inst, uint32_t hash) {
+    for (uint32_t at = hash; region->numbered; at++) {
+        KirSlot slot = region->numbered[at & (region->numbered_capacity - 1)];
+        if (!slot.end) break;
+        if (slot.hash == hash && is_same(region->insts.items[slot.end - 1], inst))
+            return region->insts.items[slot.end - 1];
     }
+    return NULL;
+}
+
+static void fill_slot(KirRegion *region, KirSlot slot) {
+    uint32_t at = slot.hash, mask = region->numbered_capacity - 1;
+    while (region->numbered[at & mask].end) at++;
+    region->numbered[at & mask] = slot;
 }
 
 static void make_room_to_number(Context *cx, KirRegion *region) {
     uint32_t capacity = region->numbered_capacity;
-    if (region->numbered_count++ < capacity / 2 && region->numbered) return;
-    KirInst **old = region->numbered;
+    if (region->numbered_count++ < capacity / 4 * 3 && region->numbered) return;
+    const KirSlot *old = region->numbered;
     region->numbered_capacity = capacity ? 2 * capacity : 16;
-    region->numbered = context_alloc(cx, region->numbered_capacity, sizeof(void *));
+    region->numbered = NEW_ARRAY(cx, KirSlot, region->numbered_capacity);
     for (uint32_t i = 0; old && i < capacity; i++)
-        if (old[i]) *find_slot(region, old[i], hash_inst(old[i])) = old[i];
+        if (old[i].end) fill_slot(region, old[i]);
 }
 
-KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) {
-    uint32_t hash = hash_inst(&inst);
-    for (const KirRegion *region = b->region; region; region = region->parent) {
-        KirInst *same = region->numbered ? *find_slot(region, &inst, hash) : NULL;
+static KirInst *emit_pure(KirBuilder *b, const KirInst *inst) {
+    REQUIRE(b->cx, b->region);
+    KirRegion *innermost = NULL; /* of its operands' regions, outside which it cannot be */
+    for (int i = 0; i < KIR_MAX_ARITY; i++)
+        if (inst->args[i] && (!innermost || inst->args[i]->region->depth > innermost->depth))
+            innermost = inst->args[i]->region;
+    int depth = innermost ? innermost->depth : 0;
+    uint32_t hash = hash_inst(inst);
+    for (KirRegion *region = b->region; region && region->depth >= depth; region = region->parent) {
+        KirInst *same = find_same(region, inst, hash);
         if (same) return same;
     }
-    REQUIRE(b->cx, b->region);
     KirRegion *home = b->floor ? b->floor : b->region;
-    for (int i = 0; i < KIR_MAX_ARITY; i++)
-        if (inst.args[i] && inst.args[i]->region->depth > home->depth) home = inst.args[i]->region;
+    if (innermost && depth > home->depth) home = innermost;
     make_room_to_number(b->cx, home);
-    return *find_slot(home, &inst, hash) = place(b, &inst, home);
+    KirInst *placed = place(b, inst, home);
+    fill_slot(home, (KirSlot){hash, home->insts.count});
+    return placed;
 }
 
-KirInst *kir_emit(KirBuilder *b, KirInst inst) {
-    if (inst.lanes == 0) inst.lanes = 1;
-    return kir_op_info(inst.op)->pure ? kir_emit_pure(b, inst) : place(b, &inst, b->region);
+KirInst *kir_emit_pure(KirBuilder *b, KirInst inst) { return emit_pure(b, &inst); }
+
+static KirInst *emit(KirBuilder *b, KirInst *inst) {
+    if (inst->lanes == 0) inst->lanes = 1;
+    return kir_op_info(inst->op)->pure ? emit_pure(b, inst) : place(b, inst, b->region);
+}
+
+KirInst *kir_emit(KirBuilder *b, KirInst inst) { return emit(b, &inst); }
+
+static KirInst *emit_constant(KirBuilder *b, DType dtype, int lanes, Scalar value) {
+    return emit(b, &(KirInst){KIR_CONSTANT, dtype, lanes, .constant = value});
 }
 
 KirInst *kir_int(KirBuilder *b, DType dtype, int64_t value) {
     if (dtype_is(dtype, CLASS_FLOAT)) return kir_float(b, dtype, (double)value);
-    return kir_emit(
-        b, (KirInst){KIR_CONSTANT, dtype, .constant = scalar_fit(dtype, (Scalar){.i = value})});
+    return emit_constant(b, dtype, 1, scalar_fit(dtype, (Scalar){.i = value}));
 }
 
 KirInst *kir_float(KirBuilder *b, DType dtype, double value) {
-    return kir_emit(
-        b, (KirInst){KIR_CONSTANT, dtype, .constant = scalar_fit(dtype, (Scalar){.f = value})});
+    return emit_constant(b, dtype, 1, scalar_fit(dtype, (Scalar){.f = value}));
 }
 
 KirInst *kir_splat(KirBuilder *b, KirInst *value, int lanes) {
     if (!value || value->lanes == lanes) return value;
-    if (value->op == KIR_CONSTANT)
-        return kir_emit(b,
-                        (KirInst){KIR_CONSTANT, value->dtype, lanes, .constant = value->constant});
-    return kir_emit(b, (KirInst){KIR_SPLAT, value->dtype, lanes, .args = {value}});
+    if (value->op == KIR_CONSTANT) return emit_constant(b, value->dtype, lanes, value->constant);
+    return emit(b, &(KirInst){KIR_SPLAT, value->dtype, lanes, .args = {value}});
 }
 
-static KirInst *emit_across_lanes(KirBuilder *b, KirInst inst) {
-    inst.lanes = 1;
+static KirInst *emit_across_lanes(KirBuilder *b, KirInst *inst) {
+    KirInst **args = inst->args;
+    inst->lanes = 1;
     for (int i = 0; i < KIR_MAX_ARITY; i++)
-        if (inst.args[i] && inst.args[i]->lanes > inst.lanes) inst.lanes = inst.args[i]->lanes;
-    for (int i = 0; i < KIR_MAX_ARITY; i++) inst.args[i] = kir_splat(b, inst.args[i], inst.lanes);
-    return kir_emit(b, inst);
+        if (args[i] && args[i]->lanes > inst->lanes) inst->lanes = args[i]->lanes;
+    for (int i = 0; i < KIR_MAX_ARITY; i++) args[i] = kir_splat(b, args[i], inst->lanes);
+    return emit(b, inst);
 }
 
 KirInst *kir_extract(KirBuilder *b, KirInst *value, int first, int lanes) {
@@ -120,7 +145,7 @@ KirInst *kir_extract(KirBuilder *b, KirInst *value, int first, int lanes) {
 }
 
 KirInst *kir_unary(KirBuilder *b, KirOp op, KirInst *x) {
-    return emit_across_lanes(b, (KirInst){op, x->dtype, .args = {x}});
+    return emit_across_lanes(b, &(KirInst){op, x->dtype, .args = {x}});
 }
 
 static bool is_int_constant(const KirInst *inst, int64_t value) {
@@ -135,7 +160,7 @@ KirInst *kir_binary(KirBuilder *b, KirOp op, KirInst *x, KirInst *y) {
     if ((op == KIR_ADD && is_int_constant(x, 0)) || (op == KIR_MUL && is_int_constant(x, 1)))
         return y;
     bool compares = op == KIR_EQ || op == KIR_NE || op == KIR_LT || op == KIR_LE;
-    return emit_across_lanes(b, (KirInst){op, compares ? DTYPE_BOOL : x->dtype, .args = {x, y}});
+    return emit_across_lanes(b, &(KirInst){op, compares ? DTYPE_BOOL : x->dtype, .args = {x, y}});
 }
 
 KirInst *kir_with(KirBuilder *b, KirOp op, KirInst *x, int64_t y) {
@@ -143,19 +168,20 @@ KirInst *kir_with(KirBuilder *b, KirOp op, KirInst *x, int64_t y) {
 }
 
 KirInst *kir_select(KirBuilder *b, KirInst *condition, KirInst *x, KirInst *y) {
-    return emit_across_lanes(b, (KirInst){KIR_SELECT, x->dtype, .args = {condition, x, y}});
+    return emit_across_lanes(b, &(KirInst){KIR_SELECT, x->dtype, .args = {condition, x, y}});
 }
 
 KirInst *kir_convert(KirBuilder *b, KirInst *x, DType dtype) {
-    return x->dtype == dtype ? x : emit_across_lanes(b, (KirInst){KIR_CONVERT, dtype, .args = {x}});
+    return x->dtype == dtype ? x
+                             : emit_across_lanes(b, &(KirInst){KIR_CONVERT, dtype, .args = {x}});
 }
 
 KirInst *kir_bitcast(KirBuilder *b, KirInst *x, DType dtype) {
-    return emit_across_lanes(b, (KirInst){KIR_BITCAST, dtype, .args = {x}});
+    return emit_across_lanes(b, &(KirInst){KIR_BITCAST, dtype, .args = {x}});
 }
 
 KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y) {
-    return emit_across_lanes(b, (KirInst){KIR_MATH, x->dtype, .args = {x, y}, .math = function});
+    return emit_across_lanes(b, &(KirInst){KIR_MATH, x->dtype, .args = {x, y}, .math = function});
 }
 
 KirInst *kir_variable(KirBuilder *b, KirInst *first) {

@@ -49,8 +49,14 @@ static bool ask_non_negative(Signature *signature, Expr size) {
     if (size->low >= 0 || size->high < 0) return size->low >= 0;
     uint32_t known;
     if (table_find(&signature->asked, &size->id, sizeof size->id, &known)) return known;
-    bool answer = expr_value(cx, size, signature->layout.symbols) >= 0;
-    VEC_PUSH(cx, signature->facts, (Fact){size, tape_add(cx, &signature->tape, size), answer});
+    uint32_t first = signature->values.count, slot = tape_add(cx, &signature->tape, size);
+    while (signature->values.count < signature->tape.steps.count)
+        VEC_PUSH(cx, signature->values, 0);
+    if (!tape_resume(&signature->tape, first, signature->layout.symbols, NULL,
+                     signature->values.items))
+        refuse_overflow(cx, size);
+    bool answer = signature->values.items[slot] >= 0;
+    VEC_PUSH(cx, signature->facts, (Fact){size, slot, answer});
     table_set(cx, &signature->asked, &size->id, sizeof size->id, answer);
     return answer;
 }

@@ -64,6 +64,7 @@ typedef struct {
     UpdateNumbers *writers; /* by input: the updates of it, and of the inputs that overlap it */
     VEC(Fact) facts;
     Tape tape;
+    VEC(int64_t) values; /* of its slots, in the call that the plan was made for */
     Table asked;
 } Signature;
 

@@ -41,9 +41,10 @@ uint32_t tape_add(Context *cx, Tape *tape, Expr e) {
     return slot;
 }
 
-bool tape_run(const Tape *tape, const int64_t *symbols, const int64_t *variables, int64_t *slots) {
+bool tape_resume(const Tape *tape, uint32_t first, const int64_t *symbols, const int64_t *variables,
+                 int64_t *slots) {
     bool overflow = false;
-    for (uint32_t i = 0; i < tape->steps.count; i++) {
+    for (uint32_t i = first; i < tape->steps.count; i++) {
         const TapeStep *step = &tape->steps.items[i];
         uint32_t a = step->a, b = step->b;
         int64_t value = 0;
@@ -66,13 +67,16 @@ bool tape_run(const Tape *tape, const int64_t *symbols, const int64_t *variables
     return !overflow;
 }
 
+void refuse_overflow(Context *cx, Expr size) {
+    fail(cx, FW_ERR_INVALID, "a size is too large: %.200s", expr_string(cx, size));
+}
+
 int64_t expr_value(Context *cx, Expr size, const int64_t *symbols) {
     if (expr_is_constant(size)) return size->constant;
     if (size->kind == EXPR_SYMBOL) return symbols[size->index];
     Tape tape = {0};
     uint32_t slot = tape_add(cx, &tape, size);
     int64_t *slots = NEW_ARRAY(cx, int64_t, tape.steps.count);
-    if (!tape_run(&tape, symbols, NULL, slots))
-        fail(cx, FW_ERR_INVALID, "a size is too large: %.200s", expr_string(cx, size));
+    if (!tape_run(&tape, symbols, NULL, slots)) refuse_overflow(cx, size);
     return slots[slot];
 }

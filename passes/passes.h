@@ -75,7 +75,7 @@ Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, c
 /* The stride along each axis of the domain, unless the access is more than strided. */
 bool find_strides(const Plan *plan, const Shape *domain, const Access *access, Expr *strides,
                   Expr *offset);
-/* Puts these in place of the variables of a domain. */
+/* Puts these in place of the variables of a domain. Equal coordinates have one rewrite. */
 Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
 /* By step: whether any of these stores of the part needs it. */
 bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count);

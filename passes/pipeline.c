@@ -21,7 +21,7 @@ Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const L
     *plan = (Plan){.cx = cx, .original = graph, .target = *target, .options = *options};
     plan->exprs = NEW(cx, Exprs);
     plan->exprs->cx = cx;
-    plan->guards = NEW(cx, Guards);
+    plan->known = NEW(cx, PlanMemory);
     plan->signature = signature_start(plan->exprs, graph, layout);
     cx->most = cx->held + MOST_PLAN_BYTES;
     cx->too_much = TOO_MUCH;

@@ -85,7 +85,9 @@ void visit_parts(Plan *plan, PartVisitor *visit) {
 }
 
 Accesses part_accesses(const Plan *plan, Part *part) {
-    Accesses accesses = {0};
+    Accesses accesses = {.capacity = part->stores.count};
+    FOR_EACH (step, part->steps) accesses.capacity += (*step)->kind == STEP_READ;
+    accesses.items = context_alloc(plan->cx, accesses.capacity, sizeof(void *));
     FOR_EACH (store, part->stores) VEC_PUSH(plan->cx, accesses, &store->access);
     FOR_EACH (step, part->steps) {
         if ((*step)->kind == STEP_READ) VEC_PUSH(plan->cx, accesses, (*step)->access);

@@ -300,10 +300,14 @@ typedef struct Verdict {
     VEC(const Buffer *) temporaries;
 } Verdict;
 
+/* What many parts have alike is made, or worked out, once. */
 typedef struct {
-    Table numbers;
-    VEC(const Guard *) all;
-} Guards;
+    Registry guards;      /* see intern_guard */
+    Registry coordinates; /* see rewrite_coordinates */
+    Registry vectors;     /* the rewrites of passes/vectorize.c */
+    Table owners;         /* see read_owner */
+    Table meetings;       /* see sites_meet */
+} PlanMemory;
 
 typedef struct {
     Context *cx;
@@ -316,12 +320,11 @@ typedef struct {
     VEC(Buffer *) buffers;
     const Buffer **homes;   /* by node: where it is read from, or NULL if it is recomputed */
     const Buffer **winners; /* by scattering node: the last position that names each element */
-    Guards *guards;
+    PlanMemory *known;
     Kernels kernels;
     uint32_t first_storing; /* the kernels before it only fill homes */
     uint32_t reductions;    /* before they are joined, less those of a library */
     Verdict *verdicts;      /* one for each update */
-    Table *owners;          /* see read_owner */
     DType index_type;       /* u32 or u64 */
     KirModule module;       /* the kernels' code */
 } Plan;

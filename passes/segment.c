@@ -121,8 +121,7 @@ typedef struct {
     uint32_t count;
     Tensor *tensors; /* by buffer */
     bool *ready;     /* by member: a host that waits for no other, and is not yet placed */
-    Table numbers;
-    VEC(Peers *) peers;
+    Registry peers;
 } Placing;
 
 static Peers *find_peers(Placing *placing, const Buffer *buffer, const Shape *domain) {
@@ -131,13 +130,10 @@ static Peers *find_peers(Placing *placing, const Buffer *buffer, const Shape *do
     for (int axis = 0; axis < domain->rank; axis++)
         key[axis + 1] = (uintptr_t)domain->extents[axis];
     size_t size = (size_t)(domain->rank + 1) * sizeof *key;
-    uint32_t number;
-    if (placing->peers.items && table_find(&placing->numbers, key, size, &number))
-        return placing->peers.items[number];
-    Peers *peers = NEW(cx, Peers);
+    void **entry = registry_entry(cx, &placing->peers, key, size);
+    if (*entry) return *entry;
+    Peers *peers = *entry = NEW(cx, Peers);
     peers->domain = domain;
-    table_set(cx, &placing->numbers, key, size, placing->peers.count);
-    VEC_PUSH(cx, placing->peers, peers);
     VEC_PUSH(cx, placing->tensors[buffer->id].peers, peers);
     return peers;
 }

@@ -16,13 +16,9 @@ Expr add_located(const Plan *plan, Part *part, Expr extent) {
 }
 
 const Guard *intern_guard(const Plan *plan, Guard guard) {
-    Guards *guards = plan->guards;
-    uint32_t number = guards->all.count;
-    if (!table_find(&guards->numbers, &guard, sizeof guard, &number)) {
-        table_set(plan->cx, &guards->numbers, &guard, sizeof guard, number);
-        VEC_PUSH(plan->cx, guards->all, context_copy(plan->cx, &guard, 1, sizeof guard));
-    }
-    return guards->all.items[number];
+    void **entry = registry_entry(plan->cx, &plan->known->guards, &guard, sizeof guard);
+    if (!*entry) *entry = context_copy(plan->cx, &guard, 1, sizeof guard);
+    return *entry;
 }
 
 Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, const Guard *guard,
@@ -94,7 +90,12 @@ static Expr replace_coordinate(Rewrite *rewrite, Expr atom) {
 }
 
 Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates) {
-    Rewrite *rewrite = NEW(plan->cx, Rewrite);
+    size_t rank = MAX_RANK;
+    while (rank > 0 && !coordinates->at[rank - 1]) rank--;
+    void **entry =
+        registry_entry(plan->cx, &plan->known->coordinates, coordinates, rank * sizeof(void *));
+    if (*entry) return *entry;
+    Rewrite *rewrite = *entry = NEW(plan->cx, Rewrite);
     *rewrite = (Rewrite){plan->exprs, replace_coordinate,
                          .user = context_copy(plan->cx, coordinates, 1, sizeof *coordinates)};
     return rewrite;

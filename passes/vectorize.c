@@ -11,9 +11,9 @@ typedef struct {
     Plan *plan;
     int lanes;
     Expr vector, lane;
-    Expr lead; /* the position of the first vector */
-    Table
-        *scattered; /* by expression: whether it has a located variable that the lanes differ in */
+    Expr lead;        /* the position of the first vector */
+    Table *scattered; /* by expression: whether the lanes differ in a located variable of it */
+    Registry *guards; /* by index and extent: what vector_guard_index gives, unless that is NULL */
 } Vectorizer;
 
 static bool is_scattered(const Vectorizer *v, Expr e) {
@@ -80,7 +80,12 @@ static Expr in_vector(const Part *part, Expr e) {
 }
 
 Expr vector_guard_index(const Part *part, const Guard *guard) {
-    return within_period(part->to_vector->user, in_vector(part, guard->index), guard->extent);
+    const Vectorizer *v = part->to_vector->user;
+    Expr index = in_vector(part, guard->index);
+    const uint32_t key[] = {index->id, guard->extent->id};
+    void **entry = registry_entry(v->plan->cx, v->guards, key, sizeof key);
+    if (!*entry) *entry = (void *)within_period(v, index, guard->extent);
+    return *entry;
 }
 
 /* A CPU reads each line before it stores to it, unless the store streams. That is wasted on a large
@@ -172,23 +177,32 @@ static void space_lanes(Plan *plan, Part *part, const Accesses *accesses, int th
                   .user = (void *)expr_add(pool, thread, expr_scale(pool, lane, threads))};
 }
 
+/* Parts whose vectors are alike have one rewrite, unless they locate indices. */
+static Rewrite *rewrite_to_vector(Plan *plan, const Part *part) {
+    Exprs *pool = plan->exprs;
+    int lanes = part->schedule.lanes;
+    Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
+    Expr vector = expr_variable(pool, VARIABLE_VECTOR, "v", vectors);
+    Expr lane = expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes));
+    Expr lead = part->folding ? part->folding->lead : expr_constant(pool, 0);
+    const void *key[] = {vector, lane, lead, part->located ? part : NULL};
+    void **entry = registry_entry(plan->cx, &plan->known->vectors, (const void *)key, sizeof key);
+    if (*entry) return *entry;
+    Vectorizer *v = NEW(plan->cx, Vectorizer);
+    *v = (Vectorizer){
+        plan, lanes, vector, lane, lead, NEW(plan->cx, Table), NEW(plan->cx, Registry)};
+    Rewrite *rewrite = *entry = NEW(plan->cx, Rewrite);
+    *rewrite = (Rewrite){pool, replace_position, .user = v};
+    return rewrite;
+}
+
 static void vectorize_part(Plan *plan, Part *part, Site site) {
     Accesses accesses = part_accesses(plan, part);
     FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
-    int lanes = part->schedule.lanes;
-    if (lanes <= 1) return;
+    if (part->schedule.lanes <= 1) return;
 
-    Exprs *pool = plan->exprs;
-    Vectorizer *v = NEW(plan->cx, Vectorizer);
-    Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
-    *v = (Vectorizer){plan,
-                      lanes,
-                      expr_variable(pool, VARIABLE_VECTOR, "v", vectors),
-                      expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes)),
-                      part->folding ? part->folding->lead : expr_constant(pool, 0),
-                      NEW(plan->cx, Table)};
-    part->to_vector = NEW(plan->cx, Rewrite);
-    *part->to_vector = (Rewrite){pool, replace_position, .user = v};
+    part->to_vector = rewrite_to_vector(plan, part);
+    Vectorizer *v = part->to_vector->user;
     FOR_EACH (step, part->steps) vectorize_step(v, part, *step);
     FOR_EACH (store, part->stores)
         vectorize_access(v, part, &store->access, store->grain == PER_ELEMENT);

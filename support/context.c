@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ALIGNMENT = 16 };
+enum { ALIGNMENT = 16, LARGE_ITEM_BYTES = 32 };
 
 #ifndef __has_feature
 #define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier): Clang's */
@@ -19,6 +20,10 @@ enum { CHUNK_BYTES = 0 };
 #else
 enum { CHUNK_BYTES = 32 * 1024 };
 #endif
+
+/* A context that holds much goes on in huge pages, since faults on small ones would take a quarter
+ * of the time to plan a large graph. */
+enum { HUGE_PAGE_BYTES = 2 << 20, MUCH_BYTES = 2 * HUGE_PAGE_BYTES };
 
 struct Chunk {
     Chunk *older;
@@ -81,9 +86,11 @@ void fail(Context *cx, fw_status status, const char *format, ...) {
     fail_again(cx);
 }
 
-static char *add_chunk(Context *cx, size_t bytes, bool zeroed) {
+static void require_room(Context *cx, size_t bytes) {
     if (cx->most && cx->held + bytes > cx->most) fail(cx, FW_ERR_INVALID, "%s", cx->too_much);
-    Chunk *chunk = zeroed ? calloc(1, sizeof(Chunk) + bytes) : malloc(sizeof(Chunk) + bytes);
+}
+
+static char *add_chunk(Context *cx, Chunk *chunk, size_t bytes) {
     if (!chunk) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
     chunk->older = cx->chunks;
     cx->chunks = chunk;
@@ -91,26 +98,48 @@ static char *add_chunk(Context *cx, size_t bytes, bool zeroed) {
     return chunk->bytes;
 }
 
-void *context_alloc(Context *cx, size_t count, size_t size) {
+static size_t next_chunk_bytes(const Context *cx) {
+    return cx->filled < MUCH_BYTES ? CHUNK_BYTES : HUGE_PAGE_BYTES - sizeof(Chunk);
+}
+
+static void refill(Context *cx) {
+    size_t bytes = next_chunk_bytes(cx);
+    bool huge = bytes > CHUNK_BYTES;
+    require_room(cx, bytes);
+    Chunk *chunk =
+        huge ? aligned_alloc(HUGE_PAGE_BYTES, HUGE_PAGE_BYTES) : malloc(sizeof(Chunk) + bytes);
+    if (chunk && huge) madvise(chunk, HUGE_PAGE_BYTES, MADV_HUGEPAGE); /* only a hint */
+    cx->next = add_chunk(cx, chunk, bytes);
+    cx->left = bytes;
+    cx->filled += bytes;
+}
+
+/* Zeroed, or else a copy of `items`. */
+static void *allocate(Context *cx, const void *items, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
         fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
-    if (CHUNK_BYTES == 0 || bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes, true);
-    bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    if (bytes > cx->left || !cx->next) {
-        cx->next = add_chunk(cx, CHUNK_BYTES, false);
-        cx->left = CHUNK_BYTES;
+    size_t padded = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (CHUNK_BYTES == 0 || padded > cx->left || !cx->next) {
+        if (CHUNK_BYTES == 0 || bytes > next_chunk_bytes(cx) / 4) {
+            require_room(cx, bytes);
+            char *own = add_chunk(cx, calloc(1, sizeof(Chunk) + bytes), bytes);
+            return items ? memcpy(own, items, bytes) : own;
+        }
+        refill(cx);
     }
     char *memory = cx->next;
-    cx->next += bytes;
-    cx->left -= bytes;
-    return memset(memory, 0, bytes);
+    cx->next += padded;
+    cx->left -= padded;
+    return items ? memcpy(memory, items, bytes) : memset(memory, 0, bytes);
+}
+
+void *context_alloc(Context *cx, size_t count, size_t size) {
+    return allocate(cx, NULL, count, size);
 }
 
 void *context_copy(Context *cx, const void *items, size_t count, size_t size) {
-    void *copy = context_alloc(cx, count, size);
-    if (count > 0) memcpy(copy, items, count * size);
-    return copy;
+    return allocate(cx, items, count, size);
 }
 
 char *context_string(Context *cx, const char *text, size_t length) {
@@ -120,11 +149,13 @@ char *context_string(Context *cx, const char *text, size_t length) {
 }
 
 char *context_format(Context *cx, const char *format, ...) {
+    char usual[256];
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    int length = vsnprintf(usual, sizeof usual, format, arguments);
     va_end(arguments);
     REQUIRE(cx, length >= 0);
+    if (length < (int)sizeof usual) return context_copy(cx, usual, (size_t)length + 1, 1);
     char *text = context_alloc(cx, (size_t)length + 1, 1);
     va_start(arguments, format);
     vsnprintf(text, (size_t)length + 1, format, arguments);
@@ -134,7 +165,7 @@ char *context_format(Context *cx, const char *format, ...) {
 
 void *vec_grow(Context *cx, const void *items, uint32_t *capacity, size_t size) {
     if (*capacity > UINT32_MAX / 2) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
-    uint32_t larger = *capacity ? *capacity * 2 : 4;
+    uint32_t larger = *capacity ? *capacity * 2 : size > LARGE_ITEM_BYTES ? 1 : 4;
     void *grown = context_alloc(cx, larger, size);
     if (items) memcpy(grown, items, *capacity * size);
     *capacity = larger;

@@ -18,7 +18,8 @@ typedef struct {
     Chunk *chunks;
     char *next;
     size_t left;
-    size_t held; /* bytes, in all chunks */
+    size_t held;   /* bytes, in all chunks */
+    size_t filled; /* of those, in the chunks that allocations share */
     /* Unless it is 0, to hold more fails with FW_ERR_INVALID and the message `too_much`. */
     size_t most;
     const char *too_much;

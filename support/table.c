@@ -2,10 +2,21 @@
 
 #include <string.h>
 
-struct TableSlot {
-    const void *key; /* NULL in a free slot */
+/* Most keys are an id or an address, and those lie in their slots. */
+enum { SHORT_KEY_BYTES = 8, SIZE_BITS = 4, FIRST_CAPACITY = 8 };
+
+typedef struct {
     size_t size;
-    uint32_t hash, value;
+    char bytes[];
+} LongKey;
+
+struct TableSlot {
+    union {
+        uint64_t word;
+        const LongKey *copy;
+    };
+    uint32_t tag; /* the hash, above SIZE_BITS that tell short keys' sizes apart; 0 if it is free */
+    uint32_t value;
 };
 
 uint64_t hash_word(uint64_t word) {
@@ -15,53 +26,103 @@ uint64_t hash_word(uint64_t word) {
     return word ^ (word >> 31);
 }
 
+static uint64_t short_word(const char *bytes, size_t size) {
+    uint64_t word = 0;
+    if (size == sizeof(uint64_t))
+        memcpy(&word, bytes, sizeof(uint64_t));
+    else if (size == sizeof(uint32_t))
+        memcpy(&word, bytes, sizeof(uint32_t));
+    else
+        for (size_t i = 0; i < size; i++) word |= (uint64_t)(unsigned char)bytes[i] << 8 * i;
+    return word;
+}
+
 uint64_t hash_bytes(const void *bytes, size_t size, uint64_t seed) {
     uint64_t hash = hash_word(seed ^ size);
     const char *at = bytes;
-    for (uint64_t word; size >= sizeof word; at += sizeof word, size -= sizeof word) {
-        memcpy(&word, at, sizeof word);
-        hash = hash_word(hash ^ word);
+    for (; size >= sizeof hash; at += sizeof hash, size -= sizeof hash)
+        hash = hash_word(hash ^ short_word(at, sizeof hash));
+    return size > 0 ? hash_word(hash ^ short_word(at, size)) : hash;
+}
+
+/* Quicker than hash_bytes, and weaker: here a collision costs only a comparison. */
+static uint32_t tag_of(const char *key, size_t size) {
+    uint64_t hash = size;
+    size_t left = size;
+    for (; left > SHORT_KEY_BYTES; key += SHORT_KEY_BYTES, left -= SHORT_KEY_BYTES) {
+        hash = (hash ^ short_word(key, SHORT_KEY_BYTES)) * 0x9E3779B97F4A7C15U;
+        hash ^= hash >> 32;
     }
-    uint64_t tail = 0;
-    for (size_t i = 0; i < size; i++) tail |= (uint64_t)(unsigned char)at[i] << 8 * i;
-    return size > 0 ? hash_word(hash ^ tail) : hash;
+    uint32_t kind = size > SHORT_KEY_BYTES ? SHORT_KEY_BYTES + 2 : (uint32_t)size + 1;
+    return (uint32_t)hash_word(hash ^ short_word(key, left)) << SIZE_BITS | kind;
+}
+
+static TableSlot *slot_at(const Table *table, uint32_t tag, uint32_t probes) {
+    return &table->slots[((tag >> SIZE_BITS) + probes) & (table->capacity - 1)];
 }
 
 /* The key's slot, or the free one where it belongs. */
-static TableSlot *probe(const Table *table, const void *key, size_t size, uint32_t hash) {
-    for (uint32_t at = hash;; at++) {
-        TableSlot *slot = &table->slots[at & (table->capacity - 1)];
-        if (!slot->key) return slot;
-        if (slot->hash == hash && slot->size == size && memcmp(slot->key, key, size) == 0)
+static TableSlot *probe(const Table *table, const void *key, size_t size, uint32_t tag) {
+    for (uint32_t probes = 0;; probes++) {
+        TableSlot *slot = slot_at(table, tag, probes);
+        if (!slot->tag) return slot;
+        if (slot->tag == tag &&
+            (size <= SHORT_KEY_BYTES
+                 ? slot->word == short_word(key, size)
+                 : slot->copy->size == size && memcmp(slot->copy->bytes, key, size) == 0))
             return slot;
     }
 }
 
 bool table_find(const Table *table, const void *key, size_t size, uint32_t *value) {
     if (table->count == 0) return false;
-    const TableSlot *slot = probe(table, key, size, (uint32_t)hash_bytes(key, size, 0));
-    if (slot->key) *value = slot->value;
-    return slot->key != NULL;
+    const TableSlot *slot = probe(table, key, size, tag_of(key, size));
+    if (slot->tag) *value = slot->value;
+    return slot->tag != 0;
 }
 
 static void grow(Context *cx, Table *table) {
     if (table->capacity > UINT32_MAX / 2) fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
-    Table larger = {.count = table->count, .capacity = table->capacity ? table->capacity * 2 : 16};
+    Table larger = {.count = table->count,
+                    .capacity = table->capacity ? table->capacity * 2 : FIRST_CAPACITY};
     larger.slots = NEW_ARRAY(cx, TableSlot, larger.capacity);
     for (uint32_t i = 0; i < table->capacity; i++) {
         const TableSlot *slot = &table->slots[i];
-        if (slot->key) *probe(&larger, slot->key, slot->size, slot->hash) = *slot;
+        if (!slot->tag) continue;
+        uint32_t probes = 0;
+        while (slot_at(&larger, slot->tag, probes)->tag) probes++;
+        *slot_at(&larger, slot->tag, probes) = *slot;
     }
     *table = larger;
 }
 
+static const LongKey *copy_key(Context *cx, const void *key, size_t size) {
+    LongKey *copy = context_alloc(cx, 1, sizeof *copy + size);
+    copy->size = size;
+    memcpy(copy->bytes, key, size);
+    return copy;
+}
+
 void table_set(Context *cx, Table *table, const void *key, size_t size, uint32_t value) {
-    if (table->count >= table->capacity / 2) grow(cx, table);
-    uint32_t hash = (uint32_t)hash_bytes(key, size, 0);
-    TableSlot *slot = probe(table, key, size, hash);
-    if (!slot->key) {
-        *slot = (TableSlot){.key = context_copy(cx, key, size, 1), .size = size, .hash = hash};
+    if (table->count >= table->capacity / 4 * 3) grow(cx, table);
+    uint32_t tag = tag_of(key, size);
+    TableSlot *slot = probe(table, key, size, tag);
+    if (!slot->tag) {
+        if (size <= SHORT_KEY_BYTES)
+            slot->word = short_word(key, size);
+        else
+            slot->copy = copy_key(cx, key, size);
+        slot->tag = tag;
         table->count++;
     }
     slot->value = value;
+}
+
+void **registry_entry(Context *cx, Registry *registry, const void *key, size_t size) {
+    uint32_t number = registry->values.count;
+    if (!table_find(&registry->numbers, key, size, &number)) {
+        VEC_PUSH(cx, registry->values, NULL);
+        table_set(cx, &registry->numbers, key, size, number);
+    }
+    return &registry->values.items[number];
 }

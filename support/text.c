@@ -28,11 +28,16 @@ void text_append(Text *text, const char *bytes, size_t length) {
 void text_add(Text *text, const char *string) { text_append(text, string, strlen(string)); }
 
 void text_printf(Text *text, const char *format, ...) {
+    char usual[256];
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    int length = vsnprintf(usual, sizeof usual, format, arguments);
     va_end(arguments);
     REQUIRE(text->cx, length >= 0);
+    if (length < (int)sizeof usual) {
+        text_append(text, usual, (size_t)length);
+        return;
+    }
     char *end = reserve(text, (size_t)length);
     va_start(arguments, format);
     vsnprintf(end, (size_t)length + 1, format, arguments);

@@ -22,6 +22,9 @@ typedef struct {
  * `symbols` that is 1. With `symbols`, the plan is left as it is. `collision` may be NULL. */
 Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
                        const int64_t *symbols, int64_t gap, Collision *collision);
+/* The same with a gap of 1, in any call or else in the plan's own. It remembers its answers, since
+ * like tensors raise like questions. */
+Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool in_any_call);
 
 /* owner.c */
 

@@ -80,7 +80,7 @@ static int judge_read(const Plan *plan, Verdict *verdict, const Site *read, int 
         verdict->grounds |= GROUND_ELSEWHERE;
     } else if (lie_apart(plan, read->access, write->access)) {
         verdict->grounds |= GROUND_SOLVED;
-    } else if (find_collision(plan, read, write, NULL, 1, NULL) == MEET_NEVER) {
+    } else if (sites_meet(plan, read, write, true) == MEET_NEVER) {
         verdict->grounds |= GROUND_SOLVED;
         return SOLVER_WORK;
     } else {
@@ -164,21 +164,23 @@ bool is_read_later(const Verdict *verdict) {
     return false;
 }
 
+/* In the call that `symbols` describes or, if that is NULL, in the plan's own. */
 static bool all_miss(const Plan *plan, const Site *write, const Sites *reads,
                      const int64_t *symbols) {
     FOR_EACH (read, *reads) {
-        if (find_collision(plan, read, write, symbols, 1, NULL) != MEET_NEVER) return false;
+        Meeting meeting = symbols ? find_collision(plan, read, write, symbols, 1, NULL)
+                                  : sites_meet(plan, read, write, false);
+        if (meeting != MEET_NEVER) return false;
     }
     return true;
 }
 
 void check_aliases(Plan *plan) {
-    plan->owners = NEW(plan->cx, Table);
     plan->verdicts = judge_updates(plan);
     for (uint32_t i = 0; !plan->options.all_sizes && i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count == 0 || verdict->unjudged ||
-            !all_miss(plan, &verdict->write, &verdict->racing, plan->signature.layout.symbols))
+            !all_miss(plan, &verdict->write, &verdict->racing, NULL))
             continue;
         verdict->verdict = FW_VERDICT_SAFE;
         verdict->excused = verdict->racing;

@@ -247,3 +247,32 @@ Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
     if (status != FW_OK) return MEET_PERHAPS;
     return !q.found ? MEET_NEVER : symbols && !q.indirect ? MEET_SURELY : MEET_PERHAPS;
 }
+
+/* All that a question about one tensor takes from a site. Gives the end of what it wrote. */
+static const void **describe_site(const Site *site, const void **key) {
+    const Shape *domain = &site->part->domain, *shape = &site->access->buffer->shape;
+    *key++ = site->access->guard;
+    for (int axis = 0; axis < domain->rank; axis++) *key++ = domain->extents[axis];
+    *key++ = NULL;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        *key++ = shape->extents[axis];
+        *key++ = site->access->index.at[axis];
+    }
+    *key++ = NULL;
+    return key;
+}
+
+Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool in_any_call) {
+    const int64_t *symbols = in_any_call ? NULL : plan->signature.layout.symbols;
+    if (!same_tensor(plan, read->access->buffer, write->access->buffer))
+        return find_collision(plan, read, write, symbols, 1, NULL);
+    const void *key[2 + 2 * (3 * MAX_RANK + 3)] = {symbols,
+                                                   (void *)(uintptr_t)(read->part == write->part)};
+    size_t size = (size_t)(describe_site(write, describe_site(read, key + 2)) - key) * sizeof *key;
+    uint32_t meeting;
+    if (table_find(&plan->known->meetings, (const void *)key, size, &meeting))
+        return (Meeting)meeting;
+    meeting = find_collision(plan, read, write, symbols, 1, NULL);
+    table_set(plan->cx, &plan->known->meetings, (const void *)key, size, meeting);
+    return (Meeting)meeting;
+}

@@ -38,20 +38,21 @@ static void list_owners(const Plan *plan, const Buffer *buffer) {
         Place place;
         size_t size = describe_place(&place, buffer, element, &update->value->shape);
         uint32_t earlier;
-        if (element->kind != EXPR_TOO_LARGE && !table_find(plan->owners, &place, size, &earlier))
-            table_set(plan->cx, plan->owners, &place, size, *number);
+        if (element->kind != EXPR_TOO_LARGE &&
+            !table_find(&plan->known->owners, &place, size, &earlier))
+            table_set(plan->cx, &plan->known->owners, &place, size, *number);
     }
-    table_set(plan->cx, plan->owners, &buffer->id, sizeof buffer->id, 0);
+    table_set(plan->cx, &plan->known->owners, &buffer->id, sizeof buffer->id, 0);
 }
 
 int read_owner(const Plan *plan, const Shape *domain, const Access *read) {
     const Buffer *buffer = read->buffer;
     uint32_t owner;
     if (writers_of(plan, buffer).count == 0) return NO_UPDATE;
-    if (!table_find(plan->owners, &buffer->id, sizeof buffer->id, &owner))
+    if (!table_find(&plan->known->owners, &buffer->id, sizeof buffer->id, &owner))
         list_owners(plan, buffer);
     Place place;
     size_t size =
         describe_place(&place, buffer, element_number(plan->exprs, buffer, read->index), domain);
-    return table_find(plan->owners, &place, size, &owner) ? (int)owner : NO_UPDATE;
+    return table_find(&plan->known->owners, &place, size, &owner) ? (int)owner : NO_UPDATE;
 }

@@ -134,9 +134,7 @@ static void require_repaired(Plan *plan) {
                 hold == plan->verdicts[i].repair &&
                 (hold == REPAIR_GRID_SYNC ? read->kernel == write->kernel
                                           : hold != REPAIR_NONE && read->part == write->part);
-            REQUIRE(plan->cx,
-                    held || find_collision(plan, read, write, plan->signature.layout.symbols, 1,
-                                           NULL) != MEET_SURELY);
+            REQUIRE(plan->cx, held || sites_meet(plan, read, write, false) != MEET_SURELY);
         }
     }
 }

@@ -2,6 +2,8 @@
  * a cooperative launch. */
 #include "passes/lower/kernel.h"
 
+#include "passes/schedule/folding.h"
+
 enum { ABOUT_LENGTH = 60 }; /* of a comment in the code */
 
 static void lower_at(Lowering *l, const Part *part, KirInst *position) {
@@ -250,10 +252,6 @@ static void lower_arriving_early(Lowering *l, const Kernel *kernel, KirInst *blo
 
 /* Kernels */
 
-static KirInst *block_index(Lowering *l) {
-    return kir_emit(&l->b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});
-}
-
 /* A kernel with no grid is one block, which has nobody to count. */
 static void lower_block(Lowering *l, const Kernel *kernel, KirInst *block) {
     if (kernel->phases[PHASE_GRID].count > 0)
@@ -281,6 +279,13 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
 }
 
+static void tally_stores(Lowering *l, const Part *part) {
+    const Buffer **partials = part->folding ? part->folding->partials : NULL;
+    FOR_EACH (store, part->stores) tally_store(l->plan, &l->written, store->access.buffer);
+    for (uint32_t i = 0; partials && i < SHARE_WORDS * part->steps.count; i++)
+        if (partials[i]) tally_store(l->plan, &l->written, partials[i]);
+}
+
 Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
     Exprs *pool = plan->exprs;
     Lowering l = {.plan = plan,
@@ -300,8 +305,7 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (part, stage->phases[phase]) {
                 VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*part)->domain));
-                FOR_EACH (store, (*part)->stores)
-                    tally_store(plan, &l.written, store->access.buffer);
+                tally_stores(&l, *part);
             }
         }
     }

@@ -10,6 +10,7 @@ enum { MAX_PARAM_BYTES = 32000 }; /* CUDA allows 32,764 */
  * for each part. */
 typedef struct Twins {
     Parts parts;
+    const struct Fillings *rows;     /* by part: what it has where their code may differ */
     uint32_t fixed_bytes, row_bytes; /* of parameters, at most */
 } Twins;
 
@@ -25,6 +26,8 @@ KirKernel *lower_kernel(Plan *plan, const Kernel *kernel);
 /* twins.c */
 /* Sorts a phase's parts by their code, in the order of each code's first part. */
 Families find_twins(Plan *plan, const Kernel *kernel, Phase phase);
+/* Makes `count` of them, from `first` on, share their code. */
+void join_twins(const Plan *plan, const Twins *family, uint32_t first, uint32_t count);
 /* Gives the row that `*block` belongs to, and counts `*block` from that row's first. */
 KirInst *find_row(Lowering *l, const Twins *twins, KirInst **block);
 /* As lower_part, for the part in `row`. */

@@ -11,8 +11,7 @@ typedef struct {
     KirBuilder b;
     Table written; /* a tally of the kernel's stores */
     Expr blocks;   /* in all */
-    Table param_numbers;
-    VEC(KirParam *) params;
+    Registry params;
 } Lowering;
 
 /* One iteration of a part, or one vector of them. */
@@ -97,6 +96,12 @@ static inline KirInst *both(KirBuilder *b, KirInst *x, KirInst *y) {
 static inline DType stored_dtype(DType dtype) { return dtype == DTYPE_BOOL ? DTYPE_U8 : dtype; }
 static inline KirInst *index_size(Lowering *l, Expr size) {
     return size_value(l, size, l->plan->index_type);
+}
+static inline bool is_read_only(const Lowering *l, const Buffer *buffer) {
+    return tally_over(l->plan, &l->written, buffer) == 0;
+}
+static inline KirInst *block_index(Lowering *l) {
+    return kir_emit(&l->b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});
 }
 static inline KirInst *thread_index(Lowering *l) {
     if (l->b.kernel->threads == 1) return kir_int(&l->b, l->plan->index_type, 0);

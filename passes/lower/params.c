@@ -5,13 +5,9 @@
 static KirParam *find_param(Lowering *l, KirParam param, uint64_t identity, const char *label) {
     Context *cx = l->plan->cx;
     const uint64_t key[] = {param.kind, param.dtype, identity};
-    uint32_t number = l->params.count;
-    if (!table_find(&l->param_numbers, key, sizeof key, &number)) {
-        table_set(cx, &l->param_numbers, key, sizeof key, number);
-        VEC_PUSH(cx, l->params,
-                 kir_add_param(&(KirBuilder){cx, .kernel = l->b.kernel}, param, label));
-    }
-    return l->params.items[number];
+    void **entry = registry_entry(cx, &l->params, key, sizeof key);
+    if (!*entry) *entry = kir_add_param(&(KirBuilder){cx, .kernel = l->b.kernel}, param, label);
+    return *entry;
 }
 
 static KirInst *value_of(Lowering *l, KirParam *param) {
@@ -20,7 +16,7 @@ static KirInst *value_of(Lowering *l, KirParam *param) {
 
 KirParam *buffer_param(Lowering *l, const Buffer *buffer) {
     KirParam param = {PARAM_BUFFER, stored_dtype(buffer->dtype), .index = buffer->id,
-                      .read_only = tally_over(l->plan, &l->written, buffer) == 0};
+                      .read_only = is_read_only(l, buffer)};
     if (buffer->kind == BUFFER_SCRATCH)
         param = (KirParam){PARAM_SHARED, param.dtype, .index = (uint32_t)buffer->capacity};
     return find_param(l, param, buffer->id, buffer->name);

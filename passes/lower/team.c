@@ -32,9 +32,7 @@ static KirParam *depot_array(const Depot *depot, const Fold *fold, int word) {
     if (depot->slots)
         return shared_param(l, like->dtype, (int64_t)depot->slots * like->lanes,
                             2 * number + depot->for_cluster);
-    const Buffer *partials = depot->part->folding->partials[number];
-    tally_store(l->plan, &l->written, partials);
-    return buffer_param(l, partials);
+    return buffer_param(l, depot->part->folding->partials[number]);
 }
 
 static void deposit(const Depot *depot, const Folds *folds, KirInst *index, KirInst *mask) {

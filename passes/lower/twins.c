@@ -13,7 +13,11 @@ typedef struct {
     const KirParam *param;
 } Filling;
 
-typedef VEC(Filling) Fillings;
+typedef struct Fillings {
+    Filling *items;
+    uint32_t count, capacity;
+} Fillings;
+
 typedef VEC(Fillings) Rows;
 
 typedef struct {
@@ -57,32 +61,28 @@ static bool is_hole(const KirInst *user, int position) {
 }
 
 static void note_operand(Body *body, KirInst *user, int position) {
+    enum { HOLE, CONSTANT, VALUE };
     const KirInst *operand = user->args[position];
-    enum {
-        ABSENT,
-        HOLE,
-        CONSTANT,
-        VALUE
-    } kind = !operand                      ? ABSENT
-             : is_hole(user, position)     ? HOLE
-             : operand->op == KIR_CONSTANT ? CONSTANT
-                                           : VALUE;
-    note(body, operand ? (uint64_t)operand->lanes << 32 | operand->dtype << 8 | kind : kind);
-    if (!operand) return;
-    if (kind == HOLE)
+    uint64_t type = (unsigned)operand->lanes << 16 | operand->dtype << 8;
+    if (is_hole(user, position)) {
+        note(body, type | HOLE);
         note_hole(body, (Hole){.operand = &user->args[position]},
                   (Filling){operand->dtype, operand->constant.i, operand->param});
-    else
-        note(body, kind == CONSTANT ? (uint64_t)operand->constant.i : operand->id);
+    } else if (operand->op == KIR_CONSTANT) {
+        note(body, type | CONSTANT);
+        note(body, (uint64_t)operand->constant.i);
+    } else {
+        note(body, (uint64_t)operand->id << 32 | type | VALUE);
+    }
 }
 
 /* A block runs one part of the grid, so any arrays will do. The later phases hand theirs on. */
 static void note_param(Body *body, KirParam **slot) {
     const KirParam *param = *slot;
-    note(body, param ? (uint64_t)(param->kind + 1) << 32 | param->dtype : 0);
-    if (param && param->kind == PARAM_BUFFER)
+    note(body, (uint64_t)param->kind << 32 | param->dtype);
+    if (param->kind == PARAM_BUFFER)
         note_hole(body, (Hole){.buffer = slot}, (Filling){param->dtype, 0, param});
-    if (!param || param->kind != PARAM_SHARED) return;
+    if (param->kind != PARAM_SHARED) return;
     uintptr_t address = (uintptr_t)param;
     uint32_t number = body->arrays.count;
     if (!table_find(&body->arrays, &address, sizeof address, &number))
@@ -90,20 +90,28 @@ static void note_param(Body *body, KirParam **slot) {
     note(body, body->phase == PHASE_GRID ? (uint64_t)param->index << 32 | number : address);
 }
 
+/* An instruction's small fields, and which of the others follow. */
+static uint64_t heading(const KirInst *inst) {
+    const bool flags[] = {inst->streaming, inst->rolled,  inst->constant.i, inst->args[0],
+                          inst->args[1],   inst->args[2], inst->param,      inst->into};
+    uint64_t word = (uint64_t)inst->op << 32 | (uint64_t)inst->math << 24 | inst->dtype << 16 |
+                    (unsigned)(inst->lanes << 8 | inst->alignment);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) word = word << 1 | flags[i];
+    return word;
+}
+
 /* An instruction's id is free until the kernel is finished. The one from outside has 0. */
 static void note_region(Body *body, const KirRegion *region) {
     for (uint32_t i = 0; region && i < region->insts.count; i++) {
         KirInst *inst = region->insts.items[i];
         if (inst->op == KIR_CONSTANT || inst->op == KIR_PARAM) continue;
-        note(body, (uint64_t)inst->op << 48 | (uint64_t)inst->math << 32 | inst->dtype << 24 |
-                       (unsigned)(inst->lanes << 16 | inst->alignment << 8 | inst->streaming << 1 |
-                                  inst->rolled));
-        note(body, (uint64_t)inst->constant.i);
+        note(body, heading(inst));
+        if (inst->constant.i) note(body, (uint64_t)inst->constant.i);
         inst->id = body->form.count;
         for (int position = 0; position < KIR_MAX_ARITY; position++)
-            note_operand(body, inst, position);
-        note_param(body, &inst->param);
-        note_param(body, &inst->into);
+            if (inst->args[position]) note_operand(body, inst, position);
+        if (inst->param) note_param(body, &inst->param);
+        if (inst->into) note_param(body, &inst->into);
         if (!inst->body) continue;
         note_region(body, inst->body);
         note_region(body, inst->otherwise);
@@ -181,7 +189,8 @@ static KirParam entry_for(const Lowering *l, const Filling *filling) {
 /* Finding them */
 
 static Twins make_twins(const Lowering *l, Part *const *parts, const Fillings *all, uint32_t rows) {
-    Twins twins = {.fixed_bytes = 3 * sizeof(uint64_t), /* its blocks, the counter and the status */
+    Twins twins = {.rows = all,
+                   .fixed_bytes = 3 * sizeof(uint64_t), /* its blocks, the counter and the status */
                    .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
     for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, twins.parts, parts[row]);
     Columns columns = gather_columns(l->b.cx, all, rows);
@@ -201,8 +210,7 @@ Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
     if (kernel->phases[phase].count == 0) return (Families){0};
     Context *cx = plan->cx;
     Lowering l = begin_lowering(plan, kernel);
-    KirInst *start = kir_emit(&l.b, (KirInst){.op = KIR_BLOCK, .dtype = plan->index_type});
-    Body body = {&l, phase, .start = start};
+    Body body = {&l, phase, .start = phase == PHASE_GRID ? block_index(&l) : thread_index(&l)};
     VEC(Group) groups = {0};
     Table numbers = {0};
     FOR_EACH (part, kernel->phases[phase]) {
@@ -223,6 +231,13 @@ Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
                      make_twins(&l, group->parts.items + at, group->rows.items + at, rows));
     }
     return families;
+}
+
+void join_twins(const Plan *plan, const Twins *family, uint32_t first, uint32_t count) {
+    if (count < 2) return;
+    Twins *twins = NEW(plan->cx, Twins);
+    *twins = (Twins){{family->parts.items + first, count, count}, .rows = family->rows + first};
+    FOR_EACH (part, twins->parts) (*part)->twins = twins;
 }
 
 /* Lowering them */
@@ -258,7 +273,11 @@ KirInst *find_row(Lowering *l, const Twins *twins, KirInst **block) {
 
 static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, KirInst *row) {
     KirParam *entries = NEW_ARRAY(l->b.cx, KirParam, rows);
-    for (uint32_t i = 0; i < rows; i++) entries[i] = entry_for(l, &column->fillings[i]);
+    for (uint32_t i = 0; i < rows; i++) {
+        entries[i] = entry_for(l, &column->fillings[i]);
+        if (entries[i].kind == PARAM_BUFFER) /* the kernel may since have been cut or chained */
+            entries[i].read_only = is_read_only(l, l->plan->buffers.items[entries[i].index]);
+    }
     KirParam *table = add_table(l, entries, rows);
     if (table->kind == PARAM_BUFFER) table->row = row;
     return table;
@@ -267,16 +286,10 @@ static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, 
 void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, KirInst *row) {
     Context *cx = l->b.cx;
     uint32_t rows = twins->parts.count;
-    Fillings *all = NEW_ARRAY(cx, Fillings, rows);
-    Body first = {l, phase, start, .part = twins->parts.items[0]}, other = first;
+    Body first = {l, phase, start, .part = twins->parts.items[0]};
     lower_apart(cx, &first);
-    all[0] = first.fillings;
-    for (uint32_t i = 1; i < rows; i++) {
-        all[i] = study(&other, twins->parts.items[i]);
-        REQUIRE(cx, other.form.count == first.form.count &&
-                        memcmp(other.form.items, first.form.items, form_bytes(&first)) == 0);
-    }
-    Columns columns = gather_columns(cx, all, rows);
+    REQUIRE(cx, first.holes.count == twins->rows->count);
+    Columns columns = gather_columns(cx, twins->rows, rows);
     KirParam **tables = context_alloc(cx, columns.count, sizeof(void *));
     for (uint32_t i = 0; i < first.holes.count; i++) {
         const Hole *hole = &first.holes.items[i];

@@ -20,14 +20,6 @@ static void cut(Packing *packing) {
     *packing = (Packing){packing->plan, .kernel = kernel};
 }
 
-static void join(const Plan *plan, Part *const *parts, uint32_t count) {
-    Twins *twins = count > 1 ? NEW(plan->cx, Twins) : NULL;
-    for (uint32_t i = 0; twins && i < count; i++) {
-        VEC_PUSH(plan->cx, twins->parts, parts[i]);
-        parts[i]->twins = twins;
-    }
-}
-
 static void pack_family(Packing *packing, const Twins *family) {
     for (uint32_t done = 0; done < family->parts.count;) {
         uint32_t least = family->fixed_bytes + family->row_bytes, rows = 1;
@@ -38,7 +30,7 @@ static void pack_family(Packing *packing, const Twins *family) {
                packing->bytes + family->row_bytes <= MAX_PARAM_BYTES;
              rows++)
             packing->bytes += family->row_bytes;
-        join(packing->plan, family->parts.items + done, rows);
+        join_twins(packing->plan, family, done, rows);
         for (; rows > 0; rows--)
             VEC_PUSH(packing->plan->cx, packing->piece, family->parts.items[done++]);
     }
@@ -51,7 +43,7 @@ static void pack_kernel(Plan *plan, Kernel *kernel) {
     for (int phase = PHASE_LAST; phase < PHASE_COUNT; phase++) {
         families = find_twins(plan, kernel, (Phase)phase);
         FOR_EACH (family, families) {
-            join(plan, family->parts.items, family->parts.count);
+            join_twins(plan, family, 0, family->parts.count);
             packing.bytes += family->fixed_bytes + family->parts.count * family->row_bytes;
         }
     }
