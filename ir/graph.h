@@ -67,9 +67,9 @@ typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
     DType dtype;
-    uint32_t operand_count;
-    const struct Node **operands; /* ahead of the shape, so that a walk touches one cache line */
     Shape shape;
+    uint32_t operand_count;
+    const struct Node **operands;
     Attributes attributes;
     Span span;
     const char *name; /* NULL for a value that the source did not name */

@@ -18,6 +18,8 @@ void segment(Plan *plan);
 void check_aliases(Plan *plan);
 /* Gives each hazard a repair, if the policy allows. */
 void repair_hazards(Plan *plan);
+/* Cuts each part that would take more parameters than a launch has. */
+void cut_wide_parts(Plan *plan);
 /* Joins reductions with each other and with what uses them, and schedules the parts that result. */
 void join_reductions(Plan *plan);
 /* Lays parts out in tiles, for their repairs and to transpose. */

@@ -2,12 +2,12 @@
  * stores it. If such a value reads what that block is about to store, the store is staged in shared
  * memory. */
 #include "passes/alias/alias.h"
+#include "passes/census.h"
 #include "passes/steps.h"
 
 enum {
     SEMAPHORE_BYTES = 16 * 1024, /* one block stores this much in about the time of a launch */
-    SCRATCH_BYTES = 32 * 1024,   /* in one kernel */
-    MOST_STORES = 3000           /* in one loop, whose addresses must all go to one launch */
+    SCRATCH_BYTES = 32 * 1024    /* in one kernel */
 };
 
 typedef VEC(Store) Stores;
@@ -114,21 +114,25 @@ static bool take_scratch(Plan *plan, Kernel *kernel, Verdict *verdict) {
     return true;
 }
 
-/* The last block runs its loops one after another, so it takes no more than MAX_PARTS of them. */
+/* The last block runs its loops one after another, so it takes no more than MAX_PARTS of them,
+ * and their parameters must all go to one launch. */
 static Verdict *share_in_kernel(Plan *plan, Kernel *kernel) {
     Verdict *crowded = NULL;
-    int loops = 0;
+    uint32_t loops = 0, parameters = 0;
     kernel->shared_bytes = 0;
     FOR_EACH (part, kernel->phases[PHASE_GRID]) {
         const Stores stores = delayed_stores(plan, *part);
         if (stores.count == 0) continue;
-        if ((++loops > MAX_PARTS || stores.count > MOST_STORES) && !plan->options.forced) {
+        uint32_t more =
+            ++loops > MAX_PARTS ? 0 : count_parameters(plan, *part, stores.items, stores.count);
+        if ((loops > MAX_PARTS || parameters + more > MOST_PARAMETERS) && !plan->options.forced) {
             FOR_EACH (store, stores) {
                 crowded = &plan->verdicts[store->update];
                 crowded->repair = REPAIR_NONE;
             }
             continue;
         }
+        parameters += more;
         const UpdateNumbers seen =
             seen_by(plan, &plan->verdicts[stores.items->update].write, &stores);
         FOR_EACH (number, seen) {

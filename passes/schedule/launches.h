@@ -10,6 +10,8 @@ void gather_folds(Plan *plan);
 void gather_operands(Plan *plan);
 /* Gives a part of its own to each of many scalars that do not depend on each other. */
 void separate_scalars(Plan *plan);
+/* Whether it would do so for this part. */
+bool has_separate_scalars(const Plan *plan, const Part *part);
 /* Finds twins, and cuts each kernel that has too much code or too many parameters for a launch. */
 void pack_parts(Plan *plan);
 /* Joins reductions and the kernels that read them into cooperative launches. */

@@ -53,6 +53,10 @@ static const Needs *find_needs(const Plan *plan, const Part *part) {
     return all;
 }
 
+bool has_separate_scalars(const Plan *plan, const Part *part) {
+    return find_needs(plan, part) != NULL;
+}
+
 static void separate(Plan *plan, const Part *part, const Needs *needs, Parts *parts) {
     Copy *copy = NULL;
     FOR_EACH (store, part->stores) {

@@ -51,14 +51,17 @@ static void protect(void (*body)(void *), int number) {
     context_release(&cx);
 }
 
+static void assert_right(const Trial *start, const Trial *end) {
+    Comparison comparison =
+        compare_trials(&cx, trial_run_reference(&cx, start), trial_succeeded(&cx, end), NULL);
+    ck_assert_str_eq(comparison_string(&cx, &comparison), "");
+}
+
 /* Where there is no CPU back end, only the plan is checked. */
 static void assert_right_on_cpu(const char *text) {
     const Trial *start = trial_create(&cx, parse(text));
     const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CPU}, NULL);
-    if (end->status == FW_ERR_UNAVAILABLE) return;
-    Comparison comparison =
-        compare_trials(&cx, trial_run_reference(&cx, start), trial_succeeded(&cx, end), NULL);
-    ck_assert_str_eq(comparison_string(&cx, &comparison), "");
+    if (end->status != FW_ERR_UNAVAILABLE) assert_right(start, end);
 }
 
 static void check_schedule(void *argument) {
@@ -234,22 +237,74 @@ static const struct {
      90, -1},
 };
 
+static const char *long_text(const char *first, const char *inputs, const char *level,
+                             const char *end, int levels) {
+    Text text = {.cx = &cx};
+    text_printf(&text, "fusion f(%s", first);
+    repeat(&text, inputs, levels);
+    text_add(&text, ") {\n");
+    repeat(&text, level, levels);
+    text_add(&text, end);
+    return text_string(&text);
+}
+
+#define LONG_TEXT(row) long_text((row).first, (row).inputs, (row).level, (row).end, (row).levels)
+
 static void check_long_graph(void *argument) {
     int number = *(int *)argument;
-    Text text = {.cx = &cx};
-    text_printf(&text, "fusion f(%s", long_graphs[number].first);
-    repeat(&text, long_graphs[number].inputs, long_graphs[number].levels);
-    text_add(&text, ") {\n");
-    repeat(&text, long_graphs[number].level, long_graphs[number].levels);
-    text_add(&text, long_graphs[number].end);
-    const Plan *plan = plan_of(text_string(&text));
+    const char *text = LONG_TEXT(long_graphs[number]);
+    const Plan *plan = plan_of(text);
     if (long_graphs[number].repair >= 0)
         ck_assert_int_eq(plan->verdicts[plan->graph->updates.count - 1].repair,
                          long_graphs[number].repair);
-    assert_right_on_cpu(text_string(&text));
+    assert_right_on_cpu(text);
 }
 
 START_TEST(long_graphs_are_right) { protect(check_long_graph, _i); }
+END_TEST
+
+#define TABLE ", t@: i32[M, 2]"
+#define START "v0: i32[3, 2], i: i64[3]"
+
+/* Each has more tensors, scalars or sizes in one loop than a launch has parameters. */
+static const struct {
+    const char *first, *inputs, *level, *end;
+    int levels;
+    Repair repair;        /* of the last update, if there is one */
+    uint32_t temporaries; /* at most */
+} wide_graphs[] = {
+    {START, TABLE, "v# = add(embedding(i, t@), v@)\n", "return v4100\n}", 4100, .temporaries = 3},
+    {"v0: i32[5]", ", s@: i32", "v# = add(v@, s@)\n", "y = sum(v4100)\nreturn y\n}", 4100,
+     .temporaries = 2},
+    {"v0: i32[1], x: i32[N]", "", "v# = add(v@, slice(x, dim=0, start=-#, stop=N - @))\n",
+     "return v4100\n}\ncall {\nsize N = 5000\n}", 4100, .temporaries = 16},
+    /* The reads move ahead of a store that they raced with, and the verdict stays. */
+    {"v0: i32[5]", ", x@: i32[5]", "v# = add(v@, x@)\n", "update v0 = flip(v4100, dims=[0])\n}",
+     4100, REPAIR_PAIR, 2},
+    {START, TABLE, "v# = add(v@, embedding(i, t@))\n",
+     "update t0 = index_copy(t0, i, v4100, dim=0)\n}", 4100, REPAIR_BARRIER, 6},
+    /* Every store must wait for every read. */
+    {"x0: i32[2], c: i32[2]", ", x#: i32[2]", "update x# = add(x@, c)\n", "}", 4100,
+     .temporaries = 4100},
+    /* The last block would need two addresses for each counter. */
+    {"c: i32[]", ", c@: i32[], d@: i32[], x@: i32[2]",
+     "update x@ = mul(x@, c@)\nupdate c@ = add(c@, d@)\n", "}", 2100, REPAIR_SPLIT, 2100},
+};
+
+static void check_wide_graph(void *argument) {
+    int number = *(int *)argument;
+    const char *text = LONG_TEXT(wide_graphs[number]);
+    const Plan *plan = plan_of(text);
+    uint32_t temporaries = 0, updates = plan->graph->updates.count;
+    FOR_EACH (buffer, plan->buffers) temporaries += (*buffer)->kind == BUFFER_TEMPORARY;
+    ck_assert_uint_le(temporaries, wide_graphs[number].temporaries);
+    if (updates > 0)
+        ck_assert_int_eq(plan->verdicts[updates - 1].repair, wide_graphs[number].repair);
+    const Trial *start = trial_create(&cx, parse(text));
+    assert_right(start, trial_run(&cx, start, &(Options){.backend = FW_BACKEND_SIM}, NULL));
+}
+
+START_TEST(a_loop_with_too_many_parameters_is_cut) { protect(check_wide_graph, _i); }
 END_TEST
 
 static const char *const awkward[] = {
@@ -288,6 +343,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, deep_graphs_stay_small, 0, COUNT_OF(towers));
     tcase_add_loop_test(tests, a_value_is_kept_where_that_saves_bytes, 0, COUNT_OF(choices));
     tcase_add_loop_test(tests, long_graphs_are_right, 0, COUNT_OF(long_graphs));
+    tcase_add_loop_test(tests, a_loop_with_too_many_parameters_is_cut, 0, COUNT_OF(wide_graphs));
     tcase_add_test(tests, a_large_result_streams_on_a_cpu);
     tcase_add_loop_test(tests, awkward_fusions_are_one_right_kernel, 0, COUNT_OF(awkward));
     return suite;
