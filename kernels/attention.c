@@ -92,7 +92,7 @@ static Expr heads_per_section(Use *use) {
     if (use->node->attributes.causal == CAUSAL_NONE) return group(use);
     Expr keys = expr_max(pool, extent(use, ATTENTION_K, POSITION), constant(use, 1));
     Expr fit =
-        expr_div(pool, constant(use, SECTION_BYTES), expr_scale(pool, keys, 4 * head_size(use)));
+        expr_div(pool, constant(use, SECTION_BYTES), expr_scale(pool, keys, 4L * head_size(use)));
     return expr_min(pool, expr_mul(pool, group(use), expr_max(pool, fit, constant(use, 1))),
                     rows(use, POSITION));
 }

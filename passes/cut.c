@@ -8,7 +8,10 @@
 #include "passes/schedule/launches.h"
 #include "passes/steps.h"
 
-enum { FEW_STEPS = 16 }; /* and stores; so few are not worth counting */
+enum {
+    FEW_STEPS = 16,        /* and stores; so few are not worth counting */
+    PIECE_PARAMETERS = 128 /* NVRTC takes a minute over thousands, and like pieces share code */
+};
 
 /* A step of the old part. */
 typedef struct {
@@ -61,7 +64,8 @@ static void close_piece(Cutter *c) {
 }
 
 static void make_room(Cutter *c) {
-    if (c->census.parameters + c->wanted >= MOST_PARAMETERS) close_piece(c);
+    uint32_t most = c->plan->options.cut_at ? c->plan->options.cut_at : PIECE_PARAMETERS;
+    if (c->census.parameters + c->wanted >= most) close_piece(c);
 }
 
 /* Has the open piece hold the step's value. If it must be computed, its operands are there. */
@@ -172,8 +176,10 @@ static void cut_part(Plan *plan, const Part *part, Parts *staying) {
 
 /* A product's operands are in memory already, and separate scalars become twins. */
 static bool is_too_wide(const Plan *plan, const Part *part) {
-    return part->steps.count + part->stores.count > FEW_STEPS && !part_is_product(part) &&
-           count_parameters(plan, part, part->stores.items, part->stores.count) > MOST_PARAMETERS &&
+    if (!plan->options.cut_at && part->steps.count + part->stores.count <= FEW_STEPS) return false;
+    uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
+    return !part_is_product(part) &&
+           count_parameters(plan, part, part->stores.items, part->stores.count) > most &&
            !has_separate_scalars(plan, part);
 }
 

@@ -30,7 +30,8 @@ typedef struct {
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
     bool no_hoist;
-    bool all_sizes; /* verdicts must hold beyond the sizes in hand */
+    bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
+    uint32_t cut_at; /* unless it is 0, parts are cut at this many parameters, for the tests */
 } PlanOptions;
 
 typedef enum {

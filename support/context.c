@@ -120,7 +120,7 @@ static void *allocate(Context *cx, const void *items, size_t count, size_t size)
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
         fail(cx, FW_ERR_NO_MEMORY, "out of host memory");
     size_t padded = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    if (CHUNK_BYTES == 0 || padded > cx->left || !cx->next) {
+    if (padded > cx->left || !cx->next || CHUNK_BYTES == 0) {
         if (CHUNK_BYTES == 0 || bytes > next_chunk_bytes(cx) / 4) {
             require_room(cx, bytes);
             char *own = add_chunk(cx, calloc(1, sizeof(Chunk) + bytes), bytes);

@@ -26,8 +26,9 @@ def run(tmp_path):
     (tmp_path / "build").symlink_to(COMMAND.parent)
     for name in "examples", "include":
         shutil.copytree(ROOT / name, tmp_path / name)
+    path = f"{COMMAND.parent}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     # The manual shows the plans of a machine with no GPU.
-    variables = {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
+    variables = {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
 
     def run(*command, text=None, check=True):
         done = subprocess.run(

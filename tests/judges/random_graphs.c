@@ -191,6 +191,14 @@ static void check_rejection(Round *round, Question question) {
     round->has[rejected ? FEATURE_REJECTED : FEATURE_ACCEPTED] = true;
 }
 
+/* As if a launch took only a few parameters. */
+static void check_cutting(Round *round, Question question) {
+    Options options = round->options;
+    options.plan.cut_at = 2 + (uint32_t)(hash_word(round->seed) % 12);
+    mark(round->cx, context_format(round->cx, "cut at %u parameters", options.plan.cut_at),
+         question, trial_run(round->cx, question.start, &options, &round->sim));
+}
+
 static const Trial *run_program(Round *round, const char *what, Question question) {
     const Trial *answer =
         trial_run_program(round->cx, question.start, round->program, judged_backend, &round->sim);
@@ -243,6 +251,7 @@ static void play(void *argument) {
     for (int repair = REPAIR_NONE + 1; repair < REPAIR_COUNT; repair++)
         if (hazards || round->seed % 8 == 0) check_forced(round, question, (Repair)repair);
     if (!hazards && round->seed % 4 == 1) check_rejection(round, question);
+    if (round->seed % 8 == 3) check_cutting(round, question);
     if (round->seed % (hazards ? 20 : 5) == 2) check_other_calls(round, &sample);
 }
 

@@ -248,11 +248,11 @@ static const char *long_text(const char *first, const char *inputs, const char *
     return text_string(&text);
 }
 
-#define LONG_TEXT(row) long_text((row).first, (row).inputs, (row).level, (row).end, (row).levels)
-
 static void check_long_graph(void *argument) {
     int number = *(int *)argument;
-    const char *text = LONG_TEXT(long_graphs[number]);
+    const char *text =
+        long_text(long_graphs[number].first, long_graphs[number].inputs, long_graphs[number].level,
+                  long_graphs[number].end, long_graphs[number].levels);
     const Plan *plan = plan_of(text);
     if (long_graphs[number].repair >= 0)
         ck_assert_int_eq(plan->verdicts[plan->graph->updates.count - 1].repair,
@@ -270,38 +270,45 @@ END_TEST
 static const struct {
     const char *first, *inputs, *level, *end;
     int levels;
-    Repair repair;        /* of the last update, if there is one */
-    uint32_t temporaries; /* at most */
+    Repair repair;    /* of the last update, if there is one */
+    uint32_t kernels; /* at most */
 } wide_graphs[] = {
-    {START, TABLE, "v# = add(embedding(i, t@), v@)\n", "return v4100\n}", 4100, .temporaries = 3},
-    {"v0: i32[5]", ", s@: i32", "v# = add(v@, s@)\n", "y = sum(v4100)\nreturn y\n}", 4100,
-     .temporaries = 2},
+    {START, TABLE, "v# = add(embedding(i, t@), v@)\n", "return v%d\n}", 4100, .kernels = 40},
+    {"v0: i32[5]", ", s@: i32", "v# = add(v@, s@)\n", "y = sum(v%d)\nreturn y\n}", 4100,
+     .kernels = 40},
     {"v0: i32[1], x: i32[N]", "", "v# = add(v@, slice(x, dim=0, start=-#, stop=N - @))\n",
-     "return v4100\n}\ncall {\nsize N = 5000\n}", 4100, .temporaries = 16},
+     "return v%d\n}\ncall {\nsize N = 5000\n}", 4100, .kernels = 140},
     /* The reads move ahead of a store that they raced with, and the verdict stays. */
-    {"v0: i32[5]", ", x@: i32[5]", "v# = add(v@, x@)\n", "update v0 = flip(v4100, dims=[0])\n}",
-     4100, REPAIR_PAIR, 2},
+    {"v0: i32[5]", ", x@: i32[5]", "v# = add(v@, x@)\n", "update v0 = flip(v%d, dims=[0])\n}", 4100,
+     REPAIR_PAIR, 40},
     {START, TABLE, "v# = add(v@, embedding(i, t@))\n",
-     "update t0 = index_copy(t0, i, v4100, dim=0)\n}", 4100, REPAIR_BARRIER, 6},
+     "update t0 = index_copy(t0, i, v%d, dim=0)\n}", 4100, REPAIR_SPLIT, 40},
     /* Every store must wait for every read. */
-    {"x0: i32[2], c: i32[2]", ", x#: i32[2]", "update x# = add(x@, c)\n", "}", 4100,
-     .temporaries = 4100},
+    {"x0: i32[2], c: i32[2]", ", x#: i32[2]", "update x# = add(x@, c)\n", "}", 4100, .kernels = 70},
     /* The last block would need two addresses for each counter. */
     {"c: i32[]", ", c@: i32[], d@: i32[], x@: i32[2]",
-     "update x@ = mul(x@, c@)\nupdate c@ = add(c@, d@)\n", "}", 2100, REPAIR_SPLIT, 2100},
+     "update x@ = mul(x@, c@)\nupdate c@ = add(c@, d@)\n", "}", 2100, REPAIR_SPLIT, 6},
 };
 
+static const char *wide_text(int number, int levels) {
+    const char *end = wide_graphs[number].end, *last = strstr(end, "%d");
+    if (last) end = context_format(&cx, "%.*s%d%s", (int)(last - end), end, levels, last + 2);
+    return long_text(wide_graphs[number].first, wide_graphs[number].inputs,
+                     wide_graphs[number].level, end, levels);
+}
+
+/* NVRTC would take minutes over them, so the values are those of shorter ones, cut sooner. */
 static void check_wide_graph(void *argument) {
     int number = *(int *)argument;
-    const char *text = LONG_TEXT(wide_graphs[number]);
-    const Plan *plan = plan_of(text);
-    uint32_t temporaries = 0, updates = plan->graph->updates.count;
-    FOR_EACH (buffer, plan->buffers) temporaries += (*buffer)->kind == BUFFER_TEMPORARY;
-    ck_assert_uint_le(temporaries, wide_graphs[number].temporaries);
+    const Plan *plan = plan_of(wide_text(number, wide_graphs[number].levels));
+    uint32_t updates = plan->graph->updates.count;
+    ck_assert_uint_gt(plan->kernels.count, 1);
+    ck_assert_uint_le(plan->kernels.count, wide_graphs[number].kernels);
     if (updates > 0)
         ck_assert_int_eq(plan->verdicts[updates - 1].repair, wide_graphs[number].repair);
-    const Trial *start = trial_create(&cx, parse(text));
-    assert_right(start, trial_run(&cx, start, &(Options){.backend = FW_BACKEND_SIM}, NULL));
+    const Trial *start = trial_create(&cx, parse(wide_text(number, 30)));
+    const Options options = {.backend = FW_BACKEND_SIM, .plan.cut_at = 12};
+    assert_right(start, trial_run(&cx, start, &options, NULL));
 }
 
 START_TEST(a_loop_with_too_many_parameters_is_cut) { protect(check_wide_graph, _i); }
