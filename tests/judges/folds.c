@@ -181,6 +181,7 @@ static void run_seed(void *argument) {
     Options options = {.backend = judged_backend};
     if (judged_backend != FW_BACKEND_CPU && job->number % 5 == 0)
         options.plan.remedy = REMEDY_COOPERATIVE;
+    if (job->number % 6 == 2) options.plan.cut_at = 2 + (uint32_t)(job->number / 6 % 12);
     if (judged_backend == FW_BACKEND_SIM && job->number % 5 == 1) strcpy(options.arch, "sm_80");
     judge(cx, trial_create(cx, parse_text(cx, job->text)), &options, DATA_RANDOM,
           job->number % 4 == 0);
