@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     const KirKernel *kernel;
     uint32_t position; /* of the kernel in its module */
-    uint64_t blocks;   /* at least 1, and below 2^31 */
+    uint64_t blocks;   /* at least 1, and on a GPU below 2^31 */
     uint64_t work;
     /* One word for each parameter, with narrower values in its low bytes. For a table it is the
      * host address of its packed entries, and for a PARAM_MAP that of a BoundMap. The back end

@@ -246,6 +246,10 @@ static Gemm bind_gemm(const Sizing *sizing, const LibraryCall *call, const GemmS
     return gemm;
 }
 
+static bool counts_in_32_bits(const Plan *plan, const Kernel *kernel) {
+    return plan->target.gpu || kernel_has_semaphore(kernel);
+}
+
 Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, char *workspace) {
     const Kernels *kernels = &sizing->launcher->plan->kernels;
     Batch batch = {.launches = NEW_ARRAY(cx, Launch, kernels->count)};
@@ -261,7 +265,7 @@ Batch launcher_bind(Context *cx, const Sizing *sizing, const View *arguments, ch
         uint32_t position = generated++;
         int64_t blocks = sizing->values[slots->blocks];
         if (blocks == 0) continue;
-        if (blocks > INT32_MAX)
+        if (blocks > INT32_MAX && counts_in_32_bits(sizing->launcher->plan, kernels->items[i]))
             fail(cx, FW_ERR_INVALID, "%s would need more than 2^31 blocks", kernel->name);
         uint64_t *params = NEW_ARRAY(cx, uint64_t, kernel->params.count);
         const uint32_t *slot = slots->params;

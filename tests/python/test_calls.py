@@ -301,3 +301,9 @@ def test_a_sum_does_not_depend_on_the_calls_before():
     used.execute([x, second], device="sim")
     assert np.array_equal(first, second)
     assert used.compiled_kernels() > fresh.compiled_kernels()
+
+
+def test_a_cpu_folds_more_rows_than_a_gpu_has_blocks():
+    rows = np.broadcast_to(np.array([3, 7], np.uint8), (2**31 + 5, 2))
+    (y,) = fusewire.parse("fusion f(x: u8[N, 2]) {\ny = max(x, dim=1)\nreturn y\n}").execute([rows])
+    assert y.shape == (2**31 + 5,) and y.min() == y.max() == 7
