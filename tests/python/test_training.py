@@ -1,4 +1,3 @@
-import os
 from datetime import timedelta
 
 import pytest
@@ -31,5 +30,5 @@ def test_two_gloo_ranks_that_share_a_disk_cache(device, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(run_rank, (device, tmp_path), nprocs=2)
     if device == "cuda":  # only a GPU's kernels go to disk
-        entries = os.listdir(tmp_path / "cache")
-        assert entries and not any("." in entry for entry in entries)
+        cache = tmp_path / "cache"
+        assert list(cache.glob("*.fwkernel")) and not list(cache.glob("*.fwdraft"))
