@@ -178,7 +178,7 @@ static void cut_part(Plan *plan, const Part *part, Parts *staying) {
 static bool is_too_wide(const Plan *plan, const Part *part) {
     if (!plan->options.cut_at && part->steps.count + part->stores.count <= FEW_STEPS) return false;
     uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
-    return !part_is_product(part) &&
+    return !part->opaque && !part_is_product(part) &&
            count_parameters(plan, part, part->stores.items, part->stores.count) > most &&
            !has_separate_scalars(plan, part);
 }
