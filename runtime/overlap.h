@@ -29,4 +29,8 @@ Pairs nearby_views(Context *cx, const View *const *views, uint32_t count);
  */
 Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, uint32_t count);
 
+/* Whether a pair that lies close passes the test. It keeps no list, and stops at the first. */
+typedef bool PairTest(Context *cx, Pair pair, void *user);
+bool any_nearby(Context *cx, const View *const *views, uint32_t count, PairTest *test, void *user);
+
 #endif

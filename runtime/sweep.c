@@ -89,9 +89,16 @@ static const Reach *within_rows(Context *cx, const View *const *views, const Rea
     return folded;
 }
 
+typedef struct {
+    const bool *written; /* NULL if all are */
+    PairTest *ends;
+    void *user;
+} Search;
+
 /* Pairs each written view with all that follow it, and each other one with the written ones. */
-static void add_meeting(Context *cx, Pairs *pairs, const Reach *reaches, uint32_t count,
-                        const bool *written) {
+static bool search_cluster(Context *cx, const Search *search, const Reach *reaches,
+                           uint32_t count) {
+    const bool *written = search->written;
     uint32_t *next_written = NEW_ARRAY(cx, uint32_t, count);
     for (uint32_t i = count, next = count; i-- > 0;) {
         next_written[i] = next;
@@ -103,19 +110,14 @@ static void add_meeting(Context *cx, Pairs *pairs, const Reach *reaches, uint32_
             j = meets_all ? j + 1 : next_written[j];
             if (j == count || reaches[j].low >= reaches[i].high) break;
             uint32_t a = reaches[i].view, b = reaches[j].view;
-            VEC_PUSH(cx, *pairs, (Pair){a < b ? a : b, a < b ? b : a});
+            if (search->ends(cx, (Pair){a < b ? a : b, a < b ? b : a}, search->user)) return true;
         }
     }
+    return false;
 }
 
-static int compare_pairs(const void *a, const void *b) {
-    const Pair *x = a, *y = b;
-    if (x->first != y->first) return x->first < y->first ? -1 : 1;
-    return (x->second > y->second) - (x->second < y->second);
-}
-
-Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, uint32_t count) {
-    if (count < 2) return (Pairs){0};
+static bool sweep(Context *cx, const Search *search, const View *const *views, uint32_t count) {
+    if (count < 2) return false;
     Reach *reaches = NEW_ARRAY(cx, Reach, count);
     uint32_t placed = 0;
     for (uint32_t i = 0; i < count; i++) {
@@ -125,15 +127,35 @@ Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, 
         reaches[placed++] = (Reach){data + (uintptr_t)low, data + (uintptr_t)high, i};
     }
     sort_reaches(cx, reaches, placed);
-    Pairs pairs = {0};
     for (uint32_t begin = 0, end; begin < placed; begin = end) {
         uintptr_t high = reaches[begin].high;
         for (end = begin + 1; end < placed && reaches[end].low < high; end++)
             if (reaches[end].high > high) high = reaches[end].high;
         const Reach *cluster = reaches + begin;
         if (end - begin > FEW_INTERLEAVED) cluster = within_rows(cx, views, cluster, end - begin);
-        if (end - begin > 1) add_meeting(cx, &pairs, cluster, end - begin, written);
+        if (end - begin > 1 && search_cluster(cx, search, cluster, end - begin)) return true;
     }
+    return false;
+}
+
+bool any_nearby(Context *cx, const View *const *views, uint32_t count, PairTest *test, void *user) {
+    return sweep(cx, &(Search){NULL, test, user}, views, count);
+}
+
+static bool keep_pair(Context *cx, Pair pair, void *pairs) {
+    VEC_PUSH(cx, *(Pairs *)pairs, pair);
+    return false;
+}
+
+static int compare_pairs(const void *a, const void *b) {
+    const Pair *x = a, *y = b;
+    if (x->first != y->first) return x->first < y->first ? -1 : 1;
+    return (x->second > y->second) - (x->second < y->second);
+}
+
+Pairs nearby_writes(Context *cx, const View *const *views, const bool *written, uint32_t count) {
+    Pairs pairs = {0};
+    sweep(cx, &(Search){written, keep_pair, &pairs}, views, count);
     if (pairs.count > 1) qsort(pairs.items, pairs.count, sizeof(Pair), compare_pairs);
     return pairs;
 }

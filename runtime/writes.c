@@ -58,6 +58,22 @@ static const Update **doubtful_updates(Context *cx, const Binding *binding, uint
     return doubtful;
 }
 
+typedef struct {
+    const View *inputs;
+    const Update **updates;
+    const Footprint *footprints;
+    const Update **found;
+} Writes;
+
+static bool updates_meet(Context *cx, Pair pair, void *user) {
+    const Writes *w = user;
+    w->found[0] = w->updates[pair.first];
+    w->found[1] = w->updates[pair.second];
+    uint32_t a = w->found[0]->input, b = w->found[1]->input;
+    return (a == b || (w->inputs[a].data && w->inputs[b].data)) &&
+           footprints_meet(cx, &w->footprints[pair.first], &w->footprints[pair.second]);
+}
+
 bool find_double_write(Context *cx, const Binding *binding, const Update *found[2]) {
     const View *inputs = binding->views;
     uint32_t count = 0;
@@ -71,16 +87,8 @@ bool find_double_write(Context *cx, const Binding *binding, const Update *found[
         found[0] = found[1] = updates[i];
         if (footprint_repeats(cx, &footprints[i])) return true;
     }
-    Pairs pairs = nearby_views(cx, memories, count);
-    FOR_EACH (pair, pairs) {
-        found[0] = updates[pair->first];
-        found[1] = updates[pair->second];
-        uint32_t a = found[0]->input, b = found[1]->input;
-        if ((a == b || (inputs[a].data && inputs[b].data)) &&
-            footprints_meet(cx, &footprints[pair->first], &footprints[pair->second]))
-            return true;
-    }
-    return false;
+    return any_nearby(cx, memories, count, updates_meet,
+                      &(Writes){inputs, updates, footprints, found});
 }
 
 static void check_updates(Context *cx, const Binding *binding) {

@@ -22,8 +22,9 @@ enum { CHUNK_BYTES = 32 * 1024 };
 #endif
 
 /* A context that holds much goes on in huge pages, since faults on small ones would take a quarter
- * of the time to plan a large graph. */
-enum { HUGE_PAGE_BYTES = 2 << 20, MUCH_BYTES = 2 * HUGE_PAGE_BYTES };
+ * of the time to plan a large graph. To align its chunks would double the address space that they
+ * take. Each leaves room for malloc's header, so that Linux aligns most of them anyway. */
+enum { MUCH_BYTES = 2 << 20, LARGE_CHUNK_BYTES = (8 << 20) - 64, PAGE_BYTES = 4096 };
 
 struct Chunk {
     Chunk *older;
@@ -99,16 +100,15 @@ static char *add_chunk(Context *cx, Chunk *chunk, size_t bytes) {
 }
 
 static size_t next_chunk_bytes(const Context *cx) {
-    return cx->filled < MUCH_BYTES ? CHUNK_BYTES : HUGE_PAGE_BYTES - sizeof(Chunk);
+    return cx->filled < MUCH_BYTES ? CHUNK_BYTES : LARGE_CHUNK_BYTES;
 }
 
 static void refill(Context *cx) {
     size_t bytes = next_chunk_bytes(cx);
-    bool huge = bytes > CHUNK_BYTES;
     require_room(cx, bytes);
-    Chunk *chunk =
-        huge ? aligned_alloc(HUGE_PAGE_BYTES, HUGE_PAGE_BYTES) : malloc(sizeof(Chunk) + bytes);
-    if (chunk && huge) madvise(chunk, HUGE_PAGE_BYTES, MADV_HUGEPAGE); /* only a hint */
+    Chunk *chunk = malloc(sizeof(Chunk) + bytes);
+    if (chunk && bytes == LARGE_CHUNK_BYTES) /* only a hint */
+        madvise((char *)chunk - (uintptr_t)chunk % PAGE_BYTES, bytes, MADV_HUGEPAGE);
     cx->next = add_chunk(cx, chunk, bytes);
     cx->left = bytes;
     cx->filled += bytes;

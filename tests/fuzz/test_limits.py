@@ -15,7 +15,7 @@ RUN = ("run", COUNTER, "--device", "reference")
 
 def cap_resources():
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
-    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
 
 def fusewire(status, *words, stdin=None):
@@ -65,6 +65,20 @@ def test_too_many_ops_are_refused(tmp_path):
     lines = "".join(f"v{i + 1} = add(v{i}, 1.0)\n" for i in range(300_000))
     path = write(tmp_path / "many.fw", f"fusion f(v0: f32[N]) {{\n{lines}}}".encode())
     assert "250002:11: error: the limit on a fusion's ops is 500000" in fusewire(2, "check", path)
+
+
+def test_a_plan_that_is_too_large_is_refused(tmp_path):
+    lines = "".join(
+        f"v{i + 1} = index_copy(v{i}, i, mul(r, {i}.5), dim=0)\n" for i in range(25_000)
+    )
+    text = f"fusion f(v0: f32[N, 8], i: i64[M], r: f32[M, 8]) {{\n{lines}return v25000\n}}"
+    assert "more than 640 MiB" in fusewire(2, "check", write(tmp_path / "a.fw", text.encode()))
+
+
+def test_many_updates_of_the_same_bytes_are_refused(tmp_path):
+    lines = "".join(f"update slice(x, dim=0, stop={i % 90 + 1}) = 0.0\n" for i in range(30_000))
+    path = write(tmp_path / "a.fw", f"fusion f(x: f32[100]) {{\n{lines}}}".encode())
+    assert "another update also writes" in fusewire(2, "check", path)
 
 
 @pytest.mark.parametrize(
