@@ -115,3 +115,11 @@ def test_sizes_that_do_not_fit_in_memory_can_be_checked_but_not_run():
         message = fusewire(3, *words, "--size", "N=100000000")
         assert "needs at least 2.0 GB, and there is 1.0 GB, with N = 100000000" in message
     assert "out of host memory" in fusewire(3, *RUN, "--size", f"N={2**48}")
+
+
+def test_the_search_for_example_sizes_ends_soon_in_a_large_graph(tmp_path):
+    """No integers make one square twice another."""
+    lines = "".join(f"v{i} = iota(length=(N + M) // {i + 2})\n" for i in range(150_000))
+    unequal = "y = reshape(x, shape=[2 * (M + 1) * (M + 1)])"
+    text = f"fusion f(n: f32[N], m: f32[M], x: f32[(N + 1) * (N + 1)]) {{\n{lines}{unequal}\n}}"
+    assert "reshape" in fusewire(2, "check", write(tmp_path / "a.fw", text.encode()))
