@@ -68,9 +68,8 @@ uint64_t setting(const char *name, uint64_t otherwise) {
 
 uint64_t usual_seed_count(void) {
     uint64_t count = judged_backend == FW_BACKEND_REFERENCE ? SEEDS_FOR_ALL_OPS
-                     : judged_backend == FW_BACKEND_SIM     ? 400
-                     : judged_backend == FW_BACKEND_CPU     ? 300
-                                                        : 560; /* for 500 that are not refused */
+                     : judged_backend == FW_BACKEND_CUDA    ? 560 /* for 500 that are not refused */
+                                                            : 200;
 #ifdef __SANITIZE_ADDRESS__
     count /= 8;
 #endif

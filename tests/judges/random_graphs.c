@@ -340,10 +340,12 @@ START_TEST(random_graphs_agree) {
 END_TEST
 
 START_TEST(hazards_agree_under_each_repair) {
-    Campaign campaign = {.first = setting("FUSEWIRE_FIRST_SEED", 0),
-                         .count = setting("FUSEWIRE_SEEDS", usual_seed_count() / 2),
-                         .limit = 1 << 17,
-                         .hazards = true};
+    Campaign campaign = {
+        .first = setting("FUSEWIRE_FIRST_SEED", 0),
+        .count = setting("FUSEWIRE_SEEDS",
+                         usual_seed_count() / (judged_backend == FW_BACKEND_SIM ? 1 : 2)),
+        .limit = 1 << 17,
+        .hazards = true};
     run_campaign(&campaign);
     /* The simulator's few graphs all have a cheaper repair. Its other campaign takes split. */
     bool forces_split = judged_backend == FW_BACKEND_SIM && campaign.forced[REPAIR_SPLIT] > 0;

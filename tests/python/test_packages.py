@@ -91,7 +91,8 @@ def test_a_wheel_built_from_a_git_url_installs_into_an_empty_environment(reposit
     """`pip install` builds that same wheel first, from a URL or from a folder."""
     run(tmp_path, sys.executable, "-m", "venv", "venv")
     python = tmp_path / "venv/bin/python"
-    run(tmp_path, python, "-m", "pip", "wheel", f"git+file://{repository}")
+    url = f"git+file://{repository}"
+    run(tmp_path, python, "-m", "pip", "wheel", url, SKBUILD_CMAKE_BUILD_TYPE="Debug")  # quicker
     (wheel,) = tmp_path.glob("fusewire-*-abi3-*.whl")
     run(tmp_path, python, "-m", "pip", "install", wheel)
     shutil.rmtree(repository)
