@@ -8,10 +8,6 @@
 enum { GPU_SCRATCH_BYTES = 32 << 20 }; /* what cuBLAS recommends on Hopper */
 enum { NO_ROWS = -1 };
 
-static bool equal(Plan *plan, Expr a, Expr b) {
-    return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
-}
-
 static bool fits_an_int(Plan *plan, Expr size) {
     return !size_at_most(plan, size, 0) && size_at_most(plan, size, INT32_MAX);
 }
@@ -21,7 +17,7 @@ static Expr merge_batch(Plan *plan, const Shape *domain, const Expr *strides) {
     Expr stride = NULL, next = NULL;
     for (int axis = domain->rank - 4; axis >= 0; axis--) {
         if (size_at_most(plan, domain->extents[axis], 1)) continue;
-        if (next && !equal(plan, strides[axis], next)) return NULL;
+        if (next && !sizes_equal(plan, strides[axis], next)) return NULL;
         if (!stride) stride = strides[axis];
         next = expr_mul(plan->exprs, strides[axis], domain->extents[axis]);
     }
@@ -32,7 +28,7 @@ static Expr merge_batch(Plan *plan, const Shape *domain, const Expr *strides) {
 static Expr find_leading(Plan *plan, const Shape *domain, const Expr *strides, int outer,
                          int inner) {
     Expr length = domain->extents[inner];
-    if (!equal(plan, strides[inner], expr_constant(plan->exprs, 1)) &&
+    if (!sizes_equal(plan, strides[inner], expr_constant(plan->exprs, 1)) &&
         !size_at_most(plan, length, 1))
         return NULL;
     if (outer == NO_ROWS) return length;

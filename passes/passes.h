@@ -106,6 +106,10 @@ static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
     return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
 }
 
+static inline bool sizes_equal(Plan *plan, Expr a, Expr b) {
+    return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
+}
+
 static inline Axes long_axes(const Shape *shape) {
     Axes axes = 0;
     for (int axis = 0; axis < shape->rank; axis++)

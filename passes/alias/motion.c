@@ -14,8 +14,7 @@ static Expr distance(const Plan *plan, Expr a, Expr b) {
 }
 
 static bool same(Plan *plan, Expr a, Expr b) {
-    return distance(plan, a, b) && ask_at_most(&plan->signature, a, b) &&
-           ask_at_most(&plan->signature, b, a);
+    return distance(plan, a, b) && sizes_equal(plan, a, b);
 }
 
 bool find_motion(Plan *plan, const Shape *domain, const Access *read, const Update *update,

@@ -240,8 +240,7 @@ static Part *join_halves(Plan *plan, Part *part) {
         Expr extent = part->domain.extents[axis],
              twice = expr_scale(pool, (*step)->condition.extent, 2);
         if ((!expr_is_constant(extent) && extent->kind != EXPR_SYMBOL) ||
-            !ask_at_most(&plan->signature, extent, twice) ||
-            !ask_at_most(&plan->signature, twice, extent))
+            !sizes_equal(plan, extent, twice))
             continue;
         /* A program meets few head sizes, and only a constant one lets the guards go. */
         Part *whole = expr_is_constant(extent) ? part : pin_size(plan, part, axis);
