@@ -206,11 +206,13 @@ END_TEST
 #define ROW "slice(p, dim=0, start=@, stop=#)"
 #define COMB "slice(p, dim=0, start=@, step=80)"
 
-static const struct {
-    const char *first, *inputs, *level, *end;
+typedef struct {
+    const char *first, *inputs, *level, *end; /* a %d in the end is the number of levels */
     int levels;
     int repair; /* of the last update, unless it is negative */
-} long_graphs[] = {
+} LongGraph;
+
+static const LongGraph long_graphs[] = {
     {"v0: f32[3, 40], w: f32[40]", "",
      "x@ = sub(v@, min(v@, dims=[1], keepdim=true))\n"
      "v# = add(mul(div(x@, sqrt(add(max(x@, dims=[1], keepdim=true), 1e-5))), w), w)\n",
@@ -237,27 +239,29 @@ static const struct {
      90, -1},
 };
 
-static const char *long_text(const char *first, const char *inputs, const char *level,
-                             const char *end, int levels) {
+static const char *long_text(const LongGraph *graph, int levels) {
+    const char *end = graph->end, *last = strstr(end, "%d");
     Text text = {.cx = &cx};
-    text_printf(&text, "fusion f(%s", first);
-    repeat(&text, inputs, levels);
+    text_printf(&text, "fusion f(%s", graph->first);
+    repeat(&text, graph->inputs, levels);
     text_add(&text, ") {\n");
-    repeat(&text, level, levels);
-    text_add(&text, end);
+    repeat(&text, graph->level, levels);
+    if (last) text_printf(&text, "%.*s%d", (int)(last - end), end, levels);
+    text_add(&text, last ? last + 2 : end);
     return text_string(&text);
 }
 
+static const Plan *plan_with_its_repair(const LongGraph *graph) {
+    const Plan *plan = plan_of(long_text(graph, graph->levels));
+    if (graph->repair >= 0)
+        ck_assert_int_eq(plan->verdicts[plan->graph->updates.count - 1].repair, graph->repair);
+    return plan;
+}
+
 static void check_long_graph(void *argument) {
-    int number = *(int *)argument;
-    const char *text =
-        long_text(long_graphs[number].first, long_graphs[number].inputs, long_graphs[number].level,
-                  long_graphs[number].end, long_graphs[number].levels);
-    const Plan *plan = plan_of(text);
-    if (long_graphs[number].repair >= 0)
-        ck_assert_int_eq(plan->verdicts[plan->graph->updates.count - 1].repair,
-                         long_graphs[number].repair);
-    assert_right_on_cpu(text);
+    const LongGraph *graph = &long_graphs[*(int *)argument];
+    plan_with_its_repair(graph);
+    assert_right_on_cpu(long_text(graph, graph->levels));
 }
 
 START_TEST(long_graphs_are_right) { protect(check_long_graph, _i); }
@@ -268,45 +272,38 @@ END_TEST
 
 /* Each has more tensors, scalars or sizes in one loop than a launch has parameters. */
 static const struct {
-    const char *first, *inputs, *level, *end;
-    int levels;
-    Repair repair;    /* of the last update, if there is one */
+    LongGraph graph;
     uint32_t kernels; /* at most */
 } wide_graphs[] = {
-    {START, TABLE, "v# = add(embedding(i, t@), v@)\n", "return v%d\n}", 4100, .kernels = 40},
-    {"v0: i32[5]", ", s@: i32", "v# = add(v@, s@)\n", "y = sum(v%d)\nreturn y\n}", 4100,
-     .kernels = 40},
-    {"v0: i32[1], x: i32[N]", "", "v# = add(v@, slice(x, dim=0, start=-#, stop=N - @))\n",
-     "return v%d\n}\ncall {\nsize N = 5000\n}", 4100, .kernels = 140},
+    {{START, TABLE, "v# = add(embedding(i, t@), v@)\n", "return v%d\n}", 4100, -1}, 40},
+    {{"v0: i32[5]", ", s@: i32", "v# = add(v@, s@)\n", "y = sum(v%d)\nreturn y\n}", 4100, -1}, 40},
+    {{"v0: i32[1], x: i32[N]", "", "v# = add(v@, slice(x, dim=0, start=-#, stop=N - @))\n",
+      "return v%d\n}\ncall {\nsize N = 5000\n}", 4100, -1},
+     140},
     /* The reads move ahead of a store that they raced with, and the verdict stays. */
-    {"v0: i32[5]", ", x@: i32[5]", "v# = add(v@, x@)\n", "update v0 = flip(v%d, dims=[0])\n}", 4100,
-     REPAIR_PAIR, 40},
-    {START, TABLE, "v# = add(v@, embedding(i, t@))\n",
-     "update t0 = index_copy(t0, i, v%d, dim=0)\n}", 4100, REPAIR_SPLIT, 40},
+    {{"v0: i32[5]", ", x@: i32[5]", "v# = add(v@, x@)\n", "update v0 = flip(v%d, dims=[0])\n}",
+      4100, REPAIR_PAIR},
+     40},
+    {{START, TABLE, "v# = add(v@, embedding(i, t@))\n",
+      "update t0 = index_copy(t0, i, v%d, dim=0)\n}", 4100, REPAIR_SPLIT},
+     40},
     /* Every store must wait for every read. */
-    {"x0: i32[2], c: i32[2]", ", x#: i32[2]", "update x# = add(x@, c)\n", "}", 4100, .kernels = 70},
+    {{"x0: i32[2], c: i32[2]", ", x#: i32[2]", "update x# = add(x@, c)\n", "}", 4100, REPAIR_NONE},
+     70},
     /* The last block would need two addresses for each counter. */
-    {"c: i32[]", ", c@: i32[], d@: i32[], x@: i32[2]",
-     "update x@ = mul(x@, c@)\nupdate c@ = add(c@, d@)\n", "}", 2100, REPAIR_SPLIT, 6},
+    {{"c: i32[]", ", c@: i32[], d@: i32[], x@: i32[2]",
+      "update x@ = mul(x@, c@)\nupdate c@ = add(c@, d@)\n", "}", 2100, REPAIR_SPLIT},
+     6},
 };
-
-static const char *wide_text(int number, int levels) {
-    const char *end = wide_graphs[number].end, *last = strstr(end, "%d");
-    if (last) end = context_format(&cx, "%.*s%d%s", (int)(last - end), end, levels, last + 2);
-    return long_text(wide_graphs[number].first, wide_graphs[number].inputs,
-                     wide_graphs[number].level, end, levels);
-}
 
 /* NVRTC would take minutes over them, so the values are those of shorter ones, cut sooner. */
 static void check_wide_graph(void *argument) {
     int number = *(int *)argument;
-    const Plan *plan = plan_of(wide_text(number, wide_graphs[number].levels));
-    uint32_t updates = plan->graph->updates.count;
+    const LongGraph *graph = &wide_graphs[number].graph;
+    const Plan *plan = plan_with_its_repair(graph);
     ck_assert_uint_gt(plan->kernels.count, 1);
     ck_assert_uint_le(plan->kernels.count, wide_graphs[number].kernels);
-    if (updates > 0)
-        ck_assert_int_eq(plan->verdicts[updates - 1].repair, wide_graphs[number].repair);
-    const Trial *start = trial_create(&cx, parse(wide_text(number, 30)));
+    const Trial *start = trial_create(&cx, parse(long_text(graph, 30)));
     const Options options = {.backend = FW_BACKEND_SIM, .plan.cut_at = 12};
     assert_right(start, trial_run(&cx, start, &options, NULL));
 }
