@@ -328,9 +328,9 @@ static Expr extreme(Exprs *pool, ExprKind kind, Expr a, Expr b) {
     if (is_too_large(a) || is_too_large(b)) return too_large(pool);
     if (always_wins(pool, kind, a, b)) return a;
     if (always_wins(pool, kind, b, a)) return b;
-    a = drop_inner_limit(pool, kind, a, b);
-    b = drop_inner_limit(pool, kind, b, a);
-    if (is_too_large(a) || is_too_large(b)) return too_large(pool);
+    Expr flat_a = drop_inner_limit(pool, kind, a, b);
+    Expr flat_b = drop_inner_limit(pool, kind, b, flat_a);
+    if (flat_a != a || flat_b != b) return extreme(pool, kind, flat_a, flat_b);
     bool swap = expr_is_constant(a) || (!expr_is_constant(b) && compare_factors(a, b) > 0);
     return intern_atom(pool, (struct ExprNode){kind, .a = swap ? b : a, .b = swap ? a : b});
 }

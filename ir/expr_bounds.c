@@ -130,6 +130,8 @@ static bool prove(Prover *prover, Expr e) {
 }
 
 bool expr_proves_at_most(Exprs *pool, Expr a, Expr b) {
+    /* Their difference may overflow. */
+    if (expr_is_constant(a) && expr_is_constant(b)) return a->constant <= b->constant;
     const Memo memo = {MEMO_PROOF, .a = a, .b = b};
     Expr known = memo_recall(pool, &memo);
     if (known) return known->constant;

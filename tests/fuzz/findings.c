@@ -24,6 +24,7 @@ static const Case accepted[] = {
     {TEXT("fusion f(x: f32[N]) { # caf\xE9 \0 \xC2\n  y = neg(x)\n  return y\n} # \xC2"), plain},
     {TEXT("fusion f(k: i64) {\n  y = size(k + -9223372036854775808)\n}"),
      "size(k + -9223372036854775808)"},
+    {TEXT("fusion f(x: f32[N + max(2, -9223372036854775808)]) {}"), "f32[N + 2]"},
 };
 
 START_TEST(it_is_read_and_printed) {

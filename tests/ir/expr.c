@@ -103,11 +103,39 @@ static void check_overflow(void *argument) {
 START_TEST(an_overflow_proves_nothing) { in_world(check_overflow, 0); }
 END_TEST
 
+/* Nests min and max over constants whose differences overflow. */
+static void check_far_apart(void *argument) {
+    static const int64_t far[] = {INT64_MIN, INT64_MIN + 1, INT64_MIN / 4 * 3, -2,       0,
+                                  2,         INT64_MAX - 1, INT64_MAX / 4 * 3, INT64_MAX};
+    World *w = argument;
+    Exprs *pool = &w->pool;
+    w->symbols[0] = below(w, 5);
+    w->symbols[1] = below(w, 5);
+    Known x = leaf(w, false);
+    for (int i = 0; i < 4; i++) {
+        int64_t limit = far[below(w, sizeof far / sizeof *far)];
+        bool is_min = below(w, 2), was_constant = expr_is_constant(x.e);
+        x.e = (is_min ? expr_min : expr_max)(pool, x.e, expr_constant(pool, limit));
+        if ((limit < x.value) == is_min) x.value = limit;
+        const char *text = expr_string(&w->cx, x.e);
+        ck_assert_msg(evaluate(w, x.e) == x.value, "%s", text);
+        ck_assert_msg(!was_constant || expr_is_constant(x.e), "%s is not folded", text);
+        if (x.e->kind == EXPR_MIN || x.e->kind == EXPR_MAX)
+            ck_assert_msg(expr_rebuild(pool, x.e->kind, x.e->a, x.e->b) == x.e, "%s changes", text);
+    }
+}
+
+START_TEST(extremes_of_far_constants_have_a_normal_form) {
+    for (uint64_t seed = 0; seed < ROUNDS; seed++) in_world(check_far_apart, seed);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("expressions");
     TCase *tests = add_case(suite, "algebra");
     tcase_add_test(tests, normal_forms_bounds_and_proofs_are_sound);
     tcase_add_test(tests, splitting_and_joining_an_index_cancel);
     tcase_add_test(tests, an_overflow_proves_nothing);
+    tcase_add_test(tests, extremes_of_far_constants_have_a_normal_form);
     return suite;
 }
