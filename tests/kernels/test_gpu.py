@@ -1,6 +1,7 @@
 """The hand-written kernels on an H100."""
 
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -10,6 +11,13 @@ from problems import LONGER, SMALL, VARYING, attention, planting
 
 EXIT_SKIPPED = 77  # for CTest
 PROBLEMS = {name: text for name, (_, _, text) in SMALL.items()} | LONGER
+CAUSAL = attention((1, 32, 1024, 128), (1, 32, 1024, 128), options="causal=top_left")
+MEMCHECK = "compute-sanitizer", "--tool=memcheck", "--padding=4096", "--error-exitcode=9"
+needs_memcheck = pytest.mark.skipif(not shutil.which(MEMCHECK[0]), reason=f"no {MEMCHECK[0]}")
+
+
+def arch_of(name):
+    return "sm_90" if name.startswith("portable") else "sm_90a"
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -20,7 +28,7 @@ def gpu():
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_simulator_agrees_within_rounding(tmp_path, name):
-    arch = "sm_90" if name.startswith("portable") else "sm_90a"
+    arch = arch_of(name)
     for device in "sim", "cuda":
         (tmp_path / device).mkdir()
         words = "--device", device, "--arch", arch, "--check", "--out-dir", tmp_path / device
@@ -36,11 +44,27 @@ def test_the_simulator_agrees_within_rounding(tmp_path, name):
 
 
 def test_repeat_names_the_heads_and_rows_that_vary(tmp_path):
-    text = attention((1, 32, 1024, 128), (1, 32, 1024, 128), options="causal=top_left")
     words = "run", "-", "--device", "cuda", "--repeat", 5
-    assert "5 runs gave the same bits" in fusewire(*words, text=text).stdout
-    done = fusewire(*words, text=text, status=1, **planting(*VARYING, tmp_path))
+    assert "5 runs gave the same bits" in fusewire(*words, text=CAUSAL).stdout
+    done = fusewire(*words, text=CAUSAL, status=1, **planting(*VARYING, tmp_path))
     assert re.search(r"1 of \d+ heads: 1\n +16 of \d+ rows: 32-47\n", done.stdout), done.stdout
+
+
+@needs_memcheck
+@pytest.mark.parametrize("name", [*PROBLEMS, "causal"])
+def test_memcheck_is_clean(name):
+    words = "run", "-", "--device", "cuda", "--arch", arch_of(name)
+    done = fusewire(*words, text=PROBLEMS.get(name, CAUSAL), under=MEMCHECK)
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
+
+
+@needs_memcheck
+def test_memcheck_sees_a_stray_write(tmp_path):
+    line = VARYING[0]
+    stray = planting(line, line + "*(volatile u32 *)(1ull << 40) = 0;", tmp_path)
+    words = "run", "-", "--device", "cuda"
+    done = fusewire(*words, text=PROBLEMS["hopper_128"], status=None, under=MEMCHECK, **stray)
+    assert re.search(r"Invalid __\w+__ write", done.stdout), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("name", ["hopper_128", "decode"])

@@ -13,10 +13,10 @@ COUNTER = EXAMPLES / "counter_axpy.fw"
 EXIT_UNAVAILABLE = 3
 
 
-def fusewire(*words, text=None, status=0, **variables):
-    """`text` is its standard input, and `variables` are added to its environment."""
+def fusewire(*words, text=None, status=0, under=(), **variables):
+    """`text` is its standard input, `under` runs it, and `variables` join its environment."""
     done = subprocess.run(
-        [COMMAND, *map(str, words)],
+        [*under, COMMAND, *map(str, words)],
         input=text.encode() if isinstance(text, str) else text,
         capture_output=True,
         env=os.environ | {name: str(value) for name, value in variables.items()},
