@@ -19,7 +19,7 @@ typedef struct {
     pthread_cond_t work_offered, work_done;
     Job *job;    /* NULL while the pool is free */
     int seats;   /* how many more workers may join the job */
-    int working; /* how many have joined and not left */
+    int working; /* how many are starting, or have joined and not left */
     bool stopping;
     int started;
     pthread_t workers[POOL_MAX_THREADS - 1];
@@ -50,9 +50,14 @@ static void claim_and_run(Job *job) {
     }
 }
 
+static void report_done(void) {
+    if (--pool.working == 0) pthread_cond_signal(&pool.work_done);
+}
+
 static void *serve(void *unused) {
     (void)unused;
     pthread_mutex_lock(&pool.lock);
+    report_done(); /* with starting */
     while (!pool.stopping) {
         if (pool.seats == 0) {
             pthread_cond_wait(&pool.work_offered, &pool.lock);
@@ -65,10 +70,19 @@ static void *serve(void *unused) {
         claim_and_run(job);
         pthread_mutex_lock(&pool.lock);
         pool.seats = 0;
-        if (--pool.working == 0) pthread_cond_signal(&pool.work_done);
+        report_done();
     }
     pthread_mutex_unlock(&pool.lock);
     return NULL;
+}
+
+/* The caller waits for a new worker as for one that has joined. A thread may hold an allocator's
+ * lock while it starts, and the child of a fork at that moment would never see it released. */
+static void start_workers(int count) {
+    while (pool.started < count && thread_start(&pool.workers[pool.started], serve, NULL)) {
+        pool.started++;
+        pool.working++;
+    }
 }
 
 static bool offer(Job *job) {
@@ -77,8 +91,7 @@ static bool offer(Job *job) {
     if (is_free) {
         pool.job = job;
         pool.seats = job->threads - 1;
-        while (pool.started < pool.seats && thread_start(&pool.workers[pool.started], serve, NULL))
-            pool.started++;
+        start_workers(pool.seats);
     }
     pthread_mutex_unlock(&pool.lock);
     for (int i = 1; is_free && i < job->threads; i++) pthread_cond_signal(&pool.work_offered);

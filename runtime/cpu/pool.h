@@ -12,7 +12,8 @@ fw_status pool_thread_count(int *threads, fw_error *error);
 
 /* Runs each block once, in the default floating-point environment, on up to `threads` threads of
  * which the caller is one. It runs them all itself while the workers serve another caller, or if
- * none can start. The job lies on the caller's stack, so cancellation must be disabled. */
+ * none can start. Those that it started or used are idle when it returns, so the caller may fork.
+ * The job lies on the caller's stack, so cancellation must be disabled. */
 void pool_run(BlockRunner runner, const uint64_t *params, uint64_t blocks, int threads);
 
 #endif

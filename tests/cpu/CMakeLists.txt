@@ -4,7 +4,7 @@ if(TARGET fusewire_llvm)
   file(CREATE_LINK ../libfusewire-llvm.so ${PROJECT_BINARY_DIR}/tests/libfusewire-llvm.so SYMBOLIC)
 endif()
 
-fusewire_test(cpu_host SOURCES host.c LIBS fw_runtime)
+fusewire_test(cpu_host SOURCES host.c LIBS fw_runtime -Wl,--wrap=pthread_create)
 fusewire_test(cpu_kernels SOURCES kernels.c LIBS fw_runtime)
 target_compile_definitions(test_cpu_kernels PRIVATE BUILT_WITH_LLVM=$<TARGET_EXISTS:fusewire_llvm>)
 # One test asks for more memory than there is.

@@ -129,6 +129,39 @@ START_TEST(a_forked_child_gets_workers_of_its_own) {
 }
 END_TEST
 
+/* A sanitizer or a profiler runs code of its own, under its own locks, as a thread starts. */
+typedef void *Body(void *);
+static _Atomic(Body *) delayed_body;
+static atomic_int still_starting;
+static bool threads_start_slowly;
+
+static void *start_slowly(void *argument) {
+    usleep(100000);
+    still_starting--;
+    return atomic_load(&delayed_body)(argument);
+}
+
+int real_create(pthread_t *, const pthread_attr_t *, Body *,
+                void *) __asm__("__real_pthread_create");
+int wrap_create(pthread_t *, const pthread_attr_t *, Body *,
+                void *) __asm__("__wrap_pthread_create");
+int wrap_create(pthread_t *thread, const pthread_attr_t *attributes, Body *body, void *argument) {
+    if (!threads_start_slowly) return real_create(thread, attributes, body, argument);
+    delayed_body = body;
+    still_starting++;
+    return real_create(thread, attributes, start_slowly, argument);
+}
+
+START_TEST(no_worker_is_still_starting_when_the_caller_could_fork) {
+    threads_start_slowly = true;
+    for (int threads = 2; threads <= 8; threads *= 2) {
+        ck_assert(visits_each_block_once(8, threads));
+        ck_assert_int_eq(still_starting, 0);
+    }
+    ck_assert(delayed_body != NULL);
+}
+END_TEST
+
 START_TEST(the_thread_count_follows_affinity_unless_set) {
     cpu_set_t one;
     CPU_ZERO(&one);
@@ -213,6 +246,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, only_workers_block_signals);
     tcase_add_loop_test(tests, blocks_ignore_the_callers_floating_point_state, 0, 2);
     tcase_add_test(tests, a_forked_child_gets_workers_of_its_own);
+    tcase_add_test(tests, no_worker_is_still_starting_when_the_caller_could_fork);
     tcase_add_test(tests, the_thread_count_follows_affinity_unless_set);
     tcase_add_test(tests, host_memory_is_aligned_or_refused);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
