@@ -279,7 +279,3 @@ fw_status program_run(fw_program *program, const fw_call *call, const fw_sim_opt
     pthread_setcancelstate(cancellation, NULL);
     return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
 }
-
-fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error) {
-    return program ? program_run(program, call, NULL, error) : NULL_ARGUMENT(error);
-}
