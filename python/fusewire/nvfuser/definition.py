@@ -2,26 +2,47 @@
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace, TracebackType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from fusewire import _native
+from fusewire import _native, validation
 from fusewire.builder import Builder, Number, Value
 from fusewire.dtypes import FLOATS
 from fusewire.errors import InvalidError
-from fusewire.fusion import Fusion, Gate, Inputs, Policy, Remedy
+from fusewire.fusion import Fusion, Gate, Inputs, Policy, Remedy, read_device
 from fusewire.kinds import BY_TYPE, HOST, Torch, layout_of
 from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
 from fusewire.nvfuser.layouts import compute_tensor_descriptor
 from fusewire.nvfuser.ops import Ops
 from fusewire.nvfuser.recording import Call, Recorder, Transcript, plain_number, recorded, replay
 from fusewire.nvfuser.values import Index, Scalar, Tensor, Vector
+from fusewire.nvfuser.views import Path, Sizes, Step, place, plan_view
 
 Self = TypeVar("Self", bound="FusionDefinition")
 T = TypeVar("T")
 MOST_VARIANTS = 64
 Contiguity = bool | Sequence[bool | None] | None
+
+
+class Update(NamedTuple):
+    value: Tensor
+    destination: Value
+
+
+def bases(tensor: Tensor) -> Iterator[tuple[Tensor, list[Step]]]:
+    """The tensor and all that it is a view of, each with the steps from it, the last first."""
+    steps: list[Step] = []
+    yield tensor, steps
+    while tensor._base is not None:
+        steps += [tensor._step] if tensor._step else []
+        tensor = tensor._base
+        yield tensor, steps
+
+
+def path_to(tensor: Tensor) -> Path | None:
+    *_, (root, steps) = bases(tensor)
+    return None if root._position is None else Path(root._position, tuple(reversed(steps)))
 
 
 class FusionDefinition(Fusion, Recorder):
@@ -50,6 +71,7 @@ class FusionDefinition(Fusion, Recorder):
         self._defining = threading.RLock()  # held while `definition` runs
         self._fixed: dict[int, Any] = {}  # by input: its shape or its value, in a variant
         self._variants: dict[tuple[Any, ...], FusionDefinition] = {}  # replaced, never changed
+        self._omitted: Sequence[int] | None = None  # the results that a variant leaves to aliases
         self.ops = Ops(self)
         self._clear_recording()
 
@@ -57,8 +79,10 @@ class FusionDefinition(Fusion, Recorder):
         self._builder = Builder("fusion")
         self._transcript = Transcript()
         self._is_started = False
-        self._outputs: list[tuple[Tensor, Value]] = []  # each, and it with its stride order
-        self._updates: dict[int, tuple[Tensor, Tensor]] = {}  # by input: the last value, and it
+        self._outputs: list[tuple[Tensor, Tensor]] = []  # each, and it with its stride order
+        self._updates: dict[Path, Update] = {}
+        self._aliases: dict[int, Path] = {}  # by result
+        self._named_sizes: dict[str, tuple[int, int | None]] = {}  # an input, and its axis
         self._on_host: dict[int, str] = {}  # by input: its declaration as a scalar
         self._size_inputs: list[int] = []  # the positions of integer scalars
         self._setting_inputs: list[int] = []  # of scalars that an op needs as constants
@@ -79,24 +103,36 @@ class FusionDefinition(Fusion, Recorder):
         if kind is not None:
             return
         graph = self._builder.graph
-        stored = {id(value): position for position, (value, _) in self._updates.items()}
         for value, destination in self._updates.values():
-            graph.update(destination._value.id, self._as(value, destination._value.dtype).id)
-        self._returned_inputs = []
-        for position, (tensor, ordered) in enumerate(self._outputs):
-            if id(tensor) in stored:
-                self._returned_inputs.append((position, stored[id(tensor)]))
-            else:
-                graph.output(ordered.id)
+            graph.update(destination.id, self._as(value, destination.dtype).id)
+        stored = {id(update.value): path for path, update in self._updates.items()}
+        by_value = self._on_host.keys() - {path.position for path in self._updates}
+        for number, (tensor, ordered) in enumerate(self._outputs):
+            result = ordered._value
+            if path := stored.get(id(tensor)):
+                result = self._b.cast(result, self._updates[path].destination.dtype)
+            path = path or path_to(ordered) or self._path_by_update(ordered, stored)
+            if self._omitted is None and path and path.position not in by_value:
+                self._aliases[number] = path
+            if number not in (self._omitted or ()):
+                graph.output(result.id)
         self._seed_position = self._builder.seed_position
         # A host tensor is passed by value, which a GPU can use, unless it is updated.
         text = graph.text()
-        for position in self._on_host.keys() - self._updates.keys():
+        for position in by_value:
             text = text.replace(self._on_host[position] + "[]", self._on_host[position], 1)
         self._finish("<fusion>", text)
 
+    def _path_by_update(self, tensor: Tensor, stored: dict[int, Path]) -> Path | None:
+        """A view of a value that is stored is that view of its destination."""
+        for base, steps in bases(tensor):
+            path = stored.get(id(base))
+            if path and self._updates[path].destination.dtype == base._value.dtype:
+                return Path(path.position, (*path.steps, *reversed(steps)))
+        return None
+
     def _is_plain(self) -> bool:
-        return super()._is_plain() and not self._setting_inputs
+        return super()._is_plain() and not self._setting_inputs and not self._aliases
 
     def definition(self) -> None:
         raise InvalidError("nothing is defined: use `with FusionDefinition() as fd:`")
@@ -125,8 +161,10 @@ class FusionDefinition(Fusion, Recorder):
 
     # Variants: the same calls, recorded again with some of a call's sizes or scalars as constants
 
-    def _specialised(self, inputs: list[Any]) -> Fusion:
+    def _specialised(self, inputs: list[Any]) -> Fusion | None:
         """With the call's sizes as constants: a computed 1 broadcasts, and -1 is inferred."""
+        if self._omitted is not None:
+            return None  # the aliases need those sizes too, so their owner does it
         try:
             fixed: dict[int, Any] = {at: operator.index(inputs[at]) for at in self._size_inputs}
             arrays = (at for at, (_, by_value, _) in enumerate(self._roles) if not by_value)
@@ -152,12 +190,15 @@ class FusionDefinition(Fusion, Recorder):
                 raise InvalidError(f"input '{self._roles[at][0]}' must be a number") from error
         return self._variant(fixed)._serve(inputs, call)
 
-    def _variant(self, fixed: dict[int, Any]) -> "FusionDefinition":
-        key = tuple(fixed.values())
+    def _variant(
+        self, fixed: dict[int, Any], omitted: tuple[int, ...] | None = None
+    ) -> "FusionDefinition":
+        key = omitted, *fixed.values()
         variant = self._variants.get(key)
         if variant is None:
             variant = FusionDefinition()
             variant._options, variant._fixed = self._options, self._fixed | fixed
+            variant._omitted = omitted
             replay(self._transcript.calls, variant)
             self._variants = dict([*self._variants.items(), (key, variant)][-MOST_VARIANTS:])
         return variant
@@ -165,6 +206,73 @@ class FusionDefinition(Fusion, Recorder):
     def _all_programs(self) -> set[_native.Program]:
         variants = self._variants.values()
         return super()._all_programs().union(*(variant._all_programs() for variant in variants))
+
+    # Aliases: a variant computes the other results, and the views that a call's strides forbid
+
+    def _with_aliases(
+        self, inputs: Inputs, gpu: int | None, call: Callable[[Fusion], T]
+    ) -> tuple[T, dict[int, Callable[[], Any]]]:
+        """Calls that variant. By result, what takes each alias."""
+        flat = self._complete(inputs, gpu, draws=False)[0]
+
+        def serve(fd: Any) -> tuple[T, dict[int, Callable[[], Any]]]:
+            sizes = Sizes(fd._named_sizes, flat)
+            try:
+                takers = {n: t for n, path in fd._aliases.items() if (t := plan_view(path, sizes))}
+            except Exception:
+                fd._variant({}, ()).explain(inputs)  # names an argument that is at fault
+                raise
+            return call(fd._variant({}, tuple(takers))), takers
+
+        return self._serve(flat, serve)
+
+    def _results(self, inputs: Inputs, device: Any, method: str) -> list[Any]:
+        gpu, options = (
+            (None, {}) if device is None else (read_device(device)[1], {"device": device})
+        )
+        results: list[Any]
+        results, takers = self._with_aliases(
+            inputs, gpu, lambda fusion: getattr(fusion, method)(inputs, **options)
+        )
+        for number, take in takers.items():
+            results.insert(number, take())
+        return results
+
+    def _has_aliases(self) -> bool:
+        self._finished_graph()
+        return bool(self._aliases)
+
+    def _execute(self, inputs: Inputs, *, device: Any = None, **options: Any) -> list[Any]:
+        if self._plain or not self._has_aliases():
+            return Fusion._execute(self, inputs, device=device, **options)
+        if options:
+            self._apply_options(inputs, **options)
+        return self._results(inputs, device, "execute")
+
+    def validate(
+        self,
+        inputs: Inputs,
+        reference_outputs: Inputs | None = None,
+        *,
+        device: Any = None,
+        **options: Any,
+    ) -> list[Any]:
+        """Nothing computes an alias, so it is compared only with a reference that is given."""
+        if not self._has_aliases():
+            return super().validate(inputs, reference_outputs, device=device, **options)
+        self._apply_options(inputs, **options)
+        if reference_outputs is None:
+            return self._results(inputs, device, "validate")
+        results = self._results(inputs, device, "execute")
+        validation.compare_results(results, list(reference_outputs))
+        return results
+
+    def _look(self, inputs: Inputs | None, *question: Any, **keywords: Any) -> str:
+        if not self._has_aliases() or (inputs is None and question == ("emit", "graph")):
+            return super()._look(inputs, *question, **keywords)
+        if inputs is None:
+            return self._variant({}, tuple(self._aliases))._look(None, *question, **keywords)
+        return self._with_aliases(inputs, None, lambda f: f._look(inputs, *question, **keywords))[0]
 
     # Inputs
 
@@ -223,6 +331,7 @@ class FusionDefinition(Fusion, Recorder):
         actual = {axis: n for axis, n in enumerate(self._fixed.get(position, ())) if n != 1}
         extents = [actual.get(a, f"{name}_{a}") if n == -1 else n for a, n in enumerate(sizes)]
         value = self._b.input(name, dtype_name(dtype), extents)
+        self._named_sizes |= {f"{name}_{axis}": (position, axis) for axis in range(len(sizes))}
         if is_cpu:
             self._on_host[position] = f"{name}: {value.dtype}"
         return Tensor(self, value, position)
@@ -241,6 +350,7 @@ class FusionDefinition(Fusion, Recorder):
         if dtype in FLOATS or dtype == "bool":
             return Scalar(self, self._b.input(name, dtype, None), position=position)
         self._size_inputs.append(position)
+        self._named_sizes[name] = position, None
         value = self._b.cast(self._b.input(name, "i64", None), dtype)  # only an i64 can be a size
         return Scalar(self, value, size=self._fixed.get(position, name), position=position)
 
@@ -286,12 +396,16 @@ class FusionDefinition(Fusion, Recorder):
 
     def _update(self, value: Tensor, destination: Tensor) -> None:
         old, new = self._tensor(destination), self._tensor(value)
-        if destination._position is None:
-            raise InvalidError(f"{destination!r} is not an input, so it cannot be updated")
+        *_, (root, _) = bases(destination)
+        if not (path := path_to(destination)):
+            raise InvalidError(f"{destination!r} is not an input or a view of one")
         pairs = zip(old.shape, new.shape, strict=False)
         if old.rank != new.rank or any(type(a) is type(b) is int and a != b for a, b in pairs):
             raise InvalidError(f"{value!r} does not have the shape of {destination!r}")
-        self._updates[destination._position] = value, destination
+        update = Update(value, place(self._b, root._value, path.steps))
+        if not path.steps:  # it covers any update of a part
+            self._updates = {p: u for p, u in self._updates.items() if p.position != path.position}
+        self._updates[path] = update
 
     @recorded
     def add_output(
@@ -300,12 +414,13 @@ class FusionDefinition(Fusion, Recorder):
         alias_input: Tensor | Sequence[int] | None = None,
         stride_order: Sequence[int] | None = None,
     ) -> None:
-        """Returns a tensor, or stores it into `alias_input` when the call ends."""
+        """Returns a tensor, or stores it into `alias_input`, or that view, when the call ends."""
         if isinstance(alias_input, Tensor):
             return self._update(output, alias_input)
         order = alias_input if stride_order is None else stride_order
         ordered = output if order is None else self.ops.stride_order(output, order)
-        self._outputs.append((output, self._tensor(ordered)))
+        self._tensor(ordered)
+        self._outputs.append((output, ordered))
 
     # Looking at it
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from fusewire.builder import Size, Value, size_formula
 from fusewire.dtypes import FLOATS, widened
-from fusewire.nvfuser.datatypes import DataType, dtype_name
-from fusewire.nvfuser.recording import Recorder, recorded
+from fusewire.nvfuser.datatypes import BY_NAME, DataType, dtype_name
+from fusewire.nvfuser.recording import LONGEST_SIZE, Recorder, recorded
 from fusewire.nvfuser.values import Operand, Scalar, Tensor
 
-LONGEST_SIZE = 10_000  # characters
 TRUNCATED = "max({0}, 0) // {1} - max(-{0}, 0) // {1}"
 # Integer ops whose results can still be sizes. A size's divisor must be positive.
 SIZE_FORMULAS = {
@@ -116,11 +115,14 @@ class Pointwise(Recorder):
 
     @recorded
     def real(self, arg: Operand) -> Tensor | Scalar:
-        return self._pointwise("set", as_it_is, arg)
+        return self.cast(arg, BY_NAME[self._dtype(arg)])
 
     @recorded
     def cast(self, arg: Operand, dtype: DataType) -> Tensor | Scalar:
-        return self._result(self._as(arg, dtype_name(dtype)), [arg], "cast")
+        value = self._as(arg, dtype_name(dtype))
+        if isinstance(arg, Tensor) and value is arg._value:
+            return self._view(arg, value)
+        return self._result(value, [arg], "cast")
 
     @recorded
     def where(self, cond: Operand, a: Operand, b: Operand) -> Tensor | Scalar:

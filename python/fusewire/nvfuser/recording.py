@@ -15,6 +15,7 @@ from fusewire.nvfuser.datatypes import (
     python_scalar_to_nvfuser_dtype,
 )
 from fusewire.nvfuser.values import Index, Operand, Recorded, Scalar, Tensor
+from fusewire.nvfuser.views import Step
 from fusewire.scripts import number_text
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+LONGEST_SIZE = 10_000  # characters
 RETIRED = {  # keywords that older scripts carry; None has no successor
     "axes": "dims",
     "axis": "dim",
@@ -158,6 +160,11 @@ class Recorder:
     def _wrap(self, value: Value) -> Tensor:
         return Tensor(self._fd, value)
 
+    def _view(self, base: Tensor, value: Value, step: Step | None = None) -> Tensor:
+        view = self._wrap(value)
+        view._base, view._step = base, step
+        return view
+
     def _dtype(self, given: Operand) -> str:
         if isinstance(given, Recorded):
             return given._value.dtype
@@ -183,7 +190,10 @@ class Recorder:
             return self._int(given)
         self._own(given)
         if given._size is None:
-            raise InvalidError(f"{given!r} cannot be a size: use integer arithmetic on Int scalars")
+            raise InvalidError(
+                f"{given!r} cannot be a size: use integer arithmetic on Int scalars, of at most "
+                f"{LONGEST_SIZE} characters when it is written out"
+            )
         return given._size
 
     def _int(self, given: Any) -> int:
@@ -209,5 +219,7 @@ class Recorder:
         return self._int(given) % rank
 
     def _extent(self, size: Size) -> Scalar:
+        if "..." in str(size):  # the core has cut it short
+            raise InvalidError("an extent is too complex: the limit is 64 KiB when it is printed")
         constant = size if isinstance(size, int) else None
         return Scalar(self._fd, self._b.op("size", size), constant, size)

@@ -1,15 +1,28 @@
 """The ops of `fd.ops` that only move elements, and those that ask about shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from fusewire.builder import Size
+from fusewire.builder import Size, Value, size_formula
 from fusewire.errors import InvalidError
 from fusewire.nvfuser.datatypes import category
 from fusewire.nvfuser.recording import Recorder, recorded
 from fusewire.nvfuser.values import Index, Operand, Scalar, Tensor, Vector
+from fusewire.nvfuser.views import Bounds, Step, joined, sliced
 
 
 class Shapes(Recorder):
+    def _with_axes(
+        self, arg: Tensor, value: Value, axes: Iterable[int | None], *bounds: Bounds
+    ) -> Tensor:
+        return self._view(arg, value, Step((-1,) * value.rank, tuple(axes), bounds))
+
+    def _spread(self, arg: Tensor, value: Value, dims: Iterable[int], sizes: list[Size]) -> Tensor:
+        """`dims` says where each axis of `arg` went."""
+        origins = {dim: axis for axis, dim in enumerate(dims)}
+        return self._view(
+            arg, value, Step(tuple(sizes), tuple(map(origins.get, range(value.rank))))
+        )
+
     @recorded
     def shape(self, arg: Tensor) -> Vector:
         return Vector(map(self._extent, self._tensor(arg).shape))
@@ -35,38 +48,51 @@ class Shapes(Recorder):
         dims = [self._axis(dim, len(sizes)) for dim in self._list(broadcast_dims)]
         kept = dict(zip(dims, x.shape, strict=False))
         sizes = [kept.get(axis, 1) if size == -1 else size for axis, size in enumerate(sizes)]
-        return self._wrap(self._b.op("broadcast_in_dim", x, shape=sizes, broadcast_dims=dims))
+        value = self._b.op("broadcast_in_dim", x, shape=sizes, broadcast_dims=dims)
+        return self._spread(arg, value, dims, self._sizes(shape))
 
     @recorded
     def broadcast(self, arg: Tensor, is_broadcast_dim: Sequence[bool]) -> Tensor:
         flags = [bool(flag) for flag in self._list(is_broadcast_dim)]
-        return self._wrap(self._b.op("broadcast", self._tensor(arg), is_broadcast_dim=flags))
+        value = self._b.op("broadcast", self._tensor(arg), is_broadcast_dim=flags)
+        dims = (dim for dim, is_new in enumerate(flags) if not is_new)
+        return self._spread(arg, value, dims, [-1] * value.rank)
 
     @recorded
     def expand(self, arg: Tensor, shape: Sequence[Index]) -> Tensor:
-        return self._wrap(self._b.op("expand", self._tensor(arg), shape=self._sizes(shape)))
+        value = self._b.op("expand", self._tensor(arg), shape=self._sizes(shape))
+        return self._spread(
+            arg, value, range(value.rank - arg.ndim, value.rank), self._sizes(shape)
+        )
 
     @recorded
     def permute(self, arg: Tensor, dims: Sequence[int]) -> Tensor:
-        return self._wrap(self._b.op("permute", self._tensor(arg), dims=self._ints(dims)))
+        value = self._b.op("permute", self._tensor(arg), dims=self._ints(dims))
+        return self._with_axes(arg, value, (self._axis(dim, value.rank) for dim in dims))
 
     @recorded
     def stride_order(self, arg: Tensor, stride_order: Sequence[int]) -> Tensor:
         x, order = self._tensor(arg), self._ints(stride_order)
-        return self._wrap(self._b.op("stride_order", x, stride_order=order) if order else x)
+        if not order:
+            return self._view(arg, x)
+        value = self._b.op("stride_order", x, stride_order=order)
+        places = tuple(self._axis(place, x.rank) for place in order)
+        return self._view(arg, value, Step((-1,) * x.rank, tuple(range(x.rank)), (), places))
 
     @recorded
     def reshape(self, arg: Tensor, new_shape: Sequence[Index], *newer: Sequence[Index]) -> Tensor:
         """An old script passes the original shape first."""
         x, sizes = self._tensor(arg), self._sizes((new_shape, *newer)[-1])
-        return self._wrap(self._b.op("reshape", x, shape=sizes))
+        value = self._b.op("reshape", x, shape=sizes)
+        return self._view(arg, value, Step(tuple(sizes), None))
 
     @recorded
     def squeeze(self, arg: Tensor, dims: Sequence[int], squeeze_expanded: bool = False) -> Tensor:
         x, expanded = self._tensor(arg), bool(squeeze_expanded)
-        return self._wrap(
-            self._b.op("squeeze", x, dims=self._ints(dims), squeeze_expanded=expanded)
-        )
+        value = self._b.op("squeeze", x, dims=self._ints(dims), squeeze_expanded=expanded)
+        gone = sorted(self._axis(dim, x.rank) for dim in dims)
+        firsts = (Bounds(axis, 0, 1) for axis in gone if expanded)
+        return self._with_axes(arg, value, (a for a in range(x.rank) if a not in gone), *firsts)
 
     @recorded
     def slice(
@@ -81,6 +107,7 @@ class Shapes(Recorder):
         steps = [1] * x.rank if strides is None else self._sizes(strides)
         if not len(starts) == len(ends) == len(steps) == x.rank:
             raise InvalidError(f"the indices and strides need one entry for each of {x.rank} axes")
+        bounds: tuple[Bounds, ...] = ()
         for dim, (start, end, step) in enumerate(
             zip(start_indices, end_indices, steps, strict=True)
         ):
@@ -90,13 +117,27 @@ class Shapes(Recorder):
                 raise InvalidError(f"axis {dim} needs 0 <= start <= end, but has {start} and {end}")
             if isinstance(step, str):  # so that each call checks it
                 self._b.op("squeeze", self._b.op("iota", length=step), dims=[0])
-            x = self._b.op("slice", x, dim=dim, start=starts[dim], stop=ends[dim])
-        return self._wrap(x)
+            stop = None if ends[dim] == x.shape[dim] else ends[dim]
+            if (starts[dim], stop) != (0, None):
+                bounds += (Bounds(dim, starts[dim], stop),)
+        if not bounds:
+            return self._view(arg, x)
+        # Adjacent slices are joined, so that a chain of them nests neither views nor sizes.
+        base, outer, axes = arg._base, arg._step, tuple(range(x.rank))
+        both = joined(outer.bounds, bounds) if outer and outer.bounds else None
+        if both and base and base.ndim == x.rank:  # as only a slice keeps the rank
+            return self._with_axes(base, sliced(self._b, base._value, both), axes, *both)
+        return self._with_axes(arg, sliced(self._b, x, bounds), axes, *bounds)
 
     @recorded
     def select(self, arg: Tensor, index: Index, dim: int) -> Tensor:
         x = self._tensor(arg)
-        return self._wrap(self._b.select(x, self._axis(dim, x.rank), self._size(index)))
+        axis, at = self._axis(dim, x.rank), self._size(index)
+        if isinstance(at, str):  # so that each call checks it: a slice would clamp it
+            self._b.op("iota", length=size_formula("{0} + {1}", at, x.shape[axis]))
+        kept = (a for a in range(x.rank) if a != axis)
+        bounds = Bounds(axis, at, None), Bounds(axis, 0, 1)
+        return self._with_axes(arg, self._b.select(x, axis, at), kept, *bounds)
 
     @recorded
     def cat(self, tensors: Sequence[Tensor], dim: int = 0, manual_padding: bool = False) -> Tensor:

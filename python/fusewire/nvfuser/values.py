@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusewire.builder import Number, Size, Value
 from fusewire.nvfuser.datatypes import BY_NAME, DataType
+from fusewire.nvfuser.views import Step
 
 if TYPE_CHECKING:
     from fusewire.nvfuser.definition import FusionDefinition
@@ -94,6 +95,8 @@ class Tensor(Recorded):
     def __init__(self, fd: "FusionDefinition", value: Value, position: int | None = None) -> None:
         super().__init__(fd, value)
         self._position = position  # among the inputs, if it is one
+        self._base: Tensor | None = None  # if it is a view
+        self._step: Step | None = None  # from its base, unless it is just the same
 
     @property
     def ndim(self) -> int:
