@@ -16,7 +16,8 @@ typedef struct {
     Text text;
     Prelude prelude;
     int depth;
-    int lane; /* being printed */
+    int lane;                    /* being printed */
+    VEC(const KirInst *) faults; /* of the kernel, one for each op */
 } Printer;
 
 #define FORMAT(printer, ...) context_format((printer)->cx, __VA_ARGS__)
@@ -359,8 +360,8 @@ static const char *mail(Printer *p, const KirInst *inst) {
 }
 
 static const char *fault(Printer *p, const KirInst *inst) {
-    return FORMAT(p, "if (%s) %s(%s, %" PRId64 ");", operand(p, inst, 0), helper(p, HELPER_FAULT),
-                  inst->param->name, inst->constant.i);
+    return FORMAT(p, "%s(fault, %s, {%s, %s, %" PRId64 "});", helper(p, HELPER_FAULT),
+                  operand(p, inst, 0), operand(p, inst, 1), operand(p, inst, 2), inst->constant.i);
 }
 
 /* The instruction's line, which for IF and LOOP opens a block. */
@@ -449,6 +450,54 @@ static void print_call(Printer *p, const KirKernel *kernel) {
     if (kernel->arch) text_add(&p->text, "#endif\n");
 }
 
+/* Faults */
+
+static void find_faults(Printer *p, const KirRegion *region, Table *seen) {
+    FOR_EACH (item, region->insts) {
+        const KirInst *inst = *item;
+        if (inst->body) find_faults(p, inst->body, seen);
+        if (inst->otherwise) find_faults(p, inst->otherwise, seen);
+        const int64_t *op = &inst->constant.i;
+        if (inst->op != KIR_FAULT || table_find(seen, op, sizeof *op, &(uint32_t){0})) continue;
+        table_set(p->cx, seen, op, sizeof *op, 0);
+        VEC_PUSH(p->cx, p->faults, inst);
+    }
+}
+
+/* Octal escapes end by themselves, and one for '?' leaves no trigraph. */
+static const char *string_literal(Printer *p, const char *string) {
+    Text text = {.cx = p->cx};
+    for (const unsigned char *c = (const unsigned char *)string; *c; c++)
+        text_printf(&text, *c < ' ' || *c > '~' || strchr("\"\\?", *c) ? "\\%03o" : "%c", *c);
+    return FORMAT(p, "\"%s\"", text_string(&text));
+}
+
+static const char *assertion(Printer *p, const Source *source, uint32_t op) {
+    Text line = {.cx = p->cx};
+    source_quote(&line, source, fault_span(op));
+    const char *quote = text_string(&line);
+    return FORMAT(p, "if (fault.op == %" PRIu32 ") %s(fault.index, fault.extent, %s, %d, %s);", op,
+                  helper(p, HELPER_ASSERT_FAULT),
+                  string_literal(p, source->path ? source->path : ""),
+                  source_position(source, fault_span(op)).line,
+                  string_literal(p, quote + strspn(quote, " \t")));
+}
+
+/* Every thread comes here, since nothing leaves a kernel early. */
+static void print_report(Printer *p, const KirKernel *kernel) {
+    const KirParam *status = p->faults.items[0]->param;
+    if (status) {
+        text_printf(&p->text, "    if (fault.op) %s(%s, fault);\n", helper(p, HELPER_REPORT_FAULT),
+                    status->name);
+        return;
+    }
+    FOR_EACH (inst, p->faults)
+        text_printf(&p->text, "    %s\n",
+                    assertion(p, kernel->source, (uint32_t)(*inst)->constant.i));
+}
+
+/* Kernels */
+
 static void print_kernel(Printer *p, const KirKernel *kernel) {
     text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d", kernel->threads);
     if (kernel->resident) text_printf(&p->text, ", %d", kernel->resident);
@@ -465,8 +514,12 @@ static void print_kernel(Printer *p, const KirKernel *kernel) {
         print_call(p, kernel);
     else
         print_shared(p, kernel);
+    p->faults.count = 0;
+    find_faults(p, kernel->body, &(Table){0});
+    if (p->faults.count > 0) print_line(p, "Fault fault = {};", NULL);
     p->depth = 0;
     print_region(p, kernel->body);
+    if (p->faults.count > 0) print_report(p, kernel);
     text_add(&p->text, "}\n");
 }
 

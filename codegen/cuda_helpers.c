@@ -240,11 +240,57 @@ static const struct {
          "\"memory\");\n"
          "}\n"},
     [HELPER_FAULT] =
+        {"note_fault",
+         "// A thread keeps its fault until it ends. So a check takes no branch, which\n"
+         "// would hold back the loads after it.\n"
+         "struct Fault { long long index, extent; unsigned op; };\n" DEVICE
+         "void note_fault(Fault &fault, bool is_bad, Fault found) {\n"
+         "    if (is_bad) fault = found;\n"
+         "}\n"},
+    [HELPER_REPORT_FAULT] =
         {"report_fault",
-         DEVICE "void report_fault(unsigned *status, unsigned fault) {\n"
-                "    asm volatile(\"st.relaxed.sys.global.u32 [%0], %1;\"\n"
-                "                 :: \"l\"(__cvta_generic_to_global(status)), \"r\"(fault));\n"
-                "}\n"},
+         "// One thread claims the record, which stays full until the host takes it.\n" DEVICE
+         "void report_fault(unsigned *status, Fault fault) {\n"
+         "    struct Record { long long index, extent; unsigned op, claims, taken; };\n"
+         "    volatile Record *record = (Record *)status;\n"
+         "    unsigned taken = record->taken;\n"
+         "    if (record->claims != taken) return;\n"
+         "    if (atomicCAS(&((Record *)status)->claims, taken, taken + 1) != taken) return;\n"
+         "    record->index = fault.index;\n"
+         "    record->extent = fault.extent;\n"
+         "    __threadfence_system();\n"
+         "    record->op = fault.op;\n"
+         "}\n"},
+    [HELPER_ASSERT_FAULT] =
+        {"assert_fault",
+         "extern \"C\" __device__ void __assertfail(const char *, const char *, unsigned,\n"
+         "    const char *, decltype(sizeof 0));\n"
+         "static __device__ unsigned has_asserted;\n"
+         "static __device__ char assertion[128];\n" DEVICE
+         "char *put_text(char *to, const char *text) {\n"
+         "    #pragma unroll 1\n"
+         "    while (*text) *to++ = *text++;\n"
+         "    return to;\n"
+         "}\n" DEVICE "char *put_number(char *to, long long number) {\n"
+         "    unsigned long long left = number, unit = 1;\n"
+         "    if (number < 0) *to++ = '-', left = -left;\n"
+         "    #pragma unroll 1\n"
+         "    while (left / 10 >= unit) unit *= 10;\n"
+         "    #pragma unroll 1\n"
+         "    for (; unit; unit /= 10, to++)\n"
+         "        for (*to = '0'; left >= unit; left -= unit) ++*to;\n"
+         "    return to;\n"
+         "}\n"
+         "// Only the first thread asserts, so that there is one line to read.\n"
+         "static __device__ __noinline__ void assert_fault(long long index, long long extent,\n"
+         "        const char *path, unsigned line, const char *text) {\n"
+         "    if (atomicExch(&has_asserted, 1)) return;\n"
+         "    char *end = put_number(put_text(assertion, \"an index was out of range: \"), "
+         "index);\n"
+         "    put_number(put_text(end, \", for an axis of size \"), extent);\n"
+         "    __threadfence_system();\n"
+         "    __assertfail(assertion, path, line, text, 1);\n"
+         "}\n"},
 };
 
 const char *prelude_type(Prelude *prelude, DType dtype) {

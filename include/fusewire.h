@@ -188,6 +188,9 @@ typedef struct {
      * on a real GPU waits until `fusewire doctor` has passed there. NULL takes FUSEWIRE_TMEM from
      * the environment, or else "auto". */
     const char *tmem;
+    /* If not 0, an index out of range on a GPU is a device-side assertion, as in PyTorch: the
+     * driver prints it, and the context is lost. It changes nothing on the host's devices. */
+    uint64_t asserts;
 } fw_options;
 
 /* Device memory for results and temporaries. Both functions are ordered on `stream`: a block is

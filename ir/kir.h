@@ -12,6 +12,7 @@
 #define FW_IR_KIR_H
 
 #include "ir/expr.h"
+#include "ir/fault.h"
 #include "ir/ops.h"
 
 #define KIR_OPS(X)                   /* id, text, operands (optional ones may be NULL), is pure */ \
@@ -66,7 +67,7 @@
     X(BARRIER_ANY, "barrier_any", 1, false)   /* also gives whether any thread passed true */      \
     X(GRID_BARRIER, "grid_barrier", 2, false) /* blocks, counter; below */                         \
     X(ARRIVE, "arrive", 2, false)             /* arrivals, counter; below */                       \
-    X(FAULT, "fault", 1, false) /* if any lane is true, sets the status `param` to `constant` */
+    X(FAULT, "fault", 3, false)               /* is out of range, index, extent; below */
 
 /* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
  * and f64, f16 or bf16; and from f32 or f64 to i32 or i64, where it truncates and saturates, and
@@ -94,7 +95,11 @@
  * ARRIVE counts one arrival on a word of `param`, with acquire and release order across the device,
  * and gives true to the last arrival, which leaves the word at zero. GRID_BARRIER waits on such a
  * word, and leaves it at zero too. Every thread of every block passes it once, and the kernel is
- * `cooperative`. All their operands are u32. */
+ * `cooperative`. All their operands are u32.
+ *
+ * FAULT reports each lane that is out of range, for the op `constant`. Its index is i64, as is its
+ * extent, which has one lane. By the kernel's end the status `param` holds one report, whole. With
+ * no `param`, that report is a device-side assertion, which quotes the kernel's `source`. */
 
 /* The words of a PARAM_COUNTER. A reduction across blocks has those from FIRST_FOLD_COUNTER on. */
 enum { COUNTER_WORDS = 1024, FIRST_FOLD_COUNTER = 64 };
@@ -121,7 +126,7 @@ typedef enum {
     PARAM_BUFFER,     /* the address of the plan's buffer number `index` */
     PARAM_MAP,        /* a tensor map for TMA over that buffer; for hand-written kernels */
     PARAM_COUNTER,    /* the address of COUNTER_WORDS zeroed u32, which the device supplies */
-    PARAM_STATUS,     /* the address of a u32 for faults, likewise */
+    PARAM_STATUS,     /* the address of an IndexFault, likewise */
     PARAM_SCALAR,     /* input number `index`, passed by value; never bool (u8 stands in) */
     PARAM_SIZE,       /* the low bits of `size` */
     PARAM_MULTIPLIER, /* with the next, turns division by `size` into a multiply and a shift */
@@ -219,6 +224,7 @@ typedef struct {
     VEC(KirParam *) shared;
     KirRegion *body;
     uint32_t inst_count;
+    const Source *source; /* if it has assertions; GPUs only */
     /* A hand-written kernel has an empty `body`. It runs this C++ statement, on its parameters and
      * on what its `files` define, up to a NULL. Those declare its shared memory themselves. */
     const char *call, *const *files;

@@ -99,7 +99,10 @@ static bool is_typed(const KirInst *inst) {
     case KIR_IF:
     case KIR_BARRIER_ANY: return condition;
     case KIR_LOOP: return uniform && is_index(inst->dtype);
-    case KIR_FAULT: return condition && inst->param->kind == PARAM_STATUS;
+    case KIR_FAULT:
+        return condition && y->dtype == DTYPE_I64 && y->lanes == inst->lanes &&
+               inst->args[2]->dtype == DTYPE_I64 && inst->args[2]->lanes == 1 &&
+               (!inst->param || inst->param->kind == PARAM_STATUS);
     case KIR_GRID_BARRIER:
     case KIR_ARRIVE:
         return inst->param->kind == PARAM_COUNTER && x->dtype == DTYPE_U32 && y->dtype == DTYPE_U32;

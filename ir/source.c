@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { EXCERPT_BEFORE = 80, EXCERPT_AFTER = 120 }; /* bytes shown around a span in a long line */
+enum { COMMENT_BYTES = 400 };                      /* and of the comment that ends it */
 enum { MARK_BYTES = 256 };
 
 static bool is_line_end(char c) { return c == '\n' || c == '\r'; }
@@ -52,33 +53,59 @@ static uint32_t printable_length(const unsigned char *bytes) {
     return length;
 }
 
-static void add_excerpt(Text *text, const Source *source, Span span, int line) {
-    Text marks = {.cx = text->cx};
+/* Appends the characters that begin before `end`, up to the line's end, and says where it stops. */
+static uint32_t add_printable(Text *text, const Source *source, uint32_t at, uint32_t end) {
+    while (at < end && at < source->length && !is_line_end(source->text[at])) {
+        uint32_t length = printable_length((const unsigned char *)source->text + at);
+        text_append(text, length ? source->text + at : "?", length ? length : 1);
+        at += length ? length : 1;
+    }
+    return at;
+}
+
+static bool goes_on(const Source *source, uint32_t at) {
+    return at < source->length && !is_line_end(source->text[at]);
+}
+
+static void add_lead(Text *text, const Source *source, Span span) {
     uint32_t at = span.begin;
     while (at > 0 && !is_line_end(source->text[at - 1]) && span.begin - at <= EXCERPT_BEFORE) at--;
-    text_printf(text, "\n%5d | ", line);
     if (span.begin - at > EXCERPT_BEFORE) {
         at = span.begin - EXCERPT_BEFORE;
         text_add(text, "...");
-        text_add(&marks, "   ");
     }
-    bool marked = false;
-    while (at < source->length && !is_line_end(source->text[at])) {
-        if (at > span.begin + EXCERPT_AFTER) {
-            text_add(text, "...");
-            break;
-        }
-        uint32_t length = printable_length((const unsigned char *)source->text + at);
-        text_append(text, length ? source->text + at : "?", length ? length : 1);
-        if (at < span.begin) {
-            text_add(&marks, source->text[at] == '\t' ? "\t" : " ");
-        } else if (at < span.end) {
-            text_add(&marks, marked ? "~" : "^");
-            marked = true;
-        }
-        at += length ? length : 1;
-    }
-    text_printf(text, "\n      | %s%s", text_string(&marks), marked ? "" : "^");
+    add_printable(text, source, at, span.begin);
+}
+
+/* A long line keeps its comment, where a frontend may say what the line came from. */
+static void add_rest(Text *text, const Source *source, Span span) {
+    uint32_t comment = span.begin, end = span.begin + EXCERPT_AFTER + 1;
+    while (goes_on(source, comment) && source->text[comment] != '#') comment++;
+    if (add_printable(text, source, span.begin, comment < end ? comment : end) < comment)
+        text_add(text, goes_on(source, comment) ? "... " : "...");
+    if (goes_on(source, add_printable(text, source, comment, comment + COMMENT_BYTES)))
+        text_add(text, "...");
+}
+
+void source_quote(Text *text, const Source *source, Span span) {
+    if (!points_into(source, span)) return;
+    add_lead(text, source, span);
+    add_rest(text, source, span);
+}
+
+static void add_excerpt(Text *text, const Source *source, Span span, int line) {
+    Text lead = {.cx = text->cx}, marked = {.cx = text->cx};
+    add_lead(&lead, source, span);
+    uint32_t end = span.begin + EXCERPT_AFTER + 1;
+    add_printable(&marked, source, span.begin, span.end < end ? span.end : end);
+    text_printf(text, "\n%5d | %s", line, text_string(&lead));
+    add_rest(text, source, span);
+    text_add(text, "\n      | ");
+    for (const char *c = text_string(&lead); *c; c++)
+        if (starts_character(*c)) text_add(text, *c == '\t' ? "\t" : " ");
+    text_add(text, "^");
+    for (size_t i = 1; i < marked.length; i++)
+        if (starts_character(marked.bytes[i])) text_add(text, "~");
 }
 
 void source_message(Text *text, const Source *source, Span span, const char *severity,

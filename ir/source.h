@@ -21,13 +21,12 @@ typedef struct {
     uint32_t begin, end;
 } Span;
 
-/* The word, never 0, by which a run tells which op had an index out of range; and the way back. */
-static inline uint32_t span_fault(Span span) { return span.begin + 1; }
-static inline Span fault_span(uint32_t fault) { return (Span){fault - 1, fault}; }
-
 /* Sets `marks`, without which each position is counted from the start of the text. */
 void source_mark(Context *cx, Source *source);
 Position source_position(const Source *source, Span span);
+
+/* Appends the span's line, as a message shows it. */
+void source_quote(Text *text, const Source *source, Span span);
 
 /* Appends "path:line:column: severity: message", then the line with the span underlined. It starts
  * a new line if `text` is not empty, and does not end the last one. */

@@ -30,6 +30,7 @@ typedef struct {
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
     bool no_hoist;
+    bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
     bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
     uint32_t cut_at; /* unless it is 0, parts are cut at this many parameters, for the tests */
 } PlanOptions;

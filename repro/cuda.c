@@ -137,7 +137,7 @@ static void print_storages(const Writer *w) {
                 "    {%zu, \"%s\"}, // the workspace\n    {%zu, \"00\"}, // the counters and the "
                 "status word\n};\n",
                 w->sizing.workspace_bytes, w->sizing.workspace_bytes ? "7b" : "",
-                (COUNTER_WORDS + 1) * sizeof(uint32_t));
+                COUNTER_WORDS * sizeof(uint32_t) + sizeof(IndexFault));
 }
 
 /* As harness::is_right computes them. */

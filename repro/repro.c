@@ -75,6 +75,7 @@ fw_status fw_repro(const fw_graph *graph, const fw_options *options, const fw_ca
     fw_call own_call;
     Job job = {.graph = graph->graph, .call = call ? &own_call : NULL};
     TRY(options_read(options, &job.options, error));
+    job.options.plan.asserts = false; /* its random indices may be out of range */
     if (call) TRY(call_read(call, &own_call, error));
     if (repro)
         TRY(read_sized_struct("fw_repro_options", repro,

@@ -67,7 +67,7 @@ typedef struct {
     size_t launch_count;
     const Memory *memories;
     size_t memory_count;
-    uint32_t *fault; /* the status word, for a back end whose launches have ended when it returns */
+    IndexFault *fault; /* the status, for a back end whose launches have ended when it returns */
 } Batch;
 
 typedef struct {
@@ -88,8 +88,8 @@ typedef struct {
     /* Runs the launches in order. Whatever can fail for want of memory comes before the first.
      * An empty batch only loads the code. */
     fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);
-    /* Reads and clears the status word of `code`. NULL where the batch's is used. */
-    uint32_t (*take_fault)(void *code);
+    /* Takes the fault that `code` has met, if any. NULL where the batch's status is used. */
+    bool (*take_fault)(void *code, IndexFault *fault);
     /* Ordered on the queue's stream, and aligned to 256 bytes. `bytes` is not 0. */
     fw_status (*allocate)(Queue *queue, size_t bytes, void **memory, fw_error *error);
     void (*release)(Queue *queue, void *memory);

@@ -119,11 +119,9 @@ void code_store_destroy(CodeStore *store) {
     }
 }
 
-uint32_t code_take_fault(CodeStore *store) {
-    uint32_t fault = 0;
-    for (const Compiled *at = atomic_load(&store->on_gpu); at; at = at->next) {
-        uint32_t taken = at->backend->take_fault(at->code);
-        if (taken) fault = taken;
-    }
-    return fault;
+bool code_take_fault(CodeStore *store, IndexFault *fault) {
+    bool found = false;
+    for (const Compiled *at = atomic_load(&store->on_gpu); at; at = at->next)
+        found |= at->backend->take_fault(at->code, fault);
+    return found;
 }

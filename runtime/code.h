@@ -34,7 +34,7 @@ void code_release(CodeStore *store, const Entry *entries, uint32_t count);
 /* Follows the release of all entries. */
 void code_store_destroy(CodeStore *store);
 
-/* Reads and clears the status words on GPUs. Any thread may call it at any time. */
-uint32_t code_take_fault(CodeStore *store);
+/* Takes a fault that a GPU has met, if any. Any thread may call it at any time. */
+bool code_take_fault(CodeStore *store, IndexFault *fault);
 
 #endif

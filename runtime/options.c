@@ -58,6 +58,7 @@ fw_status options_read(const fw_options *given, Options *options, fw_error *erro
     if ((unsigned)own.backend > FW_BACKEND_SIM)
         return FAILURE(error, FW_ERR_INVALID, "unknown back end %d", (int)own.backend);
     *options = (Options){.backend = own.backend, .plan.on_hazard = own.on_hazard};
+    options->plan.asserts = own.asserts && own.backend != FW_BACKEND_SIM;
     if (own.repair) TRY(read_repair(own.repair, &options->plan.forced, error));
     if (own.reduction) TRY(read_remedy(own.reduction, &options->plan.remedy, error));
     TRY(read_gate(own.tmem, &options->tmem, error));

@@ -50,7 +50,7 @@ Prepared *plans_acquire(Context *cx, fw_program *program, const Backend *backend
 static inline void prepared_retain(Prepared *prepared) { atomic_fetch_add(&prepared->users, 1); }
 static inline void prepared_release(Prepared *prepared) { atomic_fetch_sub(&prepared->users, 1); }
 
-/* Describes the fault that a status word holds, and gives FW_ERR_INDEX. */
-fw_status program_fault(const fw_program *program, uint32_t fault, fw_error *error);
+/* Describes the fault, and gives FW_ERR_INDEX. */
+fw_status program_fault(const fw_program *program, const IndexFault *fault, fw_error *error);
 
 #endif

@@ -3,12 +3,13 @@
 #ifndef FW_RUNTIME_REFERENCE_H
 #define FW_RUNTIME_REFERENCE_H
 
+#include "ir/fault.h"
 #include "runtime/view.h"
 
 /* The arguments have been checked. `sizes` holds the value of each named size, and a scalar passed
  * by value is a view of rank 0. Copies the inputs first, and allocates all that it needs before it
- * writes anything. Gives the span_fault of an op whose index was out of range, or 0. */
-uint32_t reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
-                       const View *outputs);
+ * writes anything. Gives the first index that was out of range, if any was. */
+IndexFault reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
+                         const View *outputs);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct {
     Queue queue;
     bool opened;
     void *workspace;
-    uint32_t fault;
+    IndexFault fault;
     fw_tensor *results; /* that this call allocates, by output; the others stay zero */
 } Run;
 
@@ -277,5 +277,5 @@ fw_status program_run(fw_program *program, const fw_call *call, const fw_sim_opt
     if (status == FW_ERR_INTERNAL)
         record_internal_error(program->rules->graph, &program->options, &run.call, error);
     pthread_setcancelstate(cancellation, NULL);
-    return status == FW_OK && run.fault ? program_fault(program, run.fault, error) : status;
+    return status == FW_OK && run.fault.op ? program_fault(program, &run.fault, error) : status;
 }

@@ -15,7 +15,7 @@ typedef struct Jit Jit;
  * the revision when the table, or the meaning of a field of the kernel IR, changes. */
 #define AS_SPELLING(id, ...) " " #id
 #define JIT_VERSION \
-    FW_VERSION " revision 3" KIR_OPS(AS_SPELLING) OPS(AS_SPELLING) DTYPES(AS_SPELLING)
+    FW_VERSION " revision 4" KIR_OPS(AS_SPELLING) OPS(AS_SPELLING) DTYPES(AS_SPELLING)
 #define JIT_LAYOUT (sizeof(KirInst) << 20 | sizeof(KirParam) << 10 | sizeof(KirKernel))
 
 typedef struct {

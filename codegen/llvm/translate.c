@@ -193,17 +193,67 @@ static LLVMValueRef emit_arrive(const Translator *t, const KirInst *inst, LLVMVa
     return LLVMBuildICmp(builder, LLVMIntEQ, earlier, last, "");
 }
 
-static LLVMValueRef emit_fault(const Translator *t, const KirInst *inst, LLVMValueRef lanes) {
-    LLVMTypeRef type = LLVMTypeOf(lanes);
-    if (inst->lanes > 1)
-        lanes = call_intrinsic(&t->e, "llvm.vector.reduce.or", &type, 1, &lanes, 1);
-    LLVMBasicBlockRef after = branch(t, lanes);
-    LLVMValueRef report =
-        LLVMBuildAtomicRMW(t->e.builder, LLVMAtomicRMWBinOpUMax, param_value(t, inst->param),
-                           integer_constant(&t->e, DTYPE_U32, 1, inst->constant.i),
-                           LLVMAtomicOrderingMonotonic, false);
+static LLVMValueRef fault_field(const Translator *t, const KirInst *inst, size_t offset) {
+    LLVMValueRef bytes = integer_constant(&t->e, DTYPE_U64, 1, offset);
+    return LLVMBuildGEP2(t->e.builder, value_type(&t->e, DTYPE_U8, 1), param_value(t, inst->param),
+                         &bytes, 1, "");
+}
+
+/* Whether the record has no op, or a later one. */
+static LLVMValueRef takes_record(const Translator *t, const KirInst *inst) {
+    LLVMBuilderRef builder = t->e.builder;
+    LLVMValueRef op = integer_constant(&t->e, DTYPE_U32, 1, inst->constant.i);
+    LLVMValueRef held =
+        LLVMBuildLoad2(builder, LLVMTypeOf(op), fault_field(t, inst, offsetof(IndexFault, op)), "");
+    LLVMSetOrdering(held, LLVMAtomicOrderingMonotonic);
+    held = LLVMBuildSub(builder, held, integer_constant(&t->e, DTYPE_U32, 1, 1), "");
+    return LLVMBuildICmp(builder, LLVMIntUGE, held, op, "");
+}
+
+static LLVMValueRef first_lane_where(const Translator *t, LLVMValueRef mask, LLVMValueRef vector) {
+    LLVMBuilderRef builder = t->e.builder;
+    LLVMTypeRef type = LLVMIntTypeInContext(t->e.context, LLVMGetVectorSize(LLVMTypeOf(mask)));
+    LLVMValueRef args[] = {LLVMBuildBitCast(builder, mask, type, ""),
+                           integer_constant(&t->e, DTYPE_BOOL, 1, 0)};
+    return LLVMBuildExtractElement(builder, vector,
+                                   call_intrinsic(&t->e, "llvm.cttz", &type, 1, args, 2), "");
+}
+
+static LLVMValueRef emit_fault(const Translator *t, const KirInst *inst, LLVMValueRef faulty,
+                               LLVMValueRef index, LLVMValueRef extent) {
+    const Emitter *e = &t->e;
+    LLVMBuilderRef builder = e->builder;
+    LLVMTypeRef type = LLVMTypeOf(faulty);
+    LLVMValueRef args[] = {
+        inst->lanes > 1 ? call_intrinsic(e, "llvm.vector.reduce.or", &type, 1, &faulty, 1) : faulty,
+        integer_constant(e, DTYPE_BOOL, 1, 0)};
+    type = LLVMTypeOf(args[0]);
+    LLVMBasicBlockRef after = branch(t, call_intrinsic(e, "llvm.expect", &type, 1, args, 2));
+    if (inst->lanes > 1) index = first_lane_where(t, faulty, index);
+
+    LLVMBasicBlockRef retry = new_block(t, "claim"), claim = new_block(t, "lock"),
+                      locked = new_block(t, "locked");
+    fall_into(t, retry);
+    LLVMBuildCondBr(builder, takes_record(t, inst), claim, after);
+    enter_block(t, claim);
+    LLVMValueRef lock = fault_field(t, inst, offsetof(IndexFault, claims));
+    LLVMValueRef was_locked =
+        LLVMBuildAtomicRMW(builder, LLVMAtomicRMWBinOpXchg, lock,
+                           integer_constant(e, DTYPE_U32, 1, 1), LLVMAtomicOrderingAcquire, false);
+    LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, was_locked, ""), locked, retry);
+    enter_block(t, locked);
+
+    LLVMBasicBlockRef unlock = branch(t, takes_record(t, inst));
+    LLVMBuildStore(builder, index, fault_field(t, inst, offsetof(IndexFault, index)));
+    LLVMBuildStore(builder, extent, fault_field(t, inst, offsetof(IndexFault, extent)));
+    LLVMSetOrdering(LLVMBuildStore(builder, integer_constant(e, DTYPE_U32, 1, inst->constant.i),
+                                   fault_field(t, inst, offsetof(IndexFault, op))),
+                    LLVMAtomicOrderingMonotonic);
+    fall_into(t, unlock);
+    LLVMValueRef release = LLVMBuildStore(builder, integer_constant(e, DTYPE_U32, 1, 0), lock);
+    LLVMSetOrdering(release, LLVMAtomicOrderingRelease);
     fall_into(t, after);
-    return report;
+    return release;
 }
 
 /* Instructions */
@@ -326,7 +376,7 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_SHUFFLE:
     case KIR_BLOCKS:
     case KIR_GRID_BARRIER: break;
-    case KIR_FAULT: value = emit_fault(t, inst, a); break;
+    case KIR_FAULT: value = emit_fault(t, inst, a, b, c); break;
     case KIR_BARRIER: return FW_OK;
     case KIR_BARRIER_ANY: value = a; break;
     case KIR_ARRIVE: value = emit_arrive(t, inst, a, b); break;

@@ -164,22 +164,30 @@ void bind_located(Scope *scope, const Step *step, KirInst *value) {
         remember(scope, step->condition.index, kir_convert(&l->b, value, l->plan->index_type));
 }
 
+static void lower_fault(Scope *scope, const Step *step, KirInst *valid, KirInst *index,
+                        KirInst *extent) {
+    Lowering *l = scope->lowering;
+    KirBuilder *b = &l->b;
+    KirInst *faulty = kir_unary(b, KIR_NOT, valid);
+    faulty = both(b, faulty, both(b, scope->mask, lower_guard(scope, step->condition.outer)));
+    bool asserts = l->plan->options.asserts && l->plan->target.gpu;
+    if (asserts) b->kernel->source = &l->plan->original->source;
+    kir_emit(b, (KirInst){KIR_FAULT, DTYPE_BOOL, faulty->lanes,
+                          .args = {faulty, kir_splat(b, index, faulty->lanes), extent},
+                          .constant.i = span_fault(step->node->span),
+                          .param = asserts ? NULL : device_param(l, PARAM_STATUS)});
+}
+
 static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, KirInst *winner) {
     Lowering *l = scope->lowering;
     KirBuilder *b = &l->b;
     KirInst *extent = size_value(l, step->condition.extent, DTYPE_I64);
-    KirInst *at = kir_convert(b, given, DTYPE_I64);
-    at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
+    KirInst *index = kir_convert(b, given, DTYPE_I64);
+    KirInst *at =
+        kir_select(b, kir_with(b, KIR_LT, index, 0), kir_binary(b, KIR_ADD, index, extent), index);
     KirInst *valid =
         kir_binary(b, KIR_LT, kir_convert(b, at, DTYPE_U64), kir_convert(b, extent, DTYPE_U64));
-    if (step->node) {
-        KirInst *faulty = kir_unary(b, KIR_NOT, valid),
-                *wanted = lower_guard(scope, step->condition.outer);
-        faulty = both(b, faulty, both(b, scope->mask, wanted));
-        kir_emit(b, (KirInst){KIR_FAULT, DTYPE_BOOL, faulty->lanes, .args = {faulty},
-                              .constant.i = span_fault(step->node->span),
-                              .param = device_param(l, PARAM_STATUS)});
-    }
+    if (step->node) lower_fault(scope, step, valid, index, extent);
     if (winner) {
         KirInst *position = kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
         valid = kir_binary(b, KIR_AND, valid, kir_binary(b, KIR_EQ, winner, position));

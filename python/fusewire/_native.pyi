@@ -29,6 +29,7 @@ class Program:
         touches: bool,
         reduction: str | None,
         tmem: str | None,
+        asserts: bool,
         /,
     ) -> Program: ...
     def run(

@@ -18,6 +18,7 @@ class Options(NamedTuple):
     touches: bool = True  # tells the arrays' library about updates
     reduction: str | None = None
     tmem: str | None = None
+    asserts: bool = False  # on a GPU, an index out of range is a device-side assertion
 
 
 class Program(_native.Program):
@@ -30,8 +31,7 @@ _programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueD
 
 def program_for(graph: _native.Graph, identity: object, options: Options) -> _native.Program:
     """`identity` stands for the graph and its source, which messages quote."""
-    rejects, backend, repair, arch, touches, reduction, tmem = options
-    fresh = Program(graph, rejects, BACKENDS[backend], repair, arch, touches, reduction, tmem)
+    fresh = Program(graph, options.rejects, BACKENDS[options.backend], *options[2:])
     return _programs.setdefault((identity, options), fresh)
 
 

@@ -24,10 +24,10 @@ typedef struct {
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     Graph *graph;
-    int rejects, backend, touches;
+    int rejects, backend, touches, asserts;
     const char *repair, *arch, *reduction, *tmem;
-    if (!PyArg_ParseTuple(arguments, "O!pizzpzz", graph_type, &graph, &rejects, &backend, &repair,
-                          &arch, &touches, &reduction, &tmem))
+    if (!PyArg_ParseTuple(arguments, "O!pizzpzzp", graph_type, &graph, &rejects, &backend, &repair,
+                          &arch, &touches, &reduction, &tmem, &asserts))
         return NULL;
     Program *self = (Program *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -39,7 +39,8 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
                                  repair,
                                  arch,
                                  reduction,
-                                 tmem};
+                                 tmem,
+                                 (uint64_t)asserts};
     self->touches = touches;
     self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
     self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);

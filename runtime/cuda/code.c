@@ -116,14 +116,11 @@ static fw_status load_functions(Code *code, Function *functions, fw_error *error
     return FW_OK;
 }
 
-uint32_t cuda_take_fault(void *argument) {
-    uint32_t fault = 0;
+bool cuda_take_fault(void *argument, IndexFault *fault) {
+    bool found = false;
     for (Loaded *loaded = atomic_load(&((Code *)argument)->loaded); loaded; loaded = loaded->next)
-        if (loaded->status && atomic_load(&loaded->status->value)) {
-            uint32_t taken = atomic_exchange(&loaded->status->value, 0);
-            if (taken) fault = taken;
-        }
-    return fault;
+        found |= loaded->status && status_word_read(loaded->status, fault);
+    return found;
 }
 
 static fw_status explain_load(const Code *code, fw_status status, fw_error *error) {

@@ -25,7 +25,7 @@ typedef struct Code Code;
 fw_status cuda_compile(const KirModule *module, const Target *target, void **result,
                        fw_error *error);
 void cuda_destroy(void *argument);
-uint32_t cuda_take_fault(void *argument);
+bool cuda_take_fault(void *argument, IndexFault *fault);
 
 /* Loads the code in the current context, unless it is there already. */
 fw_status ensure_loaded(Code *code, ContextState *context, Loaded **loaded, fw_error *error);

@@ -82,7 +82,7 @@ static fw_status run_batch(const fw_sim_module *module, const fw_sim_options *op
                             .address = counters,
                             .bytes = sizeof counters};
     TRY(fw_sim_memory_add(memory, &region, error));
-    region.name = "the status word";
+    region.name = "the status";
     region.address = batch->fault;
     region.bytes = sizeof *batch->fault;
     if (batch->fault) TRY(fw_sim_memory_add(memory, &region, error));

@@ -36,10 +36,20 @@ fw_status status_word_take(StatusWords *words, StatusWord **word, fw_error *erro
     *word = words->spare;
     if (*word) {
         words->spare = (*word)->next;
-        atomic_store(&(*word)->value, 0);
+        (*word)->value = (IndexFault){0};
     }
     pthread_mutex_unlock(&words->lock);
     return status;
+}
+
+bool status_word_read(StatusWord *word, IndexFault *fault) {
+    IndexFault *record = &word->value;
+    uint32_t op = __atomic_load_n(&record->op, __ATOMIC_RELAXED);
+    if (op) op = __atomic_exchange_n(&record->op, 0, __ATOMIC_ACQ_REL);
+    if (!op) return false;
+    *fault = (IndexFault){record->index, record->extent, .op = op};
+    __atomic_store_n(&record->taken, record->taken + 1, __ATOMIC_RELEASE);
+    return true;
 }
 
 void status_word_return(StatusWords *words, StatusWord *word) {

@@ -4,13 +4,14 @@
 #ifndef FW_RUNTIME_CUDA_STATUS_H
 #define FW_RUNTIME_CUDA_STATUS_H
 
+#include "ir/fault.h"
 #include "runtime/cuda/driver.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
 typedef struct StatusWord {
-    atomic_uint value;
+    IndexFault value;
     CUdeviceptr address; /* of the value, for a kernel */
     struct StatusWord *next;
 } StatusWord;
@@ -25,5 +26,7 @@ typedef struct {
 /* A word that holds 0. The context must be current, and the capture mode relaxed. */
 fw_status status_word_take(StatusWords *words, StatusWord **word, fw_error *error);
 void status_word_return(StatusWords *words, StatusWord *word);
+/* Takes the word's fault, if it has one. */
+bool status_word_read(StatusWord *word, IndexFault *fault);
 
 #endif

@@ -16,7 +16,7 @@ typedef struct {
     const View *inputs, *outputs;
     Value *values;
     uint32_t *last_user; /* a node's id; KEPT for a value that is stored, and 0 for a dead one */
-    uint32_t fault;
+    IndexFault fault;
 } Evaluation;
 
 static void find_last_users(const Graph *graph, uint32_t *last_user) {
@@ -78,9 +78,7 @@ static void compute(Evaluation *run, const Node *node) {
     case KIND_PREDICATE: reference_pointwise(node, run->values); break;
     case KIND_VIEW: reference_view(node, run->values); break;
     case KIND_REDUCTION: reference_reduce(node, run->values); break;
-    case KIND_INDEXING:
-        if (!reference_index(node, run->values)) run->fault = span_fault(node->span);
-        break;
+    case KIND_INDEXING: reference_index(node, run->values, &run->fault); break;
     case KIND_PRODUCT: reference_multiply(node, run->values); break;
     case KIND_COMPOUND: reference_compound(run->cx, node, run->values); break;
     }
@@ -108,8 +106,8 @@ static void evaluate(void *argument) {
         reference_update(update, run->values, &run->inputs[update->input]);
 }
 
-uint32_t reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
-                       const View *outputs) {
+IndexFault reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
+                         const View *outputs) {
     Evaluation run = {
         .cx = cx, .graph = graph, .sizes = sizes, .inputs = inputs, .outputs = outputs};
     run.values = NEW_ARRAY(cx, Value, graph->nodes.count);

@@ -267,12 +267,11 @@ void reference_update(const Update *update, const Value *values, const View *inp
 
 /* Indexing */
 
-bool reference_index(const Node *node, const Value *values) {
+void reference_index(const Node *node, const Value *values, IndexFault *fault) {
     const View *result = &values[node->id].view, *x = operand_view(node, values, 0);
     const View *indices = operand_view(node, values, 1);
     const View *moved = operand_view(node, values, node->op == OP_INDEX_COPY ? 2 : 1);
     int dim = node->attributes.dim;
-    bool in_range = true;
     if (node->op == OP_GATHER)
         memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
     else
@@ -281,17 +280,17 @@ bool reference_index(const Node *node, const Value *values) {
         int64_t named[MAX_RANK];
         memcpy(named, index, sizeof named);
         const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
-        named[dim] = scalar_load(indices->dtype, given).i;
-        if (named[dim] < 0) named[dim] += x->shape[dim];
-        if (named[dim] < 0 || named[dim] >= x->shape[dim])
-            in_range = false;
-        else if (node->op == OP_GATHER)
+        int64_t at = scalar_load(indices->dtype, given).i, extent = x->shape[dim];
+        named[dim] = at < 0 ? at + extent : at;
+        if (named[dim] < 0 || named[dim] >= extent) {
+            if (!fault->op) *fault = (IndexFault){at, extent, .op = span_fault(node->span)};
+        } else if (node->op == OP_GATHER) {
             copy_element(node->dtype, view_at(result, index), view_at(x, named));
-        else
+        } else {
             copy_element(node->dtype, view_at(result, named),
                          view_at(operand_view(node, values, 2), index));
+        }
     }
-    return in_range;
 }
 
 /* Reductions */

@@ -2,6 +2,7 @@
 #ifndef FW_RUNTIME_REFERENCE_TENSORS_H
 #define FW_RUNTIME_REFERENCE_TENSORS_H
 
+#include "ir/fault.h"
 #include "runtime/view.h"
 
 /* A node on one call. These functions take an array of them, indexed by node id. */
@@ -30,8 +31,8 @@ void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
 void reference_compound(Context *cx, const Node *node, Value *values);
-/* Gives false if an index was out of range. */
-bool reference_index(const Node *node, const Value *values);
+/* An index out of range goes in `fault`, unless that holds one already. */
+void reference_index(const Node *node, const Value *values, IndexFault *fault);
 
 /* Between views of one shape and dtype. */
 void reference_copy(const View *to, const View *from);
