@@ -156,6 +156,7 @@ static const char *conversion(Printer *p, const KirInst *inst) {
 }
 
 static const char *bitcast(Printer *p, const KirInst *inst) {
+    if (dtype_bytes(inst->dtype) == 2) return narrowed(p, inst->dtype, operand(p, inst, 0));
     if (inst->dtype == DTYPE_F32) return call(p, "__uint_as_float", inst);
     if (inst->dtype == DTYPE_U32) return call(p, "__float_as_uint", inst);
     return call(p, inst->dtype == DTYPE_F64 ? "__longlong_as_double" : "__double_as_longlong",

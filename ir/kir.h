@@ -47,7 +47,7 @@
     X(LE, "le", 2, true)                                                                           \
     X(SELECT, "select", 3, true)        /* condition, if true, if false */                         \
     X(CONVERT, "convert", 1, true)      /* see below */                                            \
-    X(BITCAST, "bitcast", 1, true)      /* f32 to or from u32; f64 to or from u64 */               \
+    X(BITCAST, "bitcast", 1, true)      /* f32 and u32, f64 and u64; on a GPU, a half and i16 */   \
     X(MATH, "math", 2, true)            /* the function `math`, of one or two operands; below */   \
     X(LOAD, "load", 2, false)           /* index, optional mask; below */                          \
     X(STORE, "store", 3, false)         /* index, optional mask, value; below */                   \
@@ -79,7 +79,7 @@
  *
  * LOAD and STORE reach `param`, a buffer. The index is u32 or u64, counts elements, and is read as
  * signed. With one lane it names a run of `lanes` adjacent elements whose address is a multiple of
- * `alignment` bytes (a power of two, at least an element, at most the run and at most 16); with
+ * `alignment` bytes (a power of two, up to the run and to 16; on a GPU at least an element); with
  * several it names each lane's element. The mask has the instruction's lanes, or one for all of
  * a run. Masked-off lanes touch no memory, and load as zero. Any threads may STORE to one element
  * if `math` is set, on one lane of i64: OP_SET keeps any of their values, and OP_MAX the greatest,

@@ -46,7 +46,8 @@ static void print_inst(Text *text, const KirInst *inst, int indent, bool named) 
         if (inst->args[i])
             text_printf(text, "%s %sv%u", i ? "," : "", is_access && i == 1 ? "if " : "",
                         inst->args[i]->id);
-    if (is_access && inst->args[0] && inst->lanes > inst->args[0]->lanes)
+    if (is_access && inst->args[0] &&
+        (inst->lanes > inst->args[0]->lanes || inst->alignment < dtype_bytes(inst->dtype)))
         text_printf(text, ", align %d", inst->alignment);
     if (inst->streaming) text_add(text, ", streaming");
     if (inst->rolled) text_add(text, ", rolled");

@@ -33,7 +33,7 @@ static bool access_is_typed(const KirInst *inst) {
                       (mask->lanes == index->lanes || mask->lanes == inst->lanes))) &&
            (!inst->math ||
             (inst->op == KIR_STORE && inst->dtype == DTYPE_I64 && inst->lanes == 1)) &&
-           is_power_of_two(inst->alignment) && inst->alignment >= bytes && inst->alignment <= 16 &&
+           is_power_of_two(inst->alignment) && inst->alignment <= 16 &&
            inst->alignment <= bytes * (inst->lanes / index->lanes) &&
            (inst->op != KIR_STORE || (!buffer->read_only && same_type(inst, inst->args[2])));
 }

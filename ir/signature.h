@@ -21,6 +21,7 @@ enum {
 typedef struct {
     int8_t order[MAX_RANK];   /* the axes, outermost first */
     int8_t strides[MAX_RANK]; /* by axis; each refers only to an axis later in `order` */
+    int8_t misalignment;      /* the bytes from a multiple of the element's size to the address */
 } StridePattern;
 
 typedef enum { OVERLAP_NONE, OVERLAP_IDENTICAL, OVERLAP_PARTIAL } OverlapKind;

@@ -39,6 +39,11 @@ Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const c
     return buffer;
 }
 
+int misalignment(const Plan *plan, const Buffer *buffer) {
+    return buffer->kind <= BUFFER_OUTPUT ? plan->signature.layout.patterns[buffer->id].misalignment
+                                         : 0;
+}
+
 static Expr layout_symbol(const Plan *plan, uint32_t index, const char *name) {
     return expr_symbol(plan->exprs, index, name, INT64_MIN, INT64_MAX);
 }

@@ -27,6 +27,7 @@ static bool lies_in_vectors(Plan *plan, const Strided *tensor) {
 static bool describe(Plan *plan, const Shape *shape, const Access *access, bool in_vectors,
                      Strided *tensor) {
     *tensor = (Strided){true, access->buffer->id, access->buffer->dtype, .shape = *shape};
+    if (misalignment(plan, access->buffer)) return false;
     if (!find_strides(plan, shape, access, tensor->strides, &tensor->offset)) return false;
     if (extent_is_unit(shape->extents[shape->rank - 1]))
         tensor->strides[shape->rank - 1] = expr_constant(plan->exprs, 1);

@@ -27,9 +27,11 @@ void tile(Plan *plan);
 void schedule(Plan *plan);
 void vectorize(Plan *plan);
 void lower(Plan *plan);
+void reach_unaligned(Plan *plan);
 
 /* What the passes share */
 
+int misalignment(const Plan *plan, const Buffer *buffer); /* the bytes that its `address` omits */
 /* A dense, row-major temporary or scratch buffer. */
 Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like);
 /* A temporary, named for its `role`, that holds a copy of the value. */

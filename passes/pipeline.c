@@ -2,11 +2,13 @@
 #include "passes/schedule/launches.h"
 
 static void (*const passes[])(Plan *) = {
-    simplify,         bind_arguments,  materialize,    use_library,
-    segment,          check_aliases,   repair_hazards, cut_wide_parts,
-    join_reductions,  gather_operands, tile,           gather_folds,
-    separate_scalars, schedule,        vectorize,      pack_parts,
-    chain_kernels,    lower,
+    simplify,         bind_arguments, materialize,
+    use_library,      segment,        check_aliases,
+    repair_hazards,   cut_wide_parts, join_reductions,
+    gather_operands,  tile,           gather_folds,
+    separate_scalars, schedule,       vectorize,
+    pack_parts,       chain_kernels,  lower,
+    reach_unaligned,
 };
 
 /* Of the plan and its scratch, beside what the context held before. */

@@ -54,6 +54,7 @@ Layout layout_of_call(Context *cx, const Binding *binding) {
     for (uint32_t i = 0; i < arguments; i++) {
         const View *view = &binding->views[i];
         *symbol++ = (int64_t)((uintptr_t)view->data >> __builtin_ctz(dtype_bytes(view->dtype)));
+        layout.patterns[i].misalignment = (int8_t)view_misalignment(view);
         normalise_strides(view, symbol);
         find_pattern(view, symbol, &layout.patterns[i]);
         symbol += view->rank;

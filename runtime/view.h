@@ -14,6 +14,11 @@ typedef struct {
 
 #define MAX_REACH ((int64_t)1 << 60) /* bytes; sums of a few reaches cannot overflow */
 
+/* The bytes from a multiple of the element's size to the data. */
+static inline int view_misalignment(const View *view) {
+    return (int)((uintptr_t)view->data & (uintptr_t)(dtype_bytes(view->dtype) - 1));
+}
+
 int64_t view_elements(const View *view);
 void view_make_row_major(View *view);
 /* `places` ranks the axes in memory, 0 being innermost. */

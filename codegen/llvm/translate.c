@@ -113,7 +113,7 @@ static LLVMValueRef access_lanes(const Translator *t, const KirInst *inst, LLVMV
                                  LLVMValueRef mask, LLVMValueRef stored) {
     const Emitter *e = &t->e;
     LLVMValueRef addresses = element_address(t, inst, index);
-    LLVMValueRef alignment = integer_constant(e, DTYPE_U32, 1, dtype_bytes(inst->dtype));
+    LLVMValueRef alignment = integer_constant(e, DTYPE_U32, 1, inst->alignment);
     LLVMTypeRef types[] = {value_type(e, inst->dtype, inst->lanes), LLVMTypeOf(addresses)};
     if (!mask) mask = integer_constant(e, DTYPE_BOOL, inst->lanes, true);
     if (stored)

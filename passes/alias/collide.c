@@ -189,6 +189,7 @@ static void state_same_byte(Question *q) {
         Form address = form_of(q, access->buffer->address, side);
         firsts[side] =
             sum_of(q, address, bytes[side], form_of(q, access->offset, side), bytes[side]);
+        firsts[side] = plus(q, firsts[side], misalignment(q->plan, access->buffer));
     }
     state_within(q, plus(q, minus(q, firsts[READER], firsts[WRITER]), bytes[READER] - 1),
                  constant_form(q, bytes[READER] + bytes[WRITER] - 1));
