@@ -1,12 +1,28 @@
-/* Hands matrix products to the target's library. An operand or a result whose strides or dtype the
- * library cannot take goes through a dense temporary. A product that is left alone is generated, as
+/* Hands matrix products to the target's library. An operand or a result whose strides, dtype or
+ * alignment the library cannot take goes through a temporary, its stage. So does one that would
+ * keep a GPU from its fast kernels, if the copy pays. A product that is left alone is generated, as
  * a reduction.
  *
  * A call reads what its part does, and only kernels that fill homes change, so no verdict does. */
-#include "passes/passes.h"
+#include "passes/copy.h"
 
 enum { GPU_SCRATCH_BYTES = 32 << 20 }; /* what cuBLAS recommends on Hopper */
 enum { NO_ROWS = -1 };
+
+/* Tensor cores run several times slower unless the lines of halves lie in whole vectors. The time
+ * that a copy takes for each element is won back over about so many terms of the product. */
+enum { VECTOR_HALVES = 8, TERMS_PER_COPY = 128, LAUNCH_ELEMENTS = 1 << 20 };
+
+/* A CPU reads an unaligned operand this often in the time that it takes to copy it. */
+enum { READS_PER_COPY = 4 };
+
+typedef struct {
+    Plan *plan;
+    Part *part;
+    LibraryCall call;
+    unsigned staged; /* a bit for each matrix */
+    bool padded;     /* the stages' lines are whole vectors */
+} Product;
 
 static bool fits_an_int(Plan *plan, Expr size) {
     return !size_at_most(plan, size, 0) && size_at_most(plan, size, INT32_MAX);
@@ -43,77 +59,208 @@ typedef struct {
     bool may_transpose;
 } Role;
 
-static bool describe(Plan *plan, const Part *part, const Access *access, Role role, DType dtype,
-                     Matrix *matrix) {
+/* Whether the library can reach the matrix in place. Even if not, this says how its lines lie. */
+static bool describe(const Product *p, const Access *access, Role role, Matrix *matrix) {
+    Plan *plan = p->plan;
     Expr strides[MAX_RANK];
-    const Shape *domain = &part->domain;
-    if (!access || access->buffer->dtype != dtype) return false;
-    *matrix = (Matrix){.buffer = access->buffer};
-    if (!find_strides(plan, domain, access, strides, &matrix->offset)) return false;
+    const Shape *domain = &p->part->domain;
+    if (!access || !find_strides(plan, domain, access, strides, &matrix->offset)) return false;
+    matrix->buffer = access->buffer;
     matrix->batch_stride = merge_batch(plan, domain, strides);
     matrix->leading = find_leading(plan, domain, strides, role.rows, role.columns);
-    matrix->transposed = !matrix->leading && role.may_transpose;
-    if (matrix->transposed)
+    if (!matrix->leading && role.may_transpose) {
         matrix->leading = find_leading(plan, domain, strides, role.columns, role.rows);
-    return matrix->batch_stride && matrix->leading;
+        matrix->transposed = matrix->leading != NULL;
+    }
+    return matrix->batch_stride && matrix->leading && access->buffer->dtype == p->call.dtype &&
+           !misalignment(plan, access->buffer);
 }
 
-static void add_copy(Plan *plan, Kernel *kernel, Store store) {
-    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], copying_part(plan, store));
+/* NULL for a bias that there is not. */
+static const Node *node_of(const Product *p, uint32_t matrix) {
+    const Node *node = p->part->reduction;
+    if (matrix == MATRIX_RESULT) return node;
+    return matrix < node->operand_count ? node->operands[matrix] : NULL;
 }
 
-/* The operands, then the result. Fills in the call's matrices, and gives a bit for each misfit. */
-static unsigned describe_all(Plan *plan, const Part *part, LibraryCall *call) {
+static void describe_all(Product *p) {
+    const Part *part = p->part;
     int k = part->domain.rank - 1, n = k - 1, m = k - 2;
     const Role roles[] = {{m, k, true}, {k, n, true}, {NO_ROWS, n, false}, {m, n, false}};
-    unsigned misfits = 0;
     for (uint32_t i = 0; i < MATRIX_COUNT; i++) {
-        if (i == MATRIX_BIAS && !part->factors[i]) continue;
+        if (!node_of(p, i)) continue;
         const Access *access =
             i == MATRIX_RESULT ? &part->stores.items[0].access : part->factors[i]->access;
-        misfits |=
-            (unsigned)!describe(plan, part, access, roles[i], call->dtype, &call->matrices[i]) << i;
+        p->staged |= (unsigned)!describe(p, access, roles[i], &p->call.matrices[i]) << i;
     }
-    return misfits;
 }
 
-static bool plan_call(Plan *plan, const Part *part, LibraryCall *call) {
-    const Shape *domain = &part->domain;
-    DType dtype = part->reduction->dtype;
-    *call =
-        (LibraryCall){.dtype = dtype_is(dtype, CLASS_HALF) && !plan->target.gpu ? DTYPE_F32 : dtype,
-                      .batch = shape_count(plan->exprs, domain, all_axes(domain->rank - 3)),
-                      .rows = domain->extents[domain->rank - 3],
-                      .columns = domain->extents[domain->rank - 2],
-                      .depth = domain->extents[domain->rank - 1]};
-    return dtype_is(dtype, CLASS_FLOAT) && fits_an_int(plan, call->batch) &&
-           fits_an_int(plan, call->rows) && fits_an_int(plan, call->columns) &&
-           fits_an_int(plan, call->depth);
+static Axes batch_axes(const Product *p) { return all_axes(p->part->domain.rank - 3); }
+
+/* What a copy of the matrix holds. One that the whole batch shares is copied once. */
+static Shape copied_shape(const Product *p, uint32_t matrix) {
+    Shape shape = node_of(p, matrix)->shape;
+    if (matrix > MATRIX_B || p->part->factors[matrix]->axes & batch_axes(p)) return shape;
+    for (int axis = 0; axis < shape.rank - 2; axis++)
+        shape.extents[axis] = expr_constant(p->plan->exprs, 1);
+    return shape;
 }
 
-static void call_library(Plan *plan, Kernel *kernel, LibraryCall *call) {
-    Part *part = kernel->phases[PHASE_GRID].items[0];
+/* Whether the product has `terms` terms for each element of these matrices, and of `more`. */
+static bool outweighs(const Product *p, unsigned matrices, int64_t more, int64_t terms) {
+    Exprs *pool = p->plan->exprs;
+    Expr elements = expr_constant(pool, more);
+    for (uint32_t i = 0; i < MATRIX_COUNT; i++) {
+        if (!(matrices >> i & 1)) continue;
+        Shape shape = copied_shape(p, i);
+        elements = expr_add(pool, elements, shape_elements(pool, &shape));
+    }
+    return ask_at_most(&p->plan->signature,
+                       expr_div(pool, expr_scale(pool, elements, terms), p->call.depth),
+                       shape_elements(pool, &p->part->reduction->shape));
+}
+
+/* Padding */
+
+static bool in_vectors(Plan *plan, Expr halves) {
+    return ask_multiple(&plan->signature, halves, VECTOR_HALVES);
+}
+
+static Expr whole_vectors(Plan *plan, Expr halves) {
+    if (in_vectors(plan, halves)) return halves;
+    return expr_scale(plan->exprs, expr_ceil_div(plan->exprs, halves, VECTOR_HALVES),
+                      VECTOR_HALVES);
+}
+
+static bool lines_are_aligned(const Product *p, uint32_t number) {
+    Plan *plan = p->plan;
+    const Matrix *matrix = &p->call.matrices[number];
+    return in_vectors(plan, expr_add(plan->exprs, matrix->buffer->address, matrix->offset)) &&
+           in_vectors(plan, matrix->batch_stride) &&
+           (number == MATRIX_BIAS || in_vectors(plan, matrix->leading));
+}
+
+/* Once every line starts on a vector, runtime/cuda/cublas.c splits off the rows and columns that do
+ * not fill one. To split the depth would round twice, so that is padded with zeros. */
+static void pad_if_it_pays(Product *p) {
+    LibraryCall *call = &p->call;
+    if (!dtype_is(call->dtype, CLASS_HALF) || !outweighs(p, 0, LAUNCH_ELEMENTS, TERMS_PER_COPY))
+        return;
+    const Expr sides[] = {call->rows, call->columns, call->depth};
+    for (size_t i = 0; i < COUNT_OF(sides); i++)
+        if (!size_at_most(p->plan, sides[i], INT32_MAX - VECTOR_HALVES)) return;
+    bool lines_are_deep =
+        !call->matrices[MATRIX_A].transposed || call->matrices[MATRIX_B].transposed;
+    Expr depth = lines_are_deep ? whole_vectors(p->plan, call->depth) : call->depth;
+    unsigned slow = depth == call->depth ? 0 : 1u << MATRIX_A | 1u << MATRIX_B;
+    for (uint32_t i = 0; i < MATRIX_COUNT; i++)
+        if (node_of(p, i) && !((slow | p->staged) >> i & 1) && !lines_are_aligned(p, i))
+            slow |= 1u << i;
+    if (!outweighs(p, slow & ~p->staged, LAUNCH_ELEMENTS, TERMS_PER_COPY)) return;
+    p->staged |= slow;
+    p->padded = true;
+    call->depth = depth;
+}
+
+/* Stages */
+
+/* Its lines lie as the matrix's do, so that filling it transposes nothing. */
+static const Buffer *make_stage(Product *p, uint32_t number) {
+    Plan *plan = p->plan;
+    Matrix *matrix = &p->call.matrices[number];
+    Node like = {node_of(p, number)->id, .shape = copied_shape(p, number)};
+    Expr *extents = like.shape.extents, zero = expr_constant(plan->exprs, 0);
+    int last = like.shape.rank - 1, inner = last - matrix->transposed;
+    if (number <= MATRIX_B) extents[last - (number == MATRIX_B)] = p->call.depth;
+    if (p->padded) extents[inner] = whole_vectors(plan, extents[inner]);
+    Buffer *stage =
+        add_stage(plan, &like, p->call.dtype, number == MATRIX_RESULT ? "product" : "operand");
+    if (matrix->transposed) {
+        stage->order[inner] = (int8_t)last;
+        stage->order[last] = (int8_t)inner;
+        stage->strides[inner] = stage->strides[last];
+        stage->strides[last] = extents[inner];
+    }
+    bool batched = number != MATRIX_BIAS && long_axes(&like.shape) & batch_axes(p);
+    *matrix = (Matrix){stage, zero, batched ? stage->strides[last - 2] : zero, extents[inner],
+                       matrix->transposed};
+    return stage;
+}
+
+/* What lies beyond the operand becomes zeros. */
+static Part *fill_stage(Plan *plan, const Node *operand, const Buffer *stage, Span span) {
+    Part *plain = copying_part(plan, (Store){operand, .buffer = stage, .span = span});
+    if (shapes_identical(&operand->shape, &stage->shape)) return plain;
+    Copier copier = copier_begin(plan, &stage->shape);
+    Spot inside = copier.whole;
+    for (int axis = 0; axis < stage->shape.rank; axis++)
+        if (inside.index.at[axis]->varying)
+            inside.guard = narrow_guard(plan, inside.guard, inside.index.at[axis],
+                                        operand->shape.extents[axis]);
+    Copy *copy = copy_begin(&copier, plain, &inside);
+    FOR_EACH (step, plain->steps) copy->steps[(*step)->id] = copy_step(copy, *step);
+    const Step *value = copy->steps[plain->stores.items[0].step->id];
+    for (const Guard *guard = inside.guard; guard && value->kind != STEP_READ; guard = guard->outer)
+        value = copier_choose(&copier, guard->index, guard->extent, value, NULL);
+    copier_keep(&copier, stage, &copier.whole, value);
+    return copier_finish(&copier);
+}
+
+static void call_library(Product *p, Kernel *kernel) {
+    Plan *plan = p->plan;
+    Part *part = p->part;
     const Node *node = part->reduction;
-    Store *store = &part->stores.items[0];
-    const Buffer *home = store->buffer;
-    unsigned misfits = describe_all(plan, part, call);
-    Kernel *before = misfits & ~(1u << MATRIX_RESULT) ? add_kernel(plan) : NULL;
+    Kernel *before = p->staged & ~(1u << MATRIX_RESULT) ? add_kernel(plan) : NULL;
     for (uint32_t i = 0; before && i < node->operand_count; i++) {
-        if (!(misfits & 1u << i)) continue;
-        part->staged[i] = add_stage(plan, node->operands[i], call->dtype, "operand");
-        add_copy(plan, before,
-                 (Store){node->operands[i], .buffer = part->staged[i], .span = node->span});
+        if (!(p->staged >> i & 1)) continue;
+        part->staged[i] = make_stage(p, i);
+        VEC_PUSH(plan->cx, before->phases[PHASE_GRID],
+                 fill_stage(plan, node->operands[i], part->staged[i], node->span));
     }
     VEC_PUSH(plan->cx, plan->kernels, kernel);
-    if (misfits & 1u << MATRIX_RESULT) {
-        store->buffer = add_stage(plan, node, call->dtype, "product");
-        add_copy(plan, add_kernel(plan),
-                 (Store){.source = store->buffer, .buffer = home, .span = node->span});
+    if (p->staged >> MATRIX_RESULT & 1) {
+        Store *store = &part->stores.items[0];
+        Store copy = {.source = make_stage(p, MATRIX_RESULT), .buffer = store->buffer};
+        copy.span = node->span;
+        store->buffer = copy.source;
+        Kernel *after = add_kernel(plan);
+        VEC_PUSH(plan->cx, after->phases[PHASE_GRID], copying_part(plan, copy));
     }
     part->steps.count = 0;
     inline_part(plan, part);
-    REQUIRE(plan->cx, describe_all(plan, part, call) == 0);
-    kernel->library = call;
+    kernel->library = context_copy(plan->cx, &p->call, 1, sizeof p->call);
+}
+
+/* Generated code reads an unaligned operand in place, which for a few rows is the faster way. */
+static bool is_better_generated(const Product *p) {
+    unsigned unaligned = 0;
+    for (uint32_t i = MATRIX_A; i <= MATRIX_B; i++) {
+        const Buffer *buffer = p->call.matrices[i].buffer;
+        if (buffer && buffer->dtype == p->call.dtype && misalignment(p->plan, buffer))
+            unaligned |= 1u << i;
+    }
+    return unaligned && !p->plan->target.gpu && !outweighs(p, unaligned, 0, READS_PER_COPY + 1);
+}
+
+/* Whether the library takes the product. */
+static bool plan_call(Product *p) {
+    Plan *plan = p->plan;
+    const Shape *domain = &p->part->domain;
+    DType dtype = p->part->reduction->dtype;
+    const LibraryCall *call = &p->call;
+    p->call =
+        (LibraryCall){.dtype = dtype_is(dtype, CLASS_HALF) && !plan->target.gpu ? DTYPE_F32 : dtype,
+                      .batch = shape_count(plan->exprs, domain, batch_axes(p)),
+                      .rows = domain->extents[domain->rank - 3],
+                      .columns = domain->extents[domain->rank - 2],
+                      .depth = domain->extents[domain->rank - 1]};
+    if (!dtype_is(dtype, CLASS_FLOAT) || !fits_an_int(plan, call->batch) ||
+        !fits_an_int(plan, call->rows) || !fits_an_int(plan, call->columns) ||
+        !fits_an_int(plan, call->depth))
+        return false;
+    describe_all(p);
+    pad_if_it_pays(p);
+    return !is_better_generated(p);
 }
 
 void use_library(Plan *plan) {
@@ -122,9 +269,8 @@ void use_library(Plan *plan) {
     plan->kernels = (Kernels){0};
     const Buffer *scratch = NULL;
     FOR_EACH (kernel, kernels) {
-        const Part *part = (*kernel)->phases[PHASE_GRID].items[0];
-        LibraryCall *call = NEW(plan->cx, LibraryCall);
-        if (!part_is_product(part) || !plan_call(plan, part, call)) {
+        Product product = {plan, .part = (*kernel)->phases[PHASE_GRID].items[0]};
+        if (!part_is_product(product.part) || !plan_call(&product)) {
             VEC_PUSH(plan->cx, plan->kernels, *kernel);
             continue;
         }
@@ -132,7 +278,7 @@ void use_library(Plan *plan) {
                       .shape = {1, {expr_constant(plan->exprs, GPU_SCRATCH_BYTES)}}};
         if (plan->target.gpu && !scratch)
             scratch = add_buffer(plan, BUFFER_TEMPORARY, "library_scratch", &bytes);
-        call->scratch = scratch;
-        call_library(plan, *kernel, call);
+        product.call.scratch = scratch;
+        call_library(&product, *kernel);
     }
 }

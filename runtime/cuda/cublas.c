@@ -14,6 +14,7 @@
 
 /* The choice of a kernel depends on no more alignment than a signature does. */
 enum { MOST_ALIGNMENT = 16, SCRATCH_ALIGNMENT = 256, MAX_BATCH = 65535 };
+enum { LEAST_SPLIT = 64 }; /* a shorter side is within one tile of any kernel */
 
 static struct {
 #define AS_LT_FIELD(name, ...) int (*(name))(__VA_ARGS__);
@@ -121,7 +122,8 @@ static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
     return FW_OK;
 }
 
-/* A batch is one axis of a grid, so a long one goes in pieces. */
+/* A batch is one axis of a grid, so a long one goes in pieces. The rows and columns that do not
+ * fill a vector are pieces too. */
 typedef struct Piece {
     const Gemm *whole;
     Gemm gemm;
@@ -147,24 +149,59 @@ static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *er
     return FW_OK;
 }
 
-static fw_status add_piece(Queue *queue, const Gemm *gemm, int64_t first, fw_error *error) {
+static fw_status add_piece(Queue *queue, const Gemm *whole, Gemm gemm, fw_error *error) {
     Piece *piece = malloc(sizeof *piece);
     if (!piece) return OUT_OF_MEMORY(error);
-    *piece = (Piece){gemm, *gemm, .next = queue->products};
+    *piece = (Piece){whole, gemm, .next = queue->products};
     queue->products = piece;
-    piece->gemm.batch = gemm->batch - first < MAX_BATCH ? gemm->batch - first : MAX_BATCH;
-    GemmMatrix *matrices[] = {&piece->gemm.a, &piece->gemm.b, &piece->gemm.c};
-    for (size_t i = 0; i < COUNT_OF(matrices); i++)
-        matrices[i]->data += first * matrices[i]->batch_stride * dtype_bytes(gemm->dtype);
     return choose_kernel(queue->state, piece, error);
+}
+
+/* The last few of `count` halves along a line, where only they stand in the fast kernels' way. */
+static int64_t ragged_end(const Gemm *g, int64_t count) {
+    bool aligned = alignment_of(g, &g->a, NULL) == MOST_ALIGNMENT &&
+                   alignment_of(g, &g->b, NULL) == MOST_ALIGNMENT &&
+                   alignment_of(g, &g->c, g->bias) == MOST_ALIGNMENT;
+    int64_t end = count % (MOST_ALIGNMENT / dtype_bytes(g->dtype));
+    return dtype_is(g->dtype, CLASS_HALF) && aligned && count >= LEAST_SPLIT ? end : 0;
+}
+
+static void skip_elements(const Gemm *g, GemmMatrix *matrix, int64_t count) {
+    matrix->data += count * dtype_bytes(g->dtype);
+}
+
+static fw_status add_pieces(Queue *queue, const Gemm *whole, Gemm g, fw_error *error) {
+    while (g.batch > MAX_BATCH) {
+        Gemm head = g;
+        head.batch = MAX_BATCH;
+        TRY(add_pieces(queue, whole, head, error));
+        g.batch -= MAX_BATCH;
+        GemmMatrix *matrices[] = {&g.a, &g.b, &g.c};
+        for (size_t i = 0; i < COUNT_OF(matrices); i++)
+            skip_elements(&g, matrices[i], MAX_BATCH * matrices[i]->batch_stride);
+    }
+    Gemm right = g;
+    g.columns -= right.columns = ragged_end(&g, g.columns);
+    if (right.columns > 0) {
+        skip_elements(&g, &right.b, g.columns * (g.b.transposed ? g.b.leading : 1));
+        skip_elements(&g, &right.c, g.columns);
+        if (g.bias) right.bias += g.columns * dtype_bytes(g.dtype);
+        TRY(add_piece(queue, whole, right, error));
+    }
+    Gemm bottom = g;
+    g.rows -= bottom.rows = g.a.transposed ? ragged_end(&g, g.rows) : 0;
+    if (bottom.rows > 0) {
+        skip_elements(&g, &bottom.a, g.rows);
+        skip_elements(&g, &bottom.c, g.rows * g.c.leading);
+        TRY(add_piece(queue, whole, bottom, error));
+    }
+    return add_piece(queue, whole, g, error);
 }
 
 /* The library loads its kernels as they are used, here and in cublas_launch. */
 fw_status cublas_prepare(Queue *queue, const Gemm *gemm, fw_error *error) {
-    fw_status status = FW_OK;
     CUstreamCaptureMode mode = capture_relax();
-    for (int64_t first = 0; first < gemm->batch && status == FW_OK; first += MAX_BATCH)
-        status = add_piece(queue, gemm, first, error);
+    fw_status status = add_pieces(queue, gemm, *gemm, error);
     capture_restore(mode);
     return status;
 }

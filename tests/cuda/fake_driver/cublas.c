@@ -1,5 +1,7 @@
-/* cuBLASLt, for products of f32. */
+#include "tests/cuda/fake_driver/cublas.h"
+
 #include "runtime/cuda/cublas_abi.h"
+#include "support/half.h"
 #include "tests/cuda/fake_driver/state.h"
 
 #include <stdlib.h>
@@ -11,7 +13,9 @@
 LT_FUNCTIONS(AS_LT_DECLARATION)
 
 #define INVALID_VALUE ((CUresult)7)
-enum { INTERNAL_ERROR = 14, ATTRIBUTES = 16, SCRATCH_ALIGNMENT = 256 };
+enum { INTERNAL_ERROR = 14, ATTRIBUTES = 16, SCRATCH_ALIGNMENT = 256, VECTOR_BYTES = 16 };
+
+FakeProducts fake_products;
 
 /* Of any kind. */
 typedef struct {
@@ -107,16 +111,41 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
     for (size_t i = 0; i < COUNT_OF(matrices); i++)
         RULE(matrices[i]->leading >= matrices[i]->rows, INVALID_VALUE);
     *choice = (LtChoice){0};
-    *found = find(a)->type == LT_F32;
+    for (int i = 0; i < 3; i++)
+        choice->algorithm[i] = find(preference)->attributes[LT_A_ALIGNMENT + i];
+    *found = 1;
     return 0;
 }
 
 typedef struct {
     Work work;
     Descriptor product, a, b, d;
-    const float *left, *right;
-    float *result;
+    const void *left, *right;
+    void *result;
 } ProductWork;
+
+static int type_bytes(int type) { return type == LT_F64 ? 8 : type == LT_F32 ? 4 : 2; }
+
+static double load(int type, const void *data, int64_t at) {
+    if (type == LT_F64) return ((const double *)data)[at];
+    if (type == LT_F32) return ((const float *)data)[at];
+    return (type == LT_F16 ? f16_to_float : bf16_to_float)(((const uint16_t *)data)[at]);
+}
+
+static void store(int type, void *data, int64_t at, double value) {
+    if (type == LT_F64)
+        ((double *)data)[at] = value;
+    else if (type == LT_F32)
+        ((float *)data)[at] = (float)value;
+    else
+        ((uint16_t *)data)[at] = (type == LT_F16 ? f16_from_double : bf16_from_double)(value);
+}
+
+/* Whether each line starts on a multiple of so many bytes. */
+static bool is_aligned(const Descriptor *matrix, const void *data, uint64_t bytes) {
+    uint64_t steps = (uint64_t)(matrix->leading | matrix->attributes[LT_BATCH_STRIDE]);
+    return ((uintptr_t)data | steps * type_bytes(matrix->type)) % bytes == 0;
+}
 
 static int64_t offset(const Descriptor *matrix, bool transposed, int64_t batch, int64_t row,
                       int64_t column) {
@@ -124,21 +153,55 @@ static int64_t offset(const Descriptor *matrix, bool transposed, int64_t batch, 
            (transposed ? row * matrix->leading + column : column * matrix->leading + row);
 }
 
+/* The lines that are summed along, one after another. */
+static double *unpack(const Descriptor *matrix, const void *data, int64_t batch, bool dense) {
+    int64_t depth = dense ? matrix->rows : matrix->columns, size = matrix->rows * matrix->columns;
+    double *lines = must_allocate((size_t)size * sizeof *lines);
+    for (int64_t at = 0; at < size; at++)
+        lines[at] = load(matrix->type, data, offset(matrix, dense, batch, at / depth, at % depth));
+    return lines;
+}
+
+static int64_t depth_of(const ProductWork *p) {
+    return p->product.attributes[LT_FIRST_FORM] ? p->a.rows : p->a.columns;
+}
+
 static CUresult run_product(const Work *work, int gpu) {
     (void)gpu;
     const ProductWork *p = (const ProductWork *)work;
-    const int64_t *wishes = p->product.attributes, rows = p->d.rows, size = rows * p->d.columns;
-    const float *bias = wishes[LT_EPILOGUE] == LT_ADD_BIAS ? (const float *)wishes[LT_BIAS] : NULL;
-    bool first = wishes[LT_FIRST_FORM], second = wishes[LT_SECOND_FORM];
+    const int64_t *wishes = p->product.attributes, rows = p->d.rows, depth = depth_of(p);
+    const void *bias = wishes[LT_EPILOGUE] == LT_ADD_BIAS ? (const void *)wishes[LT_BIAS] : NULL;
     totals.launches++;
-    for (int64_t at = 0; at < p->d.attributes[LT_BATCH] * size; at++) {
-        int64_t batch = at / size, row = at % rows, column = at % size / rows;
-        float sum = bias ? bias[row] : 0;
-        for (int64_t k = 0; k < (first ? p->a.rows : p->a.columns); k++)
-            sum += p->left[offset(&p->a, first, batch, row, k)] *
-                   p->right[offset(&p->b, second, batch, k, column)];
-        p->result[offset(&p->d, false, batch, row, column)] = sum;
+    for (int64_t batch = 0; !fake_settings.skips_kernels && batch < p->d.attributes[LT_BATCH];
+         batch++) {
+        double *left = unpack(&p->a, p->left, batch, wishes[LT_FIRST_FORM]);
+        double *right = unpack(&p->b, p->right, batch, !wishes[LT_SECOND_FORM]);
+        for (int64_t at = 0; at < rows * p->d.columns; at++) {
+            int64_t row = at % rows, column = at / rows;
+            double sum = bias ? load(p->d.type, bias, row) : 0;
+            for (int64_t k = 0; k < depth; k++)
+                sum += left[row * depth + k] * right[column * depth + k];
+            store(p->d.type, p->result, offset(&p->d, false, batch, row, column), sum);
+        }
+        free(left);
+        free(right);
     }
+    return CUDA_SUCCESS;
+}
+
+/* The matrices must be as aligned as the choice of a kernel was promised. */
+static CUresult examine(const ProductWork *p, const uint64_t *algorithm) {
+    const Descriptor *matrices[] = {&p->a, &p->b, &p->d};
+    const void *data[] = {p->left, p->right, p->result};
+    bool fast = p->product.attributes[LT_BIAS] % VECTOR_BYTES == 0;
+    for (int i = 0; i < 3; i++) {
+        uint64_t bytes = (uint64_t)type_bytes(matrices[i]->type);
+        RULE(algorithm[i] >= bytes && is_aligned(matrices[i], data[i], algorithm[i]),
+             INVALID_VALUE);
+        fast &= algorithm[i] >= VECTOR_BYTES && matrices[i]->rows * bytes % VECTOR_BYTES == 0;
+    }
+    *(fast ? &fake_products.fast_terms : &fake_products.slow_terms) +=
+        p->d.attributes[LT_BATCH] * p->d.rows * p->d.columns * depth_of(p);
     return CUDA_SUCCESS;
 }
 
@@ -150,12 +213,14 @@ int cublasLtMatmul(void *handle, void *product, const void *alpha, const void *l
     Object *stream;
     PASS(stream_for_work(on, &stream));
     RULE(is_current(handle) && algorithm && addend == result && c == d, INVALID_VALUE);
-    RULE(*(const float *)alpha == 1 && *(const float *)beta == 0, INVALID_VALUE);
+    RULE(load(find(product)->type, alpha, 0) == 1 && load(find(product)->type, beta, 0) == 0,
+         INVALID_VALUE);
     RULE((uintptr_t)scratch % SCRATCH_ALIGNMENT == 0 && is_device_memory(scratch, scratch_bytes),
          INVALID_VALUE);
-    ProductWork *work = must_allocate(sizeof *work);
-    *work = (ProductWork){{run_product}, *find(product), *find(a), *find(b),
-                          *find(d),      left,           right,    result};
+    const ProductWork given = {{run_product}, *find(product), *find(a), *find(b),
+                               *find(d),      left,           right,    result};
+    PASS(examine(&given, algorithm));
+    ProductWork *work = memcpy(must_allocate(sizeof given), &given, sizeof given);
     return code_for(stream_submit(stream, &work->work));
 }
 

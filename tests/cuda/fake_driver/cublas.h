@@ -1,0 +1,14 @@
+/* What tests see of the stand-in for cuBLASLt. */
+#ifndef FW_TESTS_CUDA_FAKE_DRIVER_CUBLAS_H
+#define FW_TESTS_CUDA_FAKE_DRIVER_CUBLAS_H
+
+#include <stdint.h>
+
+typedef struct {
+    /* So far. A product is fast if every line of its matrices is made of whole vectors. */
+    int64_t fast_terms, slow_terms;
+} FakeProducts;
+
+extern FakeProducts fake_products;
+
+#endif

@@ -1,0 +1,154 @@
+/* Products with awkward sides, on the stand-ins for the driver and cuBLASLt. */
+#include "tests/cuda/fake_driver/cublas.h"
+#include "tests/cuda/fake_driver/fake.h"
+#include "tests/main.h"
+#include "tools/elements.h"
+#include "tools/trial.h"
+
+#include <string.h>
+
+static fw_error error;
+#define OK(call) ck_assert_msg((call) == FW_OK, "%s", error.message)
+
+static Context cx = {.error = &error};
+
+static void install(void) { fake_install("H"); }
+
+static void release(void) {
+    ck_assert_int_eq(fake_counts().misuses, 0);
+    context_release(&cx);
+}
+
+static const Graph *parse(const char *text) { return graph_parse(&cx, text, strlen(text), NULL); }
+
+static const Trial *run(const Trial *start) {
+    const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CUDA}, NULL);
+    ck_assert_msg(end->status == FW_OK, "%s", end->message);
+    return end;
+}
+
+#define LINEAR(a, b, c, call)                                                        \
+    "fusion f(a: " a ", b: " b ", c: " c ") {\n y = matmul(a, b, c)\n return y\n}\n" \
+    "call {\n" call "\n}\n"
+
+static const char *const awkward[] = {
+    /* The columns, which here are split; the rows; the depth, which is padded. */
+    LINEAR("bf16[256, 1024]", "bf16[1024, 1027]", "bf16[1027]",
+           "tensor b = view(m, strides=[1, 1024])"),
+    LINEAR("f16[M, K]", "f16[K, N]", "f16[N]",
+           "size M = 515\nsize K = 509\nsize N = 1024\ntensor a = view(m, strides=[1, 515])"),
+    LINEAR("bf16[1024, K]", "bf16[K, 1024]", "bf16[1024]",
+           "size K = 201\ntensor a = view(m, strides=[208, 1])"),
+    /* Only addresses. */
+    LINEAR("f16[512, 512]", "f16[512, 1024]", "f16[1024]",
+           "tensor a = view(m, offset=4)\ntensor c = view(n, offset=1)"),
+    /* Batches, with every side odd. */
+    LINEAR("bf16[3, 401, 615]", "bf16[615, 701]", "bf16[701]", ""),
+    LINEAR("f16[2, 641, 601]", "f16[2, 601, 675]", "f16[675]",
+           "tensor a = view(m, strides=[385241, 1, 641])"),
+    /* An operand that the library could not read in any case. */
+    LINEAR("bf16[1024, 201]", "bf16[201, 1024]", "bf16[1024]",
+           "tensor a = view(m, strides=[-500, 2])"),
+};
+
+/* Small integers, whose sums are exact in any order. All else in the storage becomes NaN. */
+static int *fill(const Trial *trial, uint32_t input) {
+    const Arena *arena = &trial->storages[trial->example->inputs[input].storage];
+    memset(arena->base, 0xFF, arena->bytes);
+    View view = trial_input(trial, input);
+    int *values = NEW_ARRAY(&cx, int, (size_t)view_elements(&view));
+    FOR_EACH_ELEMENT (at, &view) {
+        int value = values[at.position] =
+            (int)(hash_word((uint64_t)at.position * 3 + input) % 9) - 4;
+        scalar_store(view.dtype, (Scalar){.f = value}, view_at(&view, at.index));
+    }
+    return values;
+}
+
+START_TEST(an_awkward_product_gets_fast_kernels_and_is_rounded_once) {
+    const Trial *start = trial_create(&cx, parse(awkward[_i]));
+    const int *a = fill(start, 0), *b = fill(start, 1), *c = fill(start, 2);
+    View y = trial_result(run(start), 0), weights = trial_input(start, 1);
+    int64_t rows = y.shape[y.rank - 2], columns = y.shape[y.rank - 1];
+    int64_t depth = weights.shape[weights.rank - 2], wrong = 0;
+    int *sums = NEW_ARRAY(&cx, int, (size_t)columns);
+    FOR_EACH_ELEMENT (at, &y) {
+        int64_t row = at.position / columns, column = at.position % columns;
+        const int *own = b + (weights.rank > 2 ? row / rows * depth * columns : 0);
+        if (column == 0) memcpy(sums, c, (size_t)columns * sizeof *c);
+        for (int64_t k = 0; column == 0 && k < depth; k++)
+            for (int64_t n = 0; n < columns; n++)
+                sums[n] += a[row * depth + k] * own[k * columns + n];
+        wrong += scalar_load(y.dtype, view_at(&y, at.index)).f !=
+                 scalar_fit(y.dtype, (Scalar){.f = sums[column]}).f;
+    }
+    ck_assert_int_eq(wrong, 0);
+    ck_assert_int_lt(50 * fake_products.slow_terms, fake_products.fast_terms);
+}
+END_TEST
+
+#define HEAD(rows, call) LINEAR("bf16[" rows ", 768]", "bf16[768, 50257]", "bf16[50257]", call)
+#define BY_ROWS "tensor b = view(m, strides=[1, 768])"
+
+static const struct {
+    const char *text;
+    int64_t copied; /* elements */
+} costs[] = {
+    {HEAD("8192", BY_ROWS), (int64_t)8192 * 50264},
+    {HEAD("16", BY_ROWS), (int64_t)16 * 50264},
+    {HEAD("1", BY_ROWS), 0},
+    {HEAD("16", ""), 0},
+    {HEAD("8, 1024", ""), (int64_t)(8192 + 768) * 50264},
+    {LINEAR("bf16[16, 50257]", "bf16[50257, 768]", "bf16[768]", ""), 0},
+    {LINEAR("bf16[8191, 768]", "bf16[768, 768]", "bf16[768]", ""), 0},
+    {LINEAR("bf16[99, 99]", "bf16[99, 99]", "bf16[99]", ""), 0},
+    {LINEAR("f32[4097, 4097]", "f32[4097, 4097]", "f32[4097]", ""), 0},
+};
+
+START_TEST(only_copies_that_pay_are_made) {
+    const Plan *plan =
+        plan_for_call(&cx, parse(costs[_i].text), &(Options){.backend = FW_BACKEND_CUDA}, NULL);
+    int64_t copied = 0;
+    FOR_EACH (buffer, plan->buffers) {
+        if ((*buffer)->kind == BUFFER_TEMPORARY && (*buffer)->dtype != DTYPE_U8)
+            copied += plan_value(plan, shape_elements(plan->exprs, &(*buffer)->shape));
+    }
+    ck_assert_int_eq(copied, costs[_i].copied);
+}
+END_TEST
+
+static const Graph *square_of(int side) {
+    return parse(context_format(&cx,
+                                "fusion f(a: bf16[N, N], b: bf16[N, N]) {\n"
+                                " update a = matmul(a, b)\n}\ncall {\n size N = %d\n}\n",
+                                side));
+}
+
+START_TEST(padding_changes_no_verdict_and_one_plan_serves_many_sizes) {
+    fake_settings.skips_kernels = true;
+    fw_program *program;
+    Options options = {FW_BACKEND_CUDA, .plan.on_hazard = FW_ON_HAZARD_REJECT};
+    OK(program_create(square_of(1001), &options, &program, &error));
+    for (int side = 1001; side < 1015; side += 2) {
+        const Trial *start = trial_create(&cx, square_of(side));
+        const Trial *end = trial_run_program(&cx, start, program, FW_BACKEND_CUDA, NULL);
+        ck_assert_msg(end->status == FW_OK, "%s", end->message);
+    }
+    size_t plans, kernels;
+    program_statistics(program, &plans, &kernels);
+    ck_assert_uint_eq(plans, 1);
+    ck_assert_int_lt(50 * fake_products.slow_terms, fake_products.fast_terms);
+    fw_program_destroy(program);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("products");
+    TCase *tests = add_case(suite, "products");
+    tcase_add_checked_fixture(tests, install, release);
+    tcase_add_loop_test(tests, an_awkward_product_gets_fast_kernels_and_is_rounded_once, 0,
+                        COUNT_OF(awkward));
+    tcase_add_loop_test(tests, only_copies_that_pay_are_made, 0, COUNT_OF(costs));
+    tcase_add_test(tests, padding_changes_no_verdict_and_one_plan_serves_many_sizes);
+    return suite;
+}
