@@ -54,8 +54,6 @@ static void read_tensor(const Subject *subject, const fw_tensor *tensor, bool ne
     for (int axis = 0; axis < view->rank; axis++) empty |= view->shape[axis] == 0;
     if (!tensor->data && needs_data && !empty) REFUSE(subject, "has NULL %s", "data");
     if (!tensor->data || empty) view->data = NULL;
-    if ((uintptr_t)view->data & (dtype_bytes(dtype) - 1))
-        REFUSE(subject, "is not aligned to its %d-byte elements", dtype_bytes(dtype));
 }
 
 static void require_shape(const Subject *subject, const View *view, const SizeValues *values,

@@ -87,7 +87,6 @@ START_TEST(a_bad_call_is_refused_and_changes_nothing) {
     REFUSED(inputs[1].ndim = 99, INVALID, "has rank 99");
     REFUSED(inputs[1].shape = NULL, INVALID, "NULL shape");
     REFUSED(inputs[1].data = NULL, INVALID, "NULL data");
-    REFUSED(inputs[1].byte_offset = 2, INVALID, "not aligned");
     REFUSED(inputs[1].device.device_type = FW_DEVICE_CUDA, INVALID, "is on GPU 0");
     REFUSED(inputs[1].device.device_type = 7, INVALID, "device type 7");
     REFUSED(inputs[2].device.device_type = FW_DEVICE_CUDA, INVALID, "in host memory");

@@ -14,6 +14,10 @@ target_compile_definitions(test_threads PRIVATE
   WITH_THREAD_SANITIZER=$<BOOL:${FUSEWIRE_SANITIZE_THREADS}>)
 fusewire_test(process SOURCES process.c LIBS fw_runtime fw_test_host)
 fusewire_test(arguments SOURCES arguments.c LIBS fw_runtime)
+fusewire_test(unaligned SOURCES unaligned.c LIBS fw_repro fw_test_host)
+if(FUSEWIRE_CUDA_FOUND AND FUSEWIRE_NVRTC_LIBRARY)
+  fusewire_test(products SOURCES products.c LIBS fw_tools fw_test_host)
+endif()
 fusewire_test(disk_cache SOURCES disk_cache.c LIBS fw_runtime fw_test_host -Wl,--wrap=write)
 
 set(wrapped malloc calloc realloc aligned_alloc posix_memalign strdup realpath asprintf

@@ -206,6 +206,41 @@ static const Trial *run_program(Round *round, const char *what, Question questio
     return answer;
 }
 
+/* Turns each whole storage round by some bytes, or back again. Its margins take up the move. */
+static void rotate_storages(Context *cx, const Trial *trial, const size_t *shifts, bool back) {
+    for (uint32_t i = 0; i < trial->example->storages.count; i++) {
+        const Arena *arena = &trial->storages[i];
+        if (shifts[i] == 0) continue;
+        size_t shift = back ? arena->bytes - shifts[i] : shifts[i];
+        const char *old = context_copy(cx, arena->base, arena->bytes, 1);
+        memcpy(arena->base + shift, old, arena->bytes - shift);
+        memcpy(arena->base, old + arena->bytes - shift, shift);
+    }
+}
+
+static void check_unaligned(Round *round, Question question) {
+    Context *cx = round->cx;
+    const Example *aligned = question.start->example;
+    uint32_t inputs = question.start->graph->inputs.count;
+    Trial *start = trial_copy(cx, question.start);
+    size_t *shifts = NEW_ARRAY(cx, size_t, aligned->storages.count);
+    for (uint32_t i = 0; i < aligned->storages.count; i++) {
+        const ByteRange *live = start->storages[i].live.items;
+        if (live->end - live->begin == start->storages[i].bytes)
+            shifts[i] = hash_word(hash_word(round->seed) + i) % 8;
+    }
+    Example moved = *aligned;
+    moved.inputs = context_copy(cx, aligned->inputs, inputs, sizeof(Placement));
+    for (uint32_t i = 0; i < inputs; i++)
+        moved.inputs[i].byte_offset += shifts[moved.inputs[i].storage];
+    start->example = &moved;
+    rotate_storages(cx, start, shifts, false);
+    Trial *answer = trial_run_program(cx, start, round->program, judged_backend, &round->sim);
+    rotate_storages(cx, answer, shifts, true);
+    answer->example = aligned;
+    mark(cx, "with the storages moved off their alignment", question, answer);
+}
+
 static void check_other_calls(Round *round, const Sample *sample) {
     size_t calls = 1, plans, modules;
     for (int call = 1; call < CALL_COUNT; call++) {
@@ -253,6 +288,7 @@ static void play(void *argument) {
     if (!hazards && round->seed % 4 == 1) check_rejection(round, question);
     if (round->seed % 8 == 3) check_cutting(round, question);
     if (round->seed % (hazards ? 20 : 5) == 2) check_other_calls(round, &sample);
+    if (round->seed % 7 == 6) check_unaligned(round, question);
 }
 
 static void run_seed(Campaign *campaign, uint64_t seed) {
