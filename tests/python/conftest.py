@@ -32,6 +32,10 @@ def fresh_torch():
         sys.modules["torch"].manual_seed(0)
         sys.modules["torch"].compiler.reset()
         sys.modules["fusewire.dynamo"].reset_report()
+    yield
+    if "fusewire.dynamo" in sys.modules:  # an eager call has the right values, and would hide it
+        reasons = sys.modules["fusewire.dynamo"].report().eager_calls
+        assert not [reason for reason in reasons if reason.startswith("tracing it failed")]
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def with_rows(at: Lowering, cache: Value, part: Node, rows: Value) -> Value:
     first = b.op("slice", cache, dim=dim, stop=start).shape[dim]
     index = b.op("iota", length=shape[dim], start=first)
     rows = b.reshape(b.expand(rows, place.shape), shape)
-    return b.op("index_copy", cache, index, rows, dim=dim, unique=True)
+    return at.index("index_copy", cache, index, rows, dim=dim, unique=True)
 
 
 def lower_append(

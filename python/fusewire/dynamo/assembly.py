@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from fusewire import _native
 from fusewire.dynamo.appends import lower_append
 from fusewire.dynamo.attention import attention_of
+from fusewire.dynamo.checks import is_check
 from fusewire.dynamo.lowering import Extent, Lowering
 from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, is_update, is_view
@@ -41,14 +42,15 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
     for node in results:
         at.output(node)
 
-    text = at.b.graph.text()
+    text = at.text()
     gpu = HOST if region.device.type == "cpu" else region.device.index
-    options = Options(touches=False)  # AOTAutograd tells autograd about updates
+    options = Options(touches=False, asserts=True)  # AOTAutograd tells autograd about updates
     # Planning now finds what is too large or too complex, while PyTorch can still take it.
     example = at.example_text()
     log.debug("%s", example)
     program_for(_native.Graph("<fusion>", example), example, options).look(None, "check")
-    run, kind = program_for(at.b.graph, text, options).run, kind_in("torch")
+    graph = _native.Graph("<fusion>", text) if at.lookups else at.b.graph
+    run, kind = program_for(graph, text, options).run, kind_in("torch")
     seed = at.b.seed_position
 
     def fusion(*inputs: Any) -> list[torch.Tensor]:
@@ -132,7 +134,7 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
                 assembler.add_fusion(built[step])
             continue
         assembler.node(step)
-        if step in cutter.refusals and not is_view(step):
+        if step in cutter.refusals and not is_view(step) and not is_check(step):
             report.fallbacks[str((attention_of(step) or step).target), cutter.refusals[step]] += 1
     for node in cutter.host_scalars & assembler.new.keys():
         if not is_view(node):

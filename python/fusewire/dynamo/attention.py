@@ -4,18 +4,18 @@ Each gives a tuple. Its first two items, the result and the log-sum-exp, are low
 picked from it. The backward pass stays in PyTorch, so the second takes the form that it expects.
 """
 
-import json
 import math
 import operator
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from fusewire import _native
 from fusewire.builder import Value, size_formula
-from fusewire.dynamo.lowering import RULES, Lowering, dtype_of
-from fusewire.dynamo.nodes import aten, example, hint
+from fusewire.dynamo.lowering import RULES, Lowering
+from fusewire.dynamo.nodes import aten, example, hint, named_arguments
 from fusewire.errors import UnsupportedError
 from fusewire.programs import Options, lack_of, program_for
 
@@ -65,9 +65,7 @@ def results_of(attention: Node) -> list[Node]:
 
 def arguments_of(attention: Node) -> dict[str, Any]:
     """By name, less those that were left out."""
-    op: Any = attention.target
-    names = (argument.name for argument in op._schema.arguments)
-    given = {**dict(zip(names, attention.args, strict=False)), **attention.kwargs}
+    given = named_arguments(attention.target, attention.args, attention.kwargs)
     for name, reason in UNSUPPORTED.items():
         if given.get(name):
             raise UnsupportedError(reason)
@@ -85,11 +83,8 @@ def attend(at: Lowering, attention: Node) -> list[Value]:
     if isinstance(given.get("scale"), Node):
         raise UnsupportedError("its scale is not a constant")
 
-    def as_stored(x: Node) -> Value:
-        return at.operand(x, dtype_of(example(x).dtype))
-
-    operands = [swapped(at, as_stored(given[name]), variant) for name in ("query", "key", "value")]
-    operands += [as_stored(given[name]) for name in MASKS if given.get(name) is not None]
+    operands = [swapped(at, at.value(given[name]), variant) for name in ("query", "key", "value")]
+    operands += [at.value(given[name]) for name in MASKS if given.get(name) is not None]
     causal = (
         variant.causal if given.get("is_causal") else MASK_TYPES[given.get("custom_mask_type", 0)]
     )
@@ -130,15 +125,19 @@ def require_room(at: Lowering, result: Node) -> None:
     attention = result.all_input_nodes[0]
     q, k = (example(x).shape for x in attention.args[:2])
     keys = k[3 - VARIANTS[attention.target].head_axis]
-    scores = math.prod(hint(size) or 0 for size in (*q[:3], keys))
-    if scores <= MOST_STORED_SCORES:
-        return
-    if at.device.type == "cuda":
+    fits = math.prod((*q[:3], keys)) <= MOST_STORED_SCORES
+    if at.device.type == "cuda" and not statically_known_true(fits):
         at.output(result)
         text = at.example_text()
         program = program_for(_native.Graph("<fusion>", text), text, Options())
-        if json.loads(program.look(None, "check"))["workspace_bytes"] < 8 * scores:
-            return
+        if ", by attention_" in program.look(None, "emit", "segments"):
+            depth, width = q[3], example(attention.args[2]).shape[3]
+            fits = fits | ((depth == hint(depth)) & (width == hint(width)))
+    # With a guard, a call for which this is false is traced again. A backward pass can add none.
+    inputs = result.graph.find_nodes(op="placeholder")
+    is_backward = any(node.name.startswith("tangents") for node in inputs)
+    if (statically_known_true if is_backward else guard_or_false)(fits):
+        return
     raise UnsupportedError("it is large, and no hand-written kernel takes it")
 
 

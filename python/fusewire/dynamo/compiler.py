@@ -1,38 +1,155 @@
-"""From Dynamo's graph, through AOTAutograd's functional graphs, to a callable."""
+"""The back end: from Dynamo's graph to a function that calls its pieces and statements in order."""
 
+import copy
+import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
-from torch.fx import GraphModule
+import torch
+from torch import Tensor
+from torch._dynamo.exc import RestartAnalysis
+from torch._guards import TracingContext, detect_fake_mode
+from torch._inductor import list_options
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_map_only
 
-from fusewire.dynamo.assembly import assemble
-from fusewire.dynamo.decompositions import decompositions
-from fusewire.dynamo.mutation import land_updates, protect_saved
-from fusewire.dynamo.nodes import addresses_storage
-from fusewire.dynamo.overlap import guard_overlaps
-from fusewire.dynamo.reports import add_to_report, log
+from fusewire.dynamo.hazards import storage
+from fusewire.dynamo.pieces import Piece, Program, Writer, piece_graph
+from fusewire.dynamo.rehearsal import Kind, isolated, rehearse
+from fusewire.dynamo.reports import Report, add_to_report, log
+from fusewire.dynamo.streams import orders_streams, spell_out_blocks, hold
+from fusewire.dynamo.tracing import Surroundings, eagerly, guarded, trace
 from fusewire.errors import InvalidError
 
 
-def compile_graph(module: GraphModule, fallback_random: bool) -> Callable[..., Any]:
-    run, report = assemble(module, fallback_random)
-    log.info("%s", report)
-    add_to_report(report)
-    return run
+def first_line(error: Exception) -> str:
+    log.debug("tracing failed", exc_info=error)
+    if isinstance(error, InvalidError):
+        return str(error)
+    return f"tracing it failed with {type(error).__name__}: {str(error).strip().splitlines()[:1]}"
 
 
-def partition(
-    joint: GraphModule, inputs: Sequence[Any], *, num_fwd_outputs: int, **options: Any
-) -> tuple[GraphModule, GraphModule]:
-    forward, backward = min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
-    )
-    protect_saved(forward.graph, num_fwd_outputs)
-    forward.recompile()
-    return forward, backward
+class Linker:
+    """Writes the outer graph, and compiles each piece in the state that it will run in."""
+
+    def __init__(self, module: GraphModule, program: Program, fake_mode: FakeTensorMode, fallback_random: bool) -> None:
+        self.module, self.program, self.fake_mode = module, program, fake_mode
+        self.fallback_random = fallback_random
+        self.outer = Writer(program)
+        self.state = Interpreter(module)  # runs the statements that set state
+
+    def link(self) -> GraphModule:
+        program, output = self.program, self.program.graph.output_node()
+        steps = program.steps()
+        members = [[*step.members] if isinstance(step, Piece) else [step] for step in steps]
+        needs = [
+            program.derivation([x for node in nodes for x in node.all_input_nodes])[0]
+            for nodes in (*members, [output])
+        ]
+        for at, step in enumerate(steps):
+            if isinstance(step, Piece) and program.computes(step):
+                wanted = {x for needed in needs[at + 1 :] for x in needed}
+                later = {x for nodes in members[at + 1 :] for n in nodes for x in program.writes(n)}
+                self.add_piece(step, needs[at], [x for x in step.members if x in wanted], later)
+            else:
+                for node in members[at]:
+                    self.add_statement(node)
+        self.outer.copy(output)
+        return GraphModule(self.module, self.outer.graph)
+
+    def add_statement(self, node: Node) -> None:
+        statement = self.program.statements[node]
+        self.outer.copy(node)
+        if statement.kind is Kind.SETS_STATE:
+            self.state.env[node] = self.state.run_node(node)
+        if statement.reason and node.target is not hold and not orders_streams(node):
+            name = getattr(node.target, "__name__", str(node.target))
+            if all(call.is_view for call in statement.calls) and statement.source:
+                add_to_report(Report(views=Counter([name])))
+            else:
+                add_to_report(Report(fallbacks=Counter([(name, statement.reason)])))
+
+    def examples(self, piece: Piece, inputs: list[Node]) -> list[Any]:
+        """Fakes that share no storage, so that AOTAutograd merges none into a base."""
+        statements, seen, examples = self.program.statements, set(), []
+        autograd: dict[Node, tuple[bool, bool]] = {}
+        for member in reversed(piece.members):
+            autograd |= statements[member].autograd
+        for node in inputs:
+            x = statements[node].value
+            if isinstance(x, Tensor):
+                requires_grad, is_leaf = autograd.get(node, (False, True))
+                with self.fake_mode, torch.enable_grad():
+                    is_shared = storage(x) in seen and type(x) is FakeTensor
+                    seen.add(storage(x))
+                    x = apart(x) if is_shared else x.detach()
+                    x.requires_grad_(requires_grad)
+                    if requires_grad and not is_leaf:
+                        x = torch._C._functions.DelayedError("an example has no gradient", 1)(x)
+            examples.append(x)
+        return examples
+
+    def add_piece(self, piece: Piece, needs: list[Node], results: list[Node], later: set[Node]) -> None:
+        program = self.program
+        sizes = [x for x in program.placeholders if isinstance(program.statements[x].value, torch.SymInt)]
+        inputs = sorted({*sizes, *needs} - piece.members.keys())
+        original, traced = (
+            GraphModule(self.module, piece_graph(program, piece, inputs, results, conforms))
+            for conforms in (False, True)
+        )
+        around = Surroundings(
+            [at for at, x in enumerate(inputs) if "_dynamo_static_input_type" in x.meta.get("tensor_dict", ())],
+            {at for at, x in enumerate(inputs) if program.memories[x] in later},
+            any(program.memories[x] in later for x in results),
+        )
+        try:
+            examples = self.examples(piece, inputs)
+            compiled, updated = trace(traced, examples, around, self.fake_mode, self.fallback_random)
+            run = guarded(compiled, original, examples, updated)
+        except RestartAnalysis:
+            raise
+        except Exception as error:  # whatever it is, PyTorch can run the piece
+            run = eagerly(original, first_line(error))
+        outer = self.outer
+        call = outer.graph.call_function(run, tuple(outer.new[x] for x in inputs))
+        for at, result in enumerate(results):
+            outer.new[result] = outer.graph.call_function(operator.getitem, (call, at))
+
+
+def apart(x: Tensor) -> Tensor:
+    fresh = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+    torch._C._set_conj(fresh, x.is_conj())
+    torch._C._set_neg(fresh, x.is_neg())
+    return fresh
+
+
+def fake_inputs(module: GraphModule, inputs: Sequence[Any], fake_mode: FakeTensorMode) -> list[Any]:
+    """With the symbols that Dynamo gave their sizes."""
+    tracing = TracingContext.try_get()
+
+    def fake(x: Tensor) -> Tensor:
+        context = tracing.tensor_to_context.get(x) if tracing else None
+        if context is None:
+            return x if is_fake(x) else fake_mode.from_tensor(x, static_shapes=True)
+        return fake_mode.from_tensor(x, symbolic_context=context, source=context.tensor_source, trace=False)
+
+    return [
+        tree_map_only(Tensor, fake, x)
+        if isinstance(x, Tensor | list | tuple | torch.SymInt | torch.SymFloat)
+        else node.meta.get("example_value", x)
+        for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    ]
+
+
+def own_copy(module: GraphModule) -> GraphModule:
+    """With its inputs first, where Dynamo does not always leave them."""
+    graph, new = Graph(), dict[Node, Node]()
+    for node in sorted(module.graph.nodes, key=lambda node: node.op != "placeholder"):
+        new[node] = graph.node_copy(node, new.__getitem__)
+    return GraphModule(module, graph)
 
 
 def backend(
@@ -41,31 +158,28 @@ def backend(
     *,
     mode: str | None = None,
     options: dict[str, Any] | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
-    """`options={"fallback_random": True}` leaves random ops to PyTorch, for eager's numbers."""
-    unknown = sorted(set(options or ()) - {"fallback_random"})
-    if unknown or mode not in (None, "default"):
+    """`options={"fallback_random": True}` leaves random ops to PyTorch, for eager's numbers.
+
+    Inductor's modes and other options are accepted, and have no effect.
+    """
+    options = {key.replace("-", "_"): value for key, value in (options or {}).items()}
+    if unknown := sorted(options.keys() - {"fallback_random", "guard_filter_fn"} - {*list_options()} if options else ()):
         raise InvalidError(
-            f"the fusewire back end has no {f'option {unknown[0]!r}' if unknown else 'modes'}; "
-            "its one option is 'fallback_random'"
+            f"the fusewire back end has no option {unknown[0]!r}, and neither has Inductor; "
+            "its own option is 'fallback_random'"
         )
-    fallback_random = bool((options or {}).get("fallback_random"))
-    mutated: list[bool] | None = None  # by input of the functional graph
-    has_offsets = False  # of storages, built into it
-
-    def forward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        nonlocal mutated, has_offsets
-        has_offsets = any(map(addresses_storage, functional.graph.nodes))
-        metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
-        mutated = metadata and [info.mutates_data for info in metadata.input_info]
-        land_updates(functional.graph)
-        return compile_graph(functional, fallback_random)
-
-    compiled = aot_autograd(
-        fw_compiler=forward,
-        bw_compiler=lambda functional, inputs: compile_graph(functional, fallback_random),
-        partition_fn=partition,
-        decompositions=decompositions(fallback_random),
-        keep_inference_input_mutations=True,
-    )(module, example_inputs)
-    return guard_overlaps(compiled, module, example_inputs, mutated, has_offsets)
+    original = own_copy(module)
+    spell_out_blocks(original)
+    fake_mode = detect_fake_mode(example_inputs) or FakeTensorMode(shape_env=ShapeEnv())
+    try:
+        module = own_copy(original)
+        rehearsal = rehearse(module, fake_inputs(module, example_inputs, fake_mode), fake_mode)
+        linker = Linker(module, Program(rehearsal, example_inputs), fake_mode, bool(options.get("fallback_random")))
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            return linker.link().forward
+    except RestartAnalysis:
+        raise
+    except Exception as error:  # whatever it is, PyTorch can run the graph
+        return eagerly(original, first_line(error))

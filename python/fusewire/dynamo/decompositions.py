@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from fusewire.dynamo import checks
 from fusewire.dynamo.nodes import aten
 
 PYTORCHS_OWN = """
@@ -30,7 +31,6 @@ PYTORCHS_OWN = """
     smooth_l1_loss_backward softplus softplus_backward softshrink stack tanh_backward threshold
     threshold_backward xlogy
 """
-RANDOM = "native_dropout"
 FOREACH = """
     abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc exp
     expm1 floor frac lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round
@@ -80,9 +80,17 @@ def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: boo
     return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim=keepdim)
 
 
-def std_mean(x: Tensor, *arguments: Any, **options: Any) -> Any:
-    variance, mean = var_mean(x, *arguments, **options)
-    return variance.sqrt(), mean
+def std_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return x.std(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim=keepdim)
+
+
+def dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    """A half has too few values to draw a small `p` with."""
+    if train is False or p in (0, 1) or not x.is_floating_point():
+        return pytorchs_own("native_dropout")[aten.native_dropout.default](x, p, train)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    is_kept = torch.rand_like(wide) >= p
+    return (wide * is_kept * (1 / (1 - p))).to(x.dtype), is_kept
 
 
 def logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Any:
@@ -104,12 +112,13 @@ def extreme(name: str, x: Tensor, dim: int, keepdim: bool = False) -> Any:
 
 @cache
 def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
-    table = pytorchs_own(PYTORCHS_OWN if fallback_random else f"{PYTORCHS_OWN} {RANDOM}")
+    table = pytorchs_own(PYTORCHS_OWN)
+    table |= {} if fallback_random else {aten.native_dropout.default: dropout}
     for name in FOREACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
         table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
-    return table | {
+    return table | checks.decompositions() | {
         aten._foreach_norm.Scalar: norms,
         aten.logsumexp.default: logsumexp,
         aten.max.dim: partial(extreme, "max"),

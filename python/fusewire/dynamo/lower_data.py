@@ -8,7 +8,7 @@ from torch.fx import Node
 from fusewire.builder import Size, Value, size_formula
 from fusewire.dtypes import FLOATS
 from fusewire.dynamo.lowering import Lowering, lowers
-from fusewire.dynamo.nodes import aten, example, prims
+from fusewire.dynamo.nodes import aten, example, is_tensor, packet, prims
 from fusewire.errors import UnsupportedError
 
 # Sources. Their results' types say all that most of their arguments do.
@@ -17,14 +17,14 @@ from fusewire.errors import UnsupportedError
 def filled(at: Lowering, value: Any, options: dict[str, Any]) -> Value:
     if options.get("pin_memory"):
         raise UnsupportedError("it pins memory")
-    return at.b.expand(at.rounded(value, at.dtype), at.shape)
+    return at.b.expand(at.operand(value, at.dtype), at.shape)
 
 
 def constant(value: int, at: Lowering, *arguments: Any, **options: Any) -> Value:
     return filled(at, value, options)
 
 
-lowers(aten, "zeros zeros_like new_zeros zero empty_like")(partial(constant, 0))
+lowers(aten, "zeros zeros_like new_zeros zero empty_like empty_permuted")(partial(constant, 0))
 lowers(aten, "ones ones_like new_ones")(partial(constant, 1))
 
 
@@ -40,7 +40,7 @@ def ramp(at: Lowering, start: Any, step: Any, options: dict[str, Any]) -> Value:
         raise UnsupportedError("it pins memory, or counts integers by fractions")
     dtype = "i64" if is_exact else "f64"
     operands = at.b.op("size", at.shape[0]), at.operand(start, dtype), at.operand(step, dtype)
-    return at.b.cast(at.b.op("iota", *operands, dtype=dtype), at.dtype)
+    return at.convert(at.b.op("iota", *operands, dtype=dtype), at.dtype)
 
 
 @lowers(aten, "arange arange.start arange.start_step")
@@ -148,16 +148,12 @@ def flip(at: Lowering, x: Node, dims: list[int]) -> Value:
 def cat(at: Lowering, tensors: list[Node], dim: int = 0) -> Value:
     """An empty vector may stand beside any shape."""
     pieces = [x for x in tensors if example(x).ndim == example(at.node).ndim]
-    is_stored = all(at.value(x).dtype == at.dtype for x in pieces)
-    return at.b.op(
-        "cat", *(at.operand(x, at.dtype if is_stored else at.wide) for x in pieces), dim=dim
-    )
+    return at.b.op("cat", *(stored(at, x) for x in pieces), dim=dim)
 
 
 @lowers(aten, "constant_pad_nd")
 def pad(at: Lowering, x: Node, widths: list[Any], value: Any = 0) -> Value:
-    fill = at.b.cast(at.operand(value, at.dtype), at.value(x).dtype)
-    return at.b.op("pad", at.value(x), fill, pad_widths=at.sizes(widths))
+    return at.b.op("pad", at.value(x), stored(at, value), pad_widths=at.sizes(widths))
 
 
 @lowers(aten, "repeat")
@@ -229,20 +225,22 @@ def slice_scatter(
 ) -> Value:
     if not isinstance(stride := at.size(step), int):
         raise UnsupportedError("its step is not a constant")
-    part = at.b.cast(stored(at, src), at.wide)
-    return scattered(at, at.operand(x, at.wide), part, dim, bound(at, start) or 0, stride)
+    return scattered(at, at.value(x), stored(at, src), dim, bound(at, start) or 0, stride)
 
 
 @lowers(aten, "select_scatter")
 def select_scatter(at: Lowering, x: Node, src: Node, dim: int, index: Any) -> Value:
-    base, part = at.operand(x, at.wide), at.b.cast(stored(at, src), at.wide)
+    base, part = at.value(x), stored(at, src)
     dim %= base.rank
     part = at.b.reshape(part, [*part.shape[:dim], 1, *part.shape[dim:]])
     return scattered(at, base, part, dim, at.size(index), 1)
 
 
 def stored(at: Lowering, source: Any) -> Value:
-    return at.operand(source, at.dtype) if at.dtype in FLOATS else at.rounded(source, at.dtype)
+    is_elsewhere = is_tensor(source) and example(source).device != at.device
+    if is_elsewhere and source not in at.copied and packet(at.node) in (aten.copy, aten.copy_):
+        raise UnsupportedError("it moves data between devices")
+    return at.operand(source, at.dtype)
 
 
 @lowers(aten, "copy")

@@ -33,40 +33,40 @@ def unwrapped(at: Lowering, index: Node) -> Value:
 
 @lowers(aten, "index_select")
 def index_select(at: Lowering, x: Node, dim: int, index: Node) -> Value:
-    return at.b.op("index_select", at.value(x), as_line(at, unwrapped(at, index)), dim=dim)
+    return at.index("index_select", at.value(x), as_line(at, unwrapped(at, index)), dim=dim)
 
 
 @lowers(aten, "index.Tensor")
 def subscript(at: Lowering, x: Node, indices: list[Node | None]) -> Value:
     dim, index = only_index(indices)
-    return at.b.op("index_select", at.value(x), at.value(index), dim=dim)
+    return at.index("index_select", at.value(x), at.value(index), dim=dim)
 
 
 @lowers(aten, "gather")
 def gather(at: Lowering, x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Value:
-    return at.b.op("gather", at.value(x), unwrapped(at, index), dim=dim)
+    return at.index("gather", at.value(x), unwrapped(at, index), dim=dim)
 
 
 @lowers(aten, "embedding")
 def embedding(at: Lowering, weight: Node, index: Node, *for_backward: Any, **options: Any) -> Value:
-    return at.b.op("embedding", unwrapped(at, index), at.value(weight))
+    return at.index("embedding", unwrapped(at, index), at.value(weight))
 
 
 @lowers(aten, "scatter.src scatter.value")
 def scatter(at: Lowering, x: Node, dim: int, index: Node, source: Any) -> Value:
-    return at.b.op("scatter", stored(at, x), unwrapped(at, index), stored(at, source), dim=dim)
+    return at.index("scatter", stored(at, x), unwrapped(at, index), stored(at, source), dim=dim)
 
 
 @lowers(aten, "index_copy")
 def index_copy(at: Lowering, x: Node, dim: int, index: Node, rows: Node) -> Value:
     line = as_line(at, unwrapped(at, index))
-    return at.b.op("index_copy", stored(at, x), line, stored(at, rows), dim=dim)
+    return at.index("index_copy", stored(at, x), line, stored(at, rows), dim=dim)
 
 
 @lowers(aten, "index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(at: Lowering, x: Node, dim: int, index: Node, value: Any) -> Value:
     line = as_line(at, at.value(index))
-    return at.b.op("index_copy", stored(at, x), line, stored(at, value), dim=dim)
+    return at.index("index_copy", stored(at, x), line, stored(at, value), dim=dim)
 
 
 @lowers(aten, "index_put")
@@ -81,4 +81,4 @@ def index_put(
     shape = [*before, *at.value(index).shape, *after]
     rows = at.b.expand(at.b.reshape(rows, rows.shape[max(rows.rank - len(shape), 0) :]), shape)
     rows = at.b.reshape(rows, [*before, *line.shape, *after])
-    return at.b.op("index_copy", base, line, rows, dim=dim)
+    return at.index("index_copy", base, line, rows, dim=dim)

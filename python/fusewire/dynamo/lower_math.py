@@ -14,15 +14,18 @@ from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, is_tensor, orig
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
 
-SMOOTH = """
-    abs acos acosh asin asinh atan atan2 atanh bitwise_not cos cosh erf erfc erfinv exp exp2 expm1
-    gcd lgamma log log10 log1p log2 maximum minimum neg reciprocal relu rsqrt sigmoid silu sin sinh
-    sqrt tan tanh
+POINTWISE = """
+    abs acos acosh asin asinh atan atan2 atanh bitwise_not ceil cos cosh erf erfc erfinv exp exp2
+    expm1 floor frac gcd lgamma log log10 log1p log2 maximum minimum neg nextafter reciprocal relu
+    round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
 BOTH = "{0}.Tensor {0}.Scalar"
-STEPPED = {  # a last bit can change these by much, so they see what eager would
-    **{op: op for op in ("ceil", "floor", "frac", "round", "trunc", "nextafter")},
+RENAMED = {
+    **{op: BOTH.format(op) for op in ("bitwise_and", "bitwise_or", "bitwise_xor")},
     "sign": "sign sgn",
+    "maximum": "clamp_min clamp_min.Tensor",
+    "minimum": "clamp_max clamp_max.Tensor",
+    "lerp": "lerp.Tensor",
     "fmod": BOTH.format("fmod"),
     "remainder": BOTH.format("remainder") + " remainder.Scalar_Tensor",
     "bitwise_left_shift": BOTH.format("bitwise_left_shift").replace("Scalar", "Tensor_Scalar"),
@@ -31,12 +34,26 @@ STEPPED = {  # a last bit can change these by much, so they see what eager would
 POWERS = {2: "mul", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
 
-def smooth(op: str, at: Lowering, *operands: Any) -> Value:
-    return at.b.op(op, *(at.operand(x, at.wide) for x in operands))
+def pointwise(op: str, at: Lowering, *operands: Any) -> Value:
+    return at.b.op(op, *(at.operand(x, at.dtype) for x in operands))
 
 
-def stepped(op: str, at: Lowering, *operands: Any) -> Value:
-    return at.b.op(op, *(at.rounded(x, at.dtype) for x in operands))
+def arithmetic_operands(at: Lowering, a: Any, b: Any, scales: bool) -> list[Value]:
+    """Eager keeps some single numbers in f32 beside a half, and rounds the others to it.
+
+    A GPU keeps any that is on the host. A CPU keeps the second operand, if it multiplies or divides.
+    """
+
+    def is_kept(x: Any, is_second: bool) -> bool:
+        if at.device.type != "cpu":
+            return not is_tensor(x) or example(x).is_cpu
+        is_single = not is_tensor(x) or all(hint(size) == 1 for size in example(x).shape)
+        return scales and is_second and is_single
+
+    return [
+        at.operand(x, at.wide) if is_kept(x, is_second) else at.promoted(x)
+        for x, is_second in ((a, False), (b, True))
+    ]
 
 
 def tested(op: str, at: Lowering, *operands: Any) -> Value:
@@ -44,19 +61,17 @@ def tested(op: str, at: Lowering, *operands: Any) -> Value:
     if any(isinstance(x, SYMBOLIC) and hint(x) is None for x in examples):
         raise UnsupportedError("a number depends on data")
     dtype = dtype_of(torch.result_type(hint(examples[0]), hint(examples[-1])))
-    return at.b.op(op, *(at.rounded(x, dtype) for x in operands))
+    return at.b.op(op, *(at.operand(x, dtype) for x in operands))
 
 
 def logical(op: str, at: Lowering, *operands: Any) -> Value:
-    return at.b.op(op, *(at.rounded(x, "bool") for x in operands))
+    return at.b.op(op, *(at.operand(x, "bool") for x in operands))
 
 
-for name in SMOOTH.split():
-    lowers(aten, name)(partial(smooth, name))
-for name in "mul", "bitwise_and", "bitwise_or", "bitwise_xor":
-    lowers(aten, BOTH.format(name))(partial(smooth, name))
-for name, ops in STEPPED.items():
-    lowers(aten, ops)(partial(stepped, name))
+for name in POINTWISE.split():
+    lowers(aten, name)(partial(pointwise, name))
+for name, ops in RENAMED.items():
+    lowers(aten, ops)(partial(pointwise, name))
 for name in "eq", "ne", "lt", "le", "gt", "ge":
     lowers(aten, BOTH.format(name))(partial(tested, name))
 for name in "isnan", "isinf", "isneginf", "isposinf", "signbit":
@@ -64,13 +79,24 @@ for name in "isnan", "isinf", "isneginf", "isposinf", "signbit":
 for name in "logical_not", "logical_and", "logical_or":
     lowers(aten, name)(partial(logical, name))
 lowers(aten, "logical_xor")(partial(logical, "ne"))
-lowers(aten, "lerp.Tensor lerp.Scalar")(partial(smooth, "lerp"))
-lowers(aten, "clamp_min clamp_min.Tensor")(partial(smooth, "maximum"))
-lowers(aten, "clamp_max clamp_max.Tensor")(partial(smooth, "minimum"))
+
+
+@lowers(aten, "lerp.Scalar")
+def lerp(at: Lowering, a: Node, b: Node, weight: Any) -> Value:
+    return at.b.op("lerp", at.promoted(a), at.promoted(b), at.operand(weight, at.wide))
+
+
+@lowers(aten, BOTH.format("mul"))
+def mul(at: Lowering, a: Any, b: Any) -> Value:
+    return at.b.op("mul", *arithmetic_operands(at, a, b, scales=True))
 
 
 def scaled(op: str, at: Lowering, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return smooth(op, at, a, b) if alpha == 1 else smooth(op + "_alpha", at, a, b, alpha)
+    operands = arithmetic_operands(at, a, b, scales=False)
+    if alpha == 1:
+        return at.b.op(op, *operands)
+    factor = at.promoted(alpha) if at.device.type == "cpu" else at.operand(alpha, at.wide)
+    return at.b.op(op + "_alpha", *operands, factor)
 
 
 lowers(aten, BOTH.format("add"))(partial(scaled, "add"))
@@ -84,13 +110,13 @@ def rsub(at: Lowering, a: Any, b: Any, alpha: Any = 1) -> Value:
 
 @lowers(aten, BOTH.format("div") + " div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def div(at: Lowering, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    operands = arithmetic_operands(at, a, b, scales=True)
     if origin(at.node) in (aten._softmax, aten._safe_softmax):  # one division for each row
-        return at.b.op("mul", at.operand(a, at.wide), smooth("reciprocal", at, b))
+        return at.b.op("mul", operands[0], at.b.op("reciprocal", operands[1]))
     if not rounding_mode:
-        return smooth("div", at, a, b)
-    # Eager leaves a Python number in f32 here.
-    dtype = at.dtype if is_tensor(b) else at.wide
-    operands = at.b.cast(at.rounded(a, at.dtype), dtype), at.rounded(b, dtype)
+        return at.b.op("div", *operands)
+    if is_tensor(b) and operands[1].dtype != at.dtype and example(b).ndim:
+        operands = [at.b.cast(x, at.dtype) for x in operands]  # eager rounds the quotient too
     if rounding_mode == "floor":
         return at.b.op("floordiv", *operands)
     return at.b.op("trunc", at.b.op("div", *operands))
@@ -101,17 +127,17 @@ lowers(aten, "floor_divide floor_divide.Scalar")(partial(div, rounding_mode="flo
 
 @lowers(prims, "fma")
 def fma(at: Lowering, a: Any, b: Any, c: Any) -> Value:
-    return smooth("add_alpha", at, c, a, b)
+    return pointwise("add_alpha", at, c, a, b)
 
 
 @lowers(aten, "copysign.Tensor copysign.Scalar")
 def copysign(at: Lowering, x: Node, sign: Any) -> Value:
-    size, is_negative = smooth("abs", at, x), smooth("signbit", at, sign)
+    size, is_negative = pointwise("abs", at, x), pointwise("signbit", at, sign)
     return at.b.op("where", is_negative, at.b.op("neg", size), size)
 
 
 def ignoring_nan(op: str, at: Lowering, a: Node, b: Node) -> Value:
-    x, y = at.operand(a, at.wide), at.operand(b, at.wide)
+    x, y = at.operand(a, at.dtype), at.operand(b, at.dtype)
     chosen = at.b.op("where", at.b.op("isnan", y), x, at.b.op(op, x, y))
     return at.b.op("where", at.b.op("isnan", x), y, chosen)
 
@@ -123,36 +149,36 @@ lowers(aten, "fmin")(partial(ignoring_nan, "minimum"))
 @lowers(aten, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
 def power(at: Lowering, base: Any, exponent: Any) -> Value:
     if at.dtype in FLOATS and exponent in (3, -2):
-        square = smooth("mul", at, base, base)
-        last = at.operand(base, at.wide)
-        return at.b.op("mul", square, last) if exponent == 3 else at.b.op("reciprocal", square)
+        x = at.promoted(base)
+        square = at.b.op("mul", x, x)
+        return at.b.op("mul", square, x) if exponent == 3 else at.b.op("reciprocal", square)
     if at.dtype in FLOATS and exponent in POWERS:
-        return smooth(POWERS[exponent], at, *[base] * (2 if exponent == 2 else 1))
-    return smooth("pow", at, base, exponent)
+        return pointwise(POWERS[exponent], at, *[base] * (2 if exponent == 2 else 1))
+    return pointwise("pow", at, base, exponent)
 
 
 @lowers(aten, "addcmul")
 def addcmul(at: Lowering, x: Any, a: Any, b: Any, value: Any = 1) -> Value:
-    return smooth("addcmul", at, x, a, b, value)
+    return at.b.op("addcmul", *map(at.promoted, (x, a, b)), at.operand(value, at.wide))
 
 
 @lowers(aten, "addcdiv")
 def addcdiv(at: Lowering, x: Any, a: Any, b: Any, value: Any = 1) -> Value:
-    quotient = smooth("div", at, a, b)
-    return at.b.op("add_alpha", at.operand(x, at.wide), quotient, at.operand(value, at.wide))
+    quotient = at.b.op("div", at.promoted(a), at.promoted(b))
+    return at.b.op("add_alpha", at.promoted(x), quotient, at.operand(value, at.wide))
 
 
 @lowers(aten, "clamp clamp.Tensor")
 def clamp(at: Lowering, x: Any, min: Any = None, max: Any = None) -> Value:
-    value = at.operand(x, at.wide)
+    value = at.operand(x, at.dtype)
     for op, bound in ("maximum", min), ("minimum", max):
-        value = value if bound is None else at.b.op(op, value, at.operand(bound, at.wide))
+        value = value if bound is None else at.b.op(op, value, at.operand(bound, at.dtype))
     return value
 
 
 @lowers(aten, "where.self")
 def where(at: Lowering, condition: Node, a: Any, b: Any) -> Value:
-    branches = at.operand(a, at.wide), at.operand(b, at.wide)
+    branches = at.operand(a, at.dtype), at.operand(b, at.dtype)
     return at.b.op("where", at.operand(condition, "bool"), *branches)
 
 
@@ -161,14 +187,14 @@ def where(at: Lowering, condition: Node, a: Any, b: Any) -> Value:
 def cast(at: Lowering, x: Node, dtype: Any = None, **options: Any) -> Value:
     if options.get("pin_memory"):
         raise UnsupportedError("it pins memory")
-    # A decomposition casts only to compute in f32, which is how halves are held anyway.
-    is_users = origin(at.node) in (None, aten._to_copy, aten.to, prims.convert_element_type)
-    if at.dtype not in FLOATS:
-        return at.rounded(x, at.dtype)
-    return at.operand(x, at.dtype if is_users else at.wide)
+    if is_tensor(x) and example(x).device != at.device and x not in at.copied:
+        raise UnsupportedError("it moves data between devices")  # in stream order, unlike a number
+    return at.operand(x, at.dtype)
 
 
 # Reductions
+
+MOMENTS = (aten.var, aten.std, aten.var_mean, aten.std_mean)
 
 
 def fold(at: Lowering, op: str, x: Value, dim: Any, keepdim: bool, **rest: Any) -> Value:
@@ -176,12 +202,30 @@ def fold(at: Lowering, op: str, x: Value, dim: Any, keepdim: bool, **rest: Any) 
     return at.b.op(op, x, dims=dims if dims and x.rank else None, keepdim=bool(keepdim), **rest)
 
 
+def without_overflow(at: Lowering, x: Node, dim: Any) -> tuple[Value, Value]:
+    """Two terms that add up to `x`. The moments of the first have the range of eager's.
+
+    Eager keeps a running mean, which no sum overflows, and on a CPU it keeps that in f64.
+    """
+    is_widened = at.device.type == "cpu" and at.dtype in ("f32", "bf16")
+    value = at.operand(x, "f64" if is_widened else at.wide)
+    if is_widened or at.dtype == "f16" or 0 in value.shape:
+        return value, at.b.constant(0, value.dtype)
+    first = value
+    for axis in [dim] if isinstance(dim, int) else dim or range(value.rank):
+        first = at.b.op("slice", first, dim=axis, stop=1) if value.rank else first
+    first = at.b.op("where", at.b.op("isfinite", first), first, at.b.constant(0, first.dtype))
+    return at.b.op("sub", value, first), first
+
+
 def reduction(
     op: str, at: Lowering, x: Node, dim: Any = None, keepdim: bool = False, **options: Any
 ) -> Value:
-    is_cast = example(x).dtype != example(at.node).dtype and at.dtype != "f32"
-    value = at.rounded(x, at.dtype) if is_cast else at.operand(x, at.wide)
-    return fold(at, op, at.b.cast(value, at.wide), dim, keepdim)
+    if op == "mean" and origin(at.node) in MOMENTS:
+        centred, centre = without_overflow(at, x, dim)
+        mean = at.b.op("add", fold(at, op, centred, dim, keepdim=True), centre)
+        return at.b.cast(at.b.reshape(mean, at.shape), at.dtype)
+    return fold(at, op, at.promoted(x), dim, keepdim)
 
 
 for name, ops in {
@@ -199,7 +243,7 @@ def quantified(
 ) -> Value:
     if dim is not None and not isinstance(dim, int) and not dim:
         raise UnsupportedError("it reduces no axes")
-    counted = at.b.cast(at.b.op("ne", at.rounded(x, "bool"), is_all), "i64")
+    counted = at.b.cast(at.b.op("ne", at.operand(x, "bool"), is_all), "i64")
     count = fold(at, "sum", counted, dim, keepdim)
     return at.b.cast(at.b.op("eq" if is_all else "ne", count, 0), at.dtype)
 
@@ -212,7 +256,7 @@ def position(
     op: str, at: Lowering, x: Node, dim: int | None = None, keepdim: bool = False
 ) -> Value:
     """That of the first extreme, or of the first NaN."""
-    b, value = at.b, at.rounded(x, dtype_of(example(x).dtype))
+    b, value = at.b, at.value(x)
     if dim is None or value.rank == 0:
         value, dim = b.reshape(value, [-1]), 0
     extreme = b.op(op, value, dim=dim, keepdim=True)
@@ -226,17 +270,22 @@ lowers(aten, "argmax")(partial(position, "max"))
 lowers(aten, "argmin")(partial(position, "min"))
 
 
-@lowers(aten, "var.correction")
-def var(
-    at: Lowering, x: Node, dim: Any = None, correction: Any = None, keepdim: bool = False
+def spread(
+    is_root: bool,
+    at: Lowering,
+    x: Node,
+    dim: Any = None,
+    correction: Any = None,
+    keepdim: bool = False,
 ) -> Value:
+    value = without_overflow(at, x, dim)[0] if origin(at.node) in MOMENTS else at.promoted(x)
     amount = 1.0 if correction is None else float(correction)
-    return fold(at, "var", at.operand(x, at.wide), dim, keepdim, correction=amount)
+    variance = fold(at, "var", value, dim, keepdim, correction=amount)
+    return at.b.cast(at.b.op("sqrt", variance) if is_root else variance, at.dtype)
 
 
-@lowers(aten, "std.correction")
-def std(at: Lowering, *arguments: Any, **options: Any) -> Value:
-    return at.b.op("sqrt", var(at, *arguments, **options))
+lowers(aten, "var.correction")(partial(spread, False))
+lowers(aten, "std.correction")(partial(spread, True))
 
 
 # Matrix products
@@ -268,10 +317,11 @@ def matmul(at: Lowering, *operands: Node) -> Value:
 def addmm(at: Lowering, bias: Node, a: Node, b: Node, beta: Any = 1, alpha: Any = 1) -> Value:
     if beta == 1 and alpha == 1 and str(example(bias).shape) == str(example(b).shape[1:]):
         return matmul(at, a, b, bias)
-    wide = at.wide
-    product = at.b.op("mul", at.b.cast(matmul(at, a, b), wide), at.operand(alpha, wide))
+    if at.dtype != at.wide:
+        raise UnsupportedError("its product would be rounded before it is scaled and added to")
     if alpha == 0:
         raise UnsupportedError("its product is multiplied by 0")
+    product = at.b.op("mul", matmul(at, a, b), at.promoted(alpha))
     if beta == 0:
         return product
-    return at.b.op("add_alpha", product, at.operand(bias, wide), at.operand(beta, wide))
+    return at.b.op("add_alpha", product, at.promoted(bias), at.promoted(beta))

@@ -1,22 +1,29 @@
 """Writes FX nodes as one fusion. The tables of ops are in the lower_* modules.
 
-A value of a half dtype may be held in f32. It is rounded where it is stored, cast to a half,
-compared or multiplied as a matrix.
+Each node's value is rounded to the node's dtype, as if it were stored. Within a node's rule, and
+within a decomposition, halves are widened to f32.
 """
 
-import math
+import ctypes
+import re
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import sympy
 import torch
 from torch.fx import Graph, Node
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions
 
 from fusewire.builder import Builder, Size, Value, size_formula
-from fusewire.dtypes import BY_COMMON_NAME, FLOATS, holds, widened
-from fusewire.dynamo.nodes import SYMBOLIC, example, hint, is_tensor, is_update
+from fusewire.dtypes import BY_COMMON_NAME, FLOATS, HALVES, holds, widened
+from fusewire.dynamo.layouts import stride_order, unusual_strides
+from fusewire.dynamo.nodes import SYMBOLIC, example, hint, is_tensor, is_update, users_line
 from fusewire.errors import UnsupportedError
+
+INDEXING = re.compile(r" = (index_select|gather|index_copy|scatter)\(.*")
+HOST = torch.device("cpu")
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 RULES: dict[Any, Callable[..., Value]] = {}  # by op: takes a Lowering and the op's arguments
@@ -50,6 +57,14 @@ def require_plain(tensor: Any) -> None:
     dtype_of(tensor.dtype)
 
 
+@cache
+def casts_f64_through_f32(device: torch.device) -> bool:
+    """That depends on the version of PyTorch."""
+    with _disable_current_modes():
+        above_a_tie = torch.full((), 1 + 2**-8 + 2**-40, dtype=torch.float64, device=device)
+        return bool(above_a_tie.bfloat16() == 1)
+
+
 class Extent(NamedTuple):
     """Where a call gives a symbol: an input that is a number, or an axis of one that is not."""
 
@@ -71,22 +86,6 @@ def find_symbols(graph: Graph) -> dict[sympy.Expr, Extent]:
     return symbols
 
 
-def stride_order(tensor: torch.Tensor) -> list[int]:
-    """Each axis's place in memory. On a tie, the axis of one element is the inner."""
-    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
-    axes = range(tensor.ndim)
-    order = sorted(axes, key=lambda axis: (strides[axis] or 0, sizes[axis] != 1, -axis))
-    return [order.index(axis) for axis in axes]
-
-
-def unusual_strides(tensor: torch.Tensor) -> list[int] | None:
-    """Its strides at tracing, unless they are row-major or not known."""
-    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
-    if None in (*sizes, *strides):
-        return None
-    return None if strides == [math.prod(sizes[at + 1 :]) for at in range(len(sizes))] else strides
-
-
 class Lowering:
     def __init__(
         self,
@@ -102,6 +101,7 @@ class Lowering:
         self.names: dict[sympy.Expr, str] = {}
         self.values: dict[Node, Value] = {}
         self.tuples: dict[Node, list[Value]] = {}  # of the ops that have several results
+        self.lookups: dict[int, str] = {}  # the user's line for each indexing op, by its value
         self.node: Node  # being lowered
 
     # The node being lowered
@@ -143,13 +143,25 @@ class Lowering:
         if (e.is_Pow or isinstance(e, functions.PowByNatural)) and e.args[1] in range(1, 17):
             return " * ".join(parts[:1] * int(e.args[1]))
         if isinstance(e, functions.FloorDiv | functions.Mod | functions.PythonMod | sympy.Mod):
-            return (" // " if isinstance(e, functions.FloorDiv) else " % ").join(parts)
+            is_quotient = isinstance(e, functions.FloorDiv)
+            if not self._may_be_negative(e.args[1]):
+                return (" // " if is_quotient else " % ").join(parts)
+            # The text form divides only by what is positive.
+            quotient = "({0} * max(min({1}, 1), -1)) // max({1}, -{1})"
+            return (quotient if is_quotient else f"{{0}} - {{1}} * ({quotient})").format(*parts)
         if type(e).__name__ not in ("Min", "Max"):
             raise UnsupportedError(f"a size uses {type(e).__name__}")
         size: Size = parts[0]
         for part in parts[1:]:
             size = size_formula(type(e).__name__.lower() + "({0}, {1})", size, part)
         return size
+
+    def _may_be_negative(self, e: sympy.Expr) -> bool:
+        if not e.free_symbols:
+            return bool(e < 0)
+        source, axis = self.symbols[next(iter(e.free_symbols))]
+        number = example(source) if axis is None else example(source).shape[axis]
+        return bool(number.node.shape_env.bound_sympy(e).lower < 0)
 
     def size(self, argument: Any) -> Size:
         number = example(argument)
@@ -184,7 +196,6 @@ class Lowering:
         return self.b.input(name, dtype, shape)
 
     def value(self, node: Node) -> Value:
-        """In its own dtype, or in f32 for a half."""
         if node not in self.values:
             is_here = self.device.type in self.copied.get(node, ())
             self.values[node] = self.lower(node) if is_here else self._add_input(node)
@@ -203,18 +214,28 @@ class Lowering:
             raise UnsupportedError(f"it has an argument of type {type(argument).__name__}")
         if type(argument) is int and dtype not in (*FLOATS, "bool") and not holds(dtype, argument):
             raise UnsupportedError(f"a number does not fit in {dtype}")
+        if dtype in HALVES and (type(argument) is int or casts_f64_through_f32(HOST)):
+            argument = ctypes.c_float(argument).value
         return self.b.constant(argument, dtype)
-
-    def rounded(self, argument: Any, dtype: str) -> Value:
-        """As `operand`, but from the value that eager would have stored."""
-        if not is_tensor(argument):
-            return self.operand(argument, dtype)
-        return self.convert(self.operand(argument, dtype_of(example(argument).dtype)), dtype)
 
     def convert(self, x: Value, dtype: str) -> Value:
         """PyTorch's casts wrap into the narrow integers, where Fusewire's saturate."""
-        wraps = x.dtype in FLOATS and dtype in ("u8", "i8", "i16")
-        return self.b.cast(self.b.cast(x, "i64") if wraps else x, dtype)
+        if x.dtype in FLOATS and dtype in ("u8", "i8", "i16"):
+            x = self.b.cast(x, "i64")
+        elif dtype in HALVES and x.dtype in ("i32", "i64"):
+            x = self.b.cast(x, "f32")
+        elif dtype in HALVES and x.dtype == "f64" and casts_f64_through_f32(self.device):
+            x = self.b.cast(x, "f32")
+        return self.b.cast(x, dtype)
+
+    def promoted(self, argument: Any) -> Value:
+        """An operand as an op computes with it: cast to the result's dtype, and then widened."""
+        return self.b.cast(self.operand(argument, self.dtype), self.wide)
+
+    def index(self, op: str, *operands: Value, **attributes: Any) -> Value:
+        value = self.b.op(op, *operands, **attributes)
+        self.lookups.setdefault(value.id, users_line(self.node))
+        return value
 
     def random_stream(self) -> tuple[Value, Value]:
         if self.b.seed_position is None:
@@ -244,18 +265,22 @@ class Lowering:
             value = self.b.reshape(
                 value, [own if k is None else k for own, k in zip(value.shape, known, strict=True)]
             )
-        if any(is_update(user) and user.args[1] is node for user in node.users):
-            value = self.b.cast(value, self.dtype)  # later ops see what the input will hold
+        value = self.b.cast(value, self.dtype)
         self.node = outer
         self.values[node] = value
         return value
 
     def output(self, node: Node) -> None:
-        value = self.operand(node, dtype_of(example(node).dtype))
+        value = self.value(node)
         order = stride_order(example(node))
         if order != sorted(order, reverse=True):
             value = self.b.op("stride_order", value, stride_order=order)
         self.b.graph.output(value.id)
+
+    def text(self) -> str:
+        """A message about a bad index quotes the op's line, which therefore names the user's."""
+        lines = (" ".join(line.split()) for line in self.lookups.values())
+        return INDEXING.sub(lambda op: f"{op[0]}  # {next(lines, '')}", self.b.graph.text())
 
     def example_text(self) -> str:
         """The fusion, with the traced sizes and strides in its `call` block."""

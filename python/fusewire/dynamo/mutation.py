@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node, map_arg
 
+from fusewire.dynamo.checks import CHECKS
 from fusewire.dynamo.nodes import (
     Memories,
     aten,
@@ -126,7 +127,9 @@ def uses(memory: Node) -> Iterator[Node]:
 
 
 def last_use(memory: Node, before: Node) -> Node:
-    return max((node for node in uses(memory) if node < before), default=memory)
+    """The last node that must see it as it was. A check must, since its call may be run again."""
+    checks = [node for op in CHECKS for node in memory.graph.find_nodes(op="call_function", target=op)]
+    return max((node for node in (*uses(memory), *checks) if node < before), default=memory)
 
 
 def escapes(value: Node) -> bool:
@@ -218,31 +221,3 @@ def restore_in_place(graph: Graph, refused: Iterable[Node]) -> None:
             overload = str(node.target).rpartition(".")[2]
             node.target = getattr(INDEXED[packet(node)], overload)
             graph.erase_node(update)
-
-
-def protect_saved(graph: Graph, result_count: int) -> None:
-    """Saves a copy of any input that the backward pass needs as it was before an update.
-
-    PyTorch's partitioner may save the input itself, to recompute something from it.
-    """
-    updates = [node for node in graph.nodes if is_update(node)]
-    updated, memories = {update.args[0] for update in updates}, Memories()
-    output = graph.output_node()
-    results = list(output.args[0])
-    for at, saved in enumerate(results[result_count:], result_count):
-        shared = memories.of(saved) if isinstance(saved, Node) else frozenset()
-        if shared.isdisjoint(updated) or not shared.isdisjoint(updates):
-            continue
-        with graph.inserting_before(next(update for update in updates if update.args[0] in shared)):
-            results[at] = copy_of(saved, graph)
-    output.args = (tuple(results),)
-
-
-def copy_of(view: Node, graph: Graph) -> Node:
-    def taken_here(node: Node) -> Node:
-        is_late = is_view(node) or is_bookkeeping(node)
-        return graph.node_copy(node, taken_here) if is_late else node
-
-    copy = graph.call_function(aten.clone.default, (taken_here(view),))
-    copy.meta["val"] = example(view).clone()
-    return copy

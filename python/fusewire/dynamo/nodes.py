@@ -1,6 +1,8 @@
 """What the back end asks of an FX node."""
 
 import operator
+import os
+import re
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 STRIDED = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.lift_fresh.default)
 
 
@@ -40,6 +43,22 @@ def is_update(node: Node) -> bool:
 def packet(node: Node) -> Any:
     """Its op, whichever the overload."""
     return getattr(node.target, "overloadpacket", None)
+
+
+def named_arguments(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Less those that were left out."""
+    names = (argument.name for argument in op._schema.arguments)
+    return {**dict(zip(names, args, strict=False)), **kwargs}
+
+
+def users_line(node: Node) -> str:
+    """The innermost line of the user's program that led to it, like "model.py:12: y = w[i]"."""
+    frames = re.findall(r'File "(.*)", line (\d+).*\n(.*)', (node.stack_trace or "") + "\n")
+    own = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
+    if not own:
+        return "an unknown line"
+    path, line, text = own[-1]
+    return f"{path}:{line}: {text.strip()}" if text.startswith("    ") else f"{path}:{line}"
 
 
 def origin(node: Node) -> Any:

@@ -1,0 +1,142 @@
+"""From one piece of Dynamo's graph, through AOTAutograd's functional graphs, to a callable."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+
+from fusewire.dynamo.assembly import assemble
+from fusewire.dynamo.checks import CheckFailed, place_checks
+from fusewire.dynamo.decompositions import decompositions
+from fusewire.dynamo.mutation import land_updates
+from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
+from fusewire.dynamo.overlap import overlap_test
+from fusewire.dynamo.partition import partition
+from fusewire.dynamo.reports import Report, add_to_report, log
+from fusewire.errors import OutOfRangeError, UnsupportedError
+
+OVERLAP = "a mutated argument overlaps another, or itself"
+
+
+class Surroundings(NamedTuple):
+    """What the rest of the program does with a piece's inputs and results."""
+
+    parameters: list[int]  # inputs that outlive the backward pass, and so cost nothing to save
+    written_later: set[int]  # inputs
+    results_are_written: bool
+
+
+def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        add_to_report(Report(eager_calls=Counter([reason])))
+        return module.forward(*arguments)
+
+    return run
+
+
+def compile_graph(module: GraphModule, fallback_random: bool) -> Callable[..., Any]:
+    run, report = assemble(module, fallback_random)
+    log.info("%s", report)
+    add_to_report(report)
+    return run
+
+
+def require_faithful(functional: GraphModule, metadata: Any) -> None:
+    """For what a rehearsal cannot see: the inside of a custom op's formula, or of a subclass."""
+    memories = Memories()
+    for node in functional.graph.nodes:
+        if addresses_storage(node) and any(
+            x.op == "placeholder" and not x.name.startswith("tangents")
+            for x in memories.of(node.all_input_nodes[0])
+        ):
+            raise UnsupportedError("its trace addresses the storage of an input")
+    for result in metadata.output_info:
+        is_alias = result.output_type.name == "alias_of_input"
+        if is_alias and metadata.input_info[result.base_idx].mutates_data:
+            raise UnsupportedError("its trace returns a view of an input that it updates")
+
+
+def require_pure_backward(joint: GraphModule) -> None:
+    def is_backward(node: Node) -> bool:
+        return "backward" in node.meta.get("partitioner_tag", "")
+
+    if any(is_update(node) and is_backward(node) for node in joint.graph.nodes):
+        raise UnsupportedError("its backward pass updates a tensor")
+
+
+def trace(
+    module: GraphModule,
+    examples: Sequence[Any],
+    around: Surroundings,
+    fake_mode: FakeTensorMode,
+    fallback_random: bool,
+) -> tuple[Callable[..., Any], set[int]]:
+    """Also gives the inputs that it updates, which count the module's own tensors first."""
+    context = TracingContext(fake_mode)
+
+    def forward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        require_faithful(functional, context.fw_metadata)
+        place_checks(functional.graph)
+        land_updates(functional.graph)
+        return compile_graph(functional, fallback_random)
+
+    @torch.compiler.disable
+    def backward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return torch.compiler.disable(compile_graph(functional, fallback_random))
+
+    def split(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+        require_pure_backward(joint)
+        count = len(inputs[0])
+        is_aligned = count == len(examples)  # a subclass stands for several
+        options["static_lifetime_input_indices"] = around.parameters if is_aligned else []
+        later = around.written_later
+        options["written_later"] = later if is_aligned or not later else range(count)
+        return partition(joint, inputs, results_are_written=around.results_are_written, **options)
+
+    with tracing(context):
+        compiled = aot_module_simplified(
+            module,
+            examples,
+            fw_compiler=forward,
+            bw_compiler=backward,
+            inference_compiler=forward,
+            partition_fn=split,
+            decompositions=decompositions(fallback_random),
+            keep_inference_input_mutations=True,
+        )
+    inputs = context.fw_metadata.input_info
+    return compiled, {at for at, info in enumerate(inputs) if info.mutates_data}
+
+
+def guarded(
+    compiled: Callable[..., Any], original: GraphModule, examples: Sequence[Any], updated: set[int]
+) -> Callable[..., Any]:
+    """Runs `original` for the calls that the trace does not cover."""
+    held = [
+        tensor
+        for named in (original.named_parameters, original.named_buffers)
+        for _, tensor in named(remove_duplicate=False)
+    ]
+    overlaps, overlapped = overlap_test([*held, *examples], updated), eagerly(original, OVERLAP)
+
+    def run(*arguments: Any) -> Any:
+        if overlaps([*held, *arguments] if held else arguments):
+            return overlapped(*arguments)
+        try:
+            return compiled(*arguments)
+        except CheckFailed as failure:
+            fault, line = failure.fault, failure.line
+        try:
+            return original.forward(*arguments)
+        except (IndexError, RuntimeError) as error:
+            if fault:
+                raise OutOfRangeError(f"{fault}, at {line}") from error
+            raise type(error)(f"{error}, at {line}") from error
+
+    return run
