@@ -5,6 +5,7 @@
 #include "ir/build.h"
 #include "ir/parser.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,19 +94,34 @@ static void end_snippet(Parser *parser) {
 }
 
 static Argument meaning_of(Context *cx, const fw_graph *handle, fw_value value) {
-    if (value.id == 0 || value.id > handle->values.count)
-        fail(cx, FW_ERR_INVALID, "value %u does not belong to this graph", value.id);
-    return handle->values.items[value.id - 1];
+    uint32_t position;
+    if (!table_find(&handle->positions, &value.id, sizeof value.id, &position) ||
+        position >= handle->values.count)
+        fail(cx, FW_ERR_INVALID, "a value does not belong to this graph: %s",
+             value.id ? "only the graph that gave a value out can take it" : "its id is 0");
+    return handle->values.items[position];
+}
+
+/* All graphs draw on one counter, so two share no id until it has wrapped. */
+static uint32_t fresh_id(const fw_graph *handle) {
+    static _Atomic uint32_t next;
+    for (;;) {
+        uint32_t id = atomic_fetch_add(&next, 1), unused;
+        if (id != 0 && !table_find(&handle->positions, &id, sizeof id, &unused)) return id;
+    }
 }
 
 static void give_results(const Edit *edit, const Argument *meanings) {
     fw_graph *handle = edit->handle;
-    uint32_t first = handle->values.count + 1;
+    fw_value results[FW_MAX_RESULTS];
+    REQUIRE(&handle->cx, edit->result_count <= FW_MAX_RESULTS);
     for (size_t i = 0; i < edit->result_count; i++) {
+        uint32_t id = results[i].id = fresh_id(handle), position = handle->values.count;
         VEC_PUSH(&handle->cx, handle->values, meanings[i]);
-        handle->values.items[handle->values.count - 1].span = (Span){0, 0};
+        handle->values.items[position].span = (Span){0, 0};
+        table_set(&handle->cx, &handle->positions, &id, sizeof id, position);
     }
-    for (size_t i = 0; i < edit->result_count; i++) edit->results[i].id = first + (uint32_t)i;
+    memcpy(edit->results, results, edit->result_count * sizeof *results);
 }
 
 static void add_input(void *argument) {

@@ -3,11 +3,13 @@
 #define FW_RUNTIME_BUILDER_H
 
 #include "ir/argument.h"
+#include "support/table.h"
 
 struct fw_graph {
     Context cx;
     Graph *graph;
-    Arguments values;    /* a fw_value's id is its position here, plus 1 */
+    Arguments values;
+    Table positions;     /* in `values`, by a fw_value's id */
     Arguments arguments; /* room that each op uses in turn */
 };
 

@@ -84,13 +84,35 @@ START_TEST(a_refused_edit_leaves_the_graph_as_it_was) {
     REFUSED(fw_graph_op(graph, "sum", &x, 1, "dims=[0]) \n update x = x", &y, 1, &error),
             "the end of the text");
     REFUSED(fw_graph_op(graph, "var_mean", &x, 1, NULL, &y, 1, &error), "2 results");
-    REFUSED(fw_graph_op(graph, "neg", &(fw_value){99}, 1, NULL, &y, 1, &error), "does not belong");
+    REFUSED(fw_graph_op(graph, "neg", &(fw_value){c.id + 1}, 1, NULL, &y, 1, &error),
+            "does not belong");
     REFUSED(fw_graph_update(graph, x, c, &error), "destination");
     REFUSED(fw_graph_example_size(graph, "K", 1, &error), "no size named");
     REFUSED(fw_graph_input(graph, NULL, "f32", &y, &error), "NULL");
     ck_assert_int_eq(fw_graph_output(graph, (fw_value){0}, NULL), FW_ERR_INVALID);
     OK(fw_graph_input(graph, "y", "i8[M, N]", &y, &error));
     assert_prints("fusion f(x: f32[N, 4], c: f32[], y: i8[M, N]) {\n}\n");
+}
+END_TEST
+
+START_TEST(a_value_of_another_graph_is_refused) {
+    fw_graph *other = graph;
+    const fw_value foreign = x;
+    if (_i) end_graph(); /* the next may then take its memory */
+    start_graph();
+    fw_value y;
+    char *type;
+    const char *words = "does not belong to this graph";
+    REFUSED(fw_graph_op(graph, "add", (fw_value[]){x, foreign}, 2, NULL, &y, 1, &error), words);
+    REFUSED(fw_graph_update(graph, foreign, x, &error), words);
+    REFUSED(fw_graph_update(graph, x, foreign, &error), words);
+    REFUSED(fw_graph_output(graph, foreign, &error), words);
+    REFUSED(fw_graph_type(graph, foreign, &type, &error), words);
+    assert_prints("fusion f(x: f32[N, 4], c: f32[]) {\n}\n");
+    if (_i) return;
+    REFUSED(fw_graph_output(other, x, &error), words);
+    OK(fw_graph_output(other, foreign, &error));
+    fw_graph_destroy(other);
 }
 END_TEST
 
@@ -149,6 +171,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_built_graph_prints_as_text);
     tcase_add_test(tests, attention_takes_computed_lengths_and_a_mask_as_operands);
     tcase_add_test(tests, a_refused_edit_leaves_the_graph_as_it_was);
+    tcase_add_loop_test(tests, a_value_of_another_graph_is_refused, 0, 2);
     tcase_add_test(tests, a_hazard_in_a_built_graph_points_at_its_printed_lines);
     tcase_add_test(tests, options_may_come_from_another_release);
     return suite;

@@ -11,21 +11,28 @@ enum { FIELDS = 5, MOST_VALUES = 8 };
 
 typedef struct {
     const char *fields[FIELDS];
-    uint32_t value_count; /* that the graph has given out */
+    uint32_t value_count;             /* that each graph has given out */
+    fw_value given[2][UINT8_MAX + 1]; /* by graph, from 1 */
 } Line;
 
-/* Now and then a value is one that the graph never gave out. */
-static size_t read_values(const Line *line, const char *letters, fw_value values[MOST_VALUES]) {
+/* Now and then a value is none, or one of the other graph's. */
+static size_t read_values(const Line *line, int twin, const char *letters,
+                          fw_value values[MOST_VALUES]) {
     size_t count = 0;
-    for (; count < MOST_VALUES && letters[count]; count++)
-        values[count].id = (uint8_t)(letters[count] - 'a' + 1) % (line->value_count + 2);
+    for (; count < MOST_VALUES && letters[count]; count++) {
+        uint32_t number = (uint8_t)(letters[count] - 'a' + 1) % (line->value_count + 2);
+        values[count] =
+            number > line->value_count ? line->given[!twin][1] : line->given[twin][number];
+    }
     return count;
 }
 
-static fw_status call(fw_graph *graph, const Line *line, fw_value *results, fw_error *error) {
+static fw_status call(fw_graph *const graphs[2], int twin, const Line *line, fw_value *results,
+                      fw_error *error) {
+    fw_graph *graph = graphs[twin];
     const char *const *field = line->fields;
     fw_value values[MOST_VALUES] = {0};
-    size_t count = read_values(line, field[*field[0] == 'o' ? 2 : 1], values);
+    size_t count = read_values(line, twin, field[*field[0] == 'o' ? 2 : 1], values);
     size_t result_count = *field[4] ? (size_t)(*field[4] & 7) : 1;
     switch (*field[0]) {
     case 'i': return fw_graph_input(graph, field[1], field[2], results, error);
@@ -40,13 +47,13 @@ static fw_status call(fw_graph *graph, const Line *line, fw_value *results, fw_e
     }
 }
 
-/* Of a value, or with NULL of the whole graph. */
-static void expect_same_text(fw_graph *const graphs[2], const fw_value *value) {
+/* Of a value in each graph, or with NULL of the whole graphs. */
+static void expect_same_text(fw_graph *const graphs[2], const fw_value *values) {
     char *texts[2];
     for (int i = 0; i < 2; i++) {
         fw_error error;
-        fw_status status = value ? fw_graph_type(graphs[i], *value, &texts[i], &error)
-                                 : fw_graph_print(graphs[i], &texts[i], &error);
+        fw_status status = values ? fw_graph_type(graphs[i], values[i], &texts[i], &error)
+                                  : fw_graph_print(graphs[i], &texts[i], &error);
         if (!succeeded(status, &error)) texts[i] = strdup(error.message);
         EXPECT(texts[i], "out of memory");
     }
@@ -59,12 +66,14 @@ static void expect_same_text(fw_graph *const graphs[2], const fw_value *value) {
 static void call_both(fw_graph *const graphs[2], Line *line) {
     fw_value results[2][MOST_VALUES] = {0};
     fw_error error;
-    if (succeeded(call(graphs[0], line, results[0], &error), &error))
-        EXPECT(call(graphs[1], line, results[1], &error) == FW_OK, "%s", error.message);
-    EXPECT(memcmp(results[0], results[1], sizeof results[0]) == 0, "the values differ");
-    for (const fw_value *value = results[0]; value->id; value++) {
-        EXPECT(value->id == ++line->value_count, "value %u is out of turn", value->id);
-        expect_same_text(graphs, value);
+    if (succeeded(call(graphs, 0, line, results[0], &error), &error))
+        EXPECT(call(graphs, 1, line, results[1], &error) == FW_OK, "%s", error.message);
+    for (int i = 0; results[0][i].id || results[1][i].id; i++) {
+        expect_same_text(graphs, (fw_value[]){results[0][i], results[1][i]});
+        if (line->value_count == UINT8_MAX) continue;
+        line->value_count++;
+        for (int twin = 0; twin < 2; twin++)
+            line->given[twin][line->value_count] = results[twin][i];
     }
 }
 
