@@ -97,14 +97,31 @@ static uint32_t alignment_of(const Gemm *g, const GemmMatrix *matrix, const void
     return (uint32_t)(bits & -bits);
 }
 
+static char *aligned_scratch(const Gemm *g) {
+    return g->scratch + -(uintptr_t)g->scratch % SCRATCH_ALIGNMENT;
+}
+
+/* The heuristic reads the bias's address, and only for its alignment. */
+static const char *bias_for_heuristic(const Gemm *g) {
+    uintptr_t bits = (uintptr_t)g->bias | MOST_ALIGNMENT;
+    return aligned_scratch(g) + (bits & -bits);
+}
+
+/* Settings in the environment can turn plain f32 into TF32 or an emulation, but not pedantic f32.
+ * The other dtypes are not pedantic, since they need their tensor cores. */
+static int compute_code(DType dtype) {
+    return dtype == DTYPE_F64   ? LT_COMPUTE_F64
+           : dtype == DTYPE_F32 ? LT_COMPUTE_PEDANTIC_F32
+                                : LT_COMPUTE_F32;
+}
+
 static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
     bool wide = g->dtype == DTYPE_F64;
-    LT(cublasLtMatmulDescCreate, &d->product, wide ? LT_COMPUTE_F64 : LT_COMPUTE_F32,
-       wide ? LT_F64 : LT_F32);
+    LT(cublasLtMatmulDescCreate, &d->product, compute_code(g->dtype), wide ? LT_F64 : LT_F32);
     if (g->b.transposed) LT_SET(MatmulDesc, d->product, LT_FIRST_FORM, int32_t, LT_TRANSPOSED);
     if (g->a.transposed) LT_SET(MatmulDesc, d->product, LT_SECOND_FORM, int32_t, LT_TRANSPOSED);
     if (g->bias) LT_SET(MatmulDesc, d->product, LT_EPILOGUE, uint32_t, LT_ADD_BIAS);
-    if (g->bias) LT_SET(MatmulDesc, d->product, LT_BIAS, const void *, g->bias);
+    if (g->bias) LT_SET(MatmulDesc, d->product, LT_BIAS, const void *, bias_for_heuristic(g));
     TRY(describe_matrix(g, &g->a, g->rows, g->depth, &d->a, error));
     TRY(describe_matrix(g, &g->b, g->depth, g->columns, &d->b, error));
     TRY(describe_matrix(g, &g->c, g->rows, g->columns, &d->c, error));
@@ -115,6 +132,9 @@ static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
            g->scratch_bytes - SCRATCH_ALIGNMENT);
     /* The other ways to add up a split product round it to the result's type on the way. */
     LT_SET(MatmulPreference, wishes, LT_REDUCTIONS, uint32_t, LT_WIDE_REDUCTION);
+    if (wide) /* which rules out its emulation */
+        LT_SET(MatmulPreference, wishes, LT_ARITHMETIC, uint64_t,
+               ~(uint64_t)(LT_HALF_CORES | LT_INTEGER_CORES));
     LT_SET(MatmulPreference, wishes, LT_A_ALIGNMENT, uint32_t, alignment_of(g, &g->b, NULL));
     LT_SET(MatmulPreference, wishes, LT_B_ALIGNMENT, uint32_t, alignment_of(g, &g->a, NULL));
     LT_SET(MatmulPreference, wishes, LT_C_ALIGNMENT, uint32_t, alignment_of(g, &g->c, g->bias));
@@ -133,6 +153,21 @@ typedef struct Piece {
     struct Piece *next;
 } Piece;
 
+/* In case the library offers an emulation all the same. One that lacks the attribute has none. */
+static fw_status refuse_emulation(const Piece *piece, fw_error *error) {
+    static const char name[] = "CUBLAS_EMULATE_DOUBLE_PRECISION";
+    const char *setting = piece->gemm.dtype == DTYPE_F64 ? getenv(name) : NULL;
+    int32_t emulates = 0;
+    size_t written;
+    if (setting && strcmp(setting, "0") != 0)
+        lt.cublasLtMatmulAlgoCapGetAttribute(piece->choice.algorithm, LT_EMULATES, &emulates,
+                                             sizeof emulates, &written);
+    if (!emulates) return FW_OK;
+    return FAILURE(error, FW_ERR_DEVICE,
+                   "cuBLASLt would emulate this product of f64, and change its bits; unset %s",
+                   name);
+}
+
 static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *error) {
     const Gemm *g = &piece->gemm;
     Descriptors *d = &piece->descriptors;
@@ -141,12 +176,13 @@ static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *er
     int found = 0;
     LT(cublasLtMatmulAlgoGetHeuristic, piece->handle, d->product, d->b, d->a, d->c, d->c,
        d->preference, 1, &piece->choice, &found);
-    if (found == 0)
+    if (found == 0 || piece->choice.status != 0)
         return FAILURE(error, FW_ERR_DEVICE,
                        "cuBLASLt has no kernel for %s[%" PRId64 ", %" PRId64 "] times [%" PRId64
                        ", %" PRId64 "]",
                        dtype_name(g->dtype), g->rows, g->depth, g->depth, g->columns);
-    return FW_OK;
+    if (g->bias) LT_SET(MatmulDesc, d->product, LT_BIAS, const void *, g->bias);
+    return refuse_emulation(piece, error);
 }
 
 static fw_status add_piece(Queue *queue, const Gemm *whole, Gemm gemm, fw_error *error) {
@@ -217,8 +253,7 @@ static fw_status multiply(const Piece *piece, CUstream stream, fw_error *error) 
     static const float one = 1;
     LT(cublasLtMatmul, piece->handle, d->product,
        g->dtype == DTYPE_F64 ? (const void *)&wide_one : &one, g->b.data, d->b, g->a.data, d->a,
-       &zero, g->c.data, d->c, g->c.data, d->c, piece->choice.algorithm,
-       g->scratch + -(uintptr_t)g->scratch % SCRATCH_ALIGNMENT,
+       &zero, g->c.data, d->c, g->c.data, d->c, piece->choice.algorithm, aligned_scratch(g),
        g->scratch_bytes - SCRATCH_ALIGNMENT, stream);
     return FW_OK;
 }

@@ -13,6 +13,7 @@
     X(LT_F16, CUDA_R_16F, 2)                                           \
     X(LT_BF16, CUDA_R_16BF, 14)                                        \
     X(LT_COMPUTE_F32, CUBLAS_COMPUTE_32F, 68)                          \
+    X(LT_COMPUTE_PEDANTIC_F32, CUBLAS_COMPUTE_32F_PEDANTIC, 69)        \
     X(LT_COMPUTE_F64, CUBLAS_COMPUTE_64F, 70)                          \
     X(LT_TRANSPOSED, CUBLAS_OP_T, 1)                                   \
     X(LT_FIRST_FORM, CUBLASLT_MATMUL_DESC_TRANSA, 3)                   \
@@ -28,10 +29,14 @@
     X(LT_A_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5)   \
     X(LT_B_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 6)   \
     X(LT_C_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 7)   \
-    X(LT_D_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)
+    X(LT_D_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)   \
+    X(LT_ARITHMETIC, CUBLASLT_MATMUL_PREF_IMPL_MASK, 12)               \
+    X(LT_HALF_CORES, CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA, 2)            \
+    X(LT_INTEGER_CORES, CUBLASLT_NUMERICAL_IMPL_FLAGS_IMMA, 4)
 
 #define AS_LT_CONSTANT(ours, theirs, value) ours = (value),
 enum { LT_CONSTANTS(AS_LT_CONSTANT) };
+enum { LT_EMULATES = 22 }; /* CUBLASLT_ALGO_CAP_FLOATING_POINT_EMULATION_SUPPORT, from CUDA 13 */
 
 typedef struct {
     uint64_t algorithm[8];
@@ -55,6 +60,7 @@ typedef struct {
     X(cublasLtMatmulPreferenceDestroy, void *)                                                     \
     X(cublasLtMatmulAlgoGetHeuristic, void *, void *, void *, void *, void *, void *, void *, int, \
       LtChoice *, int *)                                                                           \
+    X(cublasLtMatmulAlgoCapGetAttribute, const void *, int, void *, size_t, size_t *)              \
     X(cublasLtMatmul, void *, void *, const void *, const void *, void *, const void *, void *,    \
       const void *, const void *, void *, void *, void *, const void *, void *, size_t, void *)
 

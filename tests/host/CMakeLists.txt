@@ -18,6 +18,11 @@ fusewire_test(unaligned SOURCES unaligned.c LIBS fw_repro fw_test_host)
 if(FUSEWIRE_CUDA_FOUND AND FUSEWIRE_NVRTC_LIBRARY)
   fusewire_test(products SOURCES products.c LIBS fw_tools fw_test_host)
 endif()
+if(NOT FUSEWIRE_SANITIZE AND NOT FUSEWIRE_SANITIZE_THREADS) # which Python is not built with
+  fusewire_pytest(unaligned_python ARGS test_unaligned.py -k "not cuda")
+  fusewire_pytest(unaligned_cuda LABELS gpu ARGS test_unaligned.py -k cuda)
+  fusewire_pytest(products_cuda LABELS gpu ARGS test_products.py)
+endif()
 fusewire_test(disk_cache SOURCES disk_cache.c LIBS fw_runtime fw_test_host -Wl,--wrap=write)
 
 set(wrapped malloc calloc realloc aligned_alloc posix_memalign strdup realpath asprintf

@@ -1,10 +1,11 @@
-/* Products with awkward sides, on the stand-ins for the driver and cuBLASLt. */
+/* What cuBLASLt is asked for, on the stand-ins for it and for the driver. */
 #include "tests/cuda/fake_driver/cublas.h"
 #include "tests/cuda/fake_driver/fake.h"
 #include "tests/main.h"
+#include "tools/compare.h"
 #include "tools/elements.h"
-#include "tools/trial.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static fw_error error;
@@ -142,6 +143,53 @@ START_TEST(padding_changes_no_verdict_and_one_plan_serves_many_sizes) {
 }
 END_TEST
 
+static const Trial *small_product(const char *dtype, int bias_offset) {
+    return trial_create(
+        &cx, parse(context_format(
+                 &cx, LINEAR("%s[8, 8]", "%s[8, 8]", "%s[8]", "tensor c = view(m, offset=%d)"),
+                 dtype, dtype, dtype, bias_offset)));
+}
+
+static void assert_right(const Trial *start) {
+    Tolerance tolerance = tolerance_for_trial(&cx, start);
+    Comparison comparison =
+        compare_trials(&cx, trial_run_reference(&cx, start), run(start), &tolerance);
+    ck_assert_msg(comparison_agrees(&comparison), "%s", comparison_string(&cx, &comparison));
+}
+
+static void assert_refused(const Trial *start, const char *words) {
+    const Trial *end = trial_run(&cx, start, &(Options){.backend = FW_BACKEND_CUDA}, NULL);
+    ck_assert_int_eq(end->status, FW_ERR_DEVICE);
+    ASSERT_CONTAINS(end->message, words);
+    ck_assert_int_eq(fake_counts().launches, 0);
+}
+
+START_TEST(the_heuristic_sees_no_more_of_the_bias_than_a_signature_does) {
+    for (int offset = 1; offset <= 64; offset *= 2) {
+        assert_right(small_product("f32", offset));
+        ck_assert_int_eq(fake_products.bias_alignment, offset < 4 ? 4 * offset : 16);
+    }
+}
+END_TEST
+
+START_TEST(a_choice_that_failed_is_not_launched) {
+    fake_products.choice_status = 15;
+    assert_refused(small_product("f32", 0), "has no kernel for f32[8, 8]");
+}
+END_TEST
+
+START_TEST(no_product_is_emulated) {
+    setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", true);
+    setenv("CUBLAS_EMULATE_DOUBLE_PRECISION", "1", true);
+    fake_products.ignores_mask = true;
+    assert_refused(small_product("f64", 0), "unset CUBLAS_EMULATE_DOUBLE_PRECISION");
+    fake_products.ignores_mask = false;
+    assert_right(small_product("f64", 0));
+    assert_right(small_product("f32", 0));
+    ck_assert_int_eq(fake_products.emulated, 0);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("products");
     TCase *tests = add_case(suite, "products");
@@ -150,5 +198,8 @@ Suite *test_suite(void) {
                         COUNT_OF(awkward));
     tcase_add_loop_test(tests, only_copies_that_pay_are_made, 0, COUNT_OF(costs));
     tcase_add_test(tests, padding_changes_no_verdict_and_one_plan_serves_many_sizes);
+    tcase_add_test(tests, the_heuristic_sees_no_more_of_the_bias_than_a_signature_does);
+    tcase_add_test(tests, a_choice_that_failed_is_not_launched);
+    tcase_add_test(tests, no_product_is_emulated);
     return suite;
 }

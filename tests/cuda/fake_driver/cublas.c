@@ -14,6 +14,8 @@ LT_FUNCTIONS(AS_LT_DECLARATION)
 
 #define INVALID_VALUE ((CUresult)7)
 enum { INTERNAL_ERROR = 14, ATTRIBUTES = 16, SCRATCH_ALIGNMENT = 256, VECTOR_BYTES = 16 };
+enum { COMPUTE_TYPE = 0 }; /* among a product's attributes */
+enum { EMULATES = 3 };     /* in an algorithm, after the alignments of its three matrices */
 
 FakeProducts fake_products;
 
@@ -74,8 +76,7 @@ DESCRIPTOR_FUNCTIONS(MatrixLayout)
 DESCRIPTOR_FUNCTIONS(MatmulPreference)
 
 int cublasLtMatmulDescCreate(void **handle, int compute, int scale) {
-    (void)compute;
-    return create(__func__, handle, (Descriptor){.type = scale});
+    return create(__func__, handle, (Descriptor){scale, .attributes[COMPUTE_TYPE] = compute});
 }
 
 int cublasLtMatrixLayoutCreate(void **handle, int type, uint64_t rows, uint64_t columns,
@@ -85,7 +86,7 @@ int cublasLtMatrixLayoutCreate(void **handle, int type, uint64_t rows, uint64_t 
 }
 
 int cublasLtMatmulPreferenceCreate(void **handle) {
-    return create(__func__, handle, (Descriptor){0});
+    return create(__func__, handle, (Descriptor){.attributes[LT_ARITHMETIC] = -1});
 }
 
 /* The library's handle serves the context that it was made in. */
@@ -102,6 +103,23 @@ static bool is_current(const void *handle) {
     return object && object->context == current_context();
 }
 
+static bool would_emulate(const Descriptor *product, int type, const Descriptor *preference) {
+    if (type == LT_F32)
+        return product->attributes[COMPUTE_TYPE] == LT_COMPUTE_F32 &&
+               getenv("CUBLAS_EMULATE_SINGLE_PRECISION");
+    return type == LT_F64 && getenv("CUBLAS_EMULATE_DOUBLE_PRECISION") &&
+           (fake_products.ignores_mask || preference->attributes[LT_ARITHMETIC] & LT_INTEGER_CORES);
+}
+
+int cublasLtMatmulAlgoCapGetAttribute(const void *algorithm, int attribute, void *value,
+                                      size_t bytes, size_t *written) {
+    ENTER_LT;
+    RULE(attribute == LT_EMULATES && bytes == sizeof(int32_t), INVALID_VALUE);
+    *(int32_t *)value = (int32_t)((const uint64_t *)algorithm)[EMULATES];
+    *written = bytes;
+    return 0;
+}
+
 int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b, void *c, void *d,
                                    void *preference, int wanted, LtChoice *choice, int *found) {
     ENTER_LT;
@@ -110,7 +128,10 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
     const Descriptor *matrices[] = {find(a), find(b), find(c)};
     for (size_t i = 0; i < COUNT_OF(matrices); i++)
         RULE(matrices[i]->leading >= matrices[i]->rows, INVALID_VALUE);
-    *choice = (LtChoice){0};
+    *choice = (LtChoice){.status = fake_products.choice_status};
+    choice->algorithm[EMULATES] = would_emulate(find(product), find(a)->type, find(preference));
+    int64_t bias = find(product)->attributes[LT_BIAS];
+    fake_products.bias_alignment = bias & -bias;
     for (int i = 0; i < 3; i++)
         choice->algorithm[i] = find(preference)->attributes[LT_A_ALIGNMENT + i];
     *found = 1;
@@ -200,6 +221,7 @@ static CUresult examine(const ProductWork *p, const uint64_t *algorithm) {
              INVALID_VALUE);
         fast &= algorithm[i] >= VECTOR_BYTES && matrices[i]->rows * bytes % VECTOR_BYTES == 0;
     }
+    fake_products.emulated += (int)algorithm[EMULATES];
     *(fast ? &fake_products.fast_terms : &fake_products.slow_terms) +=
         p->d.attributes[LT_BATCH] * p->d.rows * p->d.columns * depth_of(p);
     return CUDA_SUCCESS;
