@@ -227,15 +227,23 @@ typedef struct {
  * first fw_run that needs them. */
 FW_API fw_status fw_compile(const fw_graph *graph, const fw_options *options, fw_program **program,
                             fw_error *error);
-/* Accepts NULL. Work that the program queued must have ended, captured graphs included. */
+/* Another program with the same plans and compiled code, but with index faults of its own. Either
+ * may be destroyed first. */
+FW_API fw_status fw_program_share(fw_program *program, fw_program **other, fw_error *error);
+/* Accepts NULL. It neither waits nor calls the driver. Work that the program queued, and graphs
+ * that captured it, keep its GPU code; once they are gone, a later call unloads that. */
 FW_API void fw_program_destroy(fw_program *program);
 
 /* On a GPU this queues the work on the stream, in the stream's context, and does not wait. */
 FW_API fw_status fw_run(fw_program *program, const fw_call *call, fw_error *error);
 
 /* A GPU finds an index out of range only after fw_run has returned. This gives FW_ERR_INDEX, once,
- * if work of the program's that has ended met one. It does not wait, and costs a few loads. */
+ * if work of the program's that has ended met one. It does not wait. */
 FW_API fw_status fw_program_status(fw_program *program, fw_error *error);
+/* For the end of a process: takes the faults that fw_program_status has not given, of all programs,
+ * destroyed ones included. It first waits for the primary context of each GPU that could meet one.
+ * Gives their messages, or NULL if there are none. Free them with fw_text_free. */
+FW_API char *fw_collect_faults(void);
 
 /* How many kernels the calls so far have built, or found in the disk cache. */
 FW_API size_t fw_program_kernel_count(fw_program *program);

@@ -17,7 +17,7 @@ extern const char cuda_harness[];
 enum { MAX_HASHES = 256, EXACT_SAMPLES = 64, INEXACT_SAMPLES = 2048 };
 
 /* The harness's storages are the example's, then the results, the workspace, and the counters with
- * the status word after them. */
+ * the status after them. */
 typedef struct {
     Text *text;
     const Plan *plan;
@@ -135,7 +135,7 @@ static void print_storages(const Writer *w) {
     }
     text_printf(text,
                 "    {%zu, \"%s\"}, // the workspace\n    {%zu, \"00\"}, // the counters and the "
-                "status word\n};\n",
+                "status\n};\n",
                 w->sizing.workspace_bytes, w->sizing.workspace_bytes ? "7b" : "",
                 COUNTER_WORDS * sizeof(uint32_t) + sizeof(IndexFault));
 }

@@ -26,7 +26,8 @@ typedef struct {
     bool switched_context, has_launched;
     /* Reserved for the call's launches. */
     bool owns_counter;
-    uint64_t counter;
+    uint64_t counter, status;
+    struct Lease *lease; /* that must learn when they end */
     void **parameters;
     void *products;
 } Queue;
@@ -67,13 +68,14 @@ typedef struct {
     size_t launch_count;
     const Memory *memories;
     size_t memory_count;
+    fw_program *program;
     IndexFault *fault; /* the status, for a back end whose launches have ended when it returns */
 } Batch;
 
 typedef struct {
     const char *name;
     int32_t device_type; /* of the tensors that it takes */
-    /* Readies the queue for the functions below, and describes its device in `target`, which
+    /* Readies the queue for the functions below, and describes what it has in `target`, which
      * arrives zeroed. On a GPU that makes the stream's context current. Called on every run. */
     fw_status (*open)(Queue *queue, Target *target, fw_error *error);
     /* Follows each `open` that succeeded. */
@@ -88,8 +90,6 @@ typedef struct {
     /* Runs the launches in order. Whatever can fail for want of memory comes before the first.
      * An empty batch only loads the code. */
     fw_status (*launch)(void *code, Queue *queue, const Batch *batch, fw_error *error);
-    /* Takes the fault that `code` has met, if any. NULL where the batch's status is used. */
-    bool (*take_fault)(void *code, IndexFault *fault);
     /* Ordered on the queue's stream, and aligned to 256 bytes. `bytes` is not 0. */
     fw_status (*allocate)(Queue *queue, size_t bytes, void **memory, fw_error *error);
     void (*release)(Queue *queue, void *memory);
@@ -129,6 +129,12 @@ bool cuda_is_usable(void);
 fw_status cuda_target_for_arch(const char *arch, Target *target, fw_error *error);
 /* The PTX that NVRTC makes of the module, with line information. Free it with free(). */
 fw_status cuda_emit_ptx(const KirModule *module, const Target *target, char **ptx, fw_error *error);
+/* Takes a fault that the program's work has met, if there is one. */
+bool cuda_take_fault(const fw_program *program, IndexFault *fault);
+/* Waits as fw_collect_faults says, and gives every fault on a GPU to program_keep_fault. */
+void cuda_keep_faults(void);
+/* For a program that is being destroyed. It calls no driver. */
+void cuda_end_leases(fw_program *program);
 
 /* runtime/cpu/ */
 

@@ -79,8 +79,8 @@ fw_status code_acquire(CodeStore *store, const Backend *backend, const Plan *pla
                        fw_error *error) {
     Compiled *fresh = malloc(sizeof *fresh);
     if (!fresh) return OUT_OF_MEMORY(error);
-    *fresh = (Compiled){.backend = backend,
-                        .next = is_on_gpu(backend) ? atomic_load(&store->on_gpu) : store->on_host};
+    *fresh =
+        (Compiled){.backend = backend, .next = is_on_gpu(backend) ? store->on_gpu : store->on_host};
     Acquisition job = {.plan = plan, .entries = entries, .fresh = fresh};
     fw_status status = compile_new_kernels(&job, error);
     context_release(&job.scratch);
@@ -93,7 +93,7 @@ fw_status code_acquire(CodeStore *store, const Backend *backend, const Plan *pla
         return status;
     }
     if (is_on_gpu(backend))
-        atomic_store(&store->on_gpu, fresh);
+        store->on_gpu = fresh;
     else
         store->on_host = fresh;
     atomic_fetch_add(&store->kernel_count, job.module.kernels.count);
@@ -113,15 +113,8 @@ void code_release(CodeStore *store, const Entry *entries, uint32_t count) {
 }
 
 void code_store_destroy(CodeStore *store) {
-    for (Compiled *compiled = atomic_load(&store->on_gpu), *next; compiled; compiled = next) {
+    for (Compiled *compiled = store->on_gpu, *next; compiled; compiled = next) {
         next = compiled->next;
         destroy(compiled);
     }
-}
-
-bool code_take_fault(CodeStore *store, IndexFault *fault) {
-    bool found = false;
-    for (const Compiled *at = atomic_load(&store->on_gpu); at; at = at->next)
-        found |= at->backend->take_fault(at->code, fault);
-    return found;
 }

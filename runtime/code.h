@@ -2,7 +2,7 @@
  * plans. One thread at a time may change a store.
  *
  * A GPU's code stays until the store is destroyed: a launch may still be queued, or lie in a
- * captured graph, and nothing tells us when those have gone. */
+ * captured graph, and only the program as a whole keeps track of those. */
 #ifndef FW_RUNTIME_CODE_H
 #define FW_RUNTIME_CODE_H
 
@@ -22,8 +22,8 @@ typedef struct {
 
 /* All zeros is an empty one. */
 typedef struct {
-    Compiled *on_host;          /* each goes with its last entry */
-    _Atomic(Compiled *) on_gpu; /* it only grows, so any thread may read it */
+    Compiled *on_host; /* each goes with its last entry */
+    Compiled *on_gpu;
     atomic_size_t kernel_count; /* of all that it has compiled */
 } CodeStore;
 
@@ -33,8 +33,5 @@ fw_status code_acquire(CodeStore *store, const Backend *backend, const Plan *pla
 void code_release(CodeStore *store, const Entry *entries, uint32_t count);
 /* Follows the release of all entries. */
 void code_store_destroy(CodeStore *store);
-
-/* Takes a fault that a GPU has met, if any. Any thread may call it at any time. */
-bool code_take_fault(CodeStore *store, IndexFault *fault);
 
 #endif

@@ -151,5 +151,5 @@ void program_statistics(fw_program *program, size_t *plans, size_t *kernels) {
 }
 
 size_t fw_program_kernel_count(fw_program *program) {
-    return program ? program->code.kernel_count : 0;
+    return program ? program->origin->code.kernel_count : 0;
 }

@@ -23,10 +23,15 @@ typedef struct Prepared {
 } Prepared;
 
 struct fw_program {
-    Context cx;
     const SizeRules *rules;
     Options options;
-    bool multiplies; /* matrices, and so may need a library */
+    bool multiplies;                 /* matrices, and so may need a library */
+    _Atomic(struct Recent *) recent; /* a call takes it while it runs */
+    _Atomic(struct Lease *) leases;  /* one for each GPU context that it has run in */
+    /* Itself, unless fw_program_share made it. Only an origin has the rest. */
+    fw_program *origin;
+    atomic_size_t references; /* its own, and those of its leases and of programs that share it */
+    Context cx;
     /* One thread at a time plans, compiles and evicts. It keeps those that search the list waiting
      * only while it changes a link. */
     pthread_mutex_t adding;
@@ -36,8 +41,11 @@ struct fw_program {
     atomic_size_t plans_made;
     _Atomic uint64_t clock;
     CodeStore code;
-    _Atomic(struct Recent *) recent; /* a call takes it while it runs */
 };
+
+/* These count references to an origin. The last one frees it, and calls no driver. */
+fw_program *program_retain(fw_program *origin);
+void program_release(fw_program *origin);
 
 /* For a zeroed program. plans_destroy follows, whatever this returns. */
 fw_status plans_start(fw_program *program, fw_error *error);
@@ -52,5 +60,7 @@ static inline void prepared_release(Prepared *prepared) { atomic_fetch_sub(&prep
 
 /* Describes the fault, and gives FW_ERR_INDEX. */
 fw_status program_fault(const fw_program *program, const IndexFault *fault, fw_error *error);
+/* Keeps its message for fw_collect_faults. */
+void program_keep_fault(const fw_program *program, const IndexFault *fault);
 
 #endif

@@ -41,6 +41,7 @@ fw_status program_create(const Graph *graph, const Options *options, fw_program 
     Creation job = {.program = calloc(1, sizeof(fw_program)), .graph = graph};
     if (!job.program) return OUT_OF_MEMORY(error);
     job.program->options = *options;
+    job.program->origin = program_retain(job.program);
     fw_status status = plans_start(job.program, error);
     if (status == FW_OK) status = context_protect(&job.program->cx, error, copy_graph, &job);
     if (status == FW_OK && options->plan.on_hazard == FW_ON_HAZARD_REJECT) {
@@ -66,10 +67,33 @@ fw_status fw_compile(const fw_graph *graph, const fw_options *options, fw_progra
     return program_create(graph->graph, &own, program, error);
 }
 
+fw_status fw_program_share(fw_program *program, fw_program **other, fw_error *error) {
+    if (other) *other = NULL;
+    if (!program || !other) return NULL_ARGUMENT(error);
+    *other = malloc(sizeof **other);
+    if (!*other) return OUT_OF_MEMORY(error);
+    **other = (fw_program){program->rules, program->options, program->multiplies,
+                           .origin = program_retain(program->origin)};
+    return FW_OK;
+}
+
+fw_program *program_retain(fw_program *origin) {
+    atomic_fetch_add(&origin->references, 1);
+    return origin;
+}
+
+void program_release(fw_program *origin) {
+    if (atomic_fetch_sub(&origin->references, 1) > 1) return;
+    plans_destroy(origin);
+    context_release(&origin->cx);
+    free(origin);
+}
+
 void fw_program_destroy(fw_program *program) {
     if (!program) return;
+    fw_program *origin = program->origin;
     recent_destroy(atomic_load(&program->recent));
-    plans_destroy(program);
-    context_release(&program->cx);
-    free(program);
+    cuda_end_leases(program);
+    if (program != origin) free(program);
+    program_release(origin);
 }

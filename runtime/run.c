@@ -190,6 +190,7 @@ static Batch bind_batch(Run *run, const Sizing *sizing) {
     allocate_results(run);
     allocate(run, sizing->workspace_bytes, &run->workspace);
     Batch batch = launcher_bind(&run->cx, sizing, run->binding.views, run->workspace);
+    batch.program = run->program;
     batch.fault = &run->fault;
     return batch;
 }
@@ -219,11 +220,28 @@ static void decide_and_launch(Run *run) {
     Context *cx = &run->cx;
     Target target = open_queue(run);
     Layout layout = layout_of_call(cx, &run->binding);
-    run->prepared = plans_acquire(cx, run->program, run->backend, &target, &layout);
+    run->prepared = plans_acquire(cx, run->program->origin, run->backend, &target, &layout);
     Decision decision = {run->binding, run->queue.device, run->prepared,
                          launcher_size(cx, run->prepared->launcher, layout.symbols)};
     recent_keep(&run->recent, &decision);
     launch(run, &decision);
+}
+
+/* Gives false unless the call is like the last one, and its context has as much of the GPU. */
+static bool repeat_last_call(Run *run) {
+    const Decision *known = recent_recall(run->recent, &run->call);
+    if (!known) return false;
+    run->backend = known->prepared->backend;
+    run->queue = (Queue){known->device, .stream = run->call.stream};
+    Target target = open_queue(run);
+    if (memcmp(&target, &known->prepared->plan->target, sizeof target) != 0) {
+        run->backend->close(&run->queue);
+        run->opened = false;
+        return false;
+    }
+    run->binding = known->binding;
+    launch(run, known);
+    return true;
 }
 
 static void perform(void *argument) {
@@ -232,15 +250,7 @@ static void perform(void *argument) {
     const fw_allocator *allocator = run->call.allocator;
     if (allocator && (!allocator->allocate || !allocator->release))
         fail(&run->cx, FW_ERR_INVALID, "an allocator needs both of its functions");
-    const Decision *known = recent_recall(run->recent, &run->call);
-    if (known) {
-        run->binding = known->binding;
-        run->backend = known->prepared->backend;
-        run->queue = (Queue){known->device, .stream = run->call.stream};
-        open_queue(run); /* whose target follows from the device */
-        launch(run, known);
-        return;
-    }
+    if (repeat_last_call(run)) return;
     run->binding = bind_call(&run->cx, run->program->rules, &run->call, BIND_RUN);
     choose_backend(run);
     check_memory(&run->cx, &run->binding);

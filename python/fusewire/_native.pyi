@@ -30,8 +30,11 @@ class Program:
         reduction: str | None,
         tmem: str | None,
         asserts: bool,
+        origin: Program = ...,  # whose code it shares
         /,
     ) -> Program: ...
+    @property
+    def origin(self) -> Program | None: ...
     def run(
         self, inputs: Sequence[Any], gpu: int | None = ..., kind: Kind | None = ..., /
     ) -> list[Any]: ...
@@ -49,6 +52,8 @@ class Program:
 class Executor:
     _plain: Program | None
     def execute(self, inputs: Sequence[Any], *, device: Any = ..., **options: Any) -> list[Any]: ...
+
+def collect_faults() -> str | None: ...
 
 # The key of its dtype, its shape, its strides, and its GPU or -1.
 def describe_array(array: Any, /) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, int]: ...

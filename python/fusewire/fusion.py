@@ -103,7 +103,7 @@ class Fusion(_native.Executor):
     def _program(self, backend: str) -> _native.Program:
         if backend not in self._programs:
             graph, options = self._finished_graph(), self._options._replace(backend=backend)
-            self._programs[backend] = program_for(graph, self._source, options)
+            self._programs.setdefault(backend, program_for(graph, self._source, options))
         return self._programs[backend]
 
     def _all_programs(self) -> set[_native.Program]:
@@ -205,7 +205,8 @@ class Fusion(_native.Executor):
 
     def compiled_kernels(self) -> int:
         """How many kernels have been built for calls so far, or found in the disk cache."""
-        return sum(program.kernel_count() for program in self._all_programs())
+        origins = {program.origin or program for program in self._all_programs()}
+        return sum(origin.kernel_count() for origin in origins)
 
     def launches(self, inputs: Inputs | None = None) -> int:
         """How many kernels and library calls a call with these arguments queues, at most."""
@@ -279,7 +280,7 @@ class Fusion(_native.Executor):
         return [f"{key}={value!r}" for key, value in self._keywords().items()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy parses the text again, and so shares the programs of its process."""
+        """A copy parses the text again, and so shares compiled code, but not index faults."""
         self._finished_graph()
         path, text = self._source
         return partial(parse, path=path, **self._keywords()), (text,)

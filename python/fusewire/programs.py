@@ -1,5 +1,7 @@
-"""Programs, which fusions with the same text and options share."""
+"""Programs. Those with the same text and options share their compiled code."""
 
+import atexit
+import sys
 from functools import cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -25,14 +27,24 @@ class Program(_native.Program):
     """It can be weakly referred to, unlike its base."""
 
 
-# One that has run on a GPU never leaves, since a captured graph may replay it.
+# The origins, which never run. Each lives as long as the programs that share its code.
 _programs: WeakValueDictionary[tuple[object, ...], _native.Program] = WeakValueDictionary()
 
 
 def program_for(graph: _native.Graph, identity: object, options: Options) -> _native.Program:
-    """`identity` stands for the graph and its source, which messages quote."""
-    fresh = Program(graph, options.rejects, BACKENDS[options.backend], *options[2:])
-    return _programs.setdefault((identity, options), fresh)
+    """A new one, whose index faults are its own.
+
+    `identity` stands for the graph and its source, which messages quote.
+    """
+    arguments = graph, options.rejects, BACKENDS[options.backend], *options[2:]
+    origin = _programs.setdefault((identity, options), Program(*arguments))
+    return _native.Program(*arguments, origin)
+
+
+@atexit.register
+def print_uncollected_faults() -> None:
+    if messages := _native.collect_faults():
+        print(f"fusewire: no call raised these faults:\n{messages}", file=sys.stderr)
 
 
 @cache

@@ -90,7 +90,16 @@ static PyObject *synchronize(PyObject *module, PyObject *arguments) {
     return status == FW_OK ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
-static PyMethodDef functions[] = {{"describe_array", describe_array, METH_O, NULL},
+static PyObject *collect_faults(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    char *messages = fw_collect_faults();
+    PyEval_RestoreThread(thread);
+    return messages ? take_text(messages, NULL) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {{"collect_faults", collect_faults, METH_NOARGS, NULL},
+                                  {"describe_array", describe_array, METH_O, NULL},
                                   {"describe_part", describe_part, METH_VARARGS, NULL},
                                   {"find_overlaps", find_overlaps, METH_O, NULL},
                                   {"simulate", simulate, METH_VARARGS, NULL},

@@ -1,6 +1,8 @@
 /* The type Program: a graph with its options, which compiles on its first run. */
 #include "python/native/native.h"
 
+#include <structmember.h>
+
 enum { USUAL_INPUTS = 16 }; /* so many need no malloc */
 
 typedef struct {
@@ -8,7 +10,7 @@ typedef struct {
     uint32_t role;
 } Parameter;
 
-typedef struct {
+typedef struct Program {
     PyObject base;
     PyObject *arguments; /* the constructor's, which keep the graph and the options alive */
     const fw_graph *graph;
@@ -17,17 +19,19 @@ typedef struct {
     Parameter *parameters;
     Recipe *recipes; /* for the results, then for the workspace */
     Py_ssize_t input_count, output_count;
-    int touches;  /* tells the arrays' framework about updates */
-    bool is_kept; /* for good, since a GPU may still be running it, or replay it from a graph */
+    int touches;            /* tells the arrays' framework about updates */
+    struct Program *origin; /* whose code it shares, or NULL; among the arguments */
 } Program;
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     Graph *graph;
+    Program *origin = NULL;
     int rejects, backend, touches, asserts;
     const char *repair, *arch, *reduction, *tmem;
-    if (!PyArg_ParseTuple(arguments, "O!pizzpzzp", graph_type, &graph, &rejects, &backend, &repair,
-                          &arch, &touches, &reduction, &tmem, &asserts))
+    if (!PyArg_ParseTuple(arguments, "O!pizzpzzp|O!", graph_type, &graph, &rejects, &backend,
+                          &repair, &arch, &touches, &reduction, &tmem, &asserts, program_type,
+                          &origin))
         return NULL;
     Program *self = (Program *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -42,6 +46,7 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
                                  tmem,
                                  (uint64_t)asserts};
     self->touches = touches;
+    self->origin = origin;
     self->input_count = (Py_ssize_t)fw_graph_input_count(self->graph);
     self->output_count = (Py_ssize_t)fw_graph_output_count(self->graph);
     self->parameters = PyMem_Calloc((size_t)self->input_count, sizeof(Parameter));
@@ -244,22 +249,24 @@ static bool announce_updates(const Call *c) {
     return is_fine;
 }
 
+static fw_status compile(Program *self, fw_error *error) {
+    if (self->program) return FW_OK;
+    if (!self->origin) return fw_compile(self->graph, &self->options, &self->program, error);
+    fw_status status = compile(self->origin, error);
+    return status == FW_OK ? fw_program_share(self->origin->program, &self->program, error)
+                           : status;
+}
+
 static bool run_call(Program *self, Call *c) {
     fw_error error;
     if (!c->place.kind) return refuse("a fusion with no arrays for inputs needs a device");
     bool is_first = !self->program;
-    if (is_first && fw_compile(self->graph, &self->options, &self->program, &error) != FW_OK)
-        return raise_error(&error);
-    if (self->is_kept && fw_program_status(self->program, &error) != FW_OK)
+    if (compile(self, &error) != FW_OK || fw_program_status(self->program, &error) != FW_OK)
         return raise_error(&error);
     c->results = PyList_New(self->output_count);
     if (!c->results) return false;
     for (Py_ssize_t i = 0; i < self->output_count; i++)
         PyList_SetItem(c->results, i, Py_NewRef(Py_None));
-    if (c->place.device.device_type == FW_DEVICE_CUDA && !self->is_kept) {
-        self->is_kept = true;
-        Py_INCREF(self);
-    }
     const fw_allocator allocator = {make_workspace, release_workspace, c};
     fw_call call = c->call;
     call.allocator = &allocator;
@@ -342,8 +349,14 @@ static PyMethodDef methods[] = {
     {"look", program_look, METH_VARARGS, NULL},
     {0}};
 
-static PyType_Slot slots[] = {
-    {Py_tp_new, program_new}, {Py_tp_dealloc, program_dealloc}, {Py_tp_methods, methods}, {0}};
+static PyMemberDef members[] = {{"origin", T_OBJECT, offsetof(Program, origin), READONLY, NULL},
+                                {0}};
+
+static PyType_Slot slots[] = {{Py_tp_new, program_new},
+                              {Py_tp_dealloc, program_dealloc},
+                              {Py_tp_methods, methods},
+                              {Py_tp_members, members},
+                              {0}};
 
 PyType_Spec program_spec = {"fusewire._native.Program", sizeof(Program), 0,
                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

@@ -24,6 +24,9 @@ const Backend cuda_backend = {
     .name = "cuda", .device_type = FW_DEVICE_CUDA, .open = refuse_open, .compile = refuse_compile};
 
 bool cuda_is_usable(void) { return false; }
+bool cuda_take_fault(const fw_program *program, IndexFault *fault) { return false; }
+void cuda_keep_faults(void) {}
+void cuda_end_leases(fw_program *program) {}
 
 fw_status compile_source(const char *source, const char *arch, Product product, Blob *result,
                          fw_error *error) {

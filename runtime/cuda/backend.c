@@ -50,14 +50,18 @@ static fw_status reserve_counter(Queue *queue, fw_error *error) {
 }
 
 static fw_status cuda_reserve(Queue *queue, const Batch *batch, fw_error *error) {
-    bool needs_counter = false;
+    bool needs_counter = false, needs_code = false, may_fault = false;
     for (size_t i = batch->launch_count; i-- > 0;) {
         const Launch *launch = &batch->launches[i];
-        if (launch->gemm)
+        if (launch->gemm) {
             TRY(cublas_prepare(queue, launch->gemm, error));
-        else
-            needs_counter |= kernel_takes(launch->kernel, PARAM_COUNTER);
+            continue;
+        }
+        needs_code = true;
+        needs_counter |= kernel_takes(launch->kernel, PARAM_COUNTER);
+        may_fault |= kernel_takes(launch->kernel, PARAM_STATUS);
     }
+    if (needs_code) TRY(lease_begin_call(queue, batch->program, may_fault, error));
     if (needs_counter) TRY(reserve_counter(queue, error));
     TRY(encode_maps(batch, encode_map, error));
     size_t most = most_parameters(batch);
@@ -67,6 +71,7 @@ static fw_status cuda_reserve(Queue *queue, const Batch *batch, fw_error *error)
 }
 
 static void end_call(Queue *queue) {
+    lease_end_call(queue);
     if (queue->owns_counter) cuda_release(queue, (void *)(uintptr_t)queue->counter);
     if (queue->products) cublas_discard(queue);
     free(queue->parameters);
@@ -102,7 +107,7 @@ static fw_status launch_kernel(const Function *function, const Launch *launch, C
                                                            1, 1, shared, stream, parameters);
         if (result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
             return driver_status(result, "cuLaunchCooperativeKernel", error);
-        /* Under MPS limits, or in a green context, only part of the GPU is there. */
+        /* Under MPS limits, a context has less of the GPU than it says. */
         if (!kernel->elastic || blocks <= 1)
             return FAILURE(error, FW_ERR_DEVICE,
                            "%s needs %u blocks to run at once, and this context has too little of "
@@ -117,8 +122,7 @@ static fw_status cuda_launch(void *code, Queue *queue, const Batch *batch, fw_er
     void *usual[USUAL_PARAMETERS], **pointers = queue->parameters ? queue->parameters : usual;
     for (size_t i = 0; i < batch->launch_count; i++) {
         const Launch *launch = &batch->launches[i];
-        point_at_parameters(launch, queue->counter, loaded->status ? loaded->status->address : 0,
-                            pointers);
+        point_at_parameters(launch, queue->counter, queue->status, pointers);
         const Function *function = &loaded->functions[launch->position];
         TRY(note_launch(queue, launch_kernel(function, launch, queue->stream, pointers, error),
                         error));
@@ -139,7 +143,6 @@ const Backend cuda_backend = {.name = "cuda",
                               .destroy = cuda_destroy,
                               .reserve = cuda_reserve,
                               .launch = cuda_launch,
-                              .take_fault = cuda_take_fault,
                               .allocate = cuda_allocate,
                               .release = cuda_release,
                               .describe_library = cublas_describe,

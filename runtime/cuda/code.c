@@ -21,28 +21,42 @@ struct Code {
     pthread_mutex_t lock;            /* for loading */
     CUlibrary libraries[MOST_UNITS]; /* NULL until the first launch */
     _Atomic(Loaded *) loaded;
-    bool takes_status;
+    Code *next; /* among the unneeded */
     uint32_t entry_count;
     Entry entries[];
 };
 
-void cuda_destroy(void *argument) {
-    Code *code = argument;
-    if (code->libraries[0]) {
-        CUstreamCaptureMode mode = capture_relax();
-        for (int i = 0; i < MOST_UNITS && code->libraries[i]; i++)
-            driver.cuLibraryUnload(code->libraries[i]);
-        capture_restore(mode);
-    }
+static _Atomic(Code *) unneeded;
+
+static void free_code(Code *code) {
     for (Loaded *loaded = atomic_load(&code->loaded), *next; loaded; loaded = next) {
         next = loaded->next;
-        if (loaded->status) status_word_return(&loaded->context->status_words, loaded->status);
         free(loaded);
     }
     pthread_mutex_destroy(&code->lock);
     for (int i = 0; i < MOST_UNITS; i++) free(code->images[i].bytes);
     for (uint32_t i = 0; i < code->entry_count; i++) free(code->entries[i].name);
     free(code);
+}
+
+void cuda_destroy(void *argument) {
+    Code *code = argument;
+    if (code->libraries[0])
+        while (!atomic_compare_exchange_weak(&unneeded, &code->next, code)) {
+        }
+    else
+        free_code(code);
+}
+
+bool code_awaits_unloading(void) { return atomic_load(&unneeded) != NULL; }
+
+void code_unload(void) {
+    for (Code *code = atomic_exchange(&unneeded, NULL), *next; code; code = next) {
+        next = code->next;
+        for (int i = 0; i < MOST_UNITS && code->libraries[i]; i++)
+            driver.cuLibraryUnload(code->libraries[i]);
+        free_code(code);
+    }
 }
 
 static fw_status list_entries(Code *code, const KirModule *module, fw_error *error) {
@@ -52,7 +66,6 @@ static fw_status list_entries(Code *code, const KirModule *module, fw_error *err
         if (!name) return OUT_OF_MEMORY(error);
         code->entries[code->entry_count++] =
             (Entry){name, kernel->threads, (int)kernel_dynamic_bytes(kernel), kernel->elastic};
-        code->takes_status |= kernel_takes(kernel, PARAM_STATUS);
     }
     return FW_OK;
 }
@@ -82,20 +95,16 @@ fw_status cuda_compile(const KirModule *module, const Target *target, void **res
     return status;
 }
 
-static fw_status load_function(CUlibrary library, const Entry *kernel, Function *function,
-                               fw_error *error) {
+static fw_status load_function(CUlibrary library, const Entry *kernel, int multiprocessors,
+                               Function *function, fw_error *error) {
     CUkernel handle;
     TRY(DRIVER(error, cuLibraryGetKernel, &handle, library, kernel->name));
     TRY(DRIVER(error, cuKernelGetFunction, &function->handle, handle));
-    int shared = kernel->shared_bytes, each = 0, multiprocessors = 0;
+    int shared = kernel->shared_bytes, each = 0;
     if (shared > 0)
         TRY(DRIVER(error, cuFuncSetAttribute, function->handle,
                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared));
     if (!kernel->elastic) return FW_OK;
-    CUdevice device;
-    TRY(DRIVER(error, cuCtxGetDevice, &device));
-    TRY(DRIVER(error, cuDeviceGetAttribute, &multiprocessors,
-               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
     TRY(DRIVER(error, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, function->handle,
                kernel->threads, (size_t)shared));
     function->most_blocks = (unsigned)(each * multiprocessors);
@@ -103,7 +112,8 @@ static fw_status load_function(CUlibrary library, const Entry *kernel, Function 
 }
 
 /* Asking for a function loads it, so that no launch has to. */
-static fw_status load_functions(Code *code, Function *functions, fw_error *error) {
+static fw_status load_functions(Code *code, int multiprocessors, Function *functions,
+                                fw_error *error) {
     for (uint32_t i = 0; i < unit_count(code->entry_count); i++) {
         if (code->libraries[i]) continue;
         CUlibrary library;
@@ -112,15 +122,9 @@ static fw_status load_functions(Code *code, Function *functions, fw_error *error
         code->libraries[i] = library;
     }
     for (uint32_t i = 0; i < code->entry_count; i++)
-        TRY(load_function(code->libraries[unit_of(i)], &code->entries[i], &functions[i], error));
+        TRY(load_function(code->libraries[unit_of(i)], &code->entries[i], multiprocessors,
+                          &functions[i], error));
     return FW_OK;
-}
-
-bool cuda_take_fault(void *argument, IndexFault *fault) {
-    bool found = false;
-    for (Loaded *loaded = atomic_load(&((Code *)argument)->loaded); loaded; loaded = loaded->next)
-        found |= loaded->status && status_word_read(loaded->status, fault);
-    return found;
 }
 
 static fw_status explain_load(const Code *code, fw_status status, fw_error *error) {
@@ -139,9 +143,8 @@ static fw_status load(Code *code, ContextState *context, Loaded **result, fw_err
     Loaded *loaded = calloc(1, sizeof *loaded + code->entry_count * sizeof(Function));
     if (!loaded) return OUT_OF_MEMORY(error);
     CUstreamCaptureMode mode = capture_relax();
-    fw_status status = load_functions(code, loaded->functions, error);
-    if (status == FW_OK && code->takes_status)
-        status = status_word_take(&context->status_words, &loaded->status, error);
+    fw_status status =
+        load_functions(code, context->target.multiprocessors, loaded->functions, error);
     capture_restore(mode);
     if (status != FW_OK) {
         free(loaded);

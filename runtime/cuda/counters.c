@@ -110,23 +110,12 @@ static fw_status lend_to_graph(Counters *counters, CUgraph graph, Counter **coun
     fw_status status = take_spare(counters, counter, error);
     pthread_mutex_unlock(&counters->lock);
     TRY(status);
-    CUuserObject loan;
-    status = DRIVER(error, cuUserObjectCreate, &loan, *counter, give_back, 1,
-                    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    if (status != FW_OK) {
-        give_back(*counter);
-        return status;
-    }
-    status = DRIVER(error, cuGraphRetainUserObject, graph, loan, 1, CU_GRAPH_USER_OBJECT_MOVE);
-    if (status != FW_OK) driver.cuUserObjectRelease(loan, 1);
-    return status;
+    return graph_keep(graph, *counter, give_back, error);
 }
 
 fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *address,
                              fw_error *error) {
-    /* A context has one legacy stream, which cannot be captured. */
-    bool is_legacy = !stream || stream == CU_STREAM_LEGACY;
-    *address = is_legacy ? atomic_load(&counters->legacy) : 0;
+    *address = is_legacy(stream) ? atomic_load(&counters->legacy) : 0;
     if (*address) return FW_OK;
     CUgraph graph;
     TRY(capture_graph(stream, &graph, error));
@@ -134,6 +123,6 @@ fw_status counter_for_stream(Counters *counters, CUstream stream, CUdeviceptr *a
     TRY(graph ? lend_to_graph(counters, graph, &counter, error)
               : keep_for_stream(counters, stream, &counter, error));
     *address = counter ? counter->address : 0;
-    if (is_legacy) atomic_store(&counters->legacy, *address);
+    if (is_legacy(stream)) atomic_store(&counters->legacy, *address);
     return FW_OK;
 }

@@ -1,14 +1,16 @@
 /* Copies, streams and timing, for tools. */
 #include "runtime/cuda/device.h"
 
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/lease.h"
 
 #include <stdlib.h>
 
 enum { REPLAYS = 15 };
 
 fw_status cuda_synchronize(Queue *queue, fw_error *error) {
-    return DRIVER(error, cuStreamSynchronize, queue->stream);
+    TRY(DRIVER(error, cuStreamSynchronize, queue->stream));
+    leases_collect(queue);
+    return FW_OK;
 }
 
 fw_status cuda_upload(Queue *queue, void *device, const void *host, size_t bytes, fw_error *error) {

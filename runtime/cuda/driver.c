@@ -33,6 +33,7 @@ static fw_status open_driver(fw_error *error) {
     if (missing)
         return FAILURE(error, FW_ERR_UNAVAILABLE,
                        "the NVIDIA driver lacks %s: one for CUDA 12.1 or later is needed", missing);
+    bind_symbols(library, &(Symbol){"cuCtxGetDevResource", &driver.get_resource}, 1);
     return FW_OK;
 }
 
@@ -96,4 +97,17 @@ fw_status capture_graph(CUstream stream, CUgraph *graph, fw_error *error) {
         return FAILURE(error, FW_ERR_DEVICE, "an earlier error has spoiled the stream's capture");
     if (capture == CU_STREAM_CAPTURE_STATUS_NONE) *graph = NULL;
     return FW_OK;
+}
+
+fw_status graph_keep(CUgraph graph, void *object, CUhostFn release, fw_error *error) {
+    CUuserObject loan;
+    fw_status status = DRIVER(error, cuUserObjectCreate, &loan, object, release, 1,
+                              CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status != FW_OK) {
+        release(object);
+        return status;
+    }
+    status = DRIVER(error, cuGraphRetainUserObject, graph, loan, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != FW_OK) driver.cuUserObjectRelease(loan, 1);
+    return status;
 }

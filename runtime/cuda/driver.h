@@ -5,6 +5,7 @@
 #include "support/error.h"
 
 #include <cuda.h>
+#include <stdbool.h>
 
 /* Each symbol is one that every driver since CUDA 12.0 exports, and has the type that the headers
  * since then give to the plain name. */
@@ -25,6 +26,7 @@
     X(cuCtxGetId, "")                                            \
     X(cuCtxPushCurrent, "_v2")                                   \
     X(cuCtxPopCurrent, "_v2")                                    \
+    X(cuCtxSynchronize, "")                                      \
     X(cuLibraryLoadData, "")                                     \
     X(cuLibraryGetKernel, "")                                    \
     X(cuLibraryUnload, "")                                       \
@@ -34,8 +36,10 @@
     X(cuTensorMapEncodeTiled, "")                                \
     X(cuLaunchKernel, "")                                        \
     X(cuLaunchCooperativeKernel, "")                             \
-    X(cuMemHostRegister, "_v2")                                  \
+    X(cuMemHostAlloc, "")                                        \
+    X(cuMemFreeHost, "")                                         \
     X(cuMemHostGetDevicePointer, "_v2")                          \
+    X(cuPointerGetAttributes, "")                                \
     X(cuMemAlloc, "_v2")                                         \
     X(cuMemFree, "_v2")                                          \
     X(cuMemPoolCreate, "")                                       \
@@ -50,6 +54,7 @@
     X(cuStreamCreate, "")                                        \
     X(cuStreamDestroy, "_v2")                                    \
     X(cuStreamSynchronize, "")                                   \
+    X(cuStreamQuery, "")                                         \
     X(cuStreamGetCtx, "")                                        \
     X(cuStreamGetId, "")                                         \
     X(cuStreamBeginCapture, "_v2")                               \
@@ -64,8 +69,18 @@
     X(cuGraphDestroy, "")                                        \
     X(cuEventCreate, "")                                         \
     X(cuEventRecord, "")                                         \
+    X(cuEventQuery, "")                                          \
     X(cuEventElapsedTime, "")                                    \
     X(cuEventDestroy, "_v2")
+
+/* A CUdevResource of multiprocessors, which the headers have only since CUDA 12.4. */
+enum { RESOURCE_MULTIPROCESSORS = 1 };
+typedef struct {
+    _Alignas(8) char header[96];
+    unsigned count, least_partition;
+    unsigned together; /* so many are sure to lie in one GPC; 0 before CUDA 13 */
+    char rest[36];
+} Multiprocessors;
 
 typedef struct {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator. */
@@ -75,6 +90,8 @@ typedef struct {
     CUresult (*get_capture_info)(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
                                  CUgraph *graph, const CUgraphNode **dependencies,
                                  size_t *dependency_count);
+    /* cuCtxGetDevResource, or NULL if the driver is too old to have green contexts. */
+    CUresult (*get_resource)(CUcontext context, Multiprocessors *resource, int type);
 } Driver;
 
 /* Valid once driver_load has succeeded. */
@@ -99,5 +116,11 @@ CUstreamCaptureMode capture_relax(void);
 void capture_restore(CUstreamCaptureMode mode);
 /* The graph that the stream is capturing, or NULL. */
 fw_status capture_graph(CUstream stream, CUgraph *graph, fw_error *error);
+/* The driver calls `release`, which must not call it back, once the graph, its copies and their
+ * launches are all gone. It is called if this fails, too. */
+fw_status graph_keep(CUgraph graph, void *object, CUhostFn release, fw_error *error);
+
+/* A context has one legacy stream, which cannot be captured. */
+static inline bool is_legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY; }
 
 #endif

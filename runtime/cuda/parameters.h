@@ -29,7 +29,7 @@ static inline fw_status encode_maps(const Batch *batch, MapEncoder *encode, fw_e
     return FW_OK;
 }
 
-/* Fills in the launch's counter and status word, if it takes them, and points at each of its
+/* Fills in the launch's counter and status, if it takes them, and points at each of its
  * values. */
 static inline void point_at_parameters(const Launch *launch, uint64_t counter, uint64_t status,
                                        void **pointers) {

@@ -40,42 +40,77 @@ static fw_status choose_context(Gpu *gpu, CUstream stream, CUcontext current, CU
     return is_on_gpu ? FW_OK : primary_context(gpu, context, error);
 }
 
-static ContextState *known_context(unsigned long long id) {
-    ContextState *state = atomic_load(&contexts);
-    while (state && state->id != id) state = state->next;
+void await_primary_context(Gpu *gpu) {
+    int active = 0;
+    CUcontext context;
+    driver.cuDevicePrimaryCtxGetState(gpu->device, &(unsigned){0}, &active);
+    if (!active || primary_context(gpu, &context, &(fw_error){0}) != FW_OK ||
+        driver.cuCtxPushCurrent(context) != CUDA_SUCCESS)
+        return;
+    driver.cuCtxSynchronize();
+    driver.cuCtxPopCurrent(&context);
+}
+
+ContextState *all_contexts(void) { return atomic_load(&contexts); }
+
+static ContextState *known_context(CUcontext context, unsigned long long id) {
+    ContextState *state = all_contexts();
+    while (state && (state->id != id || state->handle != context)) state = state->next;
     return state;
 }
 
-static ContextState *add_context(unsigned long long id, Gpu *gpu) {
-    ContextState *state = calloc(1, sizeof *state);
-    if (!state) return NULL;
-    state->id = id;
-    state->gpu = gpu;
-    pthread_mutex_init(&state->counters.lock, NULL);
-    pthread_mutex_init(&state->status_words.lock, NULL);
-    state->next = atomic_load(&contexts);
+/* A green context has only some of the GPU's multiprocessors. A cluster may need one for each of
+ * its blocks, all in one GPC. */
+static fw_status fit_to_context(CUcontext context, Target *target, fw_error *error) {
+    Multiprocessors own = {0};
+    CUresult result = driver.get_resource
+                          ? driver.get_resource(context, &own, RESOURCE_MULTIPROCESSORS)
+                          : CUDA_ERROR_NOT_SUPPORTED;
+    if (result == CUDA_ERROR_NOT_SUPPORTED) return FW_OK;
+    TRY(driver_status(result, "cuCtxGetDevResource", error));
+    if ((int)own.count >= target->multiprocessors) return FW_OK;
+    target->multiprocessors = (int)own.count;
+    int together = (int)(own.together < own.count ? own.together : own.count);
+    while (target->cluster > 1 && target->cluster > together) target->cluster /= 2;
+    return FW_OK;
+}
+
+static fw_status add_context(CUcontext context, unsigned long long id, Gpu *gpu,
+                             ContextState **result, fw_error *error) {
+    Target target = gpu->target;
+    TRY(fit_to_context(context, &target, error));
+    ContextState *state = *result = malloc(sizeof *state);
+    if (!state) return OUT_OF_MEMORY(error);
+    *state = (ContextState){id,
+                            context,
+                            gpu,
+                            target,
+                            .counters.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .leases.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .next = all_contexts()};
     atomic_store(&contexts, state);
-    return state;
+    return FW_OK;
 }
 
 /* `context` is current. */
 static fw_status attach_state(Queue *queue, Gpu *gpu, CUcontext context, fw_error *error) {
     unsigned long long id = 0;
     TRY(DRIVER(error, cuCtxGetId, context, &id));
-    ContextState *state = known_context(id);
+    ContextState *state = known_context(context, id);
     bool is_on_gpu = state && state->gpu == gpu;
     if (!state) TRY(check_current(gpu, &is_on_gpu, error));
     if (!is_on_gpu)
         return FAILURE(error, FW_ERR_INVALID, "the tensors are on GPU %d, and the stream is not",
                        gpu->id);
+    fw_status status = FW_OK;
     if (!state) {
         pthread_mutex_lock(&growth);
-        state = known_context(id);
-        if (!state) state = add_context(id, gpu);
+        state = known_context(context, id);
+        if (!state) status = add_context(context, id, gpu, &state, error);
         pthread_mutex_unlock(&growth);
     }
     queue->state = state;
-    return state ? FW_OK : OUT_OF_MEMORY(error);
+    return status;
 }
 
 fw_status cuda_open(Queue *queue, Target *target, fw_error *error) {
@@ -88,7 +123,7 @@ fw_status cuda_open(Queue *queue, Target *target, fw_error *error) {
     queue->switched_context = context != current;
     fw_status status = attach_state(queue, gpu, context, error);
     if (status == FW_OK)
-        *target = gpu->target;
+        *target = ((ContextState *)queue->state)->target;
     else
         cuda_close(queue);
     return status;

@@ -1,32 +1,27 @@
-/* The words in which kernels report an index out of range. They lie in host pages that a context
- * has mapped, so reading one needs no copy and no wait. The pages are not the driver's, which would
- * vanish with their context, and they are never unmapped, which would need that context. */
+/* The records in which kernels report an index out of range. They lie in pinned host pages, so
+ * reading one needs no copy and no wait. A page ends with its context, and nothing tells when that
+ * is, so the driver is asked about it before each read. */
 #ifndef FW_RUNTIME_CUDA_STATUS_H
 #define FW_RUNTIME_CUDA_STATUS_H
 
 #include "ir/fault.h"
 #include "runtime/cuda/driver.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
+typedef struct Status {
+    IndexFault *record;
+    CUdeviceptr address;        /* of the record, for a kernel */
+    unsigned long long page_id; /* an address can come back, but this cannot */
+    struct Status *next;
+} Status;
 
-typedef struct StatusWord {
-    IndexFault value;
-    CUdeviceptr address; /* of the value, for a kernel */
-    struct StatusWord *next;
-} StatusWord;
+/* Takes an empty one from a context's list of spares, which starts as NULL and which the caller
+ * guards. The context must be current. */
+fw_status status_take(Status **spares, Status **status, fw_error *error);
+void status_return(Status **spares, Status *status);
 
-/* The words of one context. Start one with its lock initialised and the rest zero. */
-typedef struct {
-    pthread_mutex_t lock;
-    StatusWord *spare;
-    StatusWord *page; /* mapped, and not yet dealt out */
-} StatusWords;
-
-/* A word that holds 0. The context must be current, and the capture mode relaxed. */
-fw_status status_word_take(StatusWords *words, StatusWord **word, fw_error *error);
-void status_word_return(StatusWords *words, StatusWord *word);
-/* Takes the word's fault, if it has one. */
-bool status_word_read(StatusWord *word, IndexFault *fault);
+/* Takes its fault, if it has one. Any thread may, at any time. */
+bool status_read(const Status *status, IndexFault *fault);
+/* Whether its context is known to have ended. */
+bool status_is_gone(const Status *status);
 
 #endif

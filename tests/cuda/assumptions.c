@@ -34,13 +34,6 @@ static void check_once(Rig *rig) {
     fw_program_destroy(program);
 }
 
-static void go_out_of_range(Rig *rig, fw_program *program) {
-    *(int64_t *)rig->storages[1] = 1000;
-    OK(rig_run(rig, program));
-    rig_release_results(rig);
-    rig_reset(rig);
-}
-
 /* Contexts */
 
 START_TEST(a_program_runs_on_several_gpus) {
@@ -56,6 +49,8 @@ START_TEST(a_program_runs_on_several_gpus) {
         assert_current(other, 1);
     }
     fw_program_destroy(program);
+    for (int gpu = 0; gpu < 3; gpu++)
+        OK(fw_synchronize((fw_device){FW_DEVICE_CUDA, gpu}, NULL, &error));
     ck_assert_int_eq(fake_counts().libraries, 0);
 }
 END_TEST
@@ -84,6 +79,7 @@ START_TEST(a_program_outlives_its_contexts) {
     ck_assert(!is_active);
     OK(fw_program_status(program, &error));
     fw_program_destroy(program);
+    rig_collect(rig);
     FakeCounts left = fake_counts();
     ck_assert(left.libraries == 0 && left.blocks == 0 && left.misuses == 0);
 }
@@ -109,7 +105,7 @@ START_TEST(a_fault_is_reported_after_the_first_context_has_gone) {
     rig->call.stream = NULL;
     rig_check(rig, program);
     CU(cuCtxDestroy(first));
-    go_out_of_range(rig, program);
+    rig_go_out_of_range(rig, program, 0);
     ck_assert_int_eq(fw_program_status(program, &error), FW_ERR_INDEX);
     OK(fw_program_status(program, &error));
     fw_program_destroy(program);
@@ -122,11 +118,11 @@ START_TEST(programs_come_and_go_in_bounded_memory) {
         fw_program *program = rig_compile(rig);
         rig_check(rig, program);
         OK(fw_program_status(program, &error));
-        go_out_of_range(rig, program); /* which the next program must not hear of */
+        rig_go_out_of_range(rig, program, 0); /* which the next program must not hear of */
         fw_program_destroy(program);
     }
     FakeCounts left = fake_counts();
-    ck_assert(left.host_pages == 1 && left.libraries == 0 && left.blocks == 0 && left.misuses == 0);
+    ck_assert(left.host_pages == 1 && left.libraries == 1 && left.blocks == 0 && left.misuses == 0);
 }
 END_TEST
 
@@ -144,6 +140,7 @@ START_TEST(streams_come_and_go_in_bounded_memory) {
         CU(cuStreamDestroy(rig->call.stream));
     }
     ck_assert_uint_eq(fake_counts().bytes, (size_t)MOST_COUNTED_STREAMS * COUNTER_BYTES);
+    ck_assert_int_eq(fake_counts().events, 1);
     fw_program_destroy(program);
 }
 END_TEST
@@ -203,6 +200,56 @@ START_TEST(a_cooperative_launch_fits_a_part_of_the_gpu_or_says_what_to_do) {
     ck_assert_int_eq(fake_counts().launches, 1);
     assert_refused(rig_create(reverse, 0, (PlanOptions){.forced = REPAIR_GRID_SYNC}), FW_ERR_DEVICE,
                    "the repair 'split'");
+}
+END_TEST
+
+static const struct {
+    int multiprocessors, together;
+} greens[] = {{8, 8}, {2, 2}, {24, 2}, {4, 4}};
+
+/* Calls alternate between the whole GPU and a green context, and give the last launch in each. */
+static void run_beside_green(const char *text, PlanOptions plan, int green, FakeCounts last[2]) {
+    fake_install("H");
+    Rig *rig = rig_create(text, 0, plan);
+    fw_program *program = rig_compile(rig);
+    CUstream streams[] = {
+        stream_in(primary_context(0)),
+        stream_in(fake_green_context(0, greens[green].multiprocessors, greens[green].together))};
+    for (int round = 0; round < 4; round++) {
+        rig->call.stream = streams[round % 2];
+        fake_settings.skips_kernels = round < 3;
+        CU(cuStreamBeginCapture(rig->call.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        OK(rig_run(rig, program));
+        replay_capture(rig->call.stream);
+        last[round % 2] = fake_counts();
+    }
+    rig_assert_right(rig);
+    fw_program_destroy(program);
+}
+
+START_TEST(a_grid_fits_a_green_context) {
+    FakeCounts last[2];
+    run_beside_green("fusion f(x: f32[500000]) {\n  update x = sub(x, max(x))\n}\n",
+                     (PlanOptions){.remedy = REMEDY_COOPERATIVE}, _i, last);
+    ck_assert(last[1].launches == 4 && last[1].grid < last[0].grid);
+}
+END_TEST
+
+START_TEST(a_grid_barrier_has_a_multiprocessor_for_each_block) {
+    FakeCounts last[2];
+    run_beside_green(reverse, (PlanOptions){.forced = REPAIR_GRID_SYNC}, _i, last);
+    ck_assert(last[1].launches == 4 && (int)last[1].grid <= greens[_i].multiprocessors);
+    ck_assert_uint_lt(last[1].grid, last[0].grid);
+}
+END_TEST
+
+START_TEST(a_cluster_fits_a_green_context) {
+    FakeCounts last[2];
+    run_beside_green("fusion f(x: f32[1, 70000]) {\n"
+                     "  update x = sub(x, max(x, dims=[1], keepdim=true))\n}\n",
+                     (PlanOptions){0}, _i, last);
+    ck_assert_int_eq(last[0].cluster, 8);
+    ck_assert_int_eq(last[1].cluster, greens[_i].together);
 }
 END_TEST
 
@@ -291,6 +338,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_whole_life_leaves_another_capture_unspoiled, 0, 2);
     tcase_add_test(tests, a_gpu_with_no_pools_runs_but_cannot_allocate_in_a_capture);
     tcase_add_test(tests, a_cooperative_launch_fits_a_part_of_the_gpu_or_says_what_to_do);
+    tcase_add_loop_test(tests, a_grid_fits_a_green_context, 0, 2);
+    tcase_add_loop_test(tests, a_grid_barrier_has_a_multiprocessor_for_each_block, 0, 2);
+    tcase_add_loop_test(tests, a_cluster_fits_a_green_context, 0, COUNT_OF(greens));
     tcase_add_loop_test(tests, shared_memory_fits_each_gpu, 0, 4);
     tcase_add_test(tests, a_kernel_takes_many_parameters);
     tcase_add_test(tests, a_long_batch_of_products_goes_in_pieces);

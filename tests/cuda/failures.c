@@ -44,7 +44,7 @@ static const Scene scenes[] = {
     {"split", reverse, {.forced = REPAIR_SPLIT}, "cuMemAllocFromPoolAsync", .launches = 2},
     {"several kernels", stages, .reaches = "cuLibraryLoadData", 3},
     {"cooperative", reverse, {.forced = REPAIR_GRID_SYNC}, "cuLaunchCooperative", .launches = 1},
-    {"indices", gather, .reaches = "cuMemHostRegister", 1},
+    {"indices", gather, .reaches = "cuMemHostAlloc", 1},
     {"attention", attention, .reaches = "cuTensorMapEncodeTiled", 1},
     {"product", product, .reaches = "cublasLtMatmulAlgoGetHeuristic", 3},
     {"capture", product, .reaches = "cuGraphRetainUserObject", 3, .is_captured = true},
@@ -123,6 +123,7 @@ static void try_here(const Scene *scene, Rig *rig, long n, CUresult result, Outc
         OK(call(scene, rig, program, 0, CUDA_SUCCESS, &(Outcome){0}));
     OK(fw_program_status(program, &error));
     fw_program_destroy(program);
+    rig_collect(rig);
     outcome->counts = fake_counts();
     outcome->host_blocks = heap_live_blocks();
 }
@@ -145,7 +146,7 @@ static Outcome try_apart(const Scene *scene, Rig *rig, long n, CUresult result) 
     return outcome;
 }
 
-/* A context keeps a slab of counters, a page of status words and cuBLASLt's handle. */
+/* A context keeps a slab of counters, a page of statuses and cuBLASLt's handle. */
 static void assert_no_leak(const Outcome *outcome, const Outcome *usual) {
     const FakeCounts *left = &outcome->counts, *kept = &usual->counts;
     ck_assert(left->libraries == 0 && left->graphs == 0 && left->user_objects == 0);

@@ -82,6 +82,17 @@ void rig_assert_unchanged(const Rig *rig) {
     for (size_t i = 0; i < rig->call.output_count; i++) ck_assert(!rig->call.outputs[i].shape);
 }
 
+void rig_go_out_of_range(Rig *rig, fw_program *program, int excess) {
+    *(int64_t *)rig->storages[1] = 1000 + excess;
+    OK(rig_run(rig, program));
+    rig_release_results(rig);
+    rig_reset(rig);
+}
+
+void rig_collect(const Rig *rig) {
+    OK(fw_synchronize(rig->call.inputs[0].device, rig->call.stream, &error));
+}
+
 CUcontext primary_context(int gpu) {
     CUcontext context;
     CU(cuDevicePrimaryCtxRetain(&context, gpu));
@@ -96,12 +107,17 @@ CUstream stream_in(CUcontext context) {
     return stream;
 }
 
-void replay_capture(CUstream stream) {
+CUgraphExec end_capture(CUstream stream) {
     CUgraph graph;
     CU(cuStreamEndCapture(stream, &graph));
     CUgraphExec replay;
     CU(cuGraphInstantiateWithFlags(&replay, graph, 0));
     CU(cuGraphDestroy(graph));
+    return replay;
+}
+
+void replay_capture(CUstream stream) {
+    CUgraphExec replay = end_capture(stream);
     CU(cuGraphLaunch(replay, stream));
     CU(cuGraphExecDestroy(replay));
 }

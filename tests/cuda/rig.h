@@ -34,11 +34,17 @@ void rig_release_results(Rig *rig);
 /* The three above. */
 void rig_check(Rig *rig, fw_program *program);
 void rig_assert_unchanged(const Rig *rig);
+/* Runs the program with the index 1000 + `excess`, which is out of range in `gather`. */
+void rig_go_out_of_range(Rig *rig, fw_program *program, int excess);
+/* Waits for the rig's stream, which also unloads what nothing needs. */
+void rig_collect(const Rig *rig);
 
 /* A stream that does not wait for the default one. It leaves no context current. */
 CUstream stream_in(CUcontext context);
 CUcontext primary_context(int gpu);
 
+/* Ends the stream's capture. */
+CUgraphExec end_capture(CUstream stream);
 /* Replays and destroys a graph, from the stream that was capturing it. */
 void replay_capture(CUstream stream);
 

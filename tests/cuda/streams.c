@@ -203,8 +203,8 @@ START_TEST(a_result_that_does_not_fit_changes_no_argument) {
 }
 END_TEST
 
-/* The indices are the bits of `b`'s floats, which are far out of range. Each program takes the
- * status word that the one before gave back. */
+/* The indices are the bits of `b`'s floats, which are far out of range. The second program takes
+ * the status that the first gave back. */
 START_TEST(each_program_reports_its_own_index_fault) {
     Lane lane = open_lane(NULL, 8);
     fw_tensor inputs[] = {tensor(&lane, lane.a, 1), tensor(&lane, lane.b, 1)};

@@ -1,5 +1,7 @@
 """Indices that are out of range, on every device."""
 
+import copy
+import pickle
 import re
 import subprocess
 import sys
@@ -45,6 +47,68 @@ def test_a_fault_in_a_replayed_graph_can_be_asked_for(device):
         torch.cuda.synchronize()
     with pytest.raises(IndexError, match="in an earlier call"):
         fusion.raise_faults()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: fusewire.parse(APPEND),
+        copy.copy,
+        copy.deepcopy,
+        lambda f: pickle.loads(pickle.dumps(f)),
+    ],
+)
+def test_a_fault_belongs_to_the_fusion_that_caused_it(device, make):
+    guilty = fusewire.parse(APPEND)
+    innocent = make(guilty)
+    cache, row = torch.zeros(2, 2, device=device), torch.ones(1, 2, device=device)
+    beyond, at = torch.tensor([7], device=device), torch.tensor([0], device=device)
+    with pytest.raises(IndexError, match="7, for an axis of size 2"):
+        try:
+            guilty.execute([cache, beyond, row])
+        finally:
+            assert beyond.item() == 8  # which waits
+            innocent.execute([cache, at, row])
+            innocent.raise_faults()
+        guilty.raise_faults()
+    assert at.item() == 1 and cache.tolist() == [[1, 1], [0, 0]]
+    assert (
+        innocent.compiled_kernels()
+        == guilty.compiled_kernels()
+        == make(guilty).compiled_kernels()
+        > 0
+    )
+
+
+def test_faults_that_nobody_collected_are_printed_at_exit(device):
+    script = f"""
+import gc, torch, fusewire
+def call(fusion, at):
+    cache, row = torch.zeros(2, 2, device={device!r}), torch.ones(1, 2, device={device!r})
+    try:
+        fusion.execute([cache, at, row])
+    except IndexError:
+        pass
+places = [torch.tensor([index], device={device!r}) for index in (11, 22, 33, 44, 55)]
+collected, dropped, captured, kept = (fusewire.parse({APPEND!r}) for _ in range(4))
+call(collected, places[0])
+call(dropped, places[1])
+if {device == "cuda"}:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call(captured, places[2])
+    del dropped, captured
+    gc.collect()
+    graph.replay()
+    torch.cuda.synchronize()
+    call(collected, places[3])  # which raises the earlier fault, and does not run
+    torch.cuda._sleep(2_000_000_000)
+call(kept, places[4])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    printed = sorted(re.findall(r"out of range: (\d+), for an axis of size 2", done.stderr))
+    assert printed == (["22", "33", "55"] if device == "cuda" else []), done.stderr
 
 
 @pytest.fixture(params=[None, "reference", "sim"])

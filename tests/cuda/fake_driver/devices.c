@@ -1,4 +1,5 @@
 /* The GPUs and their contexts. */
+#include "runtime/cuda/driver.h"
 #include "tests/cuda/fake_driver/state.h"
 
 #include <stdio.h>
@@ -113,6 +114,36 @@ CUcontext fake_context_create(int gpu) {
     for (int slot = MOST_GPUS; slot < MOST_CONTEXTS; slot++)
         if (!object_find(CONTEXT, &context_handles[slot])) return add_context(slot, gpu);
     abort();
+}
+
+CUcontext fake_green_context(int gpu, int multiprocessors, int together) {
+    CUcontext handle = fake_context_create(gpu);
+    LOCKED;
+    Object *context = object_find(CONTEXT, handle);
+    context->multiprocessors = multiprocessors;
+    context->together = together;
+    return handle;
+}
+
+#if CUDA_VERSION >= 13000
+_Static_assert(sizeof(Multiprocessors) == sizeof(CUdevResource) &&
+                   offsetof(Multiprocessors, count) == offsetof(CUdevResource, sm.smCount) &&
+                   offsetof(Multiprocessors, together) ==
+                       offsetof(CUdevResource, sm.smCoscheduledAlignment) &&
+                   RESOURCE_MULTIPROCESSORS == (unsigned)CU_DEV_RESOURCE_TYPE_SM,
+               "the runtime's copy has the header's layout");
+#endif
+
+CUresult get_resource(CUcontext handle, Multiprocessors *resource,
+                      int type) __asm__("cuCtxGetDevResource");
+CUresult get_resource(CUcontext handle, Multiprocessors *resource, int type) {
+    ENTER;
+    const Object *context = object_find(CONTEXT, handle);
+    RULE(context && type == RESOURCE_MULTIPROCESSORS, CUDA_ERROR_INVALID_VALUE);
+    int own = context->multiprocessors;
+    resource->count = (unsigned)(own ? own : gpu_model(context->gpu)->multiprocessors);
+    if (driver_version() >= 13000) resource->together = own ? (unsigned)context->together : 8;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuCtxDestroy(CUcontext handle) {

@@ -18,9 +18,10 @@ void fake_install(const char *gpus);
 /* Zero is each field's default. Set them while no other thread calls the driver. */
 typedef struct {
     size_t memory_bytes;    /* of all GPUs together */
-    int cooperative_blocks; /* the most in such a launch, as under MPS or in a green context */
+    int cooperative_blocks; /* the most in such a launch, as under MPS */
     bool lacks_pools;
     bool skips_kernels; /* launches are checked and counted, and compute nothing */
+    bool stays_busy;    /* a launch counts as queued until something waits for it */
 } FakeSettings;
 
 extern FakeSettings fake_settings;
@@ -33,12 +34,12 @@ const char *fake_failed(void);
 
 typedef struct {
     /* Alive now. `blocks` are of device memory, and `handles` are NVRTC's and cuBLASLt's. */
-    long blocks, host_pages, pools, streams, libraries, graphs, user_objects, handles;
+    long blocks, host_pages, pools, streams, libraries, graphs, user_objects, handles, events;
     size_t bytes;
     int context_depth; /* of this thread */
     /* So far. A misuse is a call that breaks a documented rule; each is described on stderr. */
     long calls, launches, trims, misuses;
-    unsigned shared_bytes; /* dynamic, of the last launch */
+    unsigned shared_bytes, grid, cluster; /* of the last launch; the first are dynamic */
 } FakeCounts;
 
 FakeCounts fake_counts(void);
@@ -49,5 +50,7 @@ void fake_free(void *memory);
 
 /* A context that is not the primary one, nor current. cuCtxDestroy ends it. */
 CUcontext fake_context_create(int gpu);
+/* One with some of the GPU's multiprocessors, in groups of `together`. */
+CUcontext fake_green_context(int gpu, int multiprocessors, int together);
 
 #endif

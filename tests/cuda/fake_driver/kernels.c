@@ -43,6 +43,8 @@ CUresult cuLibraryUnload(CUlibrary handle) {
     Object *library = object_find(LIBRARY, handle);
     RULE(library, CUDA_ERROR_INVALID_VALUE);
     PASS(forbid_in_capture(__func__));
+    EACH_OBJECT(launch)
+    RULE(launch->kind != QUEUED || launch->target != library, CUDA_ERROR_ILLEGAL_STATE);
     object_remove(library);
     return injected;
 }
@@ -173,6 +175,8 @@ static CUresult run_kernel(const Work *work, int gpu) {
     RULE(function && function->gpu == gpu, CUDA_ERROR_LAUNCH_FAILED);
     totals.launches++;
     totals.shared_bytes = own->launch.shared_bytes;
+    totals.grid = own->launch.grid[0];
+    totals.cluster = ((const PtxKernel *)function->data)->bounds.cluster[0];
     if (fake_settings.skips_kernels) return CUDA_SUCCESS;
     fw_sim_memory *memory = NULL;
     fw_error error;
@@ -212,11 +216,21 @@ static CUresult submit(CUfunction handle, const fw_sim_launch *launch, CUstream 
     RULE(launch->shared_bytes <= function->bytes, CUDA_ERROR_INVALID_VALUE);
     uint64_t cluster = ((const PtxKernel *)function->data)->bounds.cluster[0];
     RULE(!cluster || (cluster <= 8 && grid[0] % cluster == 0), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    /* In a green context a real driver takes a grid that is too large, which then hangs. */
+    const Object *green = stream->context->multiprocessors ? stream->context : NULL;
+    RULE(!green || cluster <= (uint64_t)green->together, CUDA_ERROR_INVALID_CLUSTER_SIZE);
     if (launch->cooperative) {
-        int fit = blocks_on_each(function, (int)threads, launch->shared_bytes) *
-                  gpu_model(function->gpu)->multiprocessors;
+        int each = blocks_on_each(function, (int)threads, launch->shared_bytes);
+        RULE(!green || blocks <= (uint64_t)each * green->multiprocessors,
+             CUDA_ERROR_LAUNCH_TIMEOUT);
+        int fit = each * gpu_model(function->gpu)->multiprocessors;
         if (fake_settings.cooperative_blocks) fit = least(fit, fake_settings.cooperative_blocks);
         if (blocks > (uint64_t)fit) return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+    }
+    if (fake_settings.stays_busy && !stream->target) {
+        Object *queued = object_add(QUEUED, NULL, stream->context, NULL);
+        queued->stream_id = stream->id;
+        queued->target = function->owner->owner;
     }
     return stream_submit(stream, copy_launch(function, launch));
 }

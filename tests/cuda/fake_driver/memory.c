@@ -1,12 +1,14 @@
-/* Device memory, pools, pages that the host lends, and copies. */
+/* Device memory, pools, pinned host pages, and copies. */
 #include "tests/cuda/fake_driver/state.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
 enum { ALIGNMENT = 256, RUBBISH = 0xA5, MOST_RUBBISH = 1 << 18, MOST_BYTES = 1 << 30 };
+enum { PAGE_BYTES = 4096 };
 
 static Object *add_memory(Kind kind, int gpu, Object *context, size_t bytes) {
     void *memory;
@@ -143,15 +145,45 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     return injected;
 }
 
-/* Host pages. A page is lent until its context ends, even if it is portable. */
+/* Host pages. A page is unmapped when its context ends, even if it is portable. */
 
-CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) {
+static void unmap_page(void *page) { munmap(page, PAGE_BYTES); }
+
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     ENTER;
     RULE(current_context(), CUDA_ERROR_INVALID_CONTEXT);
-    RULE(memory && bytes > 0 && flags & CU_MEMHOSTREGISTER_DEVICEMAP, CUDA_ERROR_INVALID_VALUE);
+    RULE(bytes > 0 && bytes <= PAGE_BYTES && flags & CU_MEMHOSTALLOC_DEVICEMAP,
+         CUDA_ERROR_INVALID_VALUE);
     PASS(forbid_in_capture(__func__));
-    if (object_find(HOST_PAGE, memory)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-    object_add(HOST_PAGE, memory, current_context(), NULL)->bytes = bytes;
+    *memory = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (*memory == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+    Object *page = object_add(HOST_PAGE, *memory, current_context(), NULL);
+    page->bytes = bytes;
+    page->data = memset(*memory, RUBBISH, bytes);
+    page->destroy = unmap_page;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *memory) {
+    ENTER_TO_RELEASE;
+    Object *page = object_find(HOST_PAGE, memory);
+    RULE(page, CUDA_ERROR_INVALID_VALUE);
+    PASS(forbid_in_capture(__func__));
+    object_remove(page);
+    return injected;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address) {
+    ENTER;
+    RULE(count == 1 && attributes[0] == CU_POINTER_ATTRIBUTE_BUFFER_ID, CUDA_ERROR_INVALID_VALUE);
+    unsigned long long *id = values[0];
+    *id = 0;
+    EACH_OBJECT(page) {
+        if (page->kind == HOST_PAGE && address - (uintptr_t)page->handle < page->bytes)
+            *id = page->id;
+    }
     return CUDA_SUCCESS;
 }
 

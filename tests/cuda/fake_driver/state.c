@@ -106,14 +106,12 @@ void object_remove(Object *parent) {
 FakeCounts fake_counts(void) {
     LOCKED;
     FakeCounts counts = totals;
-    long *const by_kind[KIND_COUNT] = {[BLOCK] = &counts.blocks,
-                                       [HOST_PAGE] = &counts.host_pages,
-                                       [POOL] = &counts.pools,
-                                       [STREAM] = &counts.streams,
-                                       [LIBRARY] = &counts.libraries,
-                                       [GRAPH] = &counts.graphs,
-                                       [USER_OBJECT] = &counts.user_objects,
-                                       [HANDLE] = &counts.handles};
+    long *const by_kind[KIND_COUNT] = {
+        [BLOCK] = &counts.blocks,  [HOST_PAGE] = &counts.host_pages,
+        [POOL] = &counts.pools,    [STREAM] = &counts.streams,
+        [EVENT] = &counts.events,  [LIBRARY] = &counts.libraries,
+        [GRAPH] = &counts.graphs,  [USER_OBJECT] = &counts.user_objects,
+        [HANDLE] = &counts.handles};
     EACH_OBJECT(object) {
         if (by_kind[object->kind]) ++*by_kind[object->kind];
         if (object->kind == BLOCK) counts.bytes += object->bytes;

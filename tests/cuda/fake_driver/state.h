@@ -17,6 +17,8 @@ typedef enum {
     POOL,
     STREAM,
     DEFAULT_STREAM,
+    EVENT,
+    QUEUED, /* a launch of its `target`, a library */
     LIBRARY,
     KERNEL,
     FUNCTION,
@@ -46,6 +48,9 @@ struct Object {
     size_t bytes;   /* of memory; of a function, the dynamic shared memory that it may take */
     Object *target; /* the graph of a handle, or of a stream's capture */
     int references, capability;
+    int multiprocessors, together; /* of a green context */
+    uint64_t stream_id,
+        last_id; /* of a launch or an event; the newest object that an event follows */
     bool is_specific, is_cubin; /* a library for only that capability; one that needs no JIT */
     bool is_primary, is_blocking, is_pooled, is_captured, is_spoiled;
     CUstreamCaptureMode mode;

@@ -93,14 +93,88 @@ CUresult cuStreamDestroy(CUstream handle) {
     return injected;
 }
 
+/* Waiting */
+
+static Object *queued_launch(uint64_t stream_id, uint64_t last_id) {
+    EACH_OBJECT(launch) {
+        if (launch->kind == QUEUED && launch->stream_id == stream_id && launch->id <= last_id)
+            return launch;
+    }
+    return NULL;
+}
+
+static CUresult stream_to_watch(CUstream handle, Object **stream) {
+    PASS(stream_for_work(handle, stream));
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a misuse is never a success. */
+    if ((*stream)->target) (*stream)->is_spoiled = true;
+    RULE(!(*stream)->target, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return forbid_in_capture(__func__);
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
     ENTER;
     Object *stream;
-    PASS(stream_for_work(handle, &stream));
-    if (stream->target) stream->is_spoiled = true;
-    RULE(!stream->target, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    return forbid_in_capture(__func__);
+    PASS(stream_to_watch(handle, &stream));
+    for (Object *launch; (launch = queued_launch(stream->id, UINT64_MAX));) object_remove(launch);
+    return CUDA_SUCCESS;
 }
+
+CUresult cuStreamQuery(CUstream handle) {
+    ENTER;
+    Object *stream;
+    PASS(stream_to_watch(handle, &stream));
+    return queued_launch(stream->id, UINT64_MAX) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void) {
+    ENTER;
+    const Object *context = current_context();
+    RULE(context, CUDA_ERROR_INVALID_CONTEXT);
+    for (Object *object = objects, *next; object; object = next) {
+        next = object->next;
+        if (object->context != context) continue;
+        RULE(!is_stream(object) || !object->target, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        if (object->kind == QUEUED) object_remove(object);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* No event here keeps time. */
+CUresult cuEventCreate(CUevent *handle, unsigned flags) {
+    ENTER;
+    RULE(current_context(), CUDA_ERROR_INVALID_CONTEXT);
+    if (flags != CU_EVENT_DISABLE_TIMING) return CUDA_ERROR_NOT_SUPPORTED;
+    *handle = object_add(EVENT, NULL, current_context(), NULL)->handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream on) {
+    ENTER;
+    Object *stream, *event = object_find(EVENT, handle);
+    PASS(stream_for_work(on, &stream));
+    RULE(event && event->context == stream->context && !stream->target, CUDA_ERROR_INVALID_HANDLE);
+    event->stream_id = stream->id;
+    event->last_id = objects->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent handle) {
+    ENTER;
+    const Object *event = object_find(EVENT, handle);
+    RULE(event, CUDA_ERROR_INVALID_HANDLE);
+    PASS(forbid_in_capture(__func__));
+    return queued_launch(event->stream_id, event->last_id) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent handle) {
+    ENTER_TO_RELEASE;
+    Object *event = object_find(EVENT, handle);
+    RULE(event, CUDA_ERROR_INVALID_HANDLE);
+    object_remove(event);
+    return injected;
+}
+
+/* Identity */
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
     ENTER;
