@@ -219,6 +219,9 @@ typedef struct {
     fw_status (*make_result)(void *user, size_t index, const fw_tensor *type, void **data);
     void *user;
     fw_device device; /* where the call must run; zeros leave that to the tensors */
+    /* The most threads that a call on the CPU may use, its CBLAS's included. FUSEWIRE_THREADS caps
+     * it. With 0, each has its own default. */
+    size_t threads;
 } fw_call;
 
 /* `options` may be NULL. The program does not refer to the graph afterwards. Under

@@ -21,6 +21,7 @@ typedef struct {
     fw_device device;
     void *stream;
     const fw_sim_options *sim; /* for the simulator, and may be NULL */
+    size_t threads;            /* as in fw_call; the CPU's `open` caps it */
     /* For the back end, from `open` to `close`. */
     void *state;
     bool switched_context, has_launched;

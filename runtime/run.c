@@ -177,6 +177,7 @@ static Target open_queue(Run *run) {
     const char *arch = run->program->options.arch;
     Target target;
     memset(&target, 0, sizeof target);
+    run->queue.threads = run->call.threads;
     fail_unless_ok(&run->cx, run->backend->open(&run->queue, &target, run->cx.error));
     run->opened = true;
     if (target.gpu && arch[0]) take_arch(run, arch, &target);

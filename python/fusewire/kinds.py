@@ -67,6 +67,8 @@ class Kind:
     is_lazy: Callable[[Any], bool] | None = None  # whether memory does not hold the values
     is_freed: Callable[[Any], bool] | None = None
     read_only = False
+    writes_legacy = False  # whether its unversioned capsules, which have no flags, may be written
+    threads: Callable[[], int] | None = None  # how many a call on the CPU may use
     touch: Callable[[list[Any]], None] | None = None  # is told of the updated arrays
     finish: Callable[[list[Any]], None] | None = None  # may change the results
 
@@ -116,6 +118,8 @@ class Kind:
 
 
 class NumPy(Kind):
+    writes_legacy = True
+
     def export(self, array: Any, stream: int) -> tuple[object, int]:
         flags = 0
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
@@ -133,15 +137,20 @@ class NumPy(Kind):
 
 
 class CuPy(Kind):
+    writes_legacy = True
+
     def host_copy(self, array: Any) -> Any:
         return array.get()
 
 
 class Torch(Kind):
+    writes_legacy = True
+
     def __init__(self) -> None:
         super().__init__()
         self.torch = torch = importlib.import_module("torch")
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.threads = torch.get_num_threads
         self.is_lazy = torch.Tensor.is_neg
         self.is_freed = lambda tensor: bool(tensor.untyped_storage().data_ptr() == 0)
         # Autograd must learn that a tensor which it saved has changed.

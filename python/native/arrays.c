@@ -43,9 +43,10 @@ static bool locate(Place *place, PyObject *array) {
     return found && place_at(place, plain_device(device));
 }
 
-static bool read_capsule(PyObject *capsule, fw_tensor *tensor, uint64_t *flags) {
+static bool read_capsule(const Kind *kind, PyObject *capsule, fw_tensor *tensor, uint64_t *flags) {
     if (PyCapsule_IsValid(capsule, "dltensor")) {
         *tensor = *(const fw_tensor *)PyCapsule_GetPointer(capsule, "dltensor");
+        *flags = kind->writes_legacy ? 0 : FW_FLAG_READ_ONLY;
         return true;
     }
     const Versioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
@@ -63,7 +64,7 @@ static bool export_array(Place *place, const Kind *kind, PyObject *array, fw_ten
                            kind->export, "OK", array, (unsigned long long)(uintptr_t)place->stream);
     unsigned unsaid;
     if (!pair || !PyArg_ParseTuple(pair, "OI", &capsule, &unsaid) ||
-        !read_capsule(capsule, tensor, flags))
+        !read_capsule(kind, capsule, tensor, flags))
         return false;
     /* CuPy divides a negative stride by the element's size as if it were unsigned. */
     int64_t size = tensor->dtype.bits / 8;

@@ -20,7 +20,9 @@ const Kind *kind_from(PyObject *object) {
                  attribute(object, "is_freed"),
                  attribute(object, "touch"),
                  attribute(object, "finish"),
-                 .read_only = attribute(object, "read_only")};
+                 attribute(object, "threads"),
+                 .read_only = attribute(object, "read_only"),
+                 .writes_legacy = attribute(object, "writes_legacy")};
     PyObject *capsule = attribute(object, "exchange");
     const Exchange *table = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     if (PyErr_Occurred()) return NULL;

@@ -38,9 +38,10 @@ typedef struct {
 
 /* The attributes of a fusewire.kinds.Kind, with NULL for None. Both last for good. */
 typedef struct Kind {
-    PyObject *object, *export, *stream, *makers, *dtypes, *is_lazy, *is_freed, *touch, *finish;
+    PyObject *object, *export, *stream, *makers, *dtypes, *is_lazy, *is_freed, *touch, *finish,
+        *threads;
     const Exchange *exchange;
-    bool read_only;
+    bool read_only, writes_legacy;
     const struct Kind *next;
 } Kind;
 

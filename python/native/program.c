@@ -175,6 +175,15 @@ static bool bind_device(Call *c, PyObject *gpu, PyObject *kind) {
     return true;
 }
 
+static bool bind_threads(Call *c) {
+    const Kind *kind = c->place.kind;
+    if (!kind || !kind->threads || c->place.device.device_type == FW_DEVICE_CUDA) return true;
+    PyObject *count = PyObject_CallNoArgs(kind->threads);
+    if (count) c->call.threads = PyLong_AsSize_t(count);
+    Py_XDECREF(count);
+    return !PyErr_Occurred();
+}
+
 static void end_call(Call *c) {
     for (Py_ssize_t i = 0; i < c->held; i++) Py_XDECREF(c->holds[i].capsule);
     PyMem_Free(c->heap);
@@ -302,7 +311,7 @@ PyObject *program_run(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
     bool ran =
         bind_inputs(&c, arguments[0], &room) &&
         bind_device(&c, count > 1 ? arguments[1] : Py_None, count > 1 ? arguments[2] : Py_None) &&
-        run_call((Program *)self, &c);
+        bind_threads(&c) && run_call((Program *)self, &c);
     PyObject *results = ran ? Py_XNewRef(c.results) : NULL;
     end_call(&c);
     return results;

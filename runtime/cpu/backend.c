@@ -17,13 +17,14 @@ enum { WORK_PER_THREAD = 1 << 16 };
 /* Set once, at first use. */
 static struct {
     const JitInterface *jit;
-    int threads;
+    int threads, most_threads; /* for a call that names no number, and for one that does */
 } host;
 
 static ExitGuard llvm_guard;
 
 static fw_status set_up_host(fw_error *error) {
     TRY(pool_thread_count(&host.threads, error));
+    TRY(pool_thread_limit(&host.most_threads, error));
     return load_jit_interface(&host.jit, error);
 }
 
@@ -61,9 +62,10 @@ fw_status cpu_emit_llvm(const KirModule *module, char **text, fw_error *error) {
 }
 
 static fw_status open_queue(Queue *queue, Target *target, fw_error *error) {
-    (void)queue;
     cpu_target(target);
-    return require_host(error);
+    TRY(require_host(error));
+    if (queue->threads > (size_t)host.most_threads) queue->threads = (size_t)host.most_threads;
+    return FW_OK;
 }
 
 static void close_queue(Queue *queue) { (void)queue; }
@@ -84,13 +86,13 @@ static void destroy(void *code) {
     if (code) host.jit->destroy(code);
 }
 
-static int threads_for(uint64_t work) {
+static int threads_for(const Queue *queue, uint64_t work) {
     uint64_t useful = work / WORK_PER_THREAD;
-    return useful < (uint64_t)host.threads ? (int)useful : host.threads;
+    uint64_t most = queue->threads ? queue->threads : (uint64_t)host.threads;
+    return (int)(useful < most ? useful : most);
 }
 
 static fw_status launch_batch(void *code, Queue *queue, const Batch *batch, fw_error *error) {
-    (void)queue;
     (void)error;
     uint32_t counters[COUNTER_WORDS] = {0}; /* each launch leaves them at zero */
     for (size_t i = 0; i < batch->launch_count; i++) {
@@ -101,7 +103,7 @@ static fw_status launch_batch(void *code, Queue *queue, const Batch *batch, fw_e
             if (kind == PARAM_STATUS) launch->params[p] = (uintptr_t)batch->fault;
         }
         pool_run(host.jit->runner(code, launch->position), launch->params, launch->blocks,
-                 threads_for(launch->work));
+                 threads_for(queue, launch->work));
     }
     return FW_OK;
 }

@@ -1,4 +1,5 @@
 /* Matrix products through whichever CBLAS the machine has, which loads at first use. */
+#include "runtime/cpu/cblas_threads.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/symbols.h"
 #include "support/context.h"
@@ -35,6 +36,7 @@ static fw_status open_cblas(fw_error *error) {
     const char *missing = bind_symbols(library, plain, COUNT_OF(plain));
     if (missing && bind_symbols(library, prefixed, COUNT_OF(prefixed)))
         return FAILURE(error, FW_ERR_UNAVAILABLE, "%s lacks %s", cblas.path, missing);
+    cblas_threads_bind(library);
     return FW_OK;
 }
 
@@ -46,10 +48,11 @@ fw_status cblas_describe(Description *description, fw_error *error) {
 }
 
 fw_status cblas_multiply(Queue *queue, const Gemm *g, fw_error *error) {
-    (void)queue, (void)error;
+    (void)error;
     int64_t bytes = dtype_bytes(g->dtype);
     int a_form = g->a.transposed ? TRANSPOSED : AS_IT_IS;
     int b_form = g->b.transposed ? TRANSPOSED : AS_IT_IS;
+    cblas_threads_begin((int)queue->threads);
     for (int64_t i = 0; i < g->batch; i++) {
         const char *a = g->a.data + i * g->a.batch_stride * bytes;
         const char *b = g->b.data + i * g->b.batch_stride * bytes;
@@ -63,5 +66,6 @@ fw_status cblas_multiply(Queue *queue, const Gemm *g, fw_error *error) {
             cblas.dgemm(ROW_MAJOR, a_form, b_form, g->rows, g->columns, g->depth, 1, a,
                         g->a.leading, b, g->b.leading, g->bias ? 1 : 0, c, g->c.leading);
     }
+    cblas_threads_end();
     return FW_OK;
 }

@@ -32,11 +32,18 @@ typedef struct {
 
 static Pool pool = EMPTY_POOL;
 
-fw_status pool_thread_count(int *threads, fw_error *error) {
-    int64_t count = usable_processors();
+static fw_status read_threads(int64_t count, int *threads, fw_error *error) {
     TRY(read_setting("FUSEWIRE_THREADS", 1, POOL_MAX_THREADS, &count, error));
     *threads = count > POOL_MAX_THREADS ? POOL_MAX_THREADS : (int)count;
     return FW_OK;
+}
+
+fw_status pool_thread_count(int *threads, fw_error *error) {
+    return read_threads(usable_processors(), threads, error);
+}
+
+fw_status pool_thread_limit(int *threads, fw_error *error) {
+    return read_threads(POOL_MAX_THREADS, threads, error);
 }
 
 /* Batches shrink as the job drains: long runs of memory at first, and an even finish. */

@@ -9,6 +9,8 @@ enum { POOL_MAX_THREADS = 256 };
 
 /* FUSEWIRE_THREADS, or else the number of processors that the calling thread may use. */
 fw_status pool_thread_count(int *threads, fw_error *error);
+/* FUSEWIRE_THREADS, or else POOL_MAX_THREADS. */
+fw_status pool_thread_limit(int *threads, fw_error *error);
 
 /* Runs each block once, in the default floating-point environment, on up to `threads` threads of
  * which the caller is one. It runs them all itself while the workers serve another caller, or if

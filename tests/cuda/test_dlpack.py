@@ -1,6 +1,7 @@
 """The corners of DLPack that no installed library shows, from a producer written with ctypes."""
 
 import ctypes as c
+import mmap
 
 import numpy as np
 import pytest
@@ -88,6 +89,34 @@ def test_what_cannot_be_updated_is_refused(how, words):
     producer = Producer(**how)
     with pytest.raises(fusewire.Error, match=words):
         negate(producer)
+    assert producer.memory.tolist() == list(range(8))
+
+
+class Legacy(Producer):
+    """From before DLPack 1.0, when a capsule could not say that its memory is read-only."""
+
+    def __init__(self, memory):
+        super().__init__()
+        self.memory = np.frombuffer(memory, np.float32)
+        self.managed.data = self.memory.ctypes.data
+
+    def __dlpack__(self, stream=None):
+        return new_capsule(c.addressof(self.managed) + Managed.data.offset, b"dltensor", None)
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_legacy_capsule_of_an_unknown_library_is_only_read(is_mapped, tmp_path):
+    memory = np.arange(8, dtype=np.float32).tobytes()
+    if is_mapped:
+        (tmp_path / "floats").write_bytes(memory)
+        with open(tmp_path / "floats", "rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    producer, y = Legacy(memory), np.zeros((3, 2), np.float32)
+    text = "fusion f(y: f32[N, 2], x: f32[N, 2]) {\n  update y = neg(x)\n}"
+    fusewire.parse(text).execute([y, producer], device="reference")
+    with pytest.raises(fusewire.AliasError, match="read-only"):
+        negate(producer)
+    assert y.ravel().tolist() == [-2, -3, -4, -5, -6, -7]
     assert producer.memory.tolist() == list(range(8))
 
 

@@ -1,6 +1,8 @@
 """PyTorch's, JAX's and CuPy's arrays."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -78,6 +80,92 @@ def test_the_first_array_chooses_the_kind():
     assert c._version == 1
     assert type(counter().execute([a, a.numpy(), c.numpy()], device="reference")[0]) is torch.Tensor
     assert c == 2
+
+
+def test_legacy_capsules_of_known_libraries_are_updated():
+    class OldTensor(torch.Tensor):
+        def __dlpack__(self, stream=None):
+            return torch.utils.dlpack.to_dlpack(self)
+
+    class OldArray(np.ndarray):
+        def __dlpack__(self):
+            return super().__dlpack__()
+
+    a, frozen = np.ones(3, np.float32), np.zeros((), np.float32).view(OldArray)
+    for c in torch.zeros(()).as_subclass(OldTensor), frozen.copy():
+        counter().execute([a, a, c], device="reference")
+        assert c == 1
+    frozen.flags.writeable = False
+    with pytest.raises(fusewire.AliasError, match="read-only"):
+        counter().execute([a, a, frozen], device="reference")
+
+
+@pytest.fixture
+def on_cpu(device):
+    if device != "cpu":
+        pytest.skip("it is about the CPU's threads")
+
+
+def run_apart(script, **environment):
+    """In a process of its own, where no worker has started. Gives the words that it prints."""
+    usual = {key: value for key, value in os.environ.items() if key != "FUSEWIRE_THREADS"}
+    command = [sys.executable, "-c", f"import ctypes, pathlib, torch, fusewire\n{script}"]
+    done = subprocess.run(command, env=usual | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("environment", "workers"), [({}, "0 2 2 6"), ({"FUSEWIRE_THREADS": "4"}, "0 2 2 3")]
+)
+def test_calls_follow_pytorchs_thread_count_with_the_same_bits(on_cpu, environment, workers):
+    script = r"""
+fd = fusewire.parse("fusion f(x: f32[N]) {\n  y = sub(exp(x), sum(x))\n  return y\n}")
+x, results = torch.randn(1 << 21), []
+for threads in 1, 3, 2, 7:
+    torch.set_num_threads(threads)
+    results += fd.execute([x])
+    tasks = pathlib.Path("/proc/self/task").glob("*/comm")
+    print([task.read_text() for task in tasks].count("fusewire\n"))
+assert all(torch.equal(results[0], other) for other in results)
+"""
+    assert run_apart(script, **environment) == workers.split()
+
+
+COUNTING_CBLAS = """
+#include <unistd.h>
+static _Atomic int threads = 5;
+int openblas_get_num_threads(void) { return threads; }
+void openblas_set_num_threads(int count) { threads = count; }
+void cblas_dgemm(void) {}
+void cblas_sgemm(int order, int a_form, int b_form, int m, int n, int k, float alpha, void *a,
+                 int lda, void *b, int ldb, float beta, float *c, int ldc) {
+    int first = threads;
+    usleep(200);
+    c[0] = first == threads ? first : -1;
+}
+"""
+
+
+def test_a_product_has_its_calls_thread_count_and_leaves_the_librarys_alone(on_cpu, tmp_path):
+    library = str(tmp_path / "libcounting.so")
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=COUNTING_CBLAS, text=True, check=True)
+    script = rf"""
+from concurrent.futures import ThreadPoolExecutor
+fd = fusewire.parse("fusion f(a: f32[N, N]) {{\n  y = matmul(a, a)\n  return y\n}}")
+def seen(a):
+    return {{int(fd.execute([a])[0][0, 0]) for _ in range(100)}}
+a = torch.ones(64, 64)
+for threads in 1, 7:
+    torch.set_num_threads(threads)
+    print(*seen(a))
+with ThreadPoolExecutor(4) as pool:
+    for counts in pool.map(seen, [a, a.numpy()] * 2):
+        print(*counts)
+print(ctypes.CDLL({library!r}).openblas_get_num_threads())
+"""
+    assert run_apart(script, FUSEWIRE_CBLAS=library) == "1 7 7 5 7 5 5".split()
 
 
 def test_the_simulator_takes_tensors_and_pytorchs_nvrtc():
