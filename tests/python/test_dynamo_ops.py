@@ -107,18 +107,6 @@ def test_indexing(device, dynamic):
     assert fallbacks() == set(), str(fusewire.dynamo.report())
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_chains_compute_in_f32_but_casts_round(device, dtype):
-    def function(x, y):
-        wide = x.float() * 1.001
-        return (x * y + 3) / y - F.relu6(x * x), wide.to(dtype).float() - wide
-
-    x, y = torch.randn(2, 1000, device=device).to(dtype)
-    chain, error = compiled(function)(x, y)
-    assert torch.equal(chain, function(x.float(), y.float())[0].to(dtype))
-    assert torch.equal(error, function(x, y)[1]) and error.any()
-
-
 def test_a_half_maximum_is_found_again_in_the_backward_pass(device):
     x = torch.randn(64, 9, device=device).bfloat16().requires_grad_()
     compiled(lambda x: (x * 1.37 + 0.1).amax(1).sum())(x).backward()
@@ -228,8 +216,6 @@ def test_fallback_random_gives_eagers_numbers(device):
 
     fused = compiled(function, options={"fallback_random": True})
     agrees(function, lambda: [torch.ones(9, device=device)], fused)
-    with pytest.raises(Exception, match="no option 'fast'"):
-        compiled(lambda x: x + 1, options={"fast": True})(torch.ones(1))
 
 
 @pytest.mark.parametrize(

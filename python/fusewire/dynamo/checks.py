@@ -124,6 +124,17 @@ def with_checks(op: Any, *args: Any, **kwargs: Any) -> Any:
     return NotImplemented if "assert_msg" in given else aten._assert_async.msg(*args, "")
 
 
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Before PyTorch 2.16 its trace gives a row of zeros for a class that is out of range."""
+    if num_classes != -1:
+        is_valid = (tensor >= 0) & (tensor < num_classes)
+        torch._assert_async(is_valid.all(), "a class of one_hot is out of range")
+    return torch.nn.functional.one_hot(tensor, num_classes)
+
+
+STAND_INS = {torch.nn.functional.one_hot: one_hot}  # for statements, while they are traced
+
+
 def decompositions() -> dict[Any, Callable[..., Any]]:
     packets = [getattr(aten, name) for name in CHECKED if name != "nll_loss_forward"]
     ops = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]

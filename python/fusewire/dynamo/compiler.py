@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from fusewire.dynamo.hazards import storage
+from fusewire.dynamo.fakes import apart, fake_inputs
 from fusewire.dynamo.pieces import Piece, Program, Writer, piece_graph
 from fusewire.dynamo.rehearsal import Kind, isolated, rehearse
 from fusewire.dynamo.reports import Report, add_to_report, log
@@ -73,24 +73,14 @@ class Linker:
                 add_to_report(Report(fallbacks=Counter([(name, statement.reason)])))
 
     def examples(self, piece: Piece, inputs: list[Node]) -> list[Any]:
-        """Fakes that share no storage, so that AOTAutograd merges none into a base."""
-        statements, seen, examples = self.program.statements, set(), []
+        """As they are when the piece begins."""
+        statements, seen = self.program.statements, set[int]()
         autograd: dict[Node, tuple[bool, bool]] = {}
         for member in reversed(piece.members):
             autograd |= statements[member].autograd
-        for node in inputs:
-            x = statements[node].value
-            if isinstance(x, Tensor):
-                requires_grad, is_leaf = autograd.get(node, (False, True))
-                with self.fake_mode, torch.enable_grad():
-                    is_shared = storage(x) in seen and type(x) is FakeTensor
-                    seen.add(storage(x))
-                    x = apart(x) if is_shared else x.detach()
-                    x.requires_grad_(requires_grad)
-                    if requires_grad and not is_leaf:
-                        x = torch._C._functions.DelayedError("an example has no gradient", 1)(x)
-            examples.append(x)
-        return examples
+        values = [(statements[node].value, autograd.get(node, (False, True))) for node in inputs]
+        with self.fake_mode:
+            return [apart(x, seen, *state) if isinstance(x, Tensor) else x for x, state in values]
 
     def add_piece(self, piece: Piece, needs: list[Node], results: list[Node], later: set[Node]) -> None:
         program = self.program
@@ -117,31 +107,6 @@ class Linker:
         call = outer.graph.call_function(run, tuple(outer.new[x] for x in inputs))
         for at, result in enumerate(results):
             outer.new[result] = outer.graph.call_function(operator.getitem, (call, at))
-
-
-def apart(x: Tensor) -> Tensor:
-    fresh = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-    torch._C._set_conj(fresh, x.is_conj())
-    torch._C._set_neg(fresh, x.is_neg())
-    return fresh
-
-
-def fake_inputs(module: GraphModule, inputs: Sequence[Any], fake_mode: FakeTensorMode) -> list[Any]:
-    """With the symbols that Dynamo gave their sizes."""
-    tracing = TracingContext.try_get()
-
-    def fake(x: Tensor) -> Tensor:
-        context = tracing.tensor_to_context.get(x) if tracing else None
-        if context is None:
-            return x if is_fake(x) else fake_mode.from_tensor(x, static_shapes=True)
-        return fake_mode.from_tensor(x, symbolic_context=context, source=context.tensor_source, trace=False)
-
-    return [
-        tree_map_only(Tensor, fake, x)
-        if isinstance(x, Tensor | list | tuple | torch.SymInt | torch.SymFloat)
-        else node.meta.get("example_value", x)
-        for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
-    ]
 
 
 def own_copy(module: GraphModule) -> GraphModule:

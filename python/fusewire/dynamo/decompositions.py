@@ -17,7 +17,7 @@ PYTORCHS_OWN = """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _safe_softmax _softmax
-    _softmax_backward_data _weight_norm_interface addr aminmax baddbmm batch_norm_backward
+    _softmax_backward_data addr aminmax baddbmm batch_norm_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
     count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad elu elu_backward eye
     gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
@@ -93,6 +93,13 @@ def dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return (wide * is_kept * (1 / (1 - p))).to(x.dtype), is_kept
 
 
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    wide = v.to(torch.promote_types(v.dtype, torch.float32))
+    axes = [axis for axis in range(v.ndim) if axis != dim]
+    norm = torch.linalg.vector_norm(wide, dim=axes, keepdim=True) if axes else wide.abs()
+    return (wide * (g / norm)).to(v.dtype), norm
+
+
 def logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Any:
     """Sums exp(x - max(x)) as softmax does, which takes one pass, and mends infinities after."""
     if not x.is_floating_point() or guard_or_false(x.numel() == 0):
@@ -120,6 +127,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
     return table | checks.decompositions() | {
         aten._foreach_norm.Scalar: norms,
+        aten._weight_norm_interface.default: weight_norm,
         aten.logsumexp.default: logsumexp,
         aten.max.dim: partial(extreme, "max"),
         aten.min.dim: partial(extreme, "min"),

@@ -133,8 +133,9 @@ def has_refusable_number(call: Call) -> bool:
     return any(overflows(number, dtype) for number in tree_leaves(numbers) for dtype in dtypes)
 
 
-def find_hazard(calls: list[Call], operands: set[int]) -> str | None:
-    """Why a statement must run in PyTorch, if it must. `operands` are the storages it is given."""
+def find_hazard(calls: list[Call], given: list[Tensor]) -> str | None:
+    """Why a statement with these operands must run in PyTorch, if it must."""
+    operands = set(map(storage, given))
     irregular: set[int] = set()
     for call in calls:
         written = operands.intersection(map(storage, call.written))
@@ -146,7 +147,7 @@ def find_hazard(calls: list[Call], operands: set[int]) -> str | None:
             return "it is a custom op that mutates"
         if not irregular.isdisjoint(map(storage, call.written)):
             return "it writes through a view that cannot be undone"
-        if any(map(may_overlap_itself, call.written)):
+        if any(may_overlap_itself(x) for x in given if storage(x) in written):
             return "it writes to a tensor that overlaps itself"
         if crosses_its_lists(call):
             return "one of its writes meets another of its operands"

@@ -1,4 +1,4 @@
-"""Pointwise ops, reductions and matrix products."""
+"""Pointwise ops and matrix products."""
 
 from functools import partial
 from typing import Any
@@ -190,102 +190,6 @@ def cast(at: Lowering, x: Node, dtype: Any = None, **options: Any) -> Value:
     if is_tensor(x) and example(x).device != at.device and x not in at.copied:
         raise UnsupportedError("it moves data between devices")  # in stream order, unlike a number
     return at.operand(x, at.dtype)
-
-
-# Reductions
-
-MOMENTS = (aten.var, aten.std, aten.var_mean, aten.std_mean)
-
-
-def fold(at: Lowering, op: str, x: Value, dim: Any, keepdim: bool, **rest: Any) -> Value:
-    dims = [dim] if isinstance(dim, int) else dim
-    return at.b.op(op, x, dims=dims if dims and x.rank else None, keepdim=bool(keepdim), **rest)
-
-
-def without_overflow(at: Lowering, x: Node, dim: Any) -> tuple[Value, Value]:
-    """Two terms that add up to `x`. The moments of the first have the range of eager's.
-
-    Eager keeps a running mean, which no sum overflows, and on a CPU it keeps that in f64.
-    """
-    is_widened = at.device.type == "cpu" and at.dtype in ("f32", "bf16")
-    value = at.operand(x, "f64" if is_widened else at.wide)
-    if is_widened or at.dtype == "f16" or 0 in value.shape:
-        return value, at.b.constant(0, value.dtype)
-    first = value
-    for axis in [dim] if isinstance(dim, int) else dim or range(value.rank):
-        first = at.b.op("slice", first, dim=axis, stop=1) if value.rank else first
-    first = at.b.op("where", at.b.op("isfinite", first), first, at.b.constant(0, first.dtype))
-    return at.b.op("sub", value, first), first
-
-
-def reduction(
-    op: str, at: Lowering, x: Node, dim: Any = None, keepdim: bool = False, **options: Any
-) -> Value:
-    if op == "mean" and origin(at.node) in MOMENTS:
-        centred, centre = without_overflow(at, x, dim)
-        mean = at.b.op("add", fold(at, op, centred, dim, keepdim=True), centre)
-        return at.b.cast(at.b.reshape(mean, at.shape), at.dtype)
-    return fold(at, op, at.promoted(x), dim, keepdim)
-
-
-for name, ops in {
-    "sum": "sum sum.dim_IntList",
-    "prod": "prod prod.dim_int",
-    "mean": "mean mean.dim",
-    "max": "amax max",
-    "min": "amin min",
-}.items():
-    lowers(aten, ops)(partial(reduction, name))
-
-
-def quantified(
-    is_all: bool, at: Lowering, x: Node, dim: Any = None, keepdim: bool = False
-) -> Value:
-    if dim is not None and not isinstance(dim, int) and not dim:
-        raise UnsupportedError("it reduces no axes")
-    counted = at.b.cast(at.b.op("ne", at.operand(x, "bool"), is_all), "i64")
-    count = fold(at, "sum", counted, dim, keepdim)
-    return at.b.cast(at.b.op("eq" if is_all else "ne", count, 0), at.dtype)
-
-
-lowers(aten, "any any.dim any.dims")(partial(quantified, False))
-lowers(aten, "all all.dim all.dims")(partial(quantified, True))
-
-
-def position(
-    op: str, at: Lowering, x: Node, dim: int | None = None, keepdim: bool = False
-) -> Value:
-    """That of the first extreme, or of the first NaN."""
-    b, value = at.b, at.value(x)
-    if dim is None or value.rank == 0:
-        value, dim = b.reshape(value, [-1]), 0
-    extreme = b.op(op, value, dim=dim, keepdim=True)
-    is_it = b.op("logical_or", b.op("eq", value, extreme), b.op("isnan", value))
-    along = b.op("iota", length=value.shape[dim])
-    along = b.op("broadcast_in_dim", along, shape=value.shape, broadcast_dims=[dim])
-    return b.reshape(b.op("min", b.op("where", is_it, along, 1 << 62), dim=dim), at.shape)
-
-
-lowers(aten, "argmax")(partial(position, "max"))
-lowers(aten, "argmin")(partial(position, "min"))
-
-
-def spread(
-    is_root: bool,
-    at: Lowering,
-    x: Node,
-    dim: Any = None,
-    correction: Any = None,
-    keepdim: bool = False,
-) -> Value:
-    value = without_overflow(at, x, dim)[0] if origin(at.node) in MOMENTS else at.promoted(x)
-    amount = 1.0 if correction is None else float(correction)
-    variance = fold(at, "var", value, dim, keepdim, correction=amount)
-    return at.b.cast(at.b.op("sqrt", variance) if is_root else variance, at.dtype)
-
-
-lowers(aten, "var.correction")(partial(spread, False))
-lowers(aten, "std.correction")(partial(spread, True))
 
 
 # Matrix products

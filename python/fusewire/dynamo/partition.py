@@ -1,6 +1,5 @@
 """Splits a joint graph into its two passes, and mends what PyTorch's partitioner saves."""
 
-import operator
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -49,7 +48,7 @@ def save_random_values(forward: Graph, backward: Graph, result_count: int) -> No
     def smallest(node: Node) -> list[Node]:
         """What to save for it: the mask rather than the numbers that were compared."""
         if not is_tensor(node):
-            return [x for x in node.users if x.target is operator.getitem and x.name in twins]
+            return list(node.users)
         user = next(iter(node.users))
         is_mask = len(node.users) == 1 and is_tensor(user) and example(user).dtype == torch.bool
         return [user if is_mask and user.name in twins else node]
@@ -59,6 +58,9 @@ def save_random_values(forward: Graph, backward: Graph, result_count: int) -> No
         # The forward pass gives tensors and then sizes; the backward pass takes sizes first.
         results, taken = list(output.args[0]), backward.find_nodes(op="placeholder")
         sizes = sum(not is_tensor(x) for x in results[result_count:])
+        if node.name not in twins:  # an item that the forward pass had no use for
+            with forward.inserting_before(output):
+                twins[node.name] = forward.node_copy(node, lambda x: twins[x.name])
         results.insert(result_count, twins[node.name])
         output.args = (tuple(results),)
         with backward.inserting_before(taken[sizes]):

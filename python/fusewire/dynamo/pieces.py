@@ -14,11 +14,14 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from fusewire.dynamo.checks import STAND_INS
 from fusewire.dynamo.hazards import tensors_in
 from fusewire.dynamo.layouts import Order, conform
 from fusewire.dynamo.overlap import overlapping_pairs
-from fusewire.dynamo.rehearsal import Kind, Rehearsal
+from fusewire.dynamo.rehearsal import Kind, Rehearsal, Statement
 from fusewire.errors import UnsupportedError
+
+DEEPEST_VIEW = 32  # within a piece, whose chains of views are followed by recursion
 
 
 @dataclass(eq=False)
@@ -41,8 +44,7 @@ class Program:
             self.join_overlapping(inputs)
         for node, statement in self.statements.items():
             self.memories.setdefault(node, self.memories.get(statement.source, node))  # type: ignore[arg-type]
-            for operand in statement.written:
-                self.isolate_irregular_views(operand)
+        self.isolate_views()
         if any(x.op == "placeholder" for node in self.statements for x in self.writes(node)):
             for statement in self.statements.values():
                 if statement.may_raise:
@@ -54,14 +56,30 @@ class Program:
             kept, dropped = (self.memories.setdefault(x, x) for x in (first, second))
             self.memories = {x: kept if m is dropped else m for x, m in self.memories.items()}
 
-    def isolate_irregular_views(self, written: Node | None) -> None:
-        """A piece then takes such a view as an input, and updates it as it would any other."""
-        while written is not None:
-            statement = self.statements[written]
-            if statement.source and any(call.is_irregular_view for call in statement.calls):
-                statement.kind = Kind.COMPUTES
-                statement.reason = "it is a view that cannot be undone, and is written through"
-            written = statement.source
+    def bases(self, node: Node | None) -> Iterator[Statement]:
+        """Its own statement, and those of the views and the tensor that it is a view of."""
+        while node is not None:
+            yield self.statements[node]
+            node = self.statements[node].source
+
+    def isolate_views(self) -> None:
+        """PyTorch takes these, and a piece then has each as an input like any other."""
+        depths: dict[Node | None, int] = {}
+        for node, statement in self.statements.items():
+            is_view = statement.kind is Kind.DERIVES and statement.source is not None
+            depths[node] = depths.get(statement.source, 0) + 1 if is_view else 0
+            if depths[node] > DEEPEST_VIEW:
+                depths[node] = 0
+                self.isolate(node, "it ends too long a chain of views")
+            for written in statement.written:
+                calls = (call for base in self.bases(written) if base.source for call in base.calls)
+                if any(call.is_irregular_view for call in calls):
+                    self.isolate(written, "it is written through, and cannot be undone")
+
+    def isolate(self, node: Node, reason: str) -> None:
+        statement = self.statements[self.parent(node) or node]
+        if statement.kind is Kind.DERIVES:
+            statement.kind, statement.reason = Kind.COMPUTES, reason
 
     def is_derived(self, node: Node) -> bool:
         statement = self.statements[node]
@@ -189,6 +207,8 @@ class Writer:
     def copy(self, node: Node) -> None:
         self.derive(node.all_input_nodes, self.program.statements[node].grad_enabled)
         self.new[node] = self.graph.node_copy(node, self.new.__getitem__)
+        if self.conforms:
+            self.new[node].target = STAND_INS.get(node.target, node.target)
         self.new[node] = self.conformed(node)
 
     def conformed(self, node: Node) -> Node:

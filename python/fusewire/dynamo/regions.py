@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
-from fusewire.dynamo import attention, lower_index, lower_math  # noqa: F401 (it registers ops)
+from fusewire.dynamo import attention, lower_index, lower_math, lower_reduce  # noqa: F401 (rules)
 from fusewire.dynamo.appends import Append, as_append
 from fusewire.dynamo.lowering import Lowering, find_symbols
 from fusewire.dynamo.nodes import (

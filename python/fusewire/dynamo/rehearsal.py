@@ -154,7 +154,7 @@ class Rehearsal(Interpreter):
                     raise UnsupportedError("it changes a tensor's shape or storage in place")
                 same = (x for x in operands if self.env[x] is tensor)
                 statement.written.append(next(same, storages[storage(tensor)]))
-        statement.reason = find_hazard(calls, {*storages}) or self.backward_hazard(node, kwargs)
+        statement.reason = find_hazard(calls, [self.env[x] for x in operands]) or self.backward_hazard(node, kwargs)
         results = tensors_in(value)
         if node.target is operator.getitem and not operands:  # it picks from a tuple
             parent = node.all_input_nodes[0]
