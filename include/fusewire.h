@@ -114,7 +114,7 @@ FW_API fw_status fw_synchronize(fw_device device, void *stream, fw_error *error)
 typedef struct fw_graph fw_graph;
 
 typedef struct {
-    uint32_t id; /* meaningful to the graph that gave it out; 0 is no value */
+    uint32_t id; /* only the graph that gave it out accepts it; 0 is no value */
 } fw_value;
 
 /* Parses a `.fw` file. `path` only labels messages, and may be NULL. */

@@ -339,8 +339,14 @@ static const Node *apply_welford(OpCall *call) {
 
 /* Indexing */
 
-static int indexed_axis(OpCall *call, const Node *x) {
-    return argument_axis(call->graph, required_attribute(call, "dim"), x->shape.rank);
+static Indexing indexing_along(OpCall *call, int dim) {
+    const Argument *wrap = optional_attribute(call, "wrap");
+    return (Indexing){dim, .wraps = !wrap || argument_bool(call->graph, wrap)};
+}
+
+static Indexing indexing(OpCall *call, const Node *x) {
+    const Argument *dim = required_attribute(call, "dim");
+    return indexing_along(call, argument_axis(call->graph, dim, x->shape.rank));
 }
 
 static const Node *indices(OpCall *call) {
@@ -349,17 +355,17 @@ static const Node *indices(OpCall *call) {
 
 static const Node *apply_gather(OpCall *call) {
     const Node *x = tensor_operand(call), *index = indices(call);
-    return build_gather(call->graph, x, index, indexed_axis(call, x), call->span);
+    return build_gather(call->graph, x, index, indexing(call, x), call->span);
 }
 
 static const Node *apply_take_along_axis(OpCall *call) {
     const Node *x = tensor_operand(call), *index = indices(call);
-    return build_take_along_axis(call->graph, x, index, indexed_axis(call, x), call->span);
+    return build_take_along_axis(call->graph, x, index, indexing(call, x), call->span);
 }
 
 static const Node *apply_index_select(OpCall *call) {
     const Node *x = tensor_operand(call), *index = indices(call);
-    return build_take(call->graph, x, index, indexed_axis(call, x), call->span);
+    return build_take(call->graph, x, index, indexing(call, x), call->span);
 }
 
 static const Node *apply_embedding(OpCall *call) {
@@ -367,16 +373,16 @@ static const Node *apply_embedding(OpCall *call) {
     if (weight->shape.rank != 2)
         GRAPH_FAIL(call->graph, call->span, "%s takes indices, and then a weight of rank 2",
                    call->name);
-    return build_take(call->graph, weight, index, 0, call->span);
+    return build_take(call->graph, weight, index, indexing_along(call, 0), call->span);
 }
 
 static const Node *apply_scatter(OpCall *call) {
     const Node *x = tensor_operand(call), *index = indices(call);
     const Node *operands[] = {x, index,
                               argument_value(call->graph, required_operand(call, "src"), x->dtype)};
-    int dim = indexed_axis(call, x);
-    return build_scatter(call->graph, call->op, operands, dim, flag_attribute(call, "unique"),
-                         call->span);
+    Indexing how = indexing(call, x);
+    how.unique = flag_attribute(call, "unique");
+    return build_scatter(call->graph, call->op, operands, how, call->span);
 }
 
 /* Matrix products */

@@ -71,14 +71,20 @@ const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, boo
 /* How many elements a reduction folds into each result, in f64. */
 const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
 
-Node *build_gather(Graph *graph, const Node *x, const Node *index, int dim, Span span);
+typedef struct {
+    int dim;
+    bool wraps;  /* a negative index counts from the end */
+    bool unique; /* for a scatter: no two indices name one element */
+} Indexing;
+
+Node *build_gather(Graph *graph, const Node *x, const Node *index, Indexing how, Span span);
 /* As build_gather, but `x` and `index` broadcast on the other axes. */
-Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, int dim, Span span);
+Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, Indexing how,
+                            Span span);
 /* The axes of `index`, of any rank, take the place of `dim`. */
-const Node *build_take(Graph *graph, const Node *x, const Node *index, int dim, Span span);
+const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing how, Span span);
 /* SCATTER or INDEX_COPY. A source of rank 0 stands for every element. */
-Node *build_scatter(Graph *graph, Op op, const Node *const *operands, int dim, bool unique,
-                    Span span);
+Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing how, Span span);
 
 /* With NumPy's rules for vectors and batches. `bias` may be NULL. */
 const Node *build_matmul(Graph *graph, const Node *a, const Node *b, const Node *bias, Span span);

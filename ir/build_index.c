@@ -18,14 +18,15 @@ static void require_within(Graph *graph, Op op, const Shape *inner, const Shape 
             require_at_least(graph, outer->extents[axis], inner->extents[axis], reason, span);
 }
 
-Node *build_gather(Graph *graph, const Node *x, const Node *index, int dim, Span span) {
+Node *build_gather(Graph *graph, const Node *x, const Node *index, Indexing how, Span span) {
+    int dim = how.dim;
     require_indices(graph, index, span);
     require_within(graph, OP_GATHER, &index->shape, &x->shape, dim, span);
     const Node *operands[] = {x, index};
     Node node = unary_node(OP_GATHER, operands, span);
     node.operand_count = 2;
     node.shape = index->shape;
-    node.attributes.dim = dim;
+    node.attributes = (Attributes){.dim = dim, .no_wrap = !how.wraps};
     return build_node(graph, &node);
 }
 
@@ -38,7 +39,9 @@ static const Node *spread(Graph *graph, const Node *x, const Shape *shape, int b
     return shapes_identical(&x->shape, shape) ? x : build_broadcast(graph, x, shape, dims, span);
 }
 
-Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, int dim, Span span) {
+Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, Indexing how,
+                            Span span) {
+    int dim = how.dim;
     if (index->shape.rank != x->shape.rank)
         GRAPH_FAIL(graph, span, "take_along_axis needs indices of rank %d", x->shape.rank);
     Node result = {.op = OP_GATHER, .shape = index->shape, .span = span};
@@ -48,15 +51,16 @@ Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, int 
     source = result.shape;
     source.extents[dim] = x->shape.extents[dim];
     x = spread(graph, x, &source, 0, 0, span);
-    return build_gather(graph, x, spread(graph, index, &result.shape, 0, 0, span), dim, span);
+    return build_gather(graph, x, spread(graph, index, &result.shape, 0, 0, span), how, span);
 }
 
-const Node *build_take(Graph *graph, const Node *x, const Node *index, int dim, Span span) {
+const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing how, Span span) {
+    int dim = how.dim;
     int rank = index->shape.rank;
     REQUIRE(graph->cx, dim >= 0);
     if (rank == 0) {
         index = build_reshape(graph, index, &(Shape){1, {expr_constant(graph->exprs, 1)}}, span);
-        return build_squeeze(graph, build_take(graph, x, index, dim, span), (Axes)1 << dim, span);
+        return build_squeeze(graph, build_take(graph, x, index, how, span), (Axes)1 << dim, span);
     }
     Shape result = {.rank = x->shape.rank + rank - 1};
     if (result.rank > MAX_RANK)
@@ -68,8 +72,8 @@ const Node *build_take(Graph *graph, const Node *x, const Node *index, int dim, 
     Shape source = result;
     source.extents[dim + rank - 1] = x->shape.extents[dim];
     x = spread(graph, x, &source, dim, rank - 1, span);
-    return build_gather(graph, x, spread(graph, index, &result, 0, dim, span), dim + rank - 1,
-                        span);
+    how.dim += rank - 1;
+    return build_gather(graph, x, spread(graph, index, &result, 0, dim, span), how, span);
 }
 
 static void require_rows(Graph *graph, const Shape *rows, const Shape *wanted, Span span) {
@@ -81,8 +85,8 @@ static void require_rows(Graph *graph, const Shape *rows, const Shape *wanted, S
         require_equal(graph, rows->extents[axis], wanted->extents[axis], reason, span);
 }
 
-Node *build_scatter(Graph *graph, Op op, const Node *const *operands, int dim, bool unique,
-                    Span span) {
+Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing how, Span span) {
+    int dim = how.dim;
     const Node *x = operands[0], *index = operands[1], *source = operands[2];
     require_indices(graph, index, span);
     require_same_dtype(graph, op, x, source, span);
@@ -102,7 +106,6 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, int dim, b
     const Node *checked[] = {x, index, source};
     Node node = unary_node(op, checked, span);
     node.operand_count = 3;
-    node.attributes.dim = dim;
-    node.attributes.unique = unique;
+    node.attributes = (Attributes){.dim = dim, .unique = how.unique, .no_wrap = !how.wraps};
     return build_node(graph, &node);
 }

@@ -42,11 +42,12 @@ typedef struct {
     uint16_t causal;   /* ATTENTION: a Causal */
     uint16_t has_scale, has_lengths, has_mask; /* ATTENTION */
     int dim;                                   /* SLICE, CAT, PAD and indexing ops */
-    Axes axes;        /* FLIP, SQUEEZE and reductions: axes of the operand */
-    uint32_t input;   /* INPUT: its position */
-    uint8_t keepdim;  /* reductions */
-    uint8_t unique;   /* SCATTER, INDEX_COPY: no two indices name one element */
-    uint16_t ordered; /* SET: as a result, it is laid out as `dims` says */
+    Axes axes;       /* FLIP, SQUEEZE and reductions: axes of the operand */
+    uint32_t input;  /* INPUT: its position */
+    uint8_t keepdim; /* reductions */
+    uint8_t unique;  /* SCATTER, INDEX_COPY: no two indices name one element */
+    uint8_t no_wrap; /* indexing ops: a negative index is out of range */
+    uint8_t ordered; /* SET: as a result, it is laid out as `dims` says */
     /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
      * of the operand's, increasing. SET: each axis's place in memory, 0 being innermost. */
     int8_t dims[MAX_RANK];

@@ -148,6 +148,7 @@ static void print_attributes(const Printer *p, const Node *node) {
     if (attributes->axes || op == OP_FLIP || op == OP_SQUEEZE) print_axes(text, attributes->axes);
     if (attributes->keepdim) text_add(text, ", keepdim=true");
     if (attributes->unique) text_add(text, ", unique=true");
+    if (attributes->no_wrap) text_add(text, ", wrap=false");
     if (op == OP_VAR) {
         text_add(text, ", correction=");
         text_double(text, attributes->correction, false);

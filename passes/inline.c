@@ -199,7 +199,8 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
     Expr position = iteration->at[dim];
     Element named = {index, NULL, *iteration}, moved = {node->operands[2], NULL, *iteration};
     named.index.at[index_dim] = position;
-    Step step = {.node = store->merge ? NULL : node,
+    /* Only a step with a node knows that a negative index names no element. */
+    Step step = {.node = store->merge && !node->attributes.no_wrap ? NULL : node,
                  .args = {inline_element(in, &named)},
                  .condition.extent = node->shape.extents[node->attributes.dim]};
     store->locator = locate(in, step);

@@ -55,6 +55,7 @@ static void fill_lengths(Context *cx, const Trial *trial, const Node *attention)
 typedef struct {
     int64_t extent; /* the least */
     const Node *last, *unique;
+    bool no_wrap;
 } IndexUses;
 
 /* By input. */
@@ -69,6 +70,7 @@ static IndexUses *find_index_uses(Context *cx, const Trial *trial) {
                                  trial->example->sizes);
         if (own < uses->extent) uses->extent = own;
         if (node->attributes.unique) uses->unique = node;
+        uses->no_wrap |= node->attributes.no_wrap;
         uses->last = node;
     }
     return all;
@@ -86,7 +88,8 @@ static void fill_indices(const Trial *trial, const Node *input, const IndexUses 
         uint64_t next =
             (stream >> 1) + (uint64_t)(by_line ? at.index[unique->attributes.dim] : at.position);
         int64_t index = (int64_t)((unique ? next : word) % (uint64_t)extent);
-        if (!unique && word >> 62 == 0 && dtype_is(view.dtype, CLASS_SIGNED)) index -= extent;
+        if (!unique && !uses->no_wrap && word >> 62 == 0 && dtype_is(view.dtype, CLASS_SIGNED))
+            index -= extent;
         scalar_store(view.dtype, (Scalar){.i = index}, view_at(&view, at.index));
     }
 }

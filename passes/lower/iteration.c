@@ -183,8 +183,9 @@ static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, Kir
     KirBuilder *b = &l->b;
     KirInst *extent = size_value(l, step->condition.extent, DTYPE_I64);
     KirInst *index = kir_convert(b, given, DTYPE_I64);
-    KirInst *at =
-        kir_select(b, kir_with(b, KIR_LT, index, 0), kir_binary(b, KIR_ADD, index, extent), index);
+    KirInst *at = index;
+    if (!step->node || !step->node->attributes.no_wrap)
+        at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
     KirInst *valid =
         kir_binary(b, KIR_LT, kir_convert(b, at, DTYPE_U64), kir_convert(b, extent, DTYPE_U64));
     if (step->node) lower_fault(scope, step, valid, index, extent);

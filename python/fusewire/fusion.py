@@ -79,7 +79,6 @@ class Fusion(_native.Executor):
         self._roles: list[tuple[str, bool, bool]] = []
         self._programs: dict[str, _native.Program] = {}
         self._seed_position: int | None = None
-        self._returned_inputs: list[tuple[int, int]] = []  # a result's position, and an input's
         self._plain = None  # the program that `execute` tries first
         self._saved_inputs: list[str] | None = None
 
@@ -93,7 +92,7 @@ class Fusion(_native.Executor):
     def _is_plain(self) -> bool:
         """Whether its program takes a call's arguments, and gives its results, as they are."""
         has_arrays = not all(by_value for _, by_value, _ in self._roles)
-        return has_arrays and self._seed_position is None and not self._returned_inputs
+        return has_arrays and self._seed_position is None
 
     def _finished_graph(self) -> _native.Graph:
         if self._graph is None:
@@ -165,12 +164,7 @@ class Fusion(_native.Executor):
         if backend == "auto" and gpu == HOST and (lack := lack_of("LLVM")):
             warnings.warn(f"{lack}. The slow reference evaluator runs instead", stacklevel=3)
             backend = "reference"
-        results = self._serve(
-            inputs, lambda fusion: fusion._program(backend).run(inputs, gpu, kind)
-        )
-        for position, source in self._returned_inputs:
-            results.insert(position, inputs[source])
-        return results
+        return self._serve(inputs, lambda fusion: fusion._program(backend).run(inputs, gpu, kind))
 
     def _execute(self, inputs: Inputs, *, device: Any = None, **options: Any) -> list[Any]:
         """`execute`, for all but the plainest calls."""

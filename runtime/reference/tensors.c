@@ -281,7 +281,7 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
         memcpy(named, index, sizeof named);
         const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
         int64_t at = scalar_load(indices->dtype, given).i, extent = x->shape[dim];
-        named[dim] = at < 0 ? at + extent : at;
+        named[dim] = at < 0 && !node->attributes.no_wrap ? at + extent : at;
         if (named[dim] < 0 || named[dim] >= extent) {
             if (!fault->op) *fault = (IndexFault){at, extent, .op = span_fault(node->span)};
         } else if (node->op == OP_GATHER) {

@@ -310,6 +310,7 @@ static void end_running(void) {
         fw_output_release(&job.call.outputs[i], NULL, NULL);
     }
     fw_program_destroy(job.program);
+    OK(fw_synchronize(device_of(options.backend), NULL, &error)); /* which unloads its code */
     job.program = NULL;
 }
 

@@ -116,6 +116,7 @@ static size_t plans_made(void) { return shared_program->plans_made; }
 static void stop_sharing(void) {
     fw_program_destroy(shared_program);
     fw_graph_destroy(shared_graph);
+    OK(fw_synchronize(device_of(options.backend), NULL, &error)); /* which unloads its code */
     ck_assert_int_eq(libraries_loaded(), 0);
 }
 

@@ -9,7 +9,9 @@ import fusewire.dynamo
 PROMPT = "The three laws of motion say that"
 
 
-@pytest.fixture(scope="module", params=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.fixture(
+    scope="module", params=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+)
 def pretrained(request, device):
     """The model, a function that generates from it, and eager's tokens."""
     model = AutoModelForCausalLM.from_pretrained(request.param).to(device)

@@ -104,7 +104,9 @@ def test_a_number_is_refused_where_eager_refuses_it(device, dtype, function):
             assert "overflow" in str(error)
             return -1
 
-    torch.testing.assert_close(outcome(torch.compile(function, backend="fusewire")), outcome(function))
+    torch.testing.assert_close(
+        outcome(torch.compile(function, backend="fusewire")), outcome(function)
+    )
 
 
 def test_a_number_is_refused_once_it_grows(device):

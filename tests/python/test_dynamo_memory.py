@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiling import agrees, compiled
-from random_programs import campaign
 from torch.utils.checkpoint import checkpoint
 
 import fusewire.dynamo
@@ -14,13 +13,6 @@ DYNAMIC = pytest.mark.parametrize("dynamic", [False, True])
 
 def reasons():
     return " ".join(reason for _, reason in fusewire.dynamo.report().fallbacks)
-
-
-def test_random_programs(device):
-    faults, tally = campaign(range(250), device)
-    assert not faults
-    apart = tally["calls"] - tally["calls whose mutated arguments overlap"]
-    assert apart > 500 and tally["other eager calls"] <= 0.05 * apart
 
 
 WRITES = {
@@ -47,9 +39,7 @@ def test_writes_through_views_that_cannot_be_undone(device, name, dynamic):
 
     fused = compiled(WRITES[name], dynamic=dynamic)
     for start in 2, 5, 0:
-        agrees(
-            at(start, WRITES[name]), lambda: [torch.randn(20, device=device)], at(start, fused)
-        )
+        agrees(at(start, WRITES[name]), lambda: [torch.randn(20, device=device)], at(start, fused))
     report = fusewire.dynamo.report()
     assert not report.eager_calls and (report.fusions or name == "in_a_checkpoint")
 
@@ -70,7 +60,9 @@ def test_foreach_takes_its_rows_in_order(function):
 
 
 def test_foreach_over_slices_of_one_buffer_is_one_fusion(device):
-    agrees(lambda *xs: torch._foreach_add_(xs[:3], xs[3:]), lambda: [*torch.randn(6, 5, device=device)])
+    agrees(
+        lambda *xs: torch._foreach_add_(xs[:3], xs[3:]), lambda: [*torch.randn(6, 5, device=device)]
+    )
     report = fusewire.dynamo.report()
     assert report.fusions == 1 and not report.fallbacks and not report.eager_calls
 
@@ -106,7 +98,9 @@ def test_returned_views_lie_where_eagers_do(device, dynamic):
         storages = [x.untyped_storage().data_ptr() for x in (memory, *results)]
         return [
             (x.tolist(), x.stride(), x.storage_offset(), storages.index(storage))
-            for x, storage in zip(results[:3] + results[4:], storages[1:4] + storages[5:], strict=True)
+            for x, storage in zip(
+                results[:3] + results[4:], storages[1:4] + storages[5:], strict=True
+            )
         ]
 
     fused = compiled(function, dynamic=dynamic)

@@ -153,7 +153,15 @@ def test_moments_are_finite_and_not_zero_where_eagers_are(device, dtype, length)
         return torch.stack([*rows, x.T.contiguous().std(0)])
 
     most, least = torch.finfo(dtype).max, torch.finfo(dtype).tiny
-    scales = [most / 2, most / length / 4, most**0.8, most**0.52, most**0.45, least**0.65, least * 9]
+    scales = [
+        most / 2,
+        most / length / 4,
+        most**0.8,
+        most**0.52,
+        most**0.45,
+        least**0.65,
+        least * 9,
+    ]
     patterns = torch.stack([torch.eye(1, length)[0], torch.ones(length), torch.rand(length)])
     x = torch.cat([patterns.double() * scale for scale in scales]).to(device, dtype)
     got, want = compiled(moments)(x), moments(x)

@@ -247,8 +247,16 @@ torch.cuda.synchronize()
     assert read_complaint(line) == (2, index, 3) and COMMENT in line
 
 
-def test_a_compiled_function_raises_as_eager_does(device):
-    lookup = torch.compile(lambda x, i: x[i] + 1, backend="fusewire")
-    with pytest.raises(IndexError):
-        for _ in range(2):
-            lookup(torch.ones(3, device=device), torch.tensor([0, 3], device=device)).tolist()
+@pytest.mark.parametrize("where", [None, "sim", "reference"])
+def test_without_wrap_a_negative_index_is_out_of_range_and_wins_no_element(device, where):
+    fusion = fusewire.parse("""fusion strict(x: f32[N], y: f32[N], read: f32[2], i: i32[2]) {
+      update read = index_select(x, i, dim=0, wrap=false)
+      update y = index_copy(y, i, 7.0, dim=0, wrap=false)
+    }""")
+    with torch.device("cpu" if where else device):
+        inputs = [torch.ones(3), torch.ones(3), torch.ones(2), torch.tensor([2, -1]).int()]
+    with pytest.raises(IndexError, match="range: -1, for an axis of size 3"):
+        fusion.execute(inputs, device=where)
+        inputs[1].tolist()  # which waits
+        fusion.raise_faults()
+    assert inputs[1].tolist() == [1, 1, 7] and inputs[2].tolist() == [1, 0]

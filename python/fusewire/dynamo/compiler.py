@@ -35,7 +35,13 @@ def first_line(error: Exception) -> str:
 class Linker:
     """Writes the outer graph, and compiles each piece in the state that it will run in."""
 
-    def __init__(self, module: GraphModule, program: Program, fake_mode: FakeTensorMode, fallback_random: bool) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        program: Program,
+        fake_mode: FakeTensorMode,
+        fallback_random: bool,
+    ) -> None:
         self.module, self.program, self.fake_mode = module, program, fake_mode
         self.fallback_random = fallback_random
         self.outer = Writer(program)
@@ -82,22 +88,32 @@ class Linker:
         with self.fake_mode:
             return [apart(x, seen, *state) if isinstance(x, Tensor) else x for x, state in values]
 
-    def add_piece(self, piece: Piece, needs: list[Node], results: list[Node], later: set[Node]) -> None:
+    def add_piece(
+        self, piece: Piece, needs: list[Node], results: list[Node], later: set[Node]
+    ) -> None:
         program = self.program
-        sizes = [x for x in program.placeholders if isinstance(program.statements[x].value, torch.SymInt)]
+        sizes = [
+            x for x in program.placeholders if isinstance(program.statements[x].value, torch.SymInt)
+        ]
         inputs = sorted({*sizes, *needs} - piece.members.keys())
         original, traced = (
             GraphModule(self.module, piece_graph(program, piece, inputs, results, conforms))
             for conforms in (False, True)
         )
         around = Surroundings(
-            [at for at, x in enumerate(inputs) if "_dynamo_static_input_type" in x.meta.get("tensor_dict", ())],
+            [
+                at
+                for at, x in enumerate(inputs)
+                if "_dynamo_static_input_type" in x.meta.get("tensor_dict", ())
+            ],
             {at for at, x in enumerate(inputs) if program.memories[x] in later},
             any(program.memories[x] in later for x in results),
         )
         try:
             examples = self.examples(piece, inputs)
-            compiled, updated = trace(traced, examples, around, self.fake_mode, self.fallback_random)
+            compiled, updated = trace(
+                traced, examples, around, self.fake_mode, self.fallback_random
+            )
             run = guarded(compiled, original, examples, updated)
         except RestartAnalysis:
             raise
@@ -130,7 +146,11 @@ def backend(
     Inductor's modes and other options are accepted, and have no effect.
     """
     options = {key.replace("-", "_"): value for key, value in (options or {}).items()}
-    if unknown := sorted(options.keys() - {"fallback_random", "guard_filter_fn"} - {*list_options()} if options else ()):
+    if unknown := sorted(
+        options.keys() - {"fallback_random", "guard_filter_fn"} - {*list_options()}
+        if options
+        else ()
+    ):
         raise InvalidError(
             f"the fusewire back end has no option {unknown[0]!r}, and neither has Inductor; "
             "its own option is 'fallback_random'"
@@ -141,7 +161,12 @@ def backend(
     try:
         module = own_copy(original)
         rehearsal = rehearse(module, fake_inputs(module, example_inputs, fake_mode), fake_mode)
-        linker = Linker(module, Program(rehearsal, example_inputs), fake_mode, bool(options.get("fallback_random")))
+        linker = Linker(
+            module,
+            Program(rehearsal, example_inputs),
+            fake_mode,
+            bool(options.get("fallback_random")),
+        )
         with torch.set_grad_enabled(torch.is_grad_enabled()):
             return linker.link().forward
     except RestartAnalysis:

@@ -125,16 +125,20 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
         table |= {op: partial(for_each, name) for op in overloads if not op._schema.is_mutable}
-    return table | checks.decompositions() | {
-        aten._foreach_norm.Scalar: norms,
-        aten._weight_norm_interface.default: weight_norm,
-        aten.logsumexp.default: logsumexp,
-        aten.max.dim: partial(extreme, "max"),
-        aten.min.dim: partial(extreme, "min"),
-        aten.std_mean.correction: std_mean,
-        aten.unsafe_split.Tensor: split,
-        aten.split.Tensor: split,
-        aten.split_with_sizes.default: split_with_sizes,
-        aten.unbind.int: unbind,
-        aten.var_mean.correction: var_mean,
-    }
+    return (
+        table
+        | checks.decompositions()
+        | {
+            aten._foreach_norm.Scalar: norms,
+            aten._weight_norm_interface.default: weight_norm,
+            aten.logsumexp.default: logsumexp,
+            aten.max.dim: partial(extreme, "max"),
+            aten.min.dim: partial(extreme, "min"),
+            aten.std_mean.correction: std_mean,
+            aten.unsafe_split.Tensor: split,
+            aten.split.Tensor: split,
+            aten.split_with_sizes.default: split_with_sizes,
+            aten.unbind.int: unbind,
+            aten.var_mean.correction: var_mean,
+        }
+    )

@@ -126,7 +126,9 @@ def has_refusable_number(call: Call) -> bool:
     if is_integer_division(call.op, call.arguments):
         divisor = call.arguments["other"]
         return not isinstance(divisor, Tensor) and guard_or_false(divisor == 0)
-    numbers = [call.arguments.get(a.name) for a in call.op._schema.arguments if "number" in str(a.type)]
+    numbers = [
+        call.arguments.get(a.name) for a in call.op._schema.arguments if "number" in str(a.type)
+    ]
     dtypes = {x.dtype for x in tensors_in(call.written or call.result)}
     if dtypes == {torch.bool}:  # a comparison
         dtypes = {x.dtype for x in tensors_in(call.arguments)}

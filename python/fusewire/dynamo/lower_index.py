@@ -24,16 +24,9 @@ def as_line(at: Lowering, index: Value) -> Value:
     return index if index.rank == 1 else at.b.reshape(index, [size_product(index.shape)])
 
 
-def unwrapped(at: Lowering, index: Node) -> Value:
-    """For the ops in which a negative index is out of range."""
-    value = at.operand(index, "i64")
-    is_negative = at.b.op("lt", value, at.b.constant(0, "i64"))
-    return at.b.op("where", is_negative, at.b.constant(2**63 - 1, "i64"), value)
-
-
 @lowers(aten, "index_select")
 def index_select(at: Lowering, x: Node, dim: int, index: Node) -> Value:
-    return at.index("index_select", at.value(x), as_line(at, unwrapped(at, index)), dim=dim)
+    return at.index("index_select", at.value(x), as_line(at, at.value(index)), dim=dim, wrap=False)
 
 
 @lowers(aten, "index.Tensor")
@@ -44,23 +37,25 @@ def subscript(at: Lowering, x: Node, indices: list[Node | None]) -> Value:
 
 @lowers(aten, "gather")
 def gather(at: Lowering, x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Value:
-    return at.index("gather", at.value(x), unwrapped(at, index), dim=dim)
+    return at.index("gather", at.value(x), at.value(index), dim=dim, wrap=False)
 
 
 @lowers(aten, "embedding")
 def embedding(at: Lowering, weight: Node, index: Node, *for_backward: Any, **options: Any) -> Value:
-    return at.index("embedding", unwrapped(at, index), at.value(weight))
+    return at.index("embedding", at.value(index), at.value(weight), wrap=False)
 
 
 @lowers(aten, "scatter.src scatter.value")
 def scatter(at: Lowering, x: Node, dim: int, index: Node, source: Any) -> Value:
-    return at.index("scatter", stored(at, x), unwrapped(at, index), stored(at, source), dim=dim)
+    return at.index(
+        "scatter", stored(at, x), at.value(index), stored(at, source), dim=dim, wrap=False
+    )
 
 
 @lowers(aten, "index_copy")
 def index_copy(at: Lowering, x: Node, dim: int, index: Node, rows: Node) -> Value:
-    line = as_line(at, unwrapped(at, index))
-    return at.index("index_copy", stored(at, x), line, stored(at, rows), dim=dim)
+    line = as_line(at, at.value(index))
+    return at.index("index_copy", stored(at, x), line, stored(at, rows), dim=dim, wrap=False)
 
 
 @lowers(aten, "index_fill.int_Scalar index_fill.int_Tensor")

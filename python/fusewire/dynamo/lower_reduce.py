@@ -84,7 +84,9 @@ def mean(at: Lowering, x: Node, dim: Any = None, keepdim: bool = False, **option
     """Where a partial sum overflows that eager's may not, it is that of scaled terms."""
     b, value, is_running = at.b, at.promoted(x), origin(at.node) in MOMENTS
     plain = fold(at, "mean", value, dim, keepdim)
-    if at.dtype == "f16" or not (is_running or (origin(at.node) is aten.mean and not is_magnitude(x))):
+    if at.dtype == "f16" or not (
+        is_running or (origin(at.node) is aten.mean and not is_magnitude(x))
+    ):
         return plain
     small = b.op("mul", value, 1 / HEADROOM)
     scaled = b.op("mul", fold(at, "mean", small, dim, keepdim), HEADROOM)

@@ -128,7 +128,9 @@ def uses(memory: Node) -> Iterator[Node]:
 
 def last_use(memory: Node, before: Node) -> Node:
     """The last node that must see it as it was. A check must, since its call may be run again."""
-    checks = [node for op in CHECKS for node in memory.graph.find_nodes(op="call_function", target=op)]
+    checks = [
+        node for op in CHECKS for node in memory.graph.find_nodes(op="call_function", target=op)
+    ]
     return max((node for node in (*uses(memory), *checks) if node < before), default=memory)
 
 

@@ -8,7 +8,16 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
 from fusewire.dynamo.checks import remove_checks
-from fusewire.dynamo.nodes import Memories, aten, example, is_bookkeeping, is_tensor, is_update, is_view, named_arguments
+from fusewire.dynamo.nodes import (
+    Memories,
+    aten,
+    example,
+    is_bookkeeping,
+    is_tensor,
+    is_update,
+    is_view,
+    named_arguments,
+)
 
 
 def partition(
@@ -72,7 +81,11 @@ def save_random_values(forward: Graph, backward: Graph, result_count: int) -> No
 
 def draws(node: Node) -> bool:
     """Attention counts as random, but draws nothing without dropout."""
-    return bool(named_arguments(node.target, node.args, node.kwargs).get("dropout_p", "attention" not in str(node.target)))
+    return bool(
+        named_arguments(node.target, node.args, node.kwargs).get(
+            "dropout_p", "attention" not in str(node.target)
+        )
+    )
 
 
 def protect_saved(graph: Graph, result_count: int, exposed: set[Node]) -> None:

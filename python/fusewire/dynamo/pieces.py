@@ -91,7 +91,9 @@ class Program:
         """The statement from whose results this one only picks."""
         if node.target is not operator.getitem or not isinstance(node.args[0], Node):
             return None
-        return node.args[0] if isinstance(self.statements[node.args[0]].value, tuple | list) else None
+        return (
+            node.args[0] if isinstance(self.statements[node.args[0]].value, tuple | list) else None
+        )
 
     def derivation(self, nodes: Sequence[Node], known: Any = ()) -> tuple[list[Node], list[Node]]:
         """What must be at hand to have these nodes, and what is then derived, in order."""

@@ -74,7 +74,12 @@ def is_pytorchs(node: Node) -> bool:
     if isinstance(node.target, HigherOrderOperator):
         return False
     module = getattr(node.target, "__module__", None) or "torch"
-    return node.op == "call_method" or module.split(".")[0] in ("torch", "_operator", "builtins", "math")
+    return node.op == "call_method" or module.split(".")[0] in (
+        "torch",
+        "_operator",
+        "builtins",
+        "math",
+    )
 
 
 def bodies(module: GraphModule, node: Node) -> list[GraphModule]:
@@ -154,7 +159,9 @@ class Rehearsal(Interpreter):
                     raise UnsupportedError("it changes a tensor's shape or storage in place")
                 same = (x for x in operands if self.env[x] is tensor)
                 statement.written.append(next(same, storages[storage(tensor)]))
-        statement.reason = find_hazard(calls, [self.env[x] for x in operands]) or self.backward_hazard(node, kwargs)
+        statement.reason = find_hazard(
+            calls, [self.env[x] for x in operands]
+        ) or self.backward_hazard(node, kwargs)
         results = tensors_in(value)
         if node.target is operator.getitem and not operands:  # it picks from a tuple
             parent = node.all_input_nodes[0]
@@ -194,9 +201,14 @@ class Rehearsal(Interpreter):
         if tensors_in(value):
             is_view = statement.source is not None and all(call.is_view for call in calls)
             return Kind.DERIVES if is_view and not was_transformed else Kind.COMPUTES
-        if not isinstance(value, (*SYMBOLIC, int, float, torch.Size, tuple)) or not node.all_input_nodes:
+        if (
+            not isinstance(value, (*SYMBOLIC, int, float, torch.Size, tuple))
+            or not node.all_input_nodes
+        ):
             is_idle = not operands and not any(call.is_aten for call in calls)
-            is_assertion = any(isinstance(self.env[x], (*SYMBOLIC, bool)) for x in node.all_input_nodes)
+            is_assertion = any(
+                isinstance(self.env[x], (*SYMBOLIC, bool)) for x in node.all_input_nodes
+            )
             return Kind.SETS_STATE if is_idle and not is_assertion else Kind.COMPUTES
         if was_transformed or is_transformed():
             return Kind.COMPUTES
@@ -206,7 +218,9 @@ class Rehearsal(Interpreter):
         is_early = all(x.op == "placeholder" for x in operands)
         return Kind.DERIVES if is_early and not calls else Kind.COMPUTES
 
-    def orders_in_eager(self, node: Node, statement: Statement, operands: Any) -> list[Order | None]:
+    def orders_in_eager(
+        self, node: Node, statement: Statement, operands: Any
+    ) -> list[Order | None]:
         def kernel(args: Any, kwargs: Any) -> Any:
             return self.invoke(node, args, kwargs)
 
@@ -218,11 +232,15 @@ class Rehearsal(Interpreter):
         if any(type(x) is not FakeTensor for x in tensors_in((operands, statement.value))):
             return []
         tags = torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape
-        may_ask = is_pytorchs(node) and not statement.written and not any(
-            not call.is_aten
-            or any(map(call.has_tag, tags))
-            or any(word in call.op.name() for word in TRUSTED)
-            for call in statement.calls
+        may_ask = (
+            is_pytorchs(node)
+            and not statement.written
+            and not any(
+                not call.is_aten
+                or any(map(call.has_tag, tags))
+                or any(word in call.op.name() for word in TRUSTED)
+                for call in statement.calls
+            )
         )
         return kernel_orders(kernel, operands if may_ask else (), statement.value, shape_rule)
 
@@ -244,7 +262,9 @@ class Rehearsal(Interpreter):
         written = {storage(x) for call in observer.calls for x in call.written}
         if not written.isdisjoint(map(storage, tensors_in(given))):
             return "its backward pass updates a tensor"
-        arguments = [x.meta.get("example_value") for x in forward.graph.find_nodes(op="placeholder")]
+        arguments = [
+            x.meta.get("example_value") for x in forward.graph.find_nodes(op="placeholder")
+        ]
         for at, saved in enumerate(forward.graph.output_node().args[0][1]):
             kept = tensors_in(saved.meta.get("example_value") if isinstance(saved, Node) else None)
             if at not in options.get("saved_for_backward_idx", ()) and any(
@@ -282,7 +302,10 @@ def isolated() -> Iterator[None]:
     caches = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        with torch.set_grad_enabled(torch.is_grad_enabled()), _disable_saved_tensors_hooks_during_tracing():
+        with (
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+            _disable_saved_tensors_hooks_during_tracing(),
+        ):
             yield
     finally:
         torch.set_autocast_cache_enabled(caches)
