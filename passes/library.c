@@ -9,12 +9,24 @@
 enum { GPU_SCRATCH_BYTES = 32 << 20 }; /* what cuBLAS recommends on Hopper */
 enum { NO_ROWS = -1 };
 
-/* Tensor cores run several times slower unless the lines of halves lie in whole vectors. The time
- * that a copy takes for each element is won back over about so many terms of the product. */
-enum { VECTOR_HALVES = 8, TERMS_PER_COPY = 128, LAUNCH_ELEMENTS = 1 << 20 };
+/* Tensor cores run several times slower unless the lines of halves lie in whole vectors. Costs are
+ * in copies of one element. A slow kernel loses one over so many terms, and one over so many
+ * elements of its operands. */
+enum { VECTOR_HALVES = 8, TERMS_PER_COPY = 32, OPERANDS_PER_COPY = 2 };
+enum { LAUNCH_COPIES = 1 << 22, COPIES_PER_WIDE_RESULT = 3 };
+
+/* From about this depth on, the library has several blocks share a sum. */
+enum { LEAST_SHARED_DEPTH = 512 };
 
 /* A CPU reads an unaligned operand this often in the time that it takes to copy it. */
 enum { READS_PER_COPY = 4 };
+
+enum {
+    BIT_A = 1 << MATRIX_A,
+    BIT_B = 1 << MATRIX_B,
+    BIT_BIAS = 1 << MATRIX_BIAS,
+    BIT_RESULT = 1 << MATRIX_RESULT
+};
 
 typedef struct {
     Plan *plan;
@@ -22,6 +34,7 @@ typedef struct {
     LibraryCall call;
     unsigned staged; /* a bit for each matrix */
     bool padded;     /* the stages' lines are whole vectors */
+    bool wide;       /* the result and the bias are staged as f32 */
 } Product;
 
 static bool fits_an_int(Plan *plan, Expr size) {
@@ -106,18 +119,23 @@ static Shape copied_shape(const Product *p, uint32_t matrix) {
     return shape;
 }
 
-/* Whether the product has `terms` terms for each element of these matrices, and of `more`. */
-static bool outweighs(const Product *p, unsigned matrices, int64_t more, int64_t terms) {
+static Expr elements_of(const Product *p, unsigned matrices) {
     Exprs *pool = p->plan->exprs;
-    Expr elements = expr_constant(pool, more);
+    Expr elements = expr_constant(pool, 0);
     for (uint32_t i = 0; i < MATRIX_COUNT; i++) {
         if (!(matrices >> i & 1)) continue;
         Shape shape = copied_shape(p, i);
         elements = expr_add(pool, elements, shape_elements(pool, &shape));
     }
+    return elements;
+}
+
+/* Whether the product has `terms` terms for each of `elements`. */
+static bool outweighs(const Product *p, Expr elements, int64_t terms) {
+    Exprs *pool = p->plan->exprs;
     return ask_at_most(&p->plan->signature,
                        expr_div(pool, expr_scale(pool, elements, terms), p->call.depth),
-                       shape_elements(pool, &p->part->reduction->shape));
+                       elements_of(p, BIT_RESULT));
 }
 
 /* Padding */
@@ -140,26 +158,90 @@ static bool lines_are_aligned(const Product *p, uint32_t number) {
            (number == MATRIX_BIAS || in_vectors(plan, matrix->leading));
 }
 
-/* Once every line starts on a vector, runtime/cuda/cublas.c splits off the rows and columns that do
- * not fill one. To split the depth would round twice, so that is padded with zeros. */
-static void pad_if_it_pays(Product *p) {
-    LibraryCall *call = &p->call;
-    if (!dtype_is(call->dtype, CLASS_HALF) || !outweighs(p, 0, LAUNCH_ELEMENTS, TERMS_PER_COPY))
-        return;
+static unsigned with_bias(const Product *p, unsigned matrices) {
+    return node_of(p, MATRIX_BIAS) ? matrices | BIT_BIAS : matrices;
+}
+
+/* Zeros fill up each side that lines run along, in every matrix that has that side. */
+static Product padded_with_zeros(Product p) {
+    LibraryCall *call = &p.call;
+    bool a_transposed = call->matrices[MATRIX_A].transposed;
+    const struct {
+        Expr *length;
+        bool has_lines;
+        unsigned matrices;
+    } sides[] = {
+        {&call->rows, a_transposed, BIT_A | BIT_RESULT},
+        {&call->columns, true, with_bias(&p, BIT_B | BIT_RESULT)},
+        {&call->depth, !a_transposed || call->matrices[MATRIX_B].transposed, BIT_A | BIT_B},
+    };
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        if (!sides[i].has_lines || in_vectors(p.plan, *sides[i].length)) continue;
+        *sides[i].length = whole_vectors(p.plan, *sides[i].length);
+        p.staged |= sides[i].matrices;
+    }
+    return p;
+}
+
+/* With a result in f32, runtime/cuda/cublas.c may split the ragged ends off instead. */
+static Product widened(Product p) {
+    p.staged |= with_bias(&p, BIT_RESULT);
+    p.wide = p.padded = true;
+    return p;
+}
+
+static Product with_aligned_lines(Product p) {
+    for (uint32_t i = 0; i < MATRIX_COUNT; i++)
+        if (node_of(&p, i) && !(p.staged >> i & 1) && !lines_are_aligned(&p, i))
+            p.staged |= 1u << i;
+    p.padded = true;
+    return p;
+}
+
+static Expr added_copies(const Product *p, const Product *remedy) {
+    Exprs *pool = p->plan->exprs;
+    Expr copies = elements_of(p, remedy->staged & ~p->staged);
+    if (!remedy->wide) return copies;
+    return expr_add(pool, copies,
+                    expr_scale(pool, elements_of(p, BIT_RESULT), COPIES_PER_WIDE_RESULT - 1));
+}
+
+/* A product with one column has kernels of its own, which need no vectors. */
+static bool copies_pay(const Product *p, Expr copies) {
+    Exprs *pool = p->plan->exprs;
+    Expr saved = expr_ceil_div(pool, elements_of(p, BIT_A | BIT_B), OPERANDS_PER_COPY);
+    Expr cost = expr_sub(pool, expr_offset(pool, copies, LAUNCH_COPIES), saved);
+    return outweighs(p, expr_max(pool, cost, expr_constant(pool, 0)), TERMS_PER_COPY) &&
+           !size_at_most(p->plan, p->call.columns, 1);
+}
+
+/* On a result of halves, slow kernels may round before they add a bias. They also round the shares
+ * of a sum, and if told not to, can be 100 times slower still. */
+static bool slow_kernels_need_f32(const Product *p) {
+    return node_of(p, MATRIX_BIAS) || !size_at_most(p->plan, p->call.depth, LEAST_SHARED_DEPTH - 1);
+}
+
+static void avoid_slow_kernels(Product *p) {
+    Plan *plan = p->plan;
+    const LibraryCall *call = &p->call;
+    if (!dtype_is(call->dtype, CLASS_HALF)) return;
+    if (!slow_kernels_need_f32(p) && !copies_pay(p, expr_constant(plan->exprs, 0))) return;
     const Expr sides[] = {call->rows, call->columns, call->depth};
     for (size_t i = 0; i < COUNT_OF(sides); i++)
-        if (!size_at_most(p->plan, sides[i], INT32_MAX - VECTOR_HALVES)) return;
-    bool lines_are_deep =
-        !call->matrices[MATRIX_A].transposed || call->matrices[MATRIX_B].transposed;
-    Expr depth = lines_are_deep ? whole_vectors(p->plan, call->depth) : call->depth;
-    unsigned slow = depth == call->depth ? 0 : 1u << MATRIX_A | 1u << MATRIX_B;
-    for (uint32_t i = 0; i < MATRIX_COUNT; i++)
-        if (node_of(p, i) && !((slow | p->staged) >> i & 1) && !lines_are_aligned(p, i))
-            slow |= 1u << i;
-    if (!outweighs(p, slow & ~p->staged, LAUNCH_ELEMENTS, TERMS_PER_COPY)) return;
-    p->staged |= slow;
-    p->padded = true;
-    call->depth = depth;
+        if (!size_at_most(plan, sides[i], INT32_MAX - VECTOR_HALVES)) return;
+    Product padded = with_aligned_lines(padded_with_zeros(*p));
+    if (padded.staged == p->staged) {
+        *p = padded;
+        return;
+    }
+    Product split = with_aligned_lines(widened(*p));
+    const Product *best =
+        ask_at_most(&plan->signature, added_copies(p, &padded), added_copies(p, &split)) ? &padded
+                                                                                         : &split;
+    if (copies_pay(p, added_copies(p, best)))
+        *p = *best;
+    else if (slow_kernels_need_f32(p))
+        *p = widened(*p);
 }
 
 /* Stages */
@@ -171,10 +253,12 @@ static const Buffer *make_stage(Product *p, uint32_t number) {
     Node like = {node_of(p, number)->id, .shape = copied_shape(p, number)};
     Expr *extents = like.shape.extents, zero = expr_constant(plan->exprs, 0);
     int last = like.shape.rank - 1, inner = last - matrix->transposed;
-    if (number <= MATRIX_B) extents[last - (number == MATRIX_B)] = p->call.depth;
+    const LibraryCall *call = &p->call;
+    extents[last] = number == MATRIX_A ? call->depth : call->columns;
+    if (number != MATRIX_BIAS) extents[last - 1] = number == MATRIX_B ? call->depth : call->rows;
     if (p->padded) extents[inner] = whole_vectors(plan, extents[inner]);
-    Buffer *stage =
-        add_stage(plan, &like, p->call.dtype, number == MATRIX_RESULT ? "product" : "operand");
+    Buffer *stage = add_stage(plan, &like, p->wide && number > MATRIX_B ? DTYPE_F32 : call->dtype,
+                              number == MATRIX_RESULT ? "product" : "operand");
     if (matrix->transposed) {
         stage->order[inner] = (int8_t)last;
         stage->order[last] = (int8_t)inner;
@@ -210,7 +294,7 @@ static void call_library(Product *p, Kernel *kernel) {
     Plan *plan = p->plan;
     Part *part = p->part;
     const Node *node = part->reduction;
-    Kernel *before = p->staged & ~(1u << MATRIX_RESULT) ? add_kernel(plan) : NULL;
+    Kernel *before = p->staged & ~BIT_RESULT ? add_kernel(plan) : NULL;
     for (uint32_t i = 0; before && i < node->operand_count; i++) {
         if (!(p->staged >> i & 1)) continue;
         part->staged[i] = make_stage(p, i);
@@ -218,7 +302,7 @@ static void call_library(Product *p, Kernel *kernel) {
                  fill_stage(plan, node->operands[i], part->staged[i], node->span));
     }
     VEC_PUSH(plan->cx, plan->kernels, kernel);
-    if (p->staged >> MATRIX_RESULT & 1) {
+    if (p->staged & BIT_RESULT) {
         Store *store = &part->stores.items[0];
         Store copy = {.source = make_stage(p, MATRIX_RESULT), .buffer = store->buffer};
         copy.span = node->span;
@@ -239,7 +323,8 @@ static bool is_better_generated(const Product *p) {
         if (buffer && buffer->dtype == p->call.dtype && misalignment(p->plan, buffer))
             unaligned |= 1u << i;
     }
-    return unaligned && !p->plan->target.gpu && !outweighs(p, unaligned, 0, READS_PER_COPY + 1);
+    return unaligned && !p->plan->target.gpu &&
+           !outweighs(p, elements_of(p, unaligned), READS_PER_COPY + 1);
 }
 
 /* Whether the library takes the product. */
@@ -259,7 +344,7 @@ static bool plan_call(Product *p) {
         !fits_an_int(plan, call->depth))
         return false;
     describe_all(p);
-    pad_if_it_pays(p);
+    avoid_slow_kernels(p);
     return !is_better_generated(p);
 }
 

@@ -225,9 +225,10 @@ static Gemm bind_gemm(const Sizing *sizing, const LibraryCall *call, const GemmS
         const MatrixSlots *at = &slots->matrices[i];
         if (!matrix->buffer) continue;
         char *data = (char *)buffer_address(sizing, matrix->buffer->id, arguments, workspace);
+        DType dtype = matrix->buffer->dtype;
         matrices[i] =
-            (GemmMatrix){data + values[at->offset] * dtype_bytes(call->dtype),
-                         values[at->batch_stride], values[at->leading], matrix->transposed};
+            (GemmMatrix){data + values[at->offset] * dtype_bytes(dtype), values[at->batch_stride],
+                         values[at->leading], matrix->transposed, dtype};
     }
     Gemm gemm = {call->dtype,
                  values[slots->batch],

@@ -81,7 +81,7 @@ static int type_code(DType dtype) {
 
 static fw_status describe_matrix(const Gemm *g, const GemmMatrix *matrix, int64_t rows,
                                  int64_t columns, void **layout, fw_error *error) {
-    LT(cublasLtMatrixLayoutCreate, layout, type_code(g->dtype),
+    LT(cublasLtMatrixLayoutCreate, layout, type_code(matrix->dtype),
        (uint64_t)(matrix->transposed ? rows : columns),
        (uint64_t)(matrix->transposed ? columns : rows), matrix->leading);
     if (g->batch == 1) return FW_OK;
@@ -93,7 +93,7 @@ static fw_status describe_matrix(const Gemm *g, const GemmMatrix *matrix, int64_
 static uint32_t alignment_of(const Gemm *g, const GemmMatrix *matrix, const void *also) {
     uint64_t steps = (uint64_t)(matrix->leading | (g->batch > 1 ? matrix->batch_stride : 0));
     uint64_t bits = (uintptr_t)matrix->data | (uintptr_t)also | MOST_ALIGNMENT |
-                    steps * (uint64_t)dtype_bytes(g->dtype);
+                    steps * (uint64_t)dtype_bytes(matrix->dtype);
     return (uint32_t)(bits & -bits);
 }
 
@@ -131,10 +131,8 @@ static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
     LT_SET(MatmulPreference, wishes, LT_SCRATCH_BYTES, uint64_t,
            g->scratch_bytes - SCRATCH_ALIGNMENT);
     /* The other ways to add up a split product round it to the result's type on the way. */
-    LT_SET(MatmulPreference, wishes, LT_REDUCTIONS, uint32_t, LT_WIDE_REDUCTION);
-    if (wide) /* which rules out its emulation */
-        LT_SET(MatmulPreference, wishes, LT_ARITHMETIC, uint64_t,
-               ~(uint64_t)(LT_HALF_CORES | LT_INTEGER_CORES));
+    if (dtype_is(g->c.dtype, CLASS_HALF))
+        LT_SET(MatmulPreference, wishes, LT_REDUCTIONS, uint32_t, LT_WIDE_REDUCTION);
     LT_SET(MatmulPreference, wishes, LT_A_ALIGNMENT, uint32_t, alignment_of(g, &g->b, NULL));
     LT_SET(MatmulPreference, wishes, LT_B_ALIGNMENT, uint32_t, alignment_of(g, &g->a, NULL));
     LT_SET(MatmulPreference, wishes, LT_C_ALIGNMENT, uint32_t, alignment_of(g, &g->c, g->bias));
@@ -142,35 +140,32 @@ static fw_status describe_all(const Gemm *g, Descriptors *d, fw_error *error) {
     return FW_OK;
 }
 
-/* A batch is one axis of a grid, so a long one goes in pieces. The rows and columns that do not
+/* A batch is one axis of a grid, so a long one goes in pieces. The ends of sides that do not
  * fill a vector are pieces too. */
 typedef struct Piece {
     const Gemm *whole;
     Gemm gemm;
+    bool adds; /* to what an earlier piece left in the result */
     void *handle;
     Descriptors descriptors;
     LtChoice choice;
     struct Piece *next;
 } Piece;
 
-/* In case the library offers an emulation all the same. One that lacks the attribute has none. */
-static fw_status refuse_emulation(const Piece *piece, fw_error *error) {
+/* The variable changes the bits of f64 even if the heuristic is told to use no integer cores, and
+ * the kernel that it then offers does not say that it emulates. */
+static fw_status refuse_emulation(const Gemm *g, fw_error *error) {
     static const char name[] = "CUBLAS_EMULATE_DOUBLE_PRECISION";
-    const char *setting = piece->gemm.dtype == DTYPE_F64 ? getenv(name) : NULL;
-    int32_t emulates = 0;
-    size_t written;
-    if (setting && strcmp(setting, "0") != 0)
-        lt.cublasLtMatmulAlgoCapGetAttribute(piece->choice.algorithm, LT_EMULATES, &emulates,
-                                             sizeof emulates, &written);
-    if (!emulates) return FW_OK;
+    const char *setting = g->dtype == DTYPE_F64 ? getenv(name) : NULL;
+    if (!setting || !*setting || strcmp(setting, "0") == 0) return FW_OK;
     return FAILURE(error, FW_ERR_DEVICE,
-                   "cuBLASLt would emulate this product of f64, and change its bits; unset %s",
-                   name);
+                   "cuBLASLt may emulate this product of f64, and change its bits; unset %s", name);
 }
 
 static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *error) {
     const Gemm *g = &piece->gemm;
     Descriptors *d = &piece->descriptors;
+    TRY(refuse_emulation(g, error));
     TRY(find_handle(context, &piece->handle, error));
     TRY(describe_all(g, d, error));
     int found = 0;
@@ -182,30 +177,35 @@ static fw_status choose_kernel(ContextState *context, Piece *piece, fw_error *er
                        ", %" PRId64 "]",
                        dtype_name(g->dtype), g->rows, g->depth, g->depth, g->columns);
     if (g->bias) LT_SET(MatmulDesc, d->product, LT_BIAS, const void *, g->bias);
-    return refuse_emulation(piece, error);
+    return FW_OK;
 }
 
-static fw_status add_piece(Queue *queue, const Gemm *whole, Gemm gemm, fw_error *error) {
+static fw_status add_piece(Queue *queue, const Gemm *whole, Gemm gemm, bool adds, fw_error *error) {
     Piece *piece = malloc(sizeof *piece);
     if (!piece) return OUT_OF_MEMORY(error);
-    *piece = (Piece){whole, gemm, .next = queue->products};
+    *piece = (Piece){whole, gemm, adds, .next = queue->products};
     queue->products = piece;
     return choose_kernel(queue->state, piece, error);
 }
 
-/* The last few of `count` halves along a line, where only they stand in the fast kernels' way. */
+/* The last few of `count` halves along a line, where only they stand in the fast kernels' way.
+ * Only a result in f32 is split: the kernels for thin pieces may round before they add a bias. */
 static int64_t ragged_end(const Gemm *g, int64_t count) {
     bool aligned = alignment_of(g, &g->a, NULL) == MOST_ALIGNMENT &&
                    alignment_of(g, &g->b, NULL) == MOST_ALIGNMENT &&
                    alignment_of(g, &g->c, g->bias) == MOST_ALIGNMENT;
     int64_t end = count % (MOST_ALIGNMENT / dtype_bytes(g->dtype));
-    return dtype_is(g->dtype, CLASS_HALF) && aligned && count >= LEAST_SPLIT ? end : 0;
+    return dtype_is(g->dtype, CLASS_HALF) && g->c.dtype == DTYPE_F32 && aligned &&
+                   count >= LEAST_SPLIT
+               ? end
+               : 0;
 }
 
-static void skip_elements(const Gemm *g, GemmMatrix *matrix, int64_t count) {
-    matrix->data += count * dtype_bytes(g->dtype);
+static void skip_elements(GemmMatrix *matrix, int64_t count) {
+    matrix->data += count * dtype_bytes(matrix->dtype);
 }
 
+/* The piece that is added last runs first. */
 static fw_status add_pieces(Queue *queue, const Gemm *whole, Gemm g, fw_error *error) {
     while (g.batch > MAX_BATCH) {
         Gemm head = g;
@@ -214,24 +214,32 @@ static fw_status add_pieces(Queue *queue, const Gemm *whole, Gemm g, fw_error *e
         g.batch -= MAX_BATCH;
         GemmMatrix *matrices[] = {&g.a, &g.b, &g.c};
         for (size_t i = 0; i < COUNT_OF(matrices); i++)
-            skip_elements(&g, matrices[i], MAX_BATCH * matrices[i]->batch_stride);
+            skip_elements(matrices[i], MAX_BATCH * matrices[i]->batch_stride);
+    }
+    Gemm rest = g;
+    g.depth -= rest.depth = !g.a.transposed || g.b.transposed ? ragged_end(&g, g.depth) : 0;
+    if (rest.depth > 0) {
+        skip_elements(&rest.a, g.depth * (g.a.transposed ? g.a.leading : 1));
+        skip_elements(&rest.b, g.depth * (g.b.transposed ? 1 : g.b.leading));
+        rest.bias = NULL;
+        TRY(add_piece(queue, whole, rest, true, error));
     }
     Gemm right = g;
     g.columns -= right.columns = ragged_end(&g, g.columns);
     if (right.columns > 0) {
-        skip_elements(&g, &right.b, g.columns * (g.b.transposed ? g.b.leading : 1));
-        skip_elements(&g, &right.c, g.columns);
-        if (g.bias) right.bias += g.columns * dtype_bytes(g.dtype);
-        TRY(add_piece(queue, whole, right, error));
+        skip_elements(&right.b, g.columns * (g.b.transposed ? g.b.leading : 1));
+        skip_elements(&right.c, g.columns);
+        if (g.bias) right.bias += g.columns * dtype_bytes(g.c.dtype);
+        TRY(add_piece(queue, whole, right, false, error));
     }
     Gemm bottom = g;
     g.rows -= bottom.rows = g.a.transposed ? ragged_end(&g, g.rows) : 0;
     if (bottom.rows > 0) {
-        skip_elements(&g, &bottom.a, g.rows);
-        skip_elements(&g, &bottom.c, g.rows * g.c.leading);
-        TRY(add_piece(queue, whole, bottom, error));
+        skip_elements(&bottom.a, g.rows);
+        skip_elements(&bottom.c, g.rows * g.c.leading);
+        TRY(add_piece(queue, whole, bottom, false, error));
     }
-    return add_piece(queue, whole, g, error);
+    return add_piece(queue, whole, g, false, error);
 }
 
 /* The library loads its kernels as they are used, here and in cublas_launch. */
@@ -253,8 +261,8 @@ static fw_status multiply(const Piece *piece, CUstream stream, fw_error *error) 
     static const float one = 1;
     LT(cublasLtMatmul, piece->handle, d->product,
        g->dtype == DTYPE_F64 ? (const void *)&wide_one : &one, g->b.data, d->b, g->a.data, d->a,
-       &zero, g->c.data, d->c, g->c.data, d->c, piece->choice.algorithm, aligned_scratch(g),
-       g->scratch_bytes - SCRATCH_ALIGNMENT, stream);
+       piece->adds ? (const void *)&one : &zero, g->c.data, d->c, g->c.data, d->c,
+       piece->choice.algorithm, aligned_scratch(g), g->scratch_bytes - SCRATCH_ALIGNMENT, stream);
     return FW_OK;
 }
 

@@ -29,14 +29,10 @@
     X(LT_A_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5)   \
     X(LT_B_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 6)   \
     X(LT_C_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 7)   \
-    X(LT_D_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)   \
-    X(LT_ARITHMETIC, CUBLASLT_MATMUL_PREF_IMPL_MASK, 12)               \
-    X(LT_HALF_CORES, CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA, 2)            \
-    X(LT_INTEGER_CORES, CUBLASLT_NUMERICAL_IMPL_FLAGS_IMMA, 4)
+    X(LT_D_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)
 
 #define AS_LT_CONSTANT(ours, theirs, value) ours = (value),
 enum { LT_CONSTANTS(AS_LT_CONSTANT) };
-enum { LT_EMULATES = 22 }; /* CUBLASLT_ALGO_CAP_FLOATING_POINT_EMULATION_SUPPORT, from CUDA 13 */
 
 typedef struct {
     uint64_t algorithm[8];
@@ -60,7 +56,6 @@ typedef struct {
     X(cublasLtMatmulPreferenceDestroy, void *)                                                     \
     X(cublasLtMatmulAlgoGetHeuristic, void *, void *, void *, void *, void *, void *, void *, int, \
       LtChoice *, int *)                                                                           \
-    X(cublasLtMatmulAlgoCapGetAttribute, const void *, int, void *, size_t, size_t *)              \
     X(cublasLtMatmul, void *, void *, const void *, const void *, void *, const void *, void *,    \
       const void *, const void *, void *, void *, void *, const void *, void *, size_t, void *)
 

@@ -17,10 +17,6 @@ START_TEST(a_choice_has_the_layout_of_a_heuristic_result) {
 }
 END_TEST
 
-#if CUBLAS_VER_MAJOR * 100 + CUBLAS_VER_MINOR >= 1301
-_Static_assert(LT_EMULATES - CUBLASLT_ALGO_CAP_FLOATING_POINT_EMULATION_SUPPORT == 0, "it moved");
-#endif
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("cublas_abi");
     TCase *tests = tcase_create("all");

@@ -33,7 +33,7 @@ static const Trial *run(const Trial *start) {
     "call {\n" call "\n}\n"
 
 static const char *const awkward[] = {
-    /* The columns, which here are split; the rows; the depth, which is padded. */
+    /* The columns; the rows; the depth. */
     LINEAR("bf16[256, 1024]", "bf16[1024, 1027]", "bf16[1027]",
            "tensor b = view(m, strides=[1, 1024])"),
     LINEAR("f16[M, K]", "f16[K, N]", "f16[N]",
@@ -50,6 +50,18 @@ static const char *const awkward[] = {
     /* An operand that the library could not read in any case. */
     LINEAR("bf16[1024, 201]", "bf16[201, 1024]", "bf16[1024]",
            "tensor a = view(m, strides=[-500, 2])"),
+    /* A large operand stays in place, and the ragged ends are split off. */
+    LINEAR("bf16[1, 12003]", "bf16[12003, 768]", "bf16[768]", ""),
+    LINEAR("bf16[2, 5, 12003]", "bf16[12003, 771]", "bf16[771]",
+           "tensor b = view(m, strides=[1, 12008])"),
+    LINEAR("bf16[1, 768]", "bf16[768, 12003]", "bf16[12003]",
+           "tensor b = view(m, strides=[1, 768])"),
+    LINEAR("bf16[M, K]", "bf16[K, 16]", "bf16[16]",
+           "size M = 2053\nsize K = 4099\ntensor a = view(m, strides=[1, 2056])\n"
+           "tensor b = view(n, strides=[1, 4099])"),
+    /* Every side is padded. */
+    LINEAR("bf16[2, 515, 517]", "bf16[517, 519]", "bf16[519]",
+           "tensor a = view(m, strides=[266255, 1, 515])\ntensor b = view(n, strides=[1, 517])"),
 };
 
 /* Small integers, whose sums are exact in any order. All else in the storage becomes NaN. */
@@ -66,8 +78,8 @@ static int *fill(const Trial *trial, uint32_t input) {
     return values;
 }
 
-START_TEST(an_awkward_product_gets_fast_kernels_and_is_rounded_once) {
-    const Trial *start = trial_create(&cx, parse(awkward[_i]));
+static void assert_rounded_once(const char *text) {
+    const Trial *start = trial_create(&cx, parse(text));
     const int *a = fill(start, 0), *b = fill(start, 1), *c = fill(start, 2);
     View y = trial_result(run(start), 0), weights = trial_input(start, 1);
     int64_t rows = y.shape[y.rank - 2], columns = y.shape[y.rank - 1];
@@ -84,6 +96,27 @@ START_TEST(an_awkward_product_gets_fast_kernels_and_is_rounded_once) {
                  scalar_fit(y.dtype, (Scalar){.f = sums[column]}).f;
     }
     ck_assert_int_eq(wrong, 0);
+    ck_assert_int_eq(fake_products.restricted_depth, 0);
+}
+
+/* No copy pays for these. */
+static const char *const slow[] = {
+    LINEAR("bf16[33, 401]", "bf16[401, 35]", "bf16[35]", ""),
+    LINEAR("bf16[3, 5003]", "bf16[5003, 77]", "bf16[77]", ""),
+    LINEAR("bf16[2, 1, 5003]", "bf16[2, 5003, 64]", "bf16[64]",
+           "tensor b = view(m, strides=[320192, 1, 5003])"),
+    LINEAR("bf16[300, 5003]", "bf16[5003, 1]", "bf16[1]", ""),
+    LINEAR("f32[3, 5003]", "f32[5003, 77]", "f32[77]", ""),
+};
+
+START_TEST(a_product_on_slow_kernels_is_summed_in_any_way_and_rounded_once) {
+    assert_rounded_once(slow[_i]);
+    ck_assert_int_eq(fake_products.fast_terms, 0);
+}
+END_TEST
+
+START_TEST(an_awkward_product_gets_fast_kernels_and_is_rounded_once) {
+    assert_rounded_once(awkward[_i]);
     ck_assert_int_lt(50 * fake_products.slow_terms, fake_products.fast_terms);
 }
 END_TEST
@@ -95,14 +128,16 @@ static const struct {
     const char *text;
     int64_t copied; /* elements */
 } costs[] = {
-    {HEAD("8192", BY_ROWS), (int64_t)8192 * 50264},
-    {HEAD("16", BY_ROWS), (int64_t)16 * 50264},
-    {HEAD("1", BY_ROWS), 0},
-    {HEAD("16", ""), 0},
-    {HEAD("8, 1024", ""), (int64_t)(8192 + 768) * 50264},
-    {LINEAR("bf16[16, 50257]", "bf16[50257, 768]", "bf16[768]", ""), 0},
+    {HEAD("8192", BY_ROWS), (int64_t)(8192 + 768 + 1) * 50264},
+    {HEAD("16", BY_ROWS), (int64_t)(16 + 1) * 50264},
+    {HEAD("1", BY_ROWS), (int64_t)(1 + 1) * 50264},
+    {HEAD("8", ""), (int64_t)(8 + 1) * 50264},
+    {HEAD("8, 1024", ""), (int64_t)(8192 + 768 + 1) * 50264},
+    {LINEAR("bf16[64, 50257]", "bf16[50257, 768]", "bf16[768]", ""), 64 * 50264 + 65 * 768},
+    {LINEAR("bf16[767, 767]", "bf16[767, 767]", "bf16[767]", ""), (int64_t)(2 * 767 + 769) * 768},
+    {"fusion f(a: bf16[511, 511]) {\n y = matmul(a, a)\n return y\n}\n", 0},
     {LINEAR("bf16[8191, 768]", "bf16[768, 768]", "bf16[768]", ""), 0},
-    {LINEAR("bf16[99, 99]", "bf16[99, 99]", "bf16[99]", ""), 0},
+    {LINEAR("bf16[99, 99]", "bf16[99, 99]", "bf16[99]", ""), (int64_t)(99 + 1) * 104},
     {LINEAR("f32[4097, 4097]", "f32[4097, 4097]", "f32[4097]", ""), 0},
 };
 
@@ -181,12 +216,11 @@ END_TEST
 START_TEST(no_product_is_emulated) {
     setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", true);
     setenv("CUBLAS_EMULATE_DOUBLE_PRECISION", "1", true);
-    fake_products.ignores_mask = true;
     assert_refused(small_product("f64", 0), "unset CUBLAS_EMULATE_DOUBLE_PRECISION");
-    fake_products.ignores_mask = false;
-    assert_right(small_product("f64", 0));
     assert_right(small_product("f32", 0));
     ck_assert_int_eq(fake_products.emulated, 0);
+    setenv("CUBLAS_EMULATE_DOUBLE_PRECISION", "0", true);
+    assert_right(small_product("f64", 0));
 }
 END_TEST
 
@@ -196,6 +230,8 @@ Suite *test_suite(void) {
     tcase_add_checked_fixture(tests, install, release);
     tcase_add_loop_test(tests, an_awkward_product_gets_fast_kernels_and_is_rounded_once, 0,
                         COUNT_OF(awkward));
+    tcase_add_loop_test(tests, a_product_on_slow_kernels_is_summed_in_any_way_and_rounded_once, 0,
+                        COUNT_OF(slow));
     tcase_add_loop_test(tests, only_copies_that_pay_are_made, 0, COUNT_OF(costs));
     tcase_add_test(tests, padding_changes_no_verdict_and_one_plan_serves_many_sizes);
     tcase_add_test(tests, the_heuristic_sees_no_more_of_the_bias_than_a_signature_does);

@@ -47,6 +47,27 @@ def test_a_padded_product_is_rounded_once(name, forms):
     assert torch.equal(fusion.execute([a, b, c])[0], exact.to(DTYPES[name]))
 
 
+@pytest.mark.parametrize("forms", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize(
+    "sides",
+    [(1, 12003, 768), (64, 12003, 771), (1, 768, 12003), (2053, 4099, 16), (33, 401, 35)],
+    ids=str,
+)
+def test_a_thin_or_small_product_is_rounded_once(sides, forms):
+    """Lines are aligned where the sides allow it, so that a large operand stays in place."""
+
+    def integers(form, rows, columns):
+        if form == "T":
+            return integers("N", columns, rows).mT
+        return torch.randint(-4, 5, (rows, columns), device="cuda").bfloat16()
+
+    rows, depth, columns = sides
+    a, b = integers(forms[0], rows, depth)[None], integers(forms[1], depth, columns)
+    c = integers("N", 1, columns)[0]
+    exact = a.double() @ b.double() + c.double()
+    assert torch.equal(linear("bf16").execute([a, b, c])[0], exact.bfloat16())
+
+
 @pytest.mark.parametrize("name", DTYPES)
 def test_the_address_of_the_bias_changes_no_bit(name):
     a, b, c = (
@@ -88,8 +109,10 @@ def test_no_setting_of_the_library_changes_a_bit_unnoticed():
     assert [len(line.split()) for line in expected] == [3] * 2 * len(DTYPES), expected
     for setting, lines in zip(SETTINGS, others, strict=True):
         for line, usual in zip(lines, expected, strict=True):
-            refused = setting is EMULATION and "unset CUBLAS_EMULATE_DOUBLE_PRECISION" in line
-            assert line == usual or refused, (setting, line)
+            if setting is EMULATION and usual.startswith("f64"):
+                assert "unset CUBLAS_EMULATE_DOUBLE_PRECISION" in line
+            else:
+                assert line == usual, setting
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ LT_FUNCTIONS(AS_LT_DECLARATION)
 
 #define INVALID_VALUE ((CUresult)7)
 enum { INTERNAL_ERROR = 14, ATTRIBUTES = 16, SCRATCH_ALIGNMENT = 256, VECTOR_BYTES = 16 };
-enum { COMPUTE_TYPE = 0 }; /* among a product's attributes */
-enum { EMULATES = 3 };     /* in an algorithm, after the alignments of its three matrices */
+enum { COMPUTE_TYPE = 0 };         /* among a product's attributes */
+enum { EMULATES = 3, RESTRICTED }; /* in an algorithm, after the alignments of its three matrices */
 
 FakeProducts fake_products;
 
@@ -86,7 +86,7 @@ int cublasLtMatrixLayoutCreate(void **handle, int type, uint64_t rows, uint64_t 
 }
 
 int cublasLtMatmulPreferenceCreate(void **handle) {
-    return create(__func__, handle, (Descriptor){.attributes[LT_ARITHMETIC] = -1});
+    return create(__func__, handle, (Descriptor){0});
 }
 
 /* The library's handle serves the context that it was made in. */
@@ -103,21 +103,11 @@ static bool is_current(const void *handle) {
     return object && object->context == current_context();
 }
 
-static bool would_emulate(const Descriptor *product, int type, const Descriptor *preference) {
+static bool would_emulate(const Descriptor *product, int type) {
     if (type == LT_F32)
         return product->attributes[COMPUTE_TYPE] == LT_COMPUTE_F32 &&
                getenv("CUBLAS_EMULATE_SINGLE_PRECISION");
-    return type == LT_F64 && getenv("CUBLAS_EMULATE_DOUBLE_PRECISION") &&
-           (fake_products.ignores_mask || preference->attributes[LT_ARITHMETIC] & LT_INTEGER_CORES);
-}
-
-int cublasLtMatmulAlgoCapGetAttribute(const void *algorithm, int attribute, void *value,
-                                      size_t bytes, size_t *written) {
-    ENTER_LT;
-    RULE(attribute == LT_EMULATES && bytes == sizeof(int32_t), INVALID_VALUE);
-    *(int32_t *)value = (int32_t)((const uint64_t *)algorithm)[EMULATES];
-    *written = bytes;
-    return 0;
+    return type == LT_F64 && getenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
 }
 
 int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b, void *c, void *d,
@@ -129,7 +119,8 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
     for (size_t i = 0; i < COUNT_OF(matrices); i++)
         RULE(matrices[i]->leading >= matrices[i]->rows, INVALID_VALUE);
     *choice = (LtChoice){.status = fake_products.choice_status};
-    choice->algorithm[EMULATES] = would_emulate(find(product), find(a)->type, find(preference));
+    choice->algorithm[EMULATES] = would_emulate(find(product), find(a)->type);
+    choice->algorithm[RESTRICTED] = find(preference)->attributes[LT_REDUCTIONS] != 0;
     int64_t bias = find(product)->attributes[LT_BIAS];
     fake_products.bias_alignment = bias & -bias;
     for (int i = 0; i < 3; i++)
@@ -143,6 +134,7 @@ typedef struct {
     Descriptor product, a, b, d;
     const void *left, *right;
     void *result;
+    bool adds, fast;
 } ProductWork;
 
 static int type_bytes(int type) { return type == LT_F64 ? 8 : type == LT_F32 ? 4 : 2; }
@@ -199,10 +191,14 @@ static CUresult run_product(const Work *work, int gpu) {
         double *right = unpack(&p->b, p->right, batch, !wishes[LT_SECOND_FORM]);
         for (int64_t at = 0; at < rows * p->d.columns; at++) {
             int64_t row = at % rows, column = at / rows;
-            double sum = bias ? load(p->d.type, bias, row) : 0;
+            int64_t place = offset(&p->d, false, batch, row, column);
+            double sum = p->adds ? load(p->d.type, p->result, place) : 0;
             for (int64_t k = 0; k < depth; k++)
                 sum += left[row * depth + k] * right[column * depth + k];
-            store(p->d.type, p->result, offset(&p->d, false, batch, row, column), sum);
+            /* Some of the real library's slow kernels round before they add the bias. */
+            store(p->d.type, p->result, place, sum);
+            if (!p->fast) sum = load(p->d.type, p->result, place);
+            if (bias) store(p->d.type, p->result, place, sum + load(p->d.type, bias, row));
         }
         free(left);
         free(right);
@@ -211,7 +207,7 @@ static CUresult run_product(const Work *work, int gpu) {
 }
 
 /* The matrices must be as aligned as the choice of a kernel was promised. */
-static CUresult examine(const ProductWork *p, const uint64_t *algorithm) {
+static CUresult examine(ProductWork *p, const uint64_t *algorithm) {
     const Descriptor *matrices[] = {&p->a, &p->b, &p->d};
     const void *data[] = {p->left, p->right, p->result};
     bool fast = p->product.attributes[LT_BIAS] % VECTOR_BYTES == 0;
@@ -221,6 +217,9 @@ static CUresult examine(const ProductWork *p, const uint64_t *algorithm) {
              INVALID_VALUE);
         fast &= algorithm[i] >= VECTOR_BYTES && matrices[i]->rows * bytes % VECTOR_BYTES == 0;
     }
+    p->fast = fast;
+    if (!fast && algorithm[RESTRICTED] && depth_of(p) > fake_products.restricted_depth)
+        fake_products.restricted_depth = depth_of(p);
     fake_products.emulated += (int)algorithm[EMULATES];
     *(fast ? &fake_products.fast_terms : &fake_products.slow_terms) +=
         p->d.attributes[LT_BATCH] * p->d.rows * p->d.columns * depth_of(p);
@@ -235,12 +234,12 @@ int cublasLtMatmul(void *handle, void *product, const void *alpha, const void *l
     Object *stream;
     PASS(stream_for_work(on, &stream));
     RULE(is_current(handle) && algorithm && addend == result && c == d, INVALID_VALUE);
-    RULE(load(find(product)->type, alpha, 0) == 1 && load(find(product)->type, beta, 0) == 0,
-         INVALID_VALUE);
+    double kept = load(find(product)->type, beta, 0);
+    RULE(load(find(product)->type, alpha, 0) == 1 && (kept == 0 || kept == 1), INVALID_VALUE);
     RULE((uintptr_t)scratch % SCRATCH_ALIGNMENT == 0 && is_device_memory(scratch, scratch_bytes),
          INVALID_VALUE);
-    const ProductWork given = {{run_product}, *find(product), *find(a), *find(b),
-                               *find(d),      left,           right,    result};
+    ProductWork given = {{run_product}, *find(product), *find(a), *find(b),         *find(d),
+                         left,          right,          result,   .adds = kept == 1};
     PASS(examine(&given, algorithm));
     ProductWork *work = memcpy(must_allocate(sizeof given), &given, sizeof given);
     return code_for(stream_submit(stream, &work->work));

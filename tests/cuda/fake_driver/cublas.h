@@ -8,11 +8,11 @@
 typedef struct {
     /* So far. A product is fast if every line of its matrices is made of whole vectors. */
     int64_t fast_terms, slow_terms;
+    int64_t restricted_depth; /* the greatest of a slow product that may not sum in any way */
     int emulated;
     int64_t bias_alignment; /* that the heuristic last saw */
     /* For a test to set. */
     int choice_status;
-    bool ignores_mask; /* of the arithmetic that a kernel may use */
 } FakeProducts;
 
 extern FakeProducts fake_products;
