@@ -112,6 +112,10 @@ def addresses(x):
 
 
 class RefusesRaces(TorchDispatchMode):
+    def __init__(self, device):
+        super().__init__()
+        self.has_parallel_rows = device != "cpu"  # in a `foreach` op
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if op._schema.is_mutable:
@@ -119,7 +123,7 @@ class RefusesRaces(TorchDispatchMode):
             is_foreach = isinstance(given[0], list)
             lists = [x for x in given if isinstance(x, list)]
             rows = [*zip(*lists, strict=True)] if is_foreach else [tree_leaves(given)]
-            if is_foreach and given[0][0].is_cuda:  # whose rows run side by side
+            if is_foreach and self.has_parallel_rows:
                 for row, other in itertools.permutations(rows, 2):
                     if any(set(addresses(row[0])) & set(addresses(x)) for x in other):
                         raise Undefined
@@ -209,8 +213,9 @@ def outcome(function, call, dtype, device):
 def eager_outcome(function, call, dtype, device):
     """None if eager refuses the call, or gives it no one meaning."""
     with contextlib.suppress(Undefined, RuntimeError, IndexError, ValueError):
-        with RefusesRaces():  # under which `foreach` ops do not tell autograd of their writes
-            outcome(function, call, dtype, device)
+        # A GPU would not survive a bad index, and this mode hides `foreach` writes from autograd.
+        with RefusesRaces(device):
+            outcome(function, call, dtype, "cpu")
         return outcome(function, call, dtype, device)
     return None
 

@@ -10,6 +10,13 @@ from compiling import compiled
 
 import fusewire.dynamo
 
+
+@pytest.fixture
+def on_a_cpu(device):
+    if device != "cpu":
+        pytest.skip("a GPU asserts instead")
+
+
 FAULTS = {
     "subscript": lambda t, i: t[i],
     "two_subscripts": lambda t, i: t[i, i % 2][:, None],
@@ -23,6 +30,7 @@ FAULTS = {
     "left_to_pytorch": lambda t, i: t.index_add(0, i, t[:2]).sum(),
     "take": lambda t, i: t.take(i).sum(),
     "index_from_an_update": lambda t, i: t[i.add_(0)],
+    "index_from_an_index": lambda t, i: t[torch.arange(3)[i]],
     "quotient": lambda t, i: (i // (i - 9))[:, None],
     "remainder": lambda t, i: (7 % (i - 9))[:, None],
     "assertion": lambda t, i: torch._assert_async((i < 9).all()) or 1,
@@ -33,7 +41,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_updates_before_a_fault_land_and_the_rest_do_not(name):
+def test_updates_before_a_fault_land_and_the_rest_do_not(on_a_cpu, name):
     def function(before, at, after, table, index):
         before.add_(1)
         after[0] = 3
@@ -59,7 +67,7 @@ def test_updates_before_a_fault_land_and_the_rest_do_not(name):
 
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("bad", [9, -1])
-def test_the_message_has_the_index_the_size_and_the_line(bad, requires_grad):
+def test_the_message_has_the_index_the_size_and_the_line(on_a_cpu, bad, requires_grad):
     def function(table, index):
         return F.embedding(index, table) * 2
 
@@ -69,7 +77,7 @@ def test_the_message_has_the_index_the_size_and_the_line(bad, requires_grad):
         compiled(function)(torch.ones(3, 2, requires_grad=requires_grad), torch.tensor([0, bad]))
 
 
-def test_a_divisor_that_is_a_number():
+def test_a_divisor_that_is_a_number(on_a_cpu):
     fused, x = compiled(lambda x, n: x % n + x // n, dynamic=True), torch.arange(4)
     assert fused(x, 3).tolist() == [0, 1, 2, 1]
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
@@ -135,8 +143,8 @@ function(table, torch.tensor([0, {}], device="cuda")).cpu()
 @pytest.mark.parametrize(
     ("lookup", "bad", "words"),
     [
-        ("table[index]", 77, ["index 77", "size 3", "script.py:7: return table[index] * 2"]),
-        ("F.embedding(index, table)", -1, ["index -1", "size 3", "script.py:7"]),
+        ("table[index]", 77, ["77, for an axis of size 3", "script.py:7: return table[index] * 2"]),
+        ("F.embedding(index, table)", -1, ["-1, for an axis of size 3", "script.py:7"]),
         ("(torch._assert_async((index < 3).all()) or table)", 77, []),
     ],
 )
@@ -163,9 +171,10 @@ def test_inductors_modes_and_options_are_accepted(device, keywords):
     assert fusewire.dynamo.report().fusions == 1
 
 
-def test_a_name_is_accepted_and_a_misspelt_option_is_not():
+def test_a_name_is_accepted_and_a_misspelt_option_is_not(device):
     graph = torch.fx.symbolic_trace(lambda x: (x + 1,))
-    assert fusewire.dynamo.backend(graph, [torch.ones(1)], name="step")(torch.ones(1)) == (2,)
+    x = torch.ones(1, device=device)
+    assert fusewire.dynamo.backend(graph, [x], name="step")(x) == (2,)
     assert fusewire.dynamo.report().fusions == 1
     with pytest.raises(Exception, match="no option 'fallback_randm'"):
         compiled(lambda x: x + 1, options={"fallback_randm": True})(torch.ones(1))

@@ -284,9 +284,27 @@ def test_an_update_through_600_nested_slices(device):
     assert not fusewire.dynamo.report().eager_calls
 
 
-def test_unaligned_weights():
+def test_unaligned_weights(device):
+    if device != "cpu":
+        pytest.skip("PyTorch cannot read such a tensor on a GPU")
     memory = bytearray(4 * 64 + 3)
     w = torch.frombuffer(memory, dtype=torch.float32, offset=3).view(8, 8).normal_()
     fused = compiled(lambda w, i: (w[i] @ w + w).relu())
     torch.testing.assert_close(fused(w, torch.arange(8)), (w @ w + w).relu())
     assert not fusewire.dynamo.report().fallbacks
+
+
+def test_tracing_changes_no_tensor_that_a_graph_holds(device):
+    class Counted(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(3)
+            self.count = torch.nn.Parameter(torch.zeros(()), requires_grad=False)
+
+        def forward(self, x):
+            return (self.norm(x) * self.count.add_(1),)
+
+    module, twin, x = Counted().to(device), Counted().to(device), torch.rand(4, 3, device=device)
+    fused = fusewire.dynamo.backend(torch.fx.symbolic_trace(module), [x])
+    torch.testing.assert_close([fused(x), module.state_dict()], [twin(x), twin.state_dict()])
+    assert fusewire.dynamo.report().fusions and not fusewire.dynamo.report().eager_calls

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 import fusewire.dynamo
 
 LONG = 200_000_000  # cycles
+EVENTS = []  # PyTorch 2.11 crashes if one that Dynamo has seen is freed
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,8 @@ def late_ones(x, stream):
     with torch.cuda.stream(stream):
         torch.cuda._sleep(LONG)
         x.fill_(1)
-        return stream.record_event()
+        EVENTS.append(stream.record_event())
+    return EVENTS[-1]
 
 
 @pytest.mark.parametrize("how", ["event", "wait_event", "wait_stream"])
@@ -69,6 +71,7 @@ def test_a_block_waits_on_its_own_stream(how):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_event_is_recorded_after_the_work_before_it(in_place):
     main, side, done = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Event()
+    EVENTS.append(done)
 
     @compiled
     def function(x):

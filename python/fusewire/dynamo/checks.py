@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node, has_side_effect
 
-from fusewire.dynamo.nodes import aten, is_update, named_arguments, users_line
+from fusewire.dynamo.nodes import aten, named_arguments, users_line
 
 
 class CheckFailed(Exception):
@@ -151,19 +151,14 @@ def remove_checks(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
-def place_checks(graph: Graph) -> None:
-    """Moves them to where they cut no fusion: the start if there are updates, or else the end."""
-    checks = [node for node in graph.nodes if is_check(node)]
-    for node in checks:
+def hoist_checks(graph: Graph) -> None:
+    """Moves them to the start, with all that they need."""
+    needed = set(filter(is_check, graph.nodes))
+    for node in needed:
         node.update_arg(len(node.args) - 1, users_line(node))
-    if not any(map(is_update, graph.nodes)):
-        for node in checks:
-            graph.output_node().prepend(node)
-        return
-    needed = set(checks)
     for node in reversed(graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
-    rest = [node for node in graph.nodes if node.op != "placeholder" and node not in needed]
-    early = [node for node in graph.nodes if node.op != "placeholder" and node in needed]
-    for node in sorted(early, key=is_check):
-        rest[0].prepend(node)
+    ops = [node for node in graph.nodes if node.op != "placeholder"]
+    first = next(node for node in ops if node not in needed)
+    for node in (node for node in ops if node in needed and node > first):
+        first.prepend(node)

@@ -1,26 +1,27 @@
 """The back end: from Dynamo's graph to a function that calls its pieces and statements in order."""
 
-import copy
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._dynamo.exc import RestartAnalysis
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import detect_fake_mode
 from torch._inductor import list_options
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake
-from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_map_only
 
 from fusewire.dynamo.fakes import apart, fake_inputs
+from fusewire.dynamo.functions import runnable
+from fusewire.dynamo.lifting import STATIC, with_state_as_inputs
 from fusewire.dynamo.pieces import Piece, Program, Writer, piece_graph
-from fusewire.dynamo.rehearsal import Kind, isolated, rehearse
+from fusewire.dynamo.rehearsal import Kind, rehearse
 from fusewire.dynamo.reports import Report, add_to_report, log
-from fusewire.dynamo.streams import orders_streams, spell_out_blocks, hold
+from fusewire.dynamo.streams import STREAMS, spell_out_blocks
 from fusewire.dynamo.tracing import Surroundings, eagerly, guarded, trace
 from fusewire.errors import InvalidError
 
@@ -58,7 +59,9 @@ class Linker:
         for at, step in enumerate(steps):
             if isinstance(step, Piece) and program.computes(step):
                 wanted = {x for needed in needs[at + 1 :] for x in needed}
-                later = {x for nodes in members[at + 1 :] for n in nodes for x in program.writes(n)}
+                later = {
+                    x for nodes in members[at + 1 :] for n in nodes for x in program.changes(n)
+                }
                 self.add_piece(step, needs[at], [x for x in step.members if x in wanted], later)
             else:
                 for node in members[at]:
@@ -71,7 +74,7 @@ class Linker:
         self.outer.copy(node)
         if statement.kind is Kind.SETS_STATE:
             self.state.env[node] = self.state.run_node(node)
-        if statement.reason and node.target is not hold and not orders_streams(node):
+        if statement.reason and statement.reason != STREAMS:
             name = getattr(node.target, "__name__", str(node.target))
             if all(call.is_view for call in statement.calls) and statement.source:
                 add_to_report(Report(views=Counter([name])))
@@ -100,13 +103,14 @@ class Linker:
             GraphModule(self.module, piece_graph(program, piece, inputs, results, conforms))
             for conforms in (False, True)
         )
+        parameters = {x for x in inputs if STATIC in x.meta.get("tensor_dict", ())}
+        changed = later | piece.written
+        # Arguments that are apart now may share a storage, and its version, on a later call.
+        if any(memory.op == "placeholder" for memory in later):
+            changed |= {program.memories[x] for x in inputs if x.op == "placeholder"} - parameters
         around = Surroundings(
-            [
-                at
-                for at, x in enumerate(inputs)
-                if "_dynamo_static_input_type" in x.meta.get("tensor_dict", ())
-            ],
-            {at for at, x in enumerate(inputs) if program.memories[x] in later},
+            [at for at, x in enumerate(inputs) if x in parameters],
+            {at for at, x in enumerate(inputs) if program.memories[x] in changed},
             any(program.memories[x] in later for x in results),
         )
         try:
@@ -123,14 +127,6 @@ class Linker:
         call = outer.graph.call_function(run, tuple(outer.new[x] for x in inputs))
         for at, result in enumerate(results):
             outer.new[result] = outer.graph.call_function(operator.getitem, (call, at))
-
-
-def own_copy(module: GraphModule) -> GraphModule:
-    """With its inputs first, where Dynamo does not always leave them."""
-    graph, new = Graph(), dict[Node, Node]()
-    for node in sorted(module.graph.nodes, key=lambda node: node.op != "placeholder"):
-        new[node] = graph.node_copy(node, new.__getitem__)
-    return GraphModule(module, graph)
 
 
 def backend(
@@ -155,20 +151,24 @@ def backend(
             f"the fusewire back end has no option {unknown[0]!r}, and neither has Inductor; "
             "its own option is 'fallback_random'"
         )
-    original = own_copy(module)
+    original, held = with_state_as_inputs(module)
     spell_out_blocks(original)
-    fake_mode = detect_fake_mode(example_inputs) or FakeTensorMode(shape_env=ShapeEnv())
+    run = compile_module(original, [*held, *example_inputs], bool(options.get("fallback_random")))
+    return partial(run, *held) if held else run
+
+
+def compile_module(
+    original: GraphModule, inputs: Sequence[Any], fallback_random: bool
+) -> Callable[..., Any]:
+    fake_mode = detect_fake_mode(inputs) or FakeTensorMode(shape_env=ShapeEnv())
+    module = with_state_as_inputs(original)[0]  # a copy, since the rehearsal changes it
     try:
-        module = own_copy(original)
-        rehearsal = rehearse(module, fake_inputs(module, example_inputs, fake_mode), fake_mode)
-        linker = Linker(
-            module,
-            Program(rehearsal, example_inputs),
-            fake_mode,
-            bool(options.get("fallback_random")),
-        )
+        rehearsal = rehearse(module, fake_inputs(module, inputs, fake_mode), fake_mode)
+        linker = Linker(module, Program(rehearsal, inputs), fake_mode, fallback_random)
         with torch.set_grad_enabled(torch.is_grad_enabled()):
-            return linker.link().forward
+            return runnable(
+                linker.link(), partial(backend, options={"fallback_random": fallback_random})
+            )
     except RestartAnalysis:
         raise
     except Exception as error:  # whatever it is, PyTorch can run the graph

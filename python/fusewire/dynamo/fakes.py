@@ -26,6 +26,8 @@ def apart(x: Tensor, taken: set[int], requires_grad: bool, is_leaf: bool) -> Ten
         torch._C._set_neg(fresh, x.is_neg())
         x = fresh
     taken.add(storage(x))
+    if not (requires_grad or x.requires_grad):
+        return x  # itself, since that of a float which changes knows its symbol
     x = x.detach().requires_grad_(requires_grad)
     if is_leaf or not requires_grad:
         return x

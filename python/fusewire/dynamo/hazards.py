@@ -1,11 +1,15 @@
 """The ATen calls of one statement, and which of them a functional trace would get wrong."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import SymInt, Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import HigherOrderOperator, OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
@@ -22,6 +26,8 @@ REGULAR_VIEWS = """
 """
 REGULAR = {getattr(aten, name) for name in REGULAR_VIEWS.split()}
 ADDRESSING = (*STRIDED, aten._reshape_alias)
+# PyTorch tests its shape rules for these against their kernels, which are slow to set up.
+TRUSTED = ("convolution", "attention", "mm")
 BUILT_IN = ("aten", "prims", "profiler")
 
 
@@ -63,6 +69,14 @@ class Call(NamedTuple):
             return may_overlap_itself(self.result)
         return self.is_view and (self.packet not in REGULAR or self.op is aten.view.dtype)
 
+    @property
+    def may_be_tried(self) -> bool:
+        """Whether it is worth running on zeros, and harmless, to see its result's strides."""
+        tags = torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape
+        if not self.is_aten or any(map(self.has_tag, tags)):
+            return False
+        return not any(word in self.op.name() for word in TRUSTED)
+
     def has_tag(self, tag: Any) -> bool:
         return tag in getattr(self.op, "tags", ())
 
@@ -98,6 +112,12 @@ class Observer(TorchDispatchMode):
             ]
             self.calls.append(Call(op, arguments, result, tensors_in(written)))
         return result
+
+
+@contextlib.contextmanager
+def observing(fake_mode: FakeTensorMode) -> Iterator[list[Call]]:
+    with fake_mode, enable_python_dispatcher(), Observer() as observer:
+        yield observer.calls
 
 
 def crosses_its_lists(call: Call) -> bool:

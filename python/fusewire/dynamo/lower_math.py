@@ -16,7 +16,7 @@ from fusewire.programs import lack_of
 
 POINTWISE = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_not ceil cos cosh erf erfc erfinv exp exp2
-    expm1 floor frac gcd lgamma log log10 log1p log2 maximum minimum neg nextafter reciprocal relu
+    expm1 floor frac gcd lgamma log log10 log1p log2 maximum minimum neg nextafter reciprocal
     round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
 BOTH = "{0}.Tensor {0}.Scalar"
@@ -41,7 +41,7 @@ def pointwise(op: str, at: Lowering, *operands: Any) -> Value:
 def arithmetic_operands(at: Lowering, a: Any, b: Any, scales: bool) -> list[Value]:
     """Eager keeps some single numbers in f32 beside a half, and rounds the others to it.
 
-    A GPU keeps any that is on the host. A CPU keeps the second operand, if it multiplies or divides.
+    A GPU keeps any that is on the host. A CPU keeps the second operand of a product or quotient.
     """
 
     def is_kept(x: Any, is_second: bool) -> bool:
@@ -79,6 +79,12 @@ for name in "isnan", "isinf", "isneginf", "isposinf", "signbit":
 for name in "logical_not", "logical_and", "logical_or":
     lowers(aten, name)(partial(logical, name))
 lowers(aten, "logical_xor")(partial(logical, "ne"))
+
+
+@lowers(aten, "relu")
+def relu(at: Lowering, x: Node) -> Value:
+    """It gives the same bits before a rounding as after, which saves a second one."""
+    return at.b.op("relu", at.unrounded.get(at.value(x), at.value(x)))
 
 
 @lowers(aten, "lerp.Scalar")

@@ -101,6 +101,7 @@ class Lowering:
         self.names: dict[sympy.Expr, str] = {}
         self.values: dict[Node, Value] = {}
         self.tuples: dict[Node, list[Value]] = {}  # of the ops that have several results
+        self.unrounded: dict[Value, Value] = {}  # the f32 that each half was cast from
         self.lookups: dict[int, str] = {}  # the user's line for each indexing op, by its value
         self.node: Node  # being lowered
 
@@ -222,11 +223,14 @@ class Lowering:
         """PyTorch's casts wrap into the narrow integers, where Fusewire's saturate."""
         if x.dtype in FLOATS and dtype in ("u8", "i8", "i16"):
             x = self.b.cast(x, "i64")
-        elif dtype in HALVES and x.dtype in ("i32", "i64"):
+        elif dtype in HALVES and (
+            x.dtype in ("i32", "i64") or (x.dtype == "f64" and casts_f64_through_f32(self.device))
+        ):
             x = self.b.cast(x, "f32")
-        elif dtype in HALVES and x.dtype == "f64" and casts_f64_through_f32(self.device):
-            x = self.b.cast(x, "f32")
-        return self.b.cast(x, dtype)
+        result = self.b.cast(x, dtype)
+        if dtype in HALVES and x.dtype == "f32":
+            self.unrounded[result] = x
+        return result
 
     def promoted(self, argument: Any) -> Value:
         """An operand as an op computes with it: cast to the result's dtype, and then widened."""
@@ -265,7 +269,7 @@ class Lowering:
             value = self.b.reshape(
                 value, [own if k is None else k for own, k in zip(value.shape, known, strict=True)]
             )
-        value = self.b.cast(value, self.dtype)
+        value = self.convert(value, self.dtype)
         self.node = outer
         self.values[node] = value
         return value

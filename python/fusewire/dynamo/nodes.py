@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -49,6 +49,13 @@ def named_arguments(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """Less those that were left out."""
     names = (argument.name for argument in op._schema.arguments)
     return {**dict(zip(names, args, strict=False)), **kwargs}
+
+
+def bodies(node: Node) -> list[GraphModule]:
+    """The graphs that a higher-order op calls."""
+    names = [str(x.target) for x in node.all_input_nodes if x.op == "get_attr"]
+    found = [operator.attrgetter(name)(node.graph.owning_module) for name in names]
+    return [body for body in found if isinstance(body, GraphModule)]
 
 
 def users_line(node: Node) -> str:

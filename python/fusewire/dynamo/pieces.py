@@ -5,7 +5,6 @@ its base, and so does the outer graph for a view that is returned. So a piece gi
 tensors, and results alias exactly as in eager.
 """
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from fusewire.dynamo.checks import STAND_INS
+from fusewire.dynamo.checks import STAND_INS, is_checked, may_raise
+from fusewire.dynamo.functions import UPDATES
 from fusewire.dynamo.hazards import tensors_in
-from fusewire.dynamo.layouts import Order, conform
+from fusewire.dynamo.layouts import conform
 from fusewire.dynamo.overlap import overlapping_pairs
-from fusewire.dynamo.rehearsal import Kind, Rehearsal, Statement
+from fusewire.dynamo.rehearsal import Kind, Rehearsal
 from fusewire.errors import UnsupportedError
 
 DEEPEST_VIEW = 32  # within a piece, whose chains of views are followed by recursion
@@ -37,7 +37,7 @@ class Program:
 
     def __init__(self, rehearsal: Rehearsal, inputs: Sequence[Any]) -> None:
         self.graph, self.statements = rehearsal.graph, rehearsal.statements
-        self.has_transforms = rehearsal.has_transforms
+        self.bases = rehearsal.bases
         self.placeholders = self.graph.find_nodes(op="placeholder")
         self.memories: dict[Node, Node] = {}
         if any(statement.written for statement in self.statements.values()):
@@ -47,7 +47,7 @@ class Program:
         self.isolate_views()
         if any(x.op == "placeholder" for node in self.statements for x in self.writes(node)):
             for statement in self.statements.values():
-                if statement.may_raise:
+                if any(may_raise(call.op, tensors_in(call.arguments)) for call in statement.calls):
                     statement.reason = "it may raise an error, which later updates must wait for"
 
     def join_overlapping(self, inputs: Sequence[Any]) -> None:
@@ -55,12 +55,6 @@ class Program:
             first, second = (self.placeholders[at] for at in pair)
             kept, dropped = (self.memories.setdefault(x, x) for x in (first, second))
             self.memories = {x: kept if m is dropped else m for x, m in self.memories.items()}
-
-    def bases(self, node: Node | None) -> Iterator[Statement]:
-        """Its own statement, and those of the views and the tensor that it is a view of."""
-        while node is not None:
-            yield self.statements[node]
-            node = self.statements[node].source
 
     def isolate_views(self) -> None:
         """PyTorch takes these, and a piece then has each as an input like any other."""
@@ -72,8 +66,8 @@ class Program:
                 depths[node] = 0
                 self.isolate(node, "it ends too long a chain of views")
             for written in statement.written:
-                calls = (call for base in self.bases(written) if base.source for call in base.calls)
-                if any(call.is_irregular_view for call in calls):
+                views = [self.statements[x] for x in self.bases(written)][:-1]
+                if any(call.is_irregular_view for view in views for call in view.calls):
                     self.isolate(written, "it is written through, and cannot be undone")
 
     def isolate(self, node: Node, reason: str) -> None:
@@ -82,18 +76,13 @@ class Program:
             statement.kind, statement.reason = Kind.COMPUTES, reason
 
     def is_derived(self, node: Node) -> bool:
-        statement = self.statements[node]
-        if statement.kind is Kind.DERIVES and self.parent(node):
-            return self.is_derived(node.all_input_nodes[0])
-        return statement.kind is Kind.DERIVES
+        parent = self.parent(node)
+        return self.statements[node].kind is Kind.DERIVES and (
+            not parent or self.is_derived(parent)
+        )
 
     def parent(self, node: Node) -> Node | None:
-        """The statement from whose results this one only picks."""
-        if node.target is not operator.getitem or not isinstance(node.args[0], Node):
-            return None
-        return (
-            node.args[0] if isinstance(self.statements[node.args[0]].value, tuple | list) else None
-        )
+        return self.statements[node].parent
 
     def derivation(self, nodes: Sequence[Node], known: Any = ()) -> tuple[list[Node], list[Node]]:
         """What must be at hand to have these nodes, and what is then derived, in order."""
@@ -113,29 +102,25 @@ class Program:
     def writes(self, node: Node) -> set[Node]:
         return {self.memories[x] for x in self.statements[node].written}
 
-    def order(self, node: Node) -> Order | None:
-        """That of a fresh tensor in eager."""
-        statement, parent = self.statements[node], self.parent(node)
-        if not isinstance(statement.value, Tensor) or statement.source:
-            return None
-        if parent is None:
-            return next(iter(statement.orders), None)
-        results = self.statements[parent]
-        pairs = zip(torch.utils._pytree.tree_leaves(results.value), results.orders, strict=False)
-        return next((order for result, order in pairs if result is statement.value), None)
+    def changes(self, node: Node) -> set[Node]:
+        """The memories that it may write, in either pass."""
+        if self.statements[node].reason == UPDATES:
+            return {self.memories[x] for x in self.handles(node)}
+        return self.writes(node)
 
     def conflicts(self, piece: Piece, node: Node) -> bool:
         """Whether the statement must begin a new piece."""
-        written, statement = piece.written | self.writes(node), self.statements[node]
+        written, calls = piece.written | self.writes(node), self.statements[node].calls
+        has_check = any(is_checked(call.op, call.arguments) for call in calls)
         for handle in self.handles(node):
             memory = self.memories[handle]
-            if handle not in piece.members and memory in written:
-                if piece.handles.get(memory, set()) - {handle}:
-                    return True
+            others = piece.handles.get(memory, set()) - {handle}
+            if others and memory in written and handle not in piece.members:
+                return True
             # Its check would hold those updates back, which takes a copy of their tensors.
-            if statement.is_checked and memory in piece.stale:
-                if not self.statements[handle].value.is_floating_point():
-                    return True
+            is_index = has_check and not self.statements[handle].value.is_floating_point()
+            if is_index and memory in piece.stale:
+                return True
         return False
 
     def join(self, piece: Piece, node: Node) -> None:
@@ -153,7 +138,12 @@ class Program:
         """In the order in which they run. Derived statements are left out."""
         steps: list[Piece | Node] = []
         for node in self.graph.nodes:
-            if node.op == "output" or self.is_derived(node) or self.parent(node):
+            parent = self.parent(node)
+            if (
+                node.op == "output"
+                or self.is_derived(node)
+                or (parent and not self.is_derived(parent))
+            ):
                 continue
             statement = self.statements[node]
             group = [node, *self.items(node)]
@@ -167,7 +157,7 @@ class Program:
             for member in group:
                 self.join(piece, member)
         is_cut = sum(isinstance(x, Piece) or bool(self.statements[x].reason) for x in steps) > 1
-        if is_cut and self.has_transforms:
+        if is_cut and any(statement.is_transformed for statement in self.statements.values()):
             raise UnsupportedError("it would have to be cut inside a transform such as vmap")
         # A cut may fall inside a block such as `no_grad`, which no piece can then hold.
         return self.steps(True) if is_cut and not isolates_state else steps
@@ -214,8 +204,9 @@ class Writer:
         self.new[node] = self.conformed(node)
 
     def conformed(self, node: Node) -> Node:
-        order = self.program.order(node) if self.conforms else None
-        if order is None:
+        statement = self.program.statements[node]
+        order = statement.orders.get(id(statement.value))
+        if order is None or statement.source or not self.conforms:
             return self.new[node]
         call = self.graph.call_function(conform, (self.new[node], order))
         call.meta = {key: value for key, value in node.meta.items() if key != "unbacked_bindings"}

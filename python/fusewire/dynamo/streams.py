@@ -9,6 +9,9 @@ import torch
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch.fx import GraphModule, Node
 
+from fusewire.dynamo.nodes import bodies
+
+STREAMS = "it acts on a stream, an event or a memory pool"
 NAMESPACES = ("streams", "mempool")
 
 
@@ -33,13 +36,14 @@ def hold(*values: Any) -> None:
     """Its operands are not freed before it."""
 
 
-def orders_streams(node: Node) -> bool:
+def acts_on_streams(node: Node) -> bool:
     """Whether it acts on a stream, an event or a pool, and so must never run at tracing."""
     name = getattr(node.target, "_qualified_op_name", getattr(node.target, "_name", ""))
     handles = torch.Stream | torch.Event | torch.cuda.MemPool
     return (
-        node.target in (enter_stream, exit_stream, torch.cuda.synchronize)
-        or node.target is torch.accelerator.synchronize
+        node.target in (enter_stream, exit_stream, hold)
+        or node.target in (torch.cuda.synchronize, torch.accelerator.synchronize)
+        or any(acts_on_streams(x) for body in bodies(node) for x in body.graph.nodes)
         or name.partition("::")[0] in NAMESPACES
         or any(
             isinstance(x.meta.get("example_value"), handles) for x in (node, *node.all_input_nodes)
@@ -57,10 +61,8 @@ def spell_out_blocks(module: GraphModule, outer: int | None = None) -> None:
         labels = dict(node.meta.get("custom", {}))
         stream = streams[node] = outer if node.op == "output" else labels.pop("stream", outer)
         node.meta["custom"] = labels
-        for operand in node.all_input_nodes:
-            body = getattr(module, str(operand.target), None) if operand.op == "get_attr" else None
-            if isinstance(body, GraphModule):
-                spell_out_blocks(body, stream)
+        for body in bodies(node):
+            spell_out_blocks(body, stream)
         if stream != current:
             with graph.inserting_before(node):
                 if block:
@@ -70,7 +72,7 @@ def spell_out_blocks(module: GraphModule, outer: int | None = None) -> None:
     if len(set(streams.values())) > 1:
         # The allocator gives a freed block back to the stream that made it, whoever still reads it.
         with graph.inserting_before(graph.output_node()):
-            graph.call_function(hold, tuple(shared_between(streams))).meta["holds"] = True
+            graph.call_function(hold, tuple(shared_between(streams)))
         module.recompile()
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 
 from fusewire.dynamo.assembly import assemble
-from fusewire.dynamo.checks import CheckFailed, place_checks
+from fusewire.dynamo.checks import CheckFailed, hoist_checks
 from fusewire.dynamo.decompositions import decompositions
+from fusewire.dynamo.functions import UPDATES, runnable
 from fusewire.dynamo.mutation import land_updates
 from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
 from fusewire.dynamo.overlap import overlap_test
@@ -33,9 +33,11 @@ class Surroundings(NamedTuple):
 
 
 def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
+    forward = runnable(module)
+
     def run(*arguments: Any) -> Any:
         add_to_report(Report(eager_calls=Counter([reason])))
-        return module.forward(*arguments)
+        return forward(*arguments)
 
     return run
 
@@ -67,7 +69,7 @@ def require_pure_backward(joint: GraphModule) -> None:
         return "backward" in node.meta.get("partitioner_tag", "")
 
     if any(is_update(node) and is_backward(node) for node in joint.graph.nodes):
-        raise UnsupportedError("its backward pass updates a tensor")
+        raise UnsupportedError(UPDATES)
 
 
 def trace(
@@ -77,12 +79,12 @@ def trace(
     fake_mode: FakeTensorMode,
     fallback_random: bool,
 ) -> tuple[Callable[..., Any], set[int]]:
-    """Also gives the inputs that it updates, which count the module's own tensors first."""
+    """Also gives the inputs that it updates."""
     context = TracingContext(fake_mode)
 
     def forward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         require_faithful(functional, context.fw_metadata)
-        place_checks(functional.graph)
+        hoist_checks(functional.graph)
         land_updates(functional.graph)
         return compile_graph(functional, fallback_random)
 
@@ -118,15 +120,10 @@ def guarded(
     compiled: Callable[..., Any], original: GraphModule, examples: Sequence[Any], updated: set[int]
 ) -> Callable[..., Any]:
     """Runs `original` for the calls that the trace does not cover."""
-    held = [
-        tensor
-        for named in (original.named_parameters, original.named_buffers)
-        for _, tensor in named(remove_duplicate=False)
-    ]
-    overlaps, overlapped = overlap_test([*held, *examples], updated), eagerly(original, OVERLAP)
+    overlaps, overlapped = overlap_test(examples, updated), eagerly(original, OVERLAP)
 
     def run(*arguments: Any) -> Any:
-        if overlaps([*held, *arguments] if held else arguments):
+        if overlaps(arguments):
             return overlapped(*arguments)
         try:
             return compiled(*arguments)

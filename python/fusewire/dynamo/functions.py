@@ -1,0 +1,89 @@
+"""An `autograd.Function` whose backward pass cannot be traced along with its forward pass.
+
+A joint trace runs the two back to back. That is wrong if the backward pass updates a tensor, or
+reads one that may change in between. Each pass of such a function is compiled on its own instead.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_map_only
+
+from fusewire.dynamo.hazards import observing, storage, tensors_in
+from fusewire.dynamo.nodes import bodies
+
+UPDATES = "its backward pass updates a tensor"
+READS_LATE = "its backward pass reads an argument that may have changed by then"
+
+
+def is_function(node: Node) -> bool:
+    return getattr(node.target, "__name__", "") == "autograd_function_apply"
+
+
+def examples_of(nodes: Any) -> list[Any]:
+    return [x.meta.get("example_value") if isinstance(x, Node) else x for x in nodes]
+
+
+def backward_hazard(node: Node, fake_mode: FakeTensorMode) -> str | None:
+    """Of this statement, or of any in its bodies."""
+    if not is_function(node):
+        inner = (backward_hazard(x, fake_mode) for body in bodies(node) for x in body.graph.nodes)
+        return next(filter(None, inner), None)
+    forward, backward = bodies(node)
+    given = examples_of(backward.graph.find_nodes(op="placeholder"))
+    given = tree_map_only(Tensor, fake_mode.from_tensor, given)
+    with torch.no_grad(), observing(fake_mode) as calls:
+        Interpreter(backward).run(*tree_map_only(Tensor, Tensor.detach, given))
+    written = {storage(x) for call in calls for x in call.written}
+    if not written.isdisjoint(map(storage, tensors_in(given))):
+        return UPDATES
+    arguments = tensors_in(examples_of(forward.graph.find_nodes(op="placeholder")))
+    kept = examples_of(forward.graph.output_node().args[0][1])
+    unchecked = [x for at, x in enumerate(kept) if at not in node.kwargs["saved_for_backward_idx"]]
+    is_apart = {*map(storage, arguments)}.isdisjoint(map(storage, tensors_in(unchecked)))
+    return None if is_apart else READS_LATE
+
+
+class TwoPasses(torch.autograd.Function):
+    """PyTorch's own op is made for tracing: it keeps what is saved, unchecked, in a closure."""
+
+    @staticmethod
+    def forward(ctx: Any, passes: Any, options: dict[str, Any], *arguments: Any) -> Any:
+        results, kept = passes[0](*arguments)
+        ctx.backward_pass, ctx.checked = passes[1], options["saved_for_backward_idx"]
+        ctx.save_for_backward(*(kept[at] for at in ctx.checked))
+        ctx.kept = [None if at in ctx.checked else x for at, x in enumerate(kept)]
+        listed = [results] if isinstance(results, Tensor) else results
+        ctx.mark_dirty(*(listed[at] for at in options.get("dirty_idx", ())))
+        ctx.mark_non_differentiable(*(listed[at] for at in options["non_differentiable_idx"]))
+        if (dtypes := options.get("output_grad_dtypes")) is not None:
+            ctx.set_output_grad_dtype(*dtypes)
+        return results
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        saved = dict(zip(ctx.checked, ctx.saved_tensors, strict=True))
+        kept = [saved.get(at, x) for at, x in enumerate(ctx.kept)]
+        return None, None, *ctx.backward_pass(*gradients, *kept)
+
+
+def applier(passes: list[Callable[..., Any]]) -> Callable[..., Any]:
+    def apply(forward: GraphModule, backward: GraphModule, *arguments: Any, **options: Any) -> Any:
+        return TwoPasses.apply(passes, options, *arguments)
+
+    return apply
+
+
+def runnable(module: GraphModule, backend: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """For real tensors. With a back end, the passes of its functions are compiled."""
+    prepare = partial(torch.compile, backend=backend) if backend else lambda run: run
+    for node in filter(is_function, module.graph.nodes):
+        node.target = applier([prepare(body.forward) for body in bodies(node)])
+    module.recompile()
+    return module.forward
