@@ -210,6 +210,36 @@ def test_large_attention_that_would_store_its_scores_stays_in_pytorch(device, mo
     assert [reason[:11] for _, reason in fusewire.dynamo.report().fallbacks] == ["it is large"]
 
 
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_the_cap_on_scores_holds_for_later_and_larger_calls(device, monkeypatch, is_checkpointed):
+    monkeypatch.setattr(attention, "MOST_STORED_SCORES", 1000)
+    largest, real = [0], assembly.build
+
+    def build(cutter, region, wanted):
+        built = real(cutter, region, wanted)
+        if not built or not any(map(attention.attention_of, region.members)):
+            return built
+
+        def fusion(*inputs):
+            largest.extend(x.shape[2] for x in inputs if torch.is_tensor(x) and x.ndim == 4)
+            return built[0](*inputs)
+
+        return fusion, *built[1:]
+
+    def function(q):
+        if is_checkpointed:
+            return torch.utils.checkpoint.checkpoint(sdpa, q, q, q, use_reentrant=False)
+        return sdpa(q, q, q)
+
+    monkeypatch.setattr(assembly, "build", build)
+    fused = compiled(function)
+    for length in 5, 7, 200, 9, 300:
+        q = torch.randn(1, 2, length, 16, device=device, requires_grad=True)
+        (got,), (want,) = (torch.autograd.grad(run(q).sum(), q) for run in (fused, function))
+        torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
+    assert max(largest) in ((0, 9) if is_checkpointed else (9,))  # PyTorch 2.11 wraps that one
+
+
 def by_index_copy(cache, row, at, n):
     cache.index_copy_(2, at, row)
 

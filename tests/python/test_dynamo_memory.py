@@ -226,6 +226,21 @@ def test_a_backward_pass_works_on_the_real_buffers(device, function, start):
     agrees(twice(function), arguments, twice(compiled(function)))
 
 
+def test_a_function_that_is_given_one_tensor_twice_has_both_gradients(device):
+    class Weighted(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            return a + b * 2
+
+        @staticmethod
+        def backward(ctx, g):
+            return g, g * 2
+
+    x = torch.ones(2, device=device, requires_grad=True)
+    torch.compile(lambda x: Weighted.apply(x, x) * 2, backend="fusewire")(x).sum().backward()
+    assert x.grad.tolist() == [6, 6]
+
+
 def test_a_later_piece_may_update_what_eager_did_not_save(device):
     def function(w, x):
         y = w * 2

@@ -128,8 +128,9 @@ def test_a_value_that_another_stream_reads_is_not_reused_meanwhile():
         main.wait_stream(side)
         return b, c
 
+    unrelated = torch.zeros(1, device="cuda")
     for _ in range(3):
-        late_ones(torch.zeros(1, device="cuda"), slow)
+        late_ones(unrelated, slow)
         b, c = function(torch.zeros(1024, device="cuda"))
         assert b.tolist() == [2] * 1024 and c.tolist() == [-7] * 1024
 

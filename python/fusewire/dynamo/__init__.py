@@ -1,4 +1,4 @@
-"""The back end behind `torch.compile(f, backend="fusewire")`. docs/python.md is its manual."""
+"""The back end behind `torch.compile(f, backend="fusewire")`. See docs/torch-compile.md."""
 
 from fusewire.dynamo.compiler import backend
 from fusewire.dynamo.reports import Report, report, reset_report

@@ -5,8 +5,7 @@ reads one that may change in between. Each pass of such a function is compiled o
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -82,8 +81,8 @@ def applier(passes: list[Callable[..., Any]]) -> Callable[..., Any]:
 
 def runnable(module: GraphModule, backend: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """For real tensors. With a back end, the passes of its functions are compiled."""
-    prepare = partial(torch.compile, backend=backend) if backend else lambda run: run
     for node in filter(is_function, module.graph.nodes):
-        node.target = applier([prepare(body.forward) for body in bodies(node)])
+        passes = [body.forward for body in bodies(node)]
+        node.target = applier([torch.compile(x, backend=backend) if backend else x for x in passes])
     module.recompile()
-    return module.forward
+    return cast(Callable[..., Any], module.forward)

@@ -138,7 +138,7 @@ def overflows(number: Any, dtype: torch.dtype) -> bool:
     limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
     if limits.max >= 2**63 - 1 if isinstance(number, SymInt) else math.isinf(number):
         return False
-    return guard_or_false(number < int(limits.min)) or guard_or_false(number > int(limits.max))
+    return any(map(guard_or_false, (number < int(limits.min), number > int(limits.max))))
 
 
 def has_refusable_number(call: Call) -> bool:

@@ -88,12 +88,12 @@ def mean(at: Lowering, x: Node, dim: Any = None, keepdim: bool = False, **option
         is_running or (origin(at.node) is aten.mean and not is_magnitude(x))
     ):
         return plain
-    small = b.op("mul", value, 1 / HEADROOM)
-    scaled = b.op("mul", fold(at, "mean", small, dim, keepdim), HEADROOM)
-    if not is_running:  # eager's is infinite if the whole sum is
-        total = b.op("mul", fold(at, "sum", small, dim, keepdim), HEADROOM)
+    room = b.constant(HEADROOM, value.dtype)
+    small = b.op("mul", value, b.constant(1 / HEADROOM, value.dtype))
+    scaled = b.op("mul", fold(at, "mean" if is_running else "sum", small, dim, keepdim), room)
+    if not is_running:  # so that it is infinite if the whole sum is, as in eager
         count = size_product(value.shape[axis] for axis in axes(value, dim))
-        scaled = b.op("div", total, b.cast(b.op("size", count), total.dtype))
+        scaled = b.op("div", scaled, b.cast(b.op("size", count), value.dtype))
     return b.op("where", b.op("isfinite", plain), plain, scaled)
 
 

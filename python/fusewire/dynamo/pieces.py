@@ -43,7 +43,7 @@ class Program:
         if any(statement.written for statement in self.statements.values()):
             self.join_overlapping(inputs)
         for node, statement in self.statements.items():
-            self.memories.setdefault(node, self.memories.get(statement.source, node))  # type: ignore[arg-type]
+            self.memories.setdefault(node, self.memories.get(statement.source, node))
         self.isolate_views()
         if any(x.op == "placeholder" for node in self.statements for x in self.writes(node)):
             for statement in self.statements.values():

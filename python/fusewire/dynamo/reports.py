@@ -18,7 +18,9 @@ class Report:
     compiled: Counter[str] = field(default_factory=Counter)
     fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)  # by op and reason
     views: Counter[str] = field(default_factory=Counter)  # that PyTorch takes, computing nothing
-    eager_calls: Counter[str] = field(default_factory=Counter)  # of whole graphs, by reason
+    eager_calls: Counter[str] = field(
+        default_factory=Counter
+    )  # of whole graphs or pieces, by reason
 
     def share(self, ignoring: Iterable[str] = ()) -> float:
         """The compiled share of the ops that compute, less those named by these words."""

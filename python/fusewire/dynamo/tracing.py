@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -40,6 +41,22 @@ def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
         return forward(*arguments)
 
     return run
+
+
+def or_eagerly(
+    attempt: Callable[[], Callable[..., Any]], module: GraphModule
+) -> Callable[..., Any]:
+    """What `attempt` compiles, or if it fails a function that runs the graph as it is."""
+    try:
+        return attempt()
+    except RestartAnalysis:
+        raise
+    except UnsupportedError as error:
+        return eagerly(module, str(error))
+    except Exception as error:  # whatever it is, PyTorch can run the graph
+        log.debug("tracing failed", exc_info=error)
+        message = str(error).strip().partition("\n")[0]
+        return eagerly(module, f"tracing it failed with {type(error).__name__}: {message}")
 
 
 def compile_graph(module: GraphModule, fallback_random: bool) -> Callable[..., Any]:
@@ -89,7 +106,7 @@ def trace(
         return compile_graph(functional, fallback_random)
 
     @torch.compiler.disable
-    def backward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def backward(functional: GraphModule, inputs: Sequence[Any]) -> Any:
         return torch.compiler.disable(compile_graph(functional, fallback_random))
 
     def split(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
