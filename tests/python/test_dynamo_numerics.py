@@ -62,6 +62,15 @@ def test_a_cast_rounds_as_often_as_eagers(device, dtype):
     agrees(lambda x, i: (x.to(dtype), i.to(dtype), i.int().to(dtype)), arguments, **EXACTLY)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_cast_to_an_integer_that_cannot_hold_it_gives_eagers_value(device, dtype):
+    large = torch.tensor([torch.inf, 1e19, 2.0**40 + 2**20, 3e9, 2.0**31, 70_000, 300.5, torch.nan])
+    kinds = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
+    agrees(
+        lambda x: [x.to(k) for k in kinds], lambda: [torch.cat([large, -large]).to(device, dtype)]
+    )
+
+
 def test_kahan_summation_advances(device):
     def step(total, carry, term):
         y = term - carry

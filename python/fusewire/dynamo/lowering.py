@@ -4,26 +4,23 @@ Each node's value is rounded to the node's dtype, as if it were stored. Within a
 within a decomposition, halves are widened to f32.
 """
 
-import ctypes
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import sympy
 import torch
 from torch.fx import Graph, Node
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions
 
 from fusewire.builder import Builder, Size, Value, size_formula
 from fusewire.dtypes import BY_COMMON_NAME, FLOATS, HALVES, holds, widened
+from fusewire.dynamo import casts
 from fusewire.dynamo.layouts import stride_order, unusual_strides
 from fusewire.dynamo.nodes import SYMBOLIC, example, hint, is_tensor, is_update, users_line
 from fusewire.errors import UnsupportedError
 
 INDEXING = re.compile(r" = (index_select|gather|index_copy|scatter)\(.*")
-HOST = torch.device("cpu")
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 RULES: dict[Any, Callable[..., Value]] = {}  # by op: takes a Lowering and the op's arguments
@@ -55,14 +52,6 @@ def require_plain(tensor: Any) -> None:
     if tensor.is_neg() or tensor._is_zerotensor():
         raise UnsupportedError("a tensor's memory does not hold its values")
     dtype_of(tensor.dtype)
-
-
-@cache
-def casts_f64_through_f32(device: torch.device) -> bool:
-    """That depends on the version of PyTorch."""
-    with _disable_current_modes():
-        above_a_tie = torch.full((), 1 + 2**-8 + 2**-40, dtype=torch.float64, device=device)
-        return bool(above_a_tie.bfloat16() == 1)
 
 
 class Extent(NamedTuple):
@@ -215,19 +204,10 @@ class Lowering:
             raise UnsupportedError(f"it has an argument of type {type(argument).__name__}")
         if type(argument) is int and dtype not in (*FLOATS, "bool") and not holds(dtype, argument):
             raise UnsupportedError(f"a number does not fit in {dtype}")
-        if dtype in HALVES and (type(argument) is int or casts_f64_through_f32(HOST)):
-            argument = ctypes.c_float(argument).value
-        return self.b.constant(argument, dtype)
+        return casts.constant(self.b, argument, dtype)
 
     def convert(self, x: Value, dtype: str) -> Value:
-        """PyTorch's casts wrap into the narrow integers, where Fusewire's saturate."""
-        if x.dtype in FLOATS and dtype in ("u8", "i8", "i16"):
-            x = self.b.cast(x, "i64")
-        elif dtype in HALVES and (
-            x.dtype in ("i32", "i64") or (x.dtype == "f64" and casts_f64_through_f32(self.device))
-        ):
-            x = self.b.cast(x, "f32")
-        result = self.b.cast(x, dtype)
+        result = casts.cast(self.b, x, dtype, self.device)
         if dtype in HALVES and x.dtype == "f32":
             self.unrounded[result] = x
         return result
