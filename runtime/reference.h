@@ -8,7 +8,7 @@
 
 /* The arguments have been checked. `sizes` holds the value of each named size, and a scalar passed
  * by value is a view of rank 0. Copies the inputs first, and allocates all that it needs before it
- * writes anything. Gives the first index that was out of range, if any was. */
+ * writes anything. Gives a fault of the first op in the text that had one, if any did. */
 IndexFault reference_run(Context *cx, const Graph *graph, const int64_t *sizes, const View *inputs,
                          const View *outputs);
 

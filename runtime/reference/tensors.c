@@ -283,7 +283,8 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
         int64_t at = scalar_load(indices->dtype, given).i, extent = x->shape[dim];
         named[dim] = at < 0 && !node->attributes.no_wrap ? at + extent : at;
         if (named[dim] < 0 || named[dim] >= extent) {
-            if (!fault->op) *fault = (IndexFault){at, extent, .op = span_fault(node->span)};
+            uint32_t op = span_fault(node->span);
+            if (!fault->op || op < fault->op) *fault = (IndexFault){at, extent, .op = op};
         } else if (node->op == OP_GATHER) {
             copy_element(node->dtype, view_at(result, index), view_at(x, named));
         } else {

@@ -31,7 +31,7 @@ void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
 void reference_compound(Context *cx, const Node *node, Value *values);
-/* An index out of range goes in `fault`, unless that holds one already. */
+/* An index out of range goes in `fault`, unless that names this op or one earlier in the text. */
 void reference_index(const Node *node, const Value *values, IndexFault *fault);
 
 /* Between views of one shape and dtype. */

@@ -177,6 +177,18 @@ def test_of_many_faults_one_is_told_whole(complaint, request, device):
     assert line == 2 or backend == "sim" or device == "cuda"  # the host tells of the first op
 
 
+@pytest.mark.parametrize("host", ["cpu", "reference"])
+def test_the_host_tells_of_the_op_that_comes_first_in_the_text(host):
+    if host == "cpu" and (lack := lack_of("LLVM")):
+        pytest.skip(lack)
+    fusion = fusewire.parse(
+        "fusion f(x: f32[N], i: i64[1], j: i64[1]) {\n"
+        "  update x = index_copy(x, i, index_select(x, j, dim=0), dim=0)\n}"
+    )
+    with pytest.raises(IndexError, match=":2:14: error: an index was out of range: 7,"):
+        fusion.execute([torch.ones(3), torch.tensor([7]), torch.tensor([9])], device=host)
+
+
 def test_a_long_line_keeps_its_comment(complaint):
     text = one_op(f"gather(x, at,{' ' * 300}dim=1)", comment="# model.py:12: t[i]")
     message = complaint(text, torch.ones(2, 3), torch.full((2, 1), 3))
