@@ -198,6 +198,20 @@ def test_updates_write_through_views():
     assert layout(row) == layout(x[1:2])
 
 
+@pytest.mark.parametrize("depth", [1, 2, 600])
+def test_slices_of_a_stored_slice_alias_its_destination(depth):
+    with FusionDefinition() as fd:
+        o, x, y = fd.ops, fd.define_tensor([-1]), fd.define_tensor([-1])
+        t = o.slice(x * 2, [1], [700])
+        fd.add_output(t, y)
+        for _ in range(depth):
+            t = o.slice(t, [1], [700])
+        fd.add_output(t)
+    x, y = ramp(700), ramp(699)
+    (tail,) = fd.execute([x, y])
+    assert (y == 2 * x[1:]).all() and layout(tail) == layout(y[depth:])
+
+
 def test_an_update_of_the_whole_replaces_one_of_a_part_and_the_reverse_is_refused():
     def updates(fd, x, order):
         for destination in [fd.ops.slice(x, [0], [2]), x][::order]:

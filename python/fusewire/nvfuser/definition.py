@@ -30,13 +30,13 @@ class Update(NamedTuple):
     destination: Value
 
 
-def bases(tensor: Tensor) -> Iterator[tuple[Tensor, list[Step]]]:
+def bases(tensor: Tensor, joins: bool = True) -> Iterator[tuple[Tensor, list[Step]]]:
     """The tensor and all that it is a view of, each with the steps from it, the last first."""
     steps: list[Step] = []
     yield tensor, steps
     while tensor._base is not None:
-        steps += [tensor._step] if tensor._step else []
-        tensor = tensor._base
+        tensor, step = (None if joins else tensor._unjoined) or (tensor._base, tensor._step)
+        steps += [step] if step else []
         yield tensor, steps
 
 
@@ -125,7 +125,7 @@ class FusionDefinition(Fusion, Recorder):
 
     def _path_by_update(self, tensor: Tensor, stored: dict[int, Path]) -> Path | None:
         """A view of a value that is stored is that view of its destination."""
-        for base, steps in bases(tensor):
+        for base, steps in bases(tensor, joins=False):
             path = stored.get(id(base))
             if path and self._updates[path].destination.dtype == base._value.dtype:
                 return Path(path.position, (*path.steps, *reversed(steps)))

@@ -126,7 +126,9 @@ class Shapes(Recorder):
         base, outer, axes = arg._base, arg._step, tuple(range(x.rank))
         both = joined(outer.bounds, bounds) if outer and outer.bounds else None
         if both and base and base.ndim == x.rank:  # as only a slice keeps the rank
-            return self._with_axes(base, sliced(self._b, base._value, both), axes, *both)
+            view = self._with_axes(base, sliced(self._b, base._value, both), axes, *both)
+            view._unjoined = arg, Step((-1,) * x.rank, axes, bounds)
+            return view
         return self._with_axes(arg, sliced(self._b, x, bounds), axes, *bounds)
 
     @recorded

@@ -97,6 +97,7 @@ class Tensor(Recorded):
         self._position = position  # among the inputs, if it is one
         self._base: Tensor | None = None  # if it is a view
         self._step: Step | None = None  # from its base, unless it is just the same
+        self._unjoined: tuple[Tensor, Step] | None = None  # those two, before slices were joined
 
     @property
     def ndim(self) -> int:
