@@ -2,7 +2,8 @@ set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.p
                   test_attention_faults.py test_sharing.py test_public_names.py test_views.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries.py
                test_dynamo_ops.py test_dynamo_updates.py test_dynamo_attention.py)
-set(beside_eager test_dynamo_memory.py test_dynamo_numerics.py test_dynamo_errors.py)
+set(beside_eager test_dynamo_memory.py test_dynamo_numerics.py test_dynamo_errors.py
+                 test_dynamo_autograd.py)
 
 fusewire_pytest(python ARGS ${without_torch})
 if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)

@@ -201,11 +201,10 @@ def outcome(function, call, dtype, device):
         if x.numel():
             seen[f"strides {at}"] = [s for s, n in zip(x.stride(), x.shape, strict=True) if n > 1]
             seen[f"alias {at}"] = storages.index(storages[at + 4]), x.storage_offset()
-    losses = [x.sum() * (at + 1) for at, x in enumerate(results) if x.requires_grad]
-    if losses:
-        sum(losses).backward()
-        gradient = arguments[3].grad
-        seen["gradient"] = torch.zeros_like(arguments[3]) if gradient is None else gradient
+    used = [x for at, x in enumerate(results) if x.requires_grad and call.seed >> 2 * at & 3]
+    if used:
+        sum(x.sum() * (at + 1) for at, x in enumerate(used)).backward()
+        seen["gradient"] = arguments[3].grad
         seen["memory after the backward pass"] = buffers
     return seen
 

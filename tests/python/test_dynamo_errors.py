@@ -117,6 +117,11 @@ def test_a_number_is_refused_where_eager_refuses_it(device, dtype, function):
     )
 
 
+def test_an_integer_to_a_negative_power_is_refused(device):
+    with pytest.raises(RuntimeError, match="negative integer powers"):
+        compiled(lambda x: x**-1)(torch.ones(2, dtype=torch.int64, device=device))
+
+
 def test_a_number_is_refused_once_it_grows(device):
     fused = compiled(lambda x, n: x.masked_fill(x > 0, n), dynamic=True)
     x = torch.ones(4, dtype=torch.int8, device=device)

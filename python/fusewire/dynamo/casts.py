@@ -36,14 +36,15 @@ def to_integer(b: Builder, x: Value, dtype: str, device: torch.device) -> Value:
     carrier = "i64" if dtype in ("u8", "i64") else "i32"
     x, limit = b.cast(x, widened(x.dtype)), 2 ** (8 * DTYPES[carrier].size - 1)
     result, modulus = b.cast(b.cast(x, carrier), dtype), 256 ** DTYPES[dtype].size
-    for number, own, test in (
-        (math.nan, 0, lambda: b.op("isnan", x)),
-        (math.inf, limit - 1, lambda: b.op("ge", x, b.constant(limit, x.dtype))),
-        (-math.inf, -limit, lambda: b.op("lt", x, b.constant(-limit, x.dtype))),
+    for number, own, test, bound in (
+        (math.nan, 0, "ne", x),
+        (math.inf, limit - 1, "ge", float(limit)),
+        (-math.inf, -limit, "lt", float(-limit)),
     ):
         wanted = in_eager(number, x.dtype, dtype, device)
         if (wanted - own) % modulus:
-            result = b.op("where", test(), b.constant(wanted, dtype), result)
+            other = bound if isinstance(bound, Value) else b.constant(bound, x.dtype)
+            result = b.op("where", b.op(test, x, other), b.constant(wanted, dtype), result)
     return result
 
 

@@ -124,12 +124,12 @@ def with_checks(op: Any, *args: Any, **kwargs: Any) -> Any:
     return NotImplemented if "assert_msg" in given else aten._assert_async.msg(*args, "")
 
 
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Before PyTorch 2.16 its trace gives a row of zeros for a class that is out of range."""
-    if num_classes != -1:
-        is_valid = (tensor >= 0) & (tensor < num_classes)
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch 2.11's trace of it gives a row of zeros for a class that is out of range."""
+    if num_classes != -1 and not torch._C._functorch.is_functorch_wrapped_tensor(input):
+        is_valid = (input >= 0) & (input < num_classes)
         torch._assert_async(is_valid.all(), "a class of one_hot is out of range")
-    return torch.nn.functional.one_hot(tensor, num_classes)
+    return torch.nn.functional.one_hot(input, num_classes)
 
 
 STAND_INS = {torch.nn.functional.one_hot: one_hot}  # for statements, while they are traced

@@ -18,6 +18,7 @@ from fusewire.dynamo.linking import Linker
 from fusewire.dynamo.pieces import Program
 from fusewire.dynamo.rehearsal import rehearse
 from fusewire.dynamo.repeats import break_at_repeats
+from fusewire.dynamo.state import unwound
 from fusewire.dynamo.streams import spell_out_blocks
 from fusewire.dynamo.tracing import or_eagerly
 from fusewire.errors import InvalidError
@@ -43,9 +44,11 @@ def compile_module(
     fake_mode = detect_fake_mode(inputs) or FakeTensorMode(shape_env=ShapeEnv())
     module = with_state_as_inputs(original)[0]  # a copy, since the rehearsal changes it
     rehearsal = rehearse(module, fake_inputs(module, inputs, fake_mode), fake_mode)
+    linker = Linker(module, Program(rehearsal, inputs), fake_mode, fallback_random)
     with torch.set_grad_enabled(torch.is_grad_enabled()):
-        outer = Linker(module, Program(rehearsal, inputs), fake_mode, fallback_random).link()
-    return runnable(outer, partial(backend, options={"fallback_random": fallback_random}))
+        outer = linker.link()
+    run = runnable(outer, partial(backend, options={"fallback_random": fallback_random}))
+    return unwound(run) if linker.has_blocks else run
 
 
 def backend(

@@ -77,6 +77,12 @@ class Call(NamedTuple):
             return False
         return not any(word in self.op.name() for word in TRUSTED)
 
+    def rebinds(self, tensor: Tensor) -> bool:
+        """Whether it changes that tensor's metadata, and not its elements."""
+        if not self.written or self.written[0] is not tensor:
+            return False
+        return self.has_tag(torch.Tag.inplace_view) or "shallow_copy_data_" in self.op.name()
+
     def has_tag(self, tag: Any) -> bool:
         return tag in getattr(self.op, "tags", ())
 
@@ -98,19 +104,16 @@ class Observer(TorchDispatchMode):
             mutates = "mutation" in op.name()  # as a Triton kernel may
             self.calls.append(Call(op, {"operands": given}, result, given if mutates else []))
             return result
+        if op.namespace == "prim" or op.name().startswith("aten::sym_"):
+            return op(*args, **kwargs)
         if torch.is_inference_mode_enabled():  # which leaves composite ops whole
             with self:
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         result = op(*args, **kwargs)
-        if op.namespace != "prim" and not op.name().startswith("aten::sym_"):
-            arguments = named_arguments(op, args, kwargs)
-            written = [
-                arguments.get(a.name)
-                for a in op._schema.arguments
-                if a.alias_info and a.alias_info.is_write
-            ]
-            self.calls.append(Call(op, arguments, result, tensors_in(written)))
+        arguments = named_arguments(op, args, kwargs)
+        names = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.calls.append(Call(op, arguments, result, tensors_in([*map(arguments.get, names)])))
         return result
 
 
@@ -146,6 +149,11 @@ def has_refusable_number(call: Call) -> bool:
     if is_integer_division(call.op, call.arguments):
         divisor = call.arguments["other"]
         return not isinstance(divisor, Tensor) and guard_or_false(divisor == 0)
+    exponent = call.arguments.get("exponent")
+    if isinstance(exponent, int | SymInt) and not any(
+        x.is_floating_point() or x.is_complex() for x in tensors_in(call.arguments)
+    ):
+        return bool(guard_or_false(exponent < 0))
     numbers = [
         call.arguments.get(a.name) for a in call.op._schema.arguments if "number" in str(a.type)
     ]

@@ -33,6 +33,7 @@ class Linker:
         self.fallback_random = fallback_random
         self.outer = Writer(program)
         self.state = Interpreter(module)  # runs the statements that set state
+        self.has_blocks = False  # in the outer graph
 
     def link(self) -> GraphModule:
         program, output = self.program, self.program.graph.output_node()
@@ -58,6 +59,7 @@ class Linker:
     def add_statement(self, node: Node) -> None:
         statement = self.program.statements[node]
         self.outer.copy(node)
+        self.has_blocks |= statement.kind is Kind.SETS_STATE or statement.reason == STREAMS
         if statement.kind is Kind.SETS_STATE:
             self.state.env[node] = self.state.run_node(node)
         if statement.reason and statement.reason != STREAMS:

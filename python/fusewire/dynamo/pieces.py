@@ -134,8 +134,7 @@ class Program:
             piece.stale |= {self.memories[node], *self.writes(node)}
         piece.stale |= self.writes(node) & piece.written
 
-    def steps(self, isolates_state: bool = False) -> list[Piece | Node]:
-        """In the order in which they run. Derived statements are left out."""
+    def group(self, isolates_state: bool) -> list[Piece | Node]:
         steps: list[Piece | Node] = []
         for node in self.graph.nodes:
             parent = self.parent(node)
@@ -156,11 +155,42 @@ class Program:
                 steps.append(piece := Piece())
             for member in group:
                 self.join(piece, member)
-        is_cut = sum(isinstance(x, Piece) or bool(self.statements[x].reason) for x in steps) > 1
-        if is_cut and any(statement.is_transformed for statement in self.statements.values()):
-            raise UnsupportedError("it would have to be cut inside a transform such as vmap")
-        # A cut may fall inside a block such as `no_grad`, which no piece can then hold.
-        return self.steps(True) if is_cut and not isolates_state else steps
+        return steps
+
+    def escaping_aliases(self, steps: list[Piece | Node]) -> list[Node]:
+        """Results of a piece that are not fresh, such as a view from an `autograd.Function`."""
+        owners = {x: step for step in steps if isinstance(step, Piece) for x in step.members}
+        users = [node for node in self.graph.nodes if not self.is_derived(node)]
+        return [
+            x
+            for user in users
+            for x in self.derivation(user.all_input_nodes)[0]
+            if self.statements[x].source and not self.statements[x].is_transformed
+            if x in owners and owners[x] is not owners.get(user)
+        ]
+
+    def steps(self) -> list[Piece | Node]:
+        """In the order in which they run. Derived statements are left out."""
+        statements = [*self.statements.values()]
+        # A piece cannot give inference tensors, nor leave autograd's mode changed.
+        isolates_state = statements[0].grad_enabled != statements[-1].grad_enabled or any(
+            node.target is torch.autograd.grad_mode._enter_inference_mode
+            for node in self.statements
+        )
+        while True:
+            steps = self.group(isolates_state)
+            count = sum(isinstance(x, Piece) or bool(self.statements[x].reason) for x in steps)
+            if count > 1 and any(statement.is_transformed for statement in statements):
+                raise UnsupportedError("it would have to be cut inside a transform such as vmap")
+            if aliases := self.escaping_aliases(steps):
+                for node in aliases:
+                    while (parent := self.parent(node)) and not self.is_derived(parent):
+                        node = parent
+                    self.statements[node].reason = "its result is an alias"
+            elif count > 1 and not isolates_state:
+                isolates_state = True  # a cut may fall inside a block, such as `no_grad`
+            else:
+                return steps
 
     def items(self, node: Node) -> Iterator[Node]:
         for user in node.users:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._ops import HigherOrderOperator
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -24,6 +24,7 @@ from fusewire.dynamo.functions import backward_hazard
 from fusewire.dynamo.hazards import Call, find_hazard, observing, storage, tensors_in
 from fusewire.dynamo.layouts import Order, kernel_orders
 from fusewire.dynamo.nodes import SYMBOLIC, aten
+from fusewire.dynamo.state import unwound
 from fusewire.dynamo.streams import STREAMS, acts_on_streams
 from fusewire.errors import UnsupportedError
 
@@ -66,6 +67,10 @@ def is_built_in(node: Node) -> bool:
     return module.split(".")[0] in BUILT_IN and not isinstance(node.target, HigherOrderOperator)
 
 
+def is_wrapper(node: Node) -> bool:
+    return isinstance(node.target, HigherOrderOperator) and node.target.name() in WRAPPERS
+
+
 class Rehearsal(Interpreter):
     def __init__(self, module: GraphModule, fake_mode: FakeTensorMode) -> None:
         super().__init__(module, garbage_collect_values=False)
@@ -98,7 +103,10 @@ class Rehearsal(Interpreter):
             self.observe(n, statement, operands)
         if isinstance(statement.value, Tensor):
             first = self.names.setdefault(id(statement.value), n)
-            if first is not n:
+            # A hook, or a function of the user's, gives its operand another history.
+            if first is not n and (
+                statement.kind is Kind.DERIVES or statement.written or is_wrapper(n)
+            ):
                 n.replace_all_uses_with(first)
         return statement.value
 
@@ -113,7 +121,7 @@ class Rehearsal(Interpreter):
             node = self.statements[node].source
 
     def invoke(self, node: Node, args: Any, kwargs: Any) -> Any:
-        if isinstance(node.target, HigherOrderOperator) and node.target.name() in WRAPPERS:
+        if is_wrapper(node):
             return Interpreter(args[0]).run(*args[1:])
         return getattr(self, node.op)(node.target, args, kwargs)
 
@@ -130,20 +138,30 @@ class Rehearsal(Interpreter):
         if node.op == "call_method" and node.target in RESHAPES_IN_PLACE:
             self.make_a_view(node)
         arguments = self.fetch_args_kwargs_from_env(node)
-        with observing(self.fake_mode) as statement.calls:
-            statement.value = self.invoke(node, *arguments)
-        rebind_unbacked(self.fake_mode.shape_env, node, statement.value)
         by_storage = {storage(self.env[x]): x for x in reversed(operands)}
+        try:
+            with observing(self.fake_mode) as statement.calls:
+                statement.value = self.invoke(node, *arguments)
+        except DataDependentOutputException:
+            self.subscript_by_value(node, statement, arguments[0])
+        rebind_unbacked(self.fake_mode.shape_env, node, statement.value)
+        if "dropout" in str(node.target) and [x.packet for x in statement.calls] == [aten.clone]:
+            statement.value, statement.calls = self.env[operands[0]], []  # eager copies nothing
         for call in statement.calls:
             for tensor in (x for x in call.written if storage(x) in by_storage):
-                if call.has_tag(torch.Tag.inplace_view) and call.packet is not aten.detach_:
-                    raise UnsupportedError("it changes a tensor's shape or storage in place")
                 same = (x for x in operands if self.env[x] is tensor)
                 statement.written.append(next(same, by_storage[storage(tensor)]))
+        if node.target == "detach_" or any(
+            call.rebinds(self.env[x]) for call in statement.calls for x in operands
+        ):
+            raise UnsupportedError("it changes a tensor's shape, storage or history in place")
         sources = {by_storage.get(storage(x)) for x in tensors_in(statement.value)}
         statement.source = sources.pop() if len(sources) == 1 else None
-        statement.reason = find_hazard(statement.calls, [self.env[x] for x in operands])
-        statement.reason = backward_hazard(node, self.fake_mode) or statement.reason
+        statement.reason = (
+            statement.reason
+            or backward_hazard(node, self.fake_mode)
+            or find_hazard(statement.calls, [self.env[x] for x in operands])
+        )
         statement.kind = self.classify(node, statement, operands)
         if statement.source is None and not statement.is_transformed:
             orders = self.orders_in_eager(node, statement, arguments)
@@ -151,16 +169,28 @@ class Rehearsal(Interpreter):
                 zip(map(id, tree_leaves(statement.value)), orders, strict=False)
             )
 
+    def subscript_by_value(self, node: Node, statement: Statement, args: Any) -> None:
+        """Eager reads an index of rank 0 on the host. Any number gives the same shape."""
+        if node.target not in (operator.getitem, operator.setitem):
+            raise UnsupportedError("it reads a tensor's value on the host")
+        index = tree_map_only(
+            Tensor, lambda x: x if x.ndim or x.dtype == torch.bool else 0, args[1]
+        )
+        with observing(self.fake_mode) as statement.calls:
+            statement.value = self.invoke(node, (args[0], index, *args[2:]), {})
+        statement.reason = "it reads an index on the host"
+
     def make_a_view(self, node: Node) -> None:
         """Of `x.t_()` and its like, for a tensor that only later statements can see."""
         subject = node.all_input_nodes[0]
-        if subject.op != "placeholder":
+        is_hidden = self.env[subject].requires_grad and not torch.is_grad_enabled()
+        if subject.op != "placeholder" and not is_hidden:
             node.target = str(node.target)[:-1]
             subject.replace_all_uses_with(node, lambda user: user > node)
 
     def classify(self, node: Node, statement: Statement, operands: list[Node]) -> Kind:
         value, calls, given = statement.value, statement.calls, node.all_input_nodes
-        if node.target in ("requires_grad_", "detach_", "retain_grad", "register_hook"):
+        if node.target in ("requires_grad_", "retain_grad", "register_hook"):
             self.statements[given[0]].kind = Kind.COMPUTES  # taken again, it would have forgotten
             return Kind.COMPUTES
         if statement.reason or statement.written or not is_built_in(node):
@@ -206,8 +236,10 @@ def isolated() -> Iterator[None]:
 
 
 def rehearse(module: GraphModule, inputs: Sequence[Any], fake_mode: FakeTensorMode) -> Rehearsal:
+    if is_transformed():
+        raise UnsupportedError("it is called under a transform, such as forward differentiation")
     rehearsal = Rehearsal(module, fake_mode)
     fake_mode.epoch += 1  # so that sizes which depend on data get symbols again
     with isolated(), fake_mode.shape_env.ignore_fresh_unbacked_symbols():
-        rehearsal.run(*inputs)
+        unwound(rehearsal.run)(*inputs)
     return rehearsal

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,9 @@ from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewire.dynamo.assembly import assemble
 from fusewire.dynamo.checks import CheckFailed, hoist_checks
@@ -20,6 +23,8 @@ from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
 from fusewire.dynamo.overlap import overlap_test
 from fusewire.dynamo.partition import partition
 from fusewire.dynamo.reports import Report, add_to_report, log
+from fusewire.dynamo.state import unwound
+from fusewire.dynamo.tangents import by_gradients, tangent_places, watch
 from fusewire.errors import OutOfRangeError, UnsupportedError
 
 OVERLAP = "a mutated argument overlaps another, or itself"
@@ -34,7 +39,7 @@ class Surroundings(NamedTuple):
 
 
 def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
-    forward = runnable(module)
+    forward = unwound(runnable(module))
 
     def run(*arguments: Any) -> Any:
         add_to_report(Report(eager_calls=Counter([reason])))
@@ -48,7 +53,7 @@ def or_eagerly(
 ) -> Callable[..., Any]:
     """What `attempt` compiles, or if it fails a function that runs the graph as it is."""
     try:
-        return attempt()
+        return unwound(attempt)()
     except RestartAnalysis:
         raise
     except UnsupportedError as error:
@@ -107,7 +112,10 @@ def trace(
 
     @torch.compiler.disable
     def backward(functional: GraphModule, inputs: Sequence[Any]) -> Any:
-        return torch.compiler.disable(compile_graph(functional, fallback_random))
+        is_plain = not any(map(is_traceable_wrapper_subclass, examples))
+        places = tangent_places(context.fw_metadata) if is_plain else []
+        build = partial(compile_graph, fallback_random=fallback_random)
+        return torch.compiler.disable(by_gradients(functional, places, build))
 
     def split(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         require_pure_backward(joint)
@@ -118,7 +126,12 @@ def trace(
         options["written_later"] = later if is_aligned or not later else range(count)
         return partition(joint, inputs, results_are_written=around.results_are_written, **options)
 
-    with tracing(context):
+    # A backward pass runs outside the caller's autocast block, and inference mode does not trace.
+    with (
+        tracing(context),
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+        disable_inference_mode_for_fake_prop(),
+    ):
         compiled = aot_module_simplified(
             module,
             examples,
@@ -138,16 +151,21 @@ def guarded(
 ) -> Callable[..., Any]:
     """Runs `original` for the calls that the trace does not cover."""
     overlaps, overlapped = overlap_test(examples, updated), eagerly(original, OVERLAP)
+    has_gradients = any(getattr(x, "requires_grad", False) for x in examples)
 
     def run(*arguments: Any) -> Any:
         if overlaps(arguments):
             return overlapped(*arguments)
         try:
-            return compiled(*arguments)
+            results = compiled(*arguments)
         except CheckFailed as failure:
             fault, line = failure.fault, failure.line
+        else:
+            if has_gradients:
+                watch(results)
+            return results
         try:
-            return original.forward(*arguments)
+            return unwound(original.forward)(*arguments)
         except (IndexError, RuntimeError) as error:
             if fault:
                 raise OutOfRangeError(f"{fault}, at {line}") from error
