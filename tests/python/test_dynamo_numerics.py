@@ -207,3 +207,16 @@ def test_numbers_that_change_may_be_negative_divisors(device):
     fused = compiled(function)
     for numbers in (7, 2), (9, 4), (7, -2), (-7, -2), (-9, 4), (8, -4):
         agrees(function, lambda n=numbers: [torch.randn(9, device=device), *n], fused)
+
+
+def test_a_float_that_changes_is_compared_as_a_number(device):
+    def function(counts, half, bound):
+        return counts > bound, half == bound
+
+    def arguments(bound):
+        half = torch.tensor(0.1, dtype=torch.float16, device=device)
+        return [torch.tensor([2**24 + 1], device=device), half, bound]
+
+    fused = compiled(function)
+    for bound in 0.5, 0.1, 2**24 + 0.5:
+        agrees(function, lambda b=bound: arguments(b), fused)

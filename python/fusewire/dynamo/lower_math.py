@@ -56,8 +56,14 @@ def arithmetic_operands(at: Lowering, a: Any, b: Any, scales: bool) -> list[Valu
     ]
 
 
+def was_a_float(x: Any) -> bool:
+    """PyTorch's tracing turns a Python float that changes into such a tensor."""
+    is_made = is_tensor(x) and x.target is prims.convert_element_type.default and not origin(x)
+    return is_made and example(x).ndim == 0 and example(x).dtype == torch.float64
+
+
 def tested(op: str, at: Lowering, *operands: Any) -> Value:
-    examples = [example(x) for x in operands]
+    examples = [0.0 if was_a_float(x) else example(x) for x in operands]
     if any(isinstance(x, SYMBOLIC) and hint(x) is None for x in examples):
         raise UnsupportedError("a number depends on data")
     dtype = dtype_of(torch.result_type(hint(examples[0]), hint(examples[-1])))

@@ -84,13 +84,9 @@ class Rehearsal(Interpreter):
         self.statements[n] = statement
         operands = [x for x in n.all_input_nodes if isinstance(self.env[x], Tensor)]
         for x in (base for operand in operands for base in self.bases(operand)):
-            if isinstance(
-                tensor := self.env[x], Tensor
-            ):  # a view may refuse to say if it is a leaf
-                statement.autograd[x] = (
-                    tensor.requires_grad,
-                    not tensor._is_view() and tensor.is_leaf,
-                )
+            if isinstance(tensor := self.env[x], Tensor):
+                is_leaf = not tensor._is_view() and tensor.is_leaf  # a view may refuse to say
+                statement.autograd[x] = tensor.requires_grad, is_leaf
         if n.op in ("placeholder", "get_attr", "output"):
             statement.kind = Kind.DERIVES if n.op == "get_attr" else Kind.COMPUTES
             statement.value = super().run_node(n)
@@ -104,9 +100,9 @@ class Rehearsal(Interpreter):
         if isinstance(statement.value, Tensor):
             first = self.names.setdefault(id(statement.value), n)
             # A hook, or a function of the user's, gives its operand another history.
-            if first is not n and (
-                statement.kind is Kind.DERIVES or statement.written or is_wrapper(n)
-            ):
+            maker = statement.parent or n
+            is_plain = statement.kind is Kind.DERIVES or self.statements[maker].written
+            if first is not n and (is_plain or is_wrapper(maker)):
                 n.replace_all_uses_with(first)
         return statement.value
 
