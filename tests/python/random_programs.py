@@ -7,6 +7,7 @@ passes. It is called three times, on arguments whose sizes, layouts and overlaps
 """
 
 import contextlib
+import gc
 import itertools
 import logging
 import random
@@ -247,6 +248,19 @@ def difference(seen, expected):
     return None
 
 
+def dynamo_refuses(function, calls, dynamic, dtype, device):
+    """Whether it raises an error of its own, even with a back end that does nothing."""
+    torch.compiler.reset()
+    traced = torch.compile(function, backend="eager", dynamic=dynamic)
+    try:
+        for call in calls:
+            if eager_outcome(function, call, dtype, device):
+                outcome(traced, call, dtype, device)
+    except Exception as error:
+        return isinstance(error, torch._dynamo.exc.TorchDynamoException)
+    return False
+
+
 def check(seed, device, tally):
     """Gives a description of what differs from eager, if anything does."""
     rng = random.Random(seed)
@@ -262,6 +276,9 @@ def check(seed, device, tally):
         try:
             fault = difference(outcome(fused, call, dtype, device), expected)
         except Exception as error:
+            if dynamo_refuses(function, calls[: number + 1], dynamic, dtype, device):
+                tally["programs that Dynamo refuses with any back end"] += 1
+                return None
             fault = f"{type(error).__name__}: {error}"[:600]
         if fault:
             return f"seed {seed}, dynamic={dynamic}, call {number}: {fault}\n{call}\n{source}"
@@ -291,6 +308,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
+    gc.freeze()
+    gc.set_threshold(50_000)  # collections would take a fifth of the time
     first, count = map(int, sys.argv[1:3])
     faults, tally = campaign(range(first, first + count), (*sys.argv[3:], "cpu")[0])
     print(*(f"{count:7} {what}" for what, count in tally.items()), sep="\n")

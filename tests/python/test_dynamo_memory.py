@@ -157,6 +157,22 @@ def test_a_reshape_copies_where_eagers_does(device):
     agrees(function, lambda: [torch.randn(2, 2, 3, 2, device=device).contiguous(**layout)])
 
 
+def test_an_input_with_gaps_is_still_copied_once_it_has_a_gradient(device):
+    def function(x, w):
+        x += w
+        copy = x.contiguous()
+        x.mul_(2)
+        return copy
+
+    def arguments():
+        return [
+            torch.ones(8, device=device)[::2].detach(),
+            torch.ones(4, device=device).requires_grad_(),
+        ]
+
+    agrees(function, arguments)
+
+
 # Backward passes
 
 
@@ -224,6 +240,21 @@ def test_a_backward_pass_works_on_the_real_buffers(device, function, start):
         return [torch.randn(4, device=device, requires_grad=True), torch.rand(8, device=device)]
 
     agrees(twice(function), arguments, twice(compiled(function)))
+
+
+@pytest.mark.parametrize("used", [0, 1, 2])
+def test_a_backward_pass_runs_just_where_eager_reaches_it(device, used):
+    def function(x, first, second):
+        counted = Count.apply(x, first, second)
+        return counted * 2, x.sin(), Count.apply(x, second, counted)
+
+    def with_gradient(forward):
+        return lambda x, *counts: torch.autograd.grad(forward(x, *counts)[used].sum(), x)
+
+    def arguments():
+        return [torch.rand(4, device=device, requires_grad=at == 0) for at in range(3)]
+
+    agrees(with_gradient(function), arguments, with_gradient(compiled(function)))
 
 
 def test_a_function_that_is_given_one_tensor_twice_has_both_gradients(device):

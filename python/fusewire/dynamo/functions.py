@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from fusewire.dynamo.hazards import observing, storage, tensors_in
 from fusewire.dynamo.nodes import bodies
+from fusewire.dynamo.tangents import functions_behind, note_absent
 
 UPDATES = "its backward pass updates a tensor"
 READS_LATE = "its backward pass reads an argument that may have changed by then"
@@ -57,6 +58,9 @@ class TwoPasses(torch.autograd.Function):
         ctx.backward_pass, ctx.checked = passes[1], options["saved_for_backward_idx"]
         ctx.save_for_backward(*(kept[at] for at in ctx.checked))
         ctx.kept = [None if at in ctx.checked else x for at, x in enumerate(kept)]
+        ctx.takes_tensor, ctx.reached_in = [isinstance(x, Tensor) for x in arguments], None
+        if any(ctx.needs_input_grad):
+            ctx.register_prehook(note_absent)
         listed = [results] if isinstance(results, Tensor) else results
         ctx.mark_dirty(*(listed[at] for at in options.get("dirty_idx", ())))
         ctx.mark_non_differentiable(*(listed[at] for at in options["non_differentiable_idx"]))
@@ -67,9 +71,19 @@ class TwoPasses(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Any) -> Any:
+        # A piece leads autograd to all its inputs, also from results that do not depend on them.
+        task = torch._C._current_graph_task_id()
+        if ctx.absent_gradients >= {*range(len(gradients))} and ctx.reached_in != task:
+            return (None,) * len(ctx.needs_input_grad)
         saved = dict(zip(ctx.checked, ctx.saved_tensors, strict=True))
         kept = [saved.get(at, x) for at, x in enumerate(ctx.kept)]
-        return None, None, *ctx.backward_pass(*gradients, *kept)
+        results = ctx.backward_pass(*gradients, *kept)
+        # Eager does reach what lies behind an argument to which a function gives no gradient.
+        given = zip(ctx.takes_tensor, results, strict=True)
+        edges = zip(ctx.next_functions, (x for is_tensor, x in given if is_tensor), strict=True)
+        for node in functions_behind(edge[0] for edge, x in edges if x is None):
+            node.reached_in = task
+        return None, None, *results
 
 
 def applier(passes: list[Callable[..., Any]]) -> Callable[..., Any]:

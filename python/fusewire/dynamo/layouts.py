@@ -42,9 +42,13 @@ def dense_strides(sizes: list[int], order: Order) -> list[int]:
     ]
 
 
+def is_strided(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested
+
+
 def dense_order(tensor: Any) -> Order | None:
     """None if it has no order to speak of, or has gaps or repeats."""
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_nested:
+    if not is_strided(tensor):
         return None
     known, order = hints(tensor), stride_order(tensor)
     if not known or tensor.ndim < 2 or 0 in known[0]:
@@ -105,10 +109,16 @@ def kernel_orders(
     return real if ruled == traced and len(real) == len(traced) else traced
 
 
-def conform(result: Tensor, order: Order) -> Tensor:
-    """A statement of the traced graph. It adds no op where the strides are right already."""
+def conform(result: Tensor, order: Order | None, *operands: Tensor) -> Tensor:
+    """A statement of the traced graph, after one that gives a fresh tensor in eager.
+
+    It adds no op if the result is fresh and has that order. With other strides than eager's, an
+    op such as `reshape` may have given a view.
+    """
+    if any(x.untyped_storage()._cdata == result.untyped_storage()._cdata for x in operands):
+        result = result.clone(memory_format=torch.contiguous_format)
     # A functional tensor keeps its first strides, whatever those of the value that it stands for.
-    if all(dense_order(x) == order for x in (result, from_fun(result))):
+    if order is None or all(dense_order(x) == order for x in (result, from_fun(result))):
         return result
     outermost_first = sorted(range(result.ndim), key=lambda axis: -order[axis])
     options: dict[str, Any] = {"dtype": result.dtype, "device": result.device}

@@ -102,10 +102,10 @@ class Linker:
         def attempt() -> Callable[..., Any]:
             examples = self.examples(piece, inputs)
             traced = GraphModule(self.module, piece_graph(program, piece, inputs, results, True))
-            compiled, updated = trace(
+            compiled, metadata = trace(
                 traced, examples, around, self.fake_mode, self.fallback_random
             )
-            return guarded(compiled, original, examples, updated)
+            return guarded(compiled, original, examples, metadata)
 
         run = or_eagerly(attempt, original)
         outer = self.outer

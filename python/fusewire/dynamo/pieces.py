@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 from fusewire.dynamo.checks import STAND_INS, is_checked, may_raise
 from fusewire.dynamo.functions import UPDATES
 from fusewire.dynamo.hazards import tensors_in
-from fusewire.dynamo.layouts import conform
+from fusewire.dynamo.layouts import conform, is_strided
 from fusewire.dynamo.overlap import overlapping_pairs
 from fusewire.dynamo.rehearsal import Kind, Rehearsal
 from fusewire.errors import UnsupportedError
@@ -65,6 +65,11 @@ class Program:
             if depths[node] > DEEPEST_VIEW:
                 depths[node] = 0
                 self.isolate(node, "it ends too long a chain of views")
+            for view in (
+                statement.autograd if statement.grad_enabled and node.op != "output" else ()
+            ):
+                if statement.autograd[view][0] and not self.statements[view].grad_enabled:
+                    self.isolate(view, "it is a view from `no_grad`, which a trace would detach")
             for written in statement.written:
                 views = [self.statements[x] for x in self.bases(written)][:-1]
                 if any(call.is_irregular_view for view in views for call in view.calls):
@@ -231,14 +236,18 @@ class Writer:
         self.new[node] = self.graph.node_copy(node, self.new.__getitem__)
         if self.conforms:
             self.new[node].target = STAND_INS.get(node.target, node.target)
-        self.new[node] = self.conformed(node)
+        self.new[node] = self.conformed(node, node.all_input_nodes[:1])
 
-    def conformed(self, node: Node) -> Node:
-        statement = self.program.statements[node]
-        order = statement.orders.get(id(statement.value))
-        if order is None or statement.source or not self.conforms:
+    def conformed(self, node: Node, operands: Sequence[Node] = ()) -> Node:
+        statements = self.program.statements
+        statement = statements[node]
+        if not self.conforms or statement.source or not is_strided(statement.value):
             return self.new[node]
-        call = self.graph.call_function(conform, (self.new[node], order))
+        if id(statement.value) not in statement.orders:
+            return self.new[node]
+        bases = [self.new[x] for x in operands if is_strided(statements[x].value)]
+        order = statement.orders[id(statement.value)]
+        call = self.graph.call_function(conform, (self.new[node], order, *bases))
         call.meta = {key: value for key, value in node.meta.items() if key != "unbacked_bindings"}
         return call
 

@@ -5,7 +5,7 @@ gives None where zeros would give a gradient of 0, or of 0 times infinity.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -34,14 +34,24 @@ def note_absent(gradients: Sequence[Tensor | None]) -> None:
         node.absent_gradients = {at for at, x in enumerate(gradients) if x is None}
 
 
-def watch(results: Sequence[Any]) -> None:
-    """Has a call's backward pass note which gradients are absent, before zeros replace them."""
-    for node in (x.grad_fn for x in results if isinstance(x, Tensor)):
-        if node is not None and type(node).__name__ == "UnsafeViewBackward0":
-            node = node.next_functions[0][0]
+def functions_behind(roots: Iterable[Any], since: int = 0) -> Iterator[BackwardCFunction]:
+    """The Python functions in the history of these autograd nodes, from that sequence number on."""
+    stack, seen = list(roots), set()
+    while stack:
+        node = stack.pop()
+        if node is None or node in seen or node._sequence_nr() < since:
+            continue
+        seen.add(node)
         if isinstance(node, BackwardCFunction):
-            node.register_prehook(note_absent)
-            return
+            yield node
+        stack += [earlier for earlier, _ in node.next_functions]
+
+
+def watch(results: Iterable[Any], since: int) -> None:
+    """Has a call's backward pass note which gradients are absent, before zeros replace them."""
+    roots = (x.grad_fn for x in results if isinstance(x, Tensor))
+    if node := next(functions_behind(roots, since), None):
+        node.register_prehook(note_absent)
 
 
 def without(module: GraphModule, absent: Sequence[int]) -> GraphModule:

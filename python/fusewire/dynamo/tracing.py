@@ -100,8 +100,8 @@ def trace(
     around: Surroundings,
     fake_mode: FakeTensorMode,
     fallback_random: bool,
-) -> tuple[Callable[..., Any], set[int]]:
-    """Also gives the inputs that it updates."""
+) -> tuple[Callable[..., Any], Any]:
+    """Also gives AOTAutograd's account of its inputs and results."""
     context = TracingContext(fake_mode)
 
     def forward(functional: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -142,27 +142,29 @@ def trace(
             decompositions=decompositions(fallback_random),
             keep_inference_input_mutations=True,
         )
-    inputs = context.fw_metadata.input_info
-    return compiled, {at for at, info in enumerate(inputs) if info.mutates_data}
+    return compiled, context.fw_metadata
 
 
 def guarded(
-    compiled: Callable[..., Any], original: GraphModule, examples: Sequence[Any], updated: set[int]
+    compiled: Callable[..., Any], original: GraphModule, examples: Sequence[Any], metadata: Any
 ) -> Callable[..., Any]:
     """Runs `original` for the calls that the trace does not cover."""
+    updated = {at for at, x in enumerate(metadata.input_info) if x.mutates_data}
+    rebased = metadata.mutated_inp_runtime_indices  # whose histories continue in this piece
     overlaps, overlapped = overlap_test(examples, updated), eagerly(original, OVERLAP)
     has_gradients = any(getattr(x, "requires_grad", False) for x in examples)
 
     def run(*arguments: Any) -> Any:
         if overlaps(arguments):
             return overlapped(*arguments)
+        since = torch.autograd._get_sequence_nr()
         try:
             results = compiled(*arguments)
         except CheckFailed as failure:
             fault, line = failure.fault, failure.line
         else:
             if has_gradients:
-                watch(results)
+                watch((*results, *(arguments[at] for at in rebased)), since)
             return results
         try:
             return unwound(original.forward)(*arguments)
