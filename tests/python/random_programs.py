@@ -309,7 +309,7 @@ if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     gc.freeze()
-    gc.set_threshold(50_000)  # collections would take a fifth of the time
+    gc.set_threshold(50_000)  # collections would take much of the time
     first, count = map(int, sys.argv[1:3])
     faults, tally = campaign(range(first, first + count), (*sys.argv[3:], "cpu")[0])
     print(*(f"{count:7} {what}" for what, count in tally.items()), sep="\n")
