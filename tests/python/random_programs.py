@@ -312,6 +312,7 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)  # collections would take much of the time
     first, count = map(int, sys.argv[1:3])
     faults, tally = campaign(range(first, first + count), (*sys.argv[3:], "cpu")[0])
+    gc.unfreeze()
     print(*(f"{count:7} {what}" for what, count in tally.items()), sep="\n")
     print(f"{len(faults)} of {count} programs differ from eager")
     sys.exit(bool(faults))
