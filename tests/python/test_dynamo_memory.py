@@ -290,6 +290,21 @@ def test_a_later_piece_may_update_what_eager_did_not_save(device):
     assert not fusewire.dynamo.report().eager_calls
 
 
+def test_an_update_with_a_gradient_spares_a_saved_slice_of_the_same_buffer(device):
+    def function(w, a, b):
+        y = w * b.clone()
+        a += w
+        return y
+
+    def with_gradient(forward):
+        return lambda w, x: torch.autograd.grad(forward(w, x[:3].detach(), x[3:].detach()).sum(), w)
+
+    def arguments():
+        return [torch.randn(3, device=device, requires_grad=True), torch.randn(6, device=device)]
+
+    agrees(with_gradient(function), arguments, with_gradient(compiled(function)))
+
+
 # Custom ops
 
 SEEN = []

@@ -91,7 +91,11 @@ class Linker:
         parameters = {x for x in inputs if STATIC in x.meta.get("tensor_dict", ())}
         changed = later | piece.written
         # Arguments that are apart now may share a storage, and its version, on a later call.
-        if any(memory.op == "placeholder" for memory in later):
+        # An update that autograd records lands after the piece has saved its tensors.
+        recorded = {
+            x for x in piece.written if getattr(program.statements[x].value, "requires_grad", 0)
+        }
+        if any(memory.op == "placeholder" for memory in later | recorded):
             changed |= {program.memories[x] for x in inputs if x.op == "placeholder"} - parameters
         around = Surroundings(
             [at for at, x in enumerate(inputs) if x in parameters],
