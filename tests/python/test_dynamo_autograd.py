@@ -38,6 +38,13 @@ def view_before_detach(x, w):
     return [v * 2]
 
 
+def detached_and_written(x, w):
+    y = x * w
+    detached = y.detach()
+    detached[1:].copy_(w[1:] * 3)
+    return y, detached
+
+
 def reshaped_under_no_grad(x, w):
     y = x * w
     with torch.no_grad():
@@ -65,6 +72,7 @@ def unused_across_pieces(x, w):
     [
         hooked_view,
         view_before_detach,
+        detached_and_written,
         reshaped_under_no_grad,
         reversed_and_returned,
         unused_results,

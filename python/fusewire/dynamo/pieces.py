@@ -17,6 +17,7 @@ from fusewire.dynamo.checks import STAND_INS, is_checked, may_raise
 from fusewire.dynamo.functions import UPDATES
 from fusewire.dynamo.hazards import tensors_in
 from fusewire.dynamo.layouts import conform, is_strided
+from fusewire.dynamo.nodes import aten
 from fusewire.dynamo.overlap import overlapping_pairs
 from fusewire.dynamo.rehearsal import Kind, Rehearsal
 from fusewire.errors import UnsupportedError
@@ -71,9 +72,17 @@ class Program:
                 if statement.autograd[view][0] and not self.statements[view].grad_enabled:
                     self.isolate(view, "it is a view from `no_grad`, which a trace would detach")
             for written in statement.written:
-                views = [self.statements[x] for x in self.bases(written)][:-1]
-                if any(call.is_irregular_view for view in views for call in view.calls):
-                    self.isolate(written, "it is written through, and cannot be undone")
+                self.isolate_written(written)
+
+    def isolate_written(self, written: Node) -> None:
+        for node in [*self.bases(written)][:-1]:
+            view = self.statements[node]
+            if any(call.is_irregular_view for call in view.calls):
+                self.isolate(written, "it is written through, and cannot be undone")
+            if any(call.packet is aten.detach for call in view.calls) and any(
+                x.requires_grad for x in tensors_in(view.value)
+            ):
+                self.isolate(node, "it is detached, and a write gives it a history of its own")
 
     def isolate(self, node: Node, reason: str) -> None:
         statement = self.statements[self.parent(node) or node]
