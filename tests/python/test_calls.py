@@ -164,9 +164,12 @@ class Legacy:
         return 1, 0
 
 
-def test_any_producer_of_dlpack_will_do():
+def test_any_producer_of_dlpack_will_do_but_a_legacy_one_is_not_updated():
     a, b, c = arguments()
-    assert fusewire.parse(COUNTER).execute([*map(Legacy, (a, b, c))])[0].tolist() == [*(a + 8)]
+    fusion = fusewire.parse(COUNTER)
+    assert fusion.execute([Legacy(a), Legacy(b), c])[0].tolist() == [*(a + 8)]
+    with pytest.raises(fusewire.AliasError, match="read-only"):
+        fusion.execute([a, b, Legacy(c)])
     assert c == 4
 
 
