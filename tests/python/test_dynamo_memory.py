@@ -147,6 +147,14 @@ def test_results_have_eagers_strides(device, shape, layout):
     assert strides(fused) == strides(many_layouts) and not fusewire.dynamo.report().eager_calls
 
 
+def test_results_of_overlapping_windows_have_eagers_strides(device):
+    def function(x):
+        windows = x.unfold(0, 2, 1).T
+        return windows.flip(0), windows.roll(1, 1), windows * 2
+
+    agrees(function, lambda: [torch.randn(6, device=device)], check_stride=True)
+
+
 def test_a_reshape_copies_where_eagers_does(device):
     def function(x):
         y = x.roll(1, 0)

@@ -82,6 +82,8 @@ def stand_in(like: Tensor, most: float) -> Tensor:
         if strides[axis]:
             steps[axis] = step * (1 if strides[axis] <= dense else 2)
             dense, step = strides[axis] * sizes[axis], steps[axis] * max(small[axis], 1)
+    if 0 not in strides and may_overlap_itself(like):  # as windows do, whose axes have no order
+        steps, step = strides, 1 + sum((n - 1) * s for n, s in zip(small, strides, strict=True))
     return torch.zeros(step, dtype=like.dtype, device=like.device).as_strided(small, steps)
 
 
