@@ -20,7 +20,7 @@ static fw_graph *graph;
 static void start(int number) {
     backend = use_backend(backends[number]);
     memory = allocate_for(backend, BYTES);
-    for (int i = 0; i < BYTES; i++) memory[i] = expected[i] = (char)(i * i / 7 + i);
+    for (int i = 0; i < BYTES; i++) memory[i] = expected[i] = (char)((int64_t)i * i / 7 + i);
 }
 
 static void end(void) {
@@ -74,7 +74,7 @@ START_TEST(each_width_is_read_updated_and_returned) {
         for (int shift = 0; shift < 4; shift++) {
             int x = shift, y = APART + shift % 2, out = 2 * APART + shift;
             for (int i = 0; i < BYTES; i++) /* no NaN */
-                memory[i] = expected[i] = (char)((i * i / 7 + i + shift) & 0xBF);
+                memory[i] = expected[i] = (char)(((int64_t)i * i / 7 + i + shift) & 0xBF);
             for (int64_t i = 0; i < count; i++) {
                 memcpy(expected + out + i * sparse * bytes, memory + x + i * bytes, bytes);
                 memcpy(expected + x + i * bytes, memory + y + i * backwards * bytes, bytes);
