@@ -13,3 +13,6 @@ foreach(device cpu sim cuda)
   fusewire_test(launches_${device} SOURCES launches.c LIBS fw_tools LABELS ${labels})
   target_compile_definitions(test_launches_${device} PRIVATE JUDGED_BACKEND=FW_BACKEND_${backend})
 endforeach()
+
+add_executable(fingerprints fingerprints.c)
+target_link_libraries(fingerprints PRIVATE fw_runtime fw_generator)
