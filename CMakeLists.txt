@@ -59,13 +59,13 @@ add_subdirectory(passes)
 add_subdirectory(codegen)
 add_subdirectory(codegen/llvm)
 add_subdirectory(runtime)
-add_subdirectory(tools)
-add_subdirectory(repro)
-add_subdirectory(cli)
+add_subdirectory(tools/judge)
+add_subdirectory(tools/repro)
+add_subdirectory(tools/cli)
 add_subdirectory(bench)
 
 # The library that users link. It exports only what include/ declares.
-add_library(fusewire SHARED runtime/version.c)
+add_library(fusewire SHARED runtime/api/version.c)
 target_link_libraries(fusewire PRIVATE -Wl,--whole-archive fw_repro fw_runtime fw_sim
                                        -Wl,--no-whole-archive)
 target_link_options(fusewire PRIVATE -Wl,-z,nodelete) # its CPU threads outlive a dlclose

@@ -1,8 +1,8 @@
 /* Times the counter fusion on a GPU with its semaphore and without, in turns.
  *
  * usage: build/bench_counter [N]... */
-#include "tools/compare.h"
-#include "tools/timing.h"
+#include "tools/judge/compare.h"
+#include "tools/judge/timing.h"
 
 #include <inttypes.h>
 #include <stdio.h>

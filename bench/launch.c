@@ -2,10 +2,10 @@
  * an empty kernel with as many pointers. Both write to a buffer that the caller has.
  *
  * usage: build/bench_launch */
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
-#include "tools/stopwatch.h"
+#include "tools/judge/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Times the overlap checks of one call with 200 arguments, all of them updated: for two writes to
  * one byte, and for how each pair lies. It needs no GPU. */
-#include "runtime/binding.h"
-#include "runtime/example.h"
-#include "tools/stopwatch.h"
+#include "runtime/call/binding.h"
+#include "runtime/call/example.h"
+#include "tools/judge/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef FW_CODEGEN_CUDA_H
 #define FW_CODEGEN_CUDA_H
 
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 
 /* The helpers that the module uses, then an `extern "C" __global__` function for each kernel, whose
  * parameters are the kernel's `params` in order. It must be compiled with --fmad=false. */

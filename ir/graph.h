@@ -4,7 +4,7 @@
 #ifndef FW_IR_GRAPH_H
 #define FW_IR_GRAPH_H
 
-#include "ir/expr.h"
+#include "ir/index/expr.h"
 #include "ir/ops.h"
 #include "ir/source.h"
 

@@ -1,5 +1,5 @@
 /* The op table. The parser, the printer, the verifier and the passes all read these rows. Ops that
- * are shorthand for others (full, clamp, var_mean...) are in ir/apply.c. */
+ * are shorthand for others (full, clamp, var_mean...) are in ir/text/apply.c. */
 #ifndef FW_IR_OPS_H
 #define FW_IR_OPS_H
 
@@ -13,7 +13,8 @@ typedef enum {
     KIND_REDUCTION,
     KIND_INDEXING, /* moves elements along one axis, as its second operand says */
     KIND_PRODUCT,  /* of matrices */
-    KIND_COMPOUND  /* a hand-written kernel computes it, or else passes/spell_out.c rewrites it */
+    KIND_COMPOUND  /* a hand-written kernel computes it, or else passes/fuse/decompose.c rewrites it
+                    */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };

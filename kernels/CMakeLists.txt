@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(fw_kernels STATIC ${sources})
 target_link_libraries(fw_kernels PUBLIC fw_ir)
 

@@ -4,10 +4,10 @@
 #ifndef FW_KERNELS_INTRINSIC_H
 #define FW_KERNELS_INTRINSIC_H
 
-#include "ir/kir.h"
-#include "ir/signature.h"
+#include "ir/index/signature.h"
+#include "ir/kernel/kir.h"
 #include "ir/target.h"
-#include "kernels/tmem.h"
+#include "kernels/tmem/tmem.h"
 
 /* Of any operand or result, so that TMA can take the strides of a dense copy. */
 #define MAX_INTRINSIC_ELEMENTS ((int64_t)1 << 35)

@@ -1,6 +1,6 @@
 #include "kernels/launch.h"
 
-#include "ir/kir_build.h"
+#include "ir/kernel/kir_build.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* The pipeline, from a graph to the kernel IR. */
-#include "passes/schedule/launches.h"
+#include "passes/launch/launch.h"
 
 static void (*const passes[])(Plan *) = {
     simplify,         bind_arguments, materialize,

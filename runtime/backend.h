@@ -4,10 +4,10 @@
 #define FW_RUNTIME_BACKEND_H
 
 #include "fusewire_sim.h"
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 #include "ir/target.h"
+#include "runtime/call/view.h"
 #include "runtime/gemm.h"
-#include "runtime/view.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #define FW_RUNTIME_REFERENCE_H
 
 #include "ir/fault.h"
-#include "runtime/view.h"
+#include "runtime/call/view.h"
 
 /* The arguments have been checked. `sizes` holds the value of each named size, and a scalar passed
  * by value is a view of rank 0. Copies the inputs first, and allocates all that it needs before it

@@ -20,8 +20,8 @@
 #ifndef FW_SIM_MACHINE_H
 #define FW_SIM_MACHINE_H
 
-#include "sim/clock.h"
-#include "sim/memory.h"
+#include "sim/memory/memory.h"
+#include "sim/races/clock.h"
 
 enum { MAX_WARPS = 32, WARPGROUP_WARPS = 4, BARRIER_COUNT = 16, MAX_CLUSTER_BLOCKS = 16 };
 

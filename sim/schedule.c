@@ -3,7 +3,7 @@
  * Clusters run one at a time, each to its end, so a large grid needs the state of one. Only when
  * threads poll global memory are more admitted, up to what the device holds; they then take
  * turns in rounds. */
-#include "sim/tmem.h"
+#include "sim/tensor_cores/tmem.h"
 
 #include <string.h>
 

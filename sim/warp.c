@@ -1,7 +1,7 @@
 /* Runs one warp. Each lane has its own pc. The lanes at the lowest one run as a group, until they
  * part or reach other lanes; so they meet again after a branch. A group that spins, or has looped
  * for long, gives way, so every thread makes progress. */
-#include "sim/tmem.h"
+#include "sim/tensor_cores/tmem.h"
 
 #include <fenv.h>
 

@@ -1,2 +1,3 @@
-add_library(fw_support STATIC context.c error.c half.c sized.c table.c text.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(fw_support STATIC ${sources})
 target_link_libraries(fw_support PUBLIC m)

@@ -34,6 +34,8 @@ fw_status context_protect(Context *cx, fw_error *error, void (*body)(void *), vo
 void context_release(Context *cx);
 /* A context that allocates from `memory`, aligned to 16 bytes, until that runs out. */
 Context context_on(void *memory, size_t bytes);
+/* Runs `body` with a context whose memory goes when it returns, and which fails as `cx` does. */
+void run_in_scratch(Context *cx, void (*body)(Context *scratch, void *), void *argument);
 
 _Noreturn void fail(Context *cx, fw_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Leaves with the failure that is already in cx->error. */

@@ -3,7 +3,7 @@
 #ifndef FW_CODEGEN_LLVM_INTERFACE_H
 #define FW_CODEGEN_LLVM_INTERFACE_H
 
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 
 /* Runs a kernel's blocks from `first` up to, but not including, `end`, in the default
  * floating-point environment. `params` is as in a Launch. */

@@ -6,7 +6,7 @@
 #ifndef FW_CODEGEN_LLVM_TRANSLATE_H
 #define FW_CODEGEN_LLVM_TRANSLATE_H
 
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 
 #include <llvm-c/Core.h>
 

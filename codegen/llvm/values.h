@@ -3,7 +3,7 @@
 #ifndef FW_CODEGEN_LLVM_VALUES_H
 #define FW_CODEGEN_LLVM_VALUES_H
 
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 
 #include <llvm-c/Core.h>
 

@@ -68,4 +68,7 @@ Verdict *share_scratch(Plan *plan);
 /* choose.c: gives each hazard its repair, and marks the parts and reads that the repair changes. */
 void choose_repairs(Plan *plan);
 
+/* The domain of `read`'s part, without the axes that the read does not depend on. */
+Shape saved_shape(const Plan *plan, const Part *part, const Access *read);
+
 #endif

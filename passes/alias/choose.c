@@ -2,7 +2,7 @@
  * for each block, a halo a small kernel, grid_sync a wait for all blocks, and a split a pass over
  * the destination. A part has one layout, so the updates in it must agree on their `hold`. */
 #include "passes/alias/alias.h"
-#include "passes/tile/tile.h"
+#include "passes/schedule/tile/tile.h"
 
 #include <string.h>
 

@@ -1,11 +1,11 @@
 /* Applies the repairs that move a store later or a read earlier, and judges the result afresh.
- * Those that lay a part out anew are left, as its `hold`, for passes/tile/.
+ * Those that lay a part out anew are left, as its `hold`, for passes/schedule/tile/.
  *
  * semaphore: the store moves to the kernel's last block, perhaps by way of shared memory.
  * split: the value goes to a temporary, and a final kernel copies it.
  * halo: a read of few elements is saved by an earlier kernel. */
 #include "passes/alias/alias.h"
-#include "passes/copy.h"
+#include "passes/loops/copy.h"
 
 typedef struct {
     Plan *plan;

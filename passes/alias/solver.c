@@ -2,7 +2,7 @@
  * a time is projected out of the inequalities. Choices are made only when a solution breaks one. */
 #include "passes/alias/solver.h"
 
-#include "ir/expr.h"
+#include "ir/index/expr.h"
 
 #include <stdlib.h>
 #include <string.h>

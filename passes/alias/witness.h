@@ -2,7 +2,7 @@
 #ifndef FW_PASSES_ALIAS_WITNESS_H
 #define FW_PASSES_ALIAS_WITNESS_H
 
-#include "passes/plan.h"
+#include "passes/loops/plan.h"
 
 typedef struct {
     Site site;

@@ -2,7 +2,7 @@
  * a cooperative launch. */
 #include "passes/lower/kernel.h"
 
-#include "passes/schedule/folding.h"
+#include "passes/schedule/reduction.h"
 
 enum { ABOUT_LENGTH = 60 }; /* of a comment in the code */
 

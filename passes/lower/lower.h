@@ -2,8 +2,8 @@
 #ifndef FW_PASSES_LOWER_LOWER_H
 #define FW_PASSES_LOWER_LOWER_H
 
-#include "ir/kir_build.h"
-#include "passes/passes.h"
+#include "ir/kernel/kir_build.h"
+#include "passes/schedule/schedule.h"
 
 /* One kernel's. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* Lowers a part that folds. A thread sweeps over its share of a row once for each stage of folds,
  * and stores elements only in the last sweep, when it has read them for the last time. */
-#include "passes/lower/trips.h"
+#include "passes/lower/row.h"
 
 typedef struct {
     Row row;

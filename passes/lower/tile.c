@@ -1,7 +1,6 @@
 /* Lowers a tile. A GPU thread keeps the values of all its trips in registers, and takes each step
  * for all of them before the next. */
 #include "passes/lower/lower.h"
-#include "passes/schedule/schedule.h"
 
 typedef struct {
     Scope scope;

@@ -1,8 +1,8 @@
 /* The schedule for rows and columns together, as in the backward pass of layer norm. A fixed set of
  * teams goes through the rows, and each thread keeps the totals of its own columns in registers. At
  * the end a team stores them as one row of a small matrix, which a later kernel folds. */
-#include "passes/copy.h"
-#include "passes/schedule/folding.h"
+#include "passes/loops/copy.h"
+#include "passes/schedule/reduction.h"
 
 enum {
     COLUMN_ELEMENTS = 16, /* of a row, in a thread */

@@ -1,135 +1,161 @@
-/* The streaming schedule, for inner, outer and full reductions of any length. A thread folds
- * several vectors at a time as they arrive. Where there are too few rows to fill the device, blocks
- * share them: each stores what it has, and the last to arrive folds all that in a fixed order. */
-#include "passes/schedule/folding.h"
+/* What the schedules of folds share: runs, their vectors, and the types that a fold is kept in. */
+#include "passes/schedule/reduction.h"
+
+#include <string.h>
 
 enum {
-    STREAM_BYTES = 64, /* that a thread loads at once */
-    USUAL_TRIPS = 4,
-    MOST_TRIPS = 16,
-    SHARE_BYTES = 128,      /* of a thread's registers, for its shares of an outer fold */
-    BUSY_THREADS = 4096,    /* in all, for each multiprocessor */
-    OUTER_BYTES = 256,      /* side by side, where vectors are narrow */
-    OUTER_VECTORS = 16,     /* side by side in a block */
-    LIGHT_SHARE_BYTES = 64, /* with no more than these two, a thread needs at most 64 registers */
-    LIGHT_STEPS = 512,
-    STREAM_WAVES = 8, /* of blocks, where one wave would leave much of the device idle */
-    MOST_SPLIT_TILES = COUNTER_WORDS - FIRST_FOLD_COUNTER,
-    CPU_SHARE_BYTES = 768,
-    CPU_OUTER_LANES = 64,
-    CPU_BLOCK_ELEMENTS = 16 * 1024
+    SHORT_RUN = 64, /* elements; a run this short takes in the next axis even across a gap */
+    /* The fewest vectors in a run that are worth its ends. */
+    GPU_RAGGED_VECTORS = 4,
+    WHOLE_HALF_VECTORS = 64, /* where vectors half as wide would leave none */
+    CPU_RAGGED_VECTORS = 16
 };
 
-static int share_bytes(const Part *part) {
-    int bytes = 0;
-    FOR_EACH (step, part->steps) {
-        DType dtypes[SHARE_WORDS];
-        int words = (*step)->kind == STEP_FOLD ? share_dtypes((*step)->node, true, dtypes) : 0;
-        for (int i = 0; i < words; i++) bytes += dtype_bytes(dtypes[i]);
-    }
-    return bytes;
+bool folds_innermost(const Shape *domain, const int8_t *order, Axes folded) {
+    for (int i = domain->rank - 1; i >= 0; i--)
+        if (!extent_is_unit(domain->extents[order[i]])) return has_axis(folded, order[i]);
+    return true;
 }
 
-static void choose_vectors(Plan *plan, Part *part) {
-    bool gpu = plan->target.gpu;
-    int64_t steps = iteration_steps(part);
-    int lanes = part->folding->outer && !gpu ? CPU_OUTER_LANES : full_lanes(plan, part), loaded = 0;
-    while (part->folding->outer && lanes > 1 &&
-           (lanes * share_bytes(part) > (gpu ? SHARE_BYTES : CPU_SHARE_BYTES) ||
-            lanes * steps > MAX_VECTOR_STEPS))
-        lanes /= 2;
-    cut_runs(plan, part, lanes, true);
-    lanes = part->schedule.lanes;
-    FOR_EACH (step, part->steps) {
-        if (reads_throughout(*step)) loaded += lanes * dtype_bytes((*step)->access->buffer->dtype);
-    }
-    int trips = gpu && loaded ? MOST_TRIPS : USUAL_TRIPS;
-    while (gpu && trips > 1 && trips * loaded > STREAM_BYTES) trips /= 2;
-    part->folding->stretches[STRETCH_VECTORS].trips = affordable_trips(part, trips);
+static Expr stride_along(const Plan *plan, const Part *part, const Access *access, int axis) {
+    Expr stride, rest;
+    expr_split(plan->exprs, access->offset, index_of_domain(plan->exprs, &part->domain).at[axis],
+               &stride, &rest);
+    return stride;
 }
 
-/* Folding a team's shares is slow, so a thread has several rounds of trips, and more where there
- * are rows enough to fill the device that way. */
-static int choose_team(Plan *plan, const Part *part, Expr length, Expr across) {
+static bool continues_in_memory(const Plan *plan, Part *part, int inner, int outer) {
+    Accesses accesses = part_accesses(plan, part);
+    FOR_EACH (access, accesses) {
+        Expr stride = stride_along(plan, part, *access, inner);
+        if (stride_along(plan, part, *access, outer) !=
+            expr_mul(plan->exprs, stride, part->domain.extents[inner]))
+            return false;
+    }
+    return true;
+}
+
+static Axes find_run(Plan *plan, Part *part) {
     const Folding *folding = part->folding;
-    const Stretch *vectors = &folding->stretches[STRETCH_VECTORS];
-    int team = 1, side_by_side = 1, bytes = vectors->lanes * widest_element(part);
-    int widest = bytes >= 8 ? OUTER_VECTORS : OUTER_BYTES / bytes;
-    int64_t busy = (int64_t)plan->target.multiprocessors * BUSY_THREADS;
-    if (!plan->target.gpu) return 1;
-    while (folding->outer && side_by_side < widest && !size_at_most(plan, across, side_by_side))
-        side_by_side *= 2;
-    while (team * side_by_side < folding->threads) {
-        bool fills =
-            (folding->outer || team >= WARP_THREADS) && !size_at_most(plan, across, busy / team);
-        if (size_at_most(plan, length, (int64_t)team * vectors->trips * (fills ? 8 : 2))) break;
-        team *= 2;
+    Axes run = 0;
+    for (int i = part->domain.rank - 1, inner = 0; i >= 0; i--) {
+        int8_t axis = part->schedule.order[i];
+        if (extent_is_unit(part->domain.extents[axis])) continue;
+        if (has_axis(folding->axes, axis) == folding->outer) break;
+        if (run && !continues_in_memory(plan, part, inner, axis) &&
+            !size_at_most(plan, shape_count(plan->exprs, &part->domain, run), SHORT_RUN))
+            break;
+        run |= (Axes)1 << axis;
+        inner = (uint8_t)axis;
     }
-    return team;
+    return run;
 }
 
-static int resident_blocks(const Part *part) {
-    const Stretch *vectors = &part->folding->stretches[STRETCH_VECTORS];
-    int shares = share_bytes(part) * (part->folding->outer ? vectors->lanes : 1);
-    return shares <= LIGHT_SHARE_BYTES &&
-                   iteration_steps(part) * vectors->lanes * vectors->trips <= LIGHT_STEPS
-               ? 2
-               : 1;
+void folding_begin(Plan *plan, Part *part, Axes folded, const int8_t *order) {
+    Folding *folding = part->folding = NEW(plan->cx, Folding);
+    *folding = (Folding){.axes = folded,
+                         .outer = !folds_innermost(&part->domain, order, folded),
+                         .threads = plan->target.gpu ? GPU_THREADS : 1,
+                         .splits = expr_constant(plan->exprs, 1)};
+    folding->empty = size_at_most(plan, row_length(plan, part), 0);
+    part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
+    memcpy(part->schedule.order, order, sizeof part->schedule.order);
+    folding->run = find_run(plan, part);
+    flatten_loops(plan, part);
 }
 
-/* NULL if a block has its rows to itself. */
-static Expr choose_splits(Plan *plan, Part *part, Expr length) {
+int full_lanes(const Plan *plan, const Part *part) {
+    int lanes = plan->target.vector_bytes / widest_element(part);
+    if (lanes > 16 && !part->folding->outer) lanes = 16; /* they are folded in 32 bits or more */
+    while (lanes > 1 && lanes * iteration_steps(part) > MAX_VECTOR_STEPS) lanes /= 2;
+    return lanes;
+}
+
+int affordable_trips(const Part *part, int trips) {
+    while (trips > 1 && iteration_steps(part) * part->schedule.lanes * trips > MAX_VECTOR_STEPS)
+        trips /= 2;
+    return trips;
+}
+
+/* Where each run starts in the first tensor that is read along it, or NULL. It is not negative. */
+static Expr run_start(Plan *plan, const Part *part) {
+    Exprs *pool = plan->exprs;
+    Expr position = expr_variable(pool, VARIABLE_POSITION, "p", part_positions(plan, part));
+    FOR_EACH (step, part->steps) {
+        if (!reads_throughout(*step) || (*step)->access->guard) continue;
+        const Buffer *buffer = (*step)->access->buffer;
+        Expr stride, start;
+        expr_split(pool, expr_rewrite(part->to_loops, (*step)->access->offset), position, &stride,
+                   &start);
+        if (!expr_is(stride, 1) || expr_mentions(plan->cx, start, position)) continue;
+        for (int axis = 0; axis < buffer->shape.rank; axis++)
+            if (size_at_most(plan, buffer->strides[axis], -1)) return NULL;
+        return start;
+    }
+    return NULL;
+}
+
+/* Whether vectors of these lanes suit the runs. A short run's ends would cost too much. */
+static bool fits_runs(Plan *plan, const Part *part, int lanes, Expr start, bool leads) {
+    Signature *signature = &plan->signature;
+    Expr length = part_positions(plan, part);
+    bool gpu = plan->target.gpu;
+    if (lanes > length->high) return false;
+    if (gpu && !leads && start && !ask_multiple(signature, start, lanes)) return false;
+    if (ask_multiple(signature, length, lanes)) return true;
+    /* The threads of an outer fold keep in step, so all have the same lanes. */
+    if (gpu && part->folding->outer) return false;
+    bool halves_fit = ask_multiple(signature, length, lanes / 2) && lanes >= 4;
+    int fewest = !gpu ? CPU_RAGGED_VECTORS : halves_fit ? WHOLE_HALF_VECTORS : GPU_RAGGED_VECTORS;
+    return !size_at_most(plan, length, (int64_t)fewest * lanes - 1);
+}
+
+void cut_runs(Plan *plan, Part *part, int lanes, bool leads) {
     Exprs *pool = plan->exprs;
     Folding *folding = part->folding;
-    const Stretch *vectors = &folding->stretches[STRETCH_VECTORS];
-    int64_t wave = (int64_t)plan->target.multiprocessors * resident_blocks(part);
-    int64_t least = plan->target.gpu ? 2 * (int64_t)vectors->trips * part->schedule.team
-                                     : CPU_BLOCK_ELEMENTS / vectors->lanes;
-    if (size_at_most(plan, length, (folding->outer ? 4 : 2) * least) ||
-        !size_at_most(plan, folding->tiles, MOST_SPLIT_TILES))
-        return NULL;
-    Expr most = expr_ceil_div(pool, length, least);
-    folding->share = (int)least;
-    if (!plan->target.gpu) return most;
-    int64_t blocks = size_at_most(plan, folding->tiles, wave / 4) ? wave : wave * STREAM_WAVES;
-    Expr one = expr_constant(pool, 1);
-    Expr each = expr_div(pool, expr_constant(pool, blocks), expr_max(pool, folding->tiles, one));
-    return expr_min(pool, most, expr_max(pool, each, one));
-}
-
-static void add_partials(Plan *plan, const Part *part) {
-    Folding *folding = part->folding;
-    folding->partials =
-        context_alloc(plan->cx, (size_t)SHARE_WORDS * part->steps.count, sizeof(void *));
-    FOR_EACH (entry, part->steps) {
-        const Step *step = *entry;
-        DType dtypes[SHARE_WORDS];
-        int words = step->kind == STEP_FOLD ? share_dtypes(step->node, true, dtypes) : 0;
-        for (int i = 0; i < words; i++) {
-            const Node like = {.dtype = dtypes[i],
-                               .shape = {2, {folding->splits, row_count(plan, part)}}};
-            const char *name = context_format(plan->cx, "%s_%u_by_block%s", op_name(step->node->op),
-                                              step->node->id, i ? "_2" : "");
-            folding->partials[SHARE_WORDS * step->id + i] =
-                add_buffer(plan, BUFFER_TEMPORARY, name, &like);
-        }
+    Expr length = part_positions(plan, part), zero = expr_constant(pool, 0), usable = length;
+    Expr start = plan->target.gpu && !folding->outer ? run_start(plan, part) : NULL;
+    while (lanes > 1 && !fits_runs(plan, part, lanes, start, leads)) lanes /= 2;
+    bool is_whole = ask_multiple(&plan->signature, length, lanes);
+    folding->lead = zero;
+    if (start && !ask_multiple(&plan->signature, start, lanes) &&
+        !size_at_most(plan, length, (int64_t)GPU_RAGGED_VECTORS * lanes - 1)) {
+        folding->lead =
+            expr_sub(pool, expr_scale(pool, expr_ceil_div(pool, start, lanes), lanes), start);
+        usable = expr_offset(pool, length, 1 - lanes); /* whatever the lead is */
+        is_whole = false;
     }
+    Expr vectors = expr_div(pool, usable, expr_constant(pool, lanes));
+    Expr ends = is_whole ? zero : expr_sub(pool, length, expr_scale(pool, vectors, lanes));
+    folding->stretches[STRETCH_VECTORS] = (Stretch){lanes, vectors, 1, 0};
+    folding->stretches[STRETCH_ENDS] = (Stretch){1, ends, !is_whole, 0};
+    part->schedule.lanes = lanes;
 }
 
-void schedule_streamed(Plan *plan, Part *part) {
-    Exprs *pool = plan->exprs;
-    Folding *folding = part->folding;
-    folding->home = ROW_STREAMED;
-    choose_vectors(plan, part);
-    Expr vectors = stretch_total(plan, part, STRETCH_VECTORS);
-    Expr length = folding->outer ? row_length(plan, part) : vectors;
-    Expr across = folding->outer ? expr_add(pool, vectors, stretch_total(plan, part, STRETCH_ENDS))
-                                 : row_count(plan, part);
-    int team = part->schedule.team = choose_team(plan, part, length, across);
-    folding->tiles = expr_ceil_div(pool, across, folding->threads / team);
-    Expr splits = choose_splits(plan, part, length);
-    if (splits) folding->splits = splits;
-    if (splits) add_partials(plan, part);
-    if (splits && plan->target.gpu) folding->resident = resident_blocks(part);
-    part->schedule.blocks = expr_mul(pool, folding->tiles, folding->splits);
+Expr count_runs(const Plan *plan, const Part *part) {
+    const Folding *folding = part->folding;
+    return shape_count(plan->exprs, &part->domain,
+                       (folding->outer ? ~folding->axes : folding->axes) & ~folding->run);
+}
+
+Expr stretch_total(const Plan *plan, const Part *part, int stretch) {
+    return expr_mul(plan->exprs, count_runs(plan, part), part->folding->stretches[stretch].count);
+}
+
+DType working_dtype(const Node *fold) {
+    if (!dtype_is(fold->dtype, CLASS_FLOAT))
+        return fold->dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
+    bool is_wide = fold->dtype == DTYPE_F64 || fold->op == OP_PROD || fold->op == OP_MATMUL;
+    return is_wide ? DTYPE_F64 : DTYPE_F32;
+}
+
+/* A thread that may add millions of floats in a row adds them in f64. If that is their own type,
+ * it carries its rounding errors along. */
+int share_dtypes(const Node *fold, bool wide, DType dtypes[SHARE_WORDS]) {
+    DType working = dtypes[0] = dtypes[1] = working_dtype(fold);
+    if (fold->op == OP_MAX || fold->op == OP_MIN || !dtype_is(working, CLASS_FLOAT)) return 1;
+    if (wide) dtypes[1] = DTYPE_F64;
+    if (fold->op == OP_EXP) return 2;
+    dtypes[0] = dtypes[1];
+    return fold->op == OP_VAR || (wide && fold->dtype == DTYPE_F64 && fold->op != OP_PROD) ? 2 : 1;
 }

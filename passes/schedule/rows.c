@@ -1,7 +1,7 @@
 /* The row schedule. A row is loaded once, and stays on the chip while it is folded and used: in the
  * registers of a team, else in the shared memory of a block, else in that of a cluster. On a CPU a
  * long row is read again, from the cache. */
-#include "passes/schedule/folding.h"
+#include "passes/schedule/reduction.h"
 
 enum {
     ROW_ELEMENTS = 32,    /* in the registers of a thread */

@@ -29,4 +29,7 @@ static inline int exchange_pitch(int edge, DType dtype) {
 
 void schedule_pointwise(Plan *plan, Part *part, int threads);
 
+/* A guard's index for a whole vector, or NULL if the lanes may not agree on it. */
+Expr vector_guard_index(const Part *part, const Guard *guard);
+
 #endif

@@ -4,8 +4,8 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/pool.h"
-#include "runtime/exit.h"
-#include "runtime/symbols.h"
+#include "runtime/os/exit.h"
+#include "runtime/os/symbols.h"
 
 #include <stdio.h>
 #include <stdlib.h>

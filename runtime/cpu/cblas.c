@@ -1,7 +1,7 @@
 /* Matrix products through whichever CBLAS the machine has, which loads at first use. */
 #include "runtime/cpu/cblas_threads.h"
 #include "runtime/cpu/cpu.h"
-#include "runtime/symbols.h"
+#include "runtime/os/symbols.h"
 #include "support/context.h"
 
 #include <stdio.h>

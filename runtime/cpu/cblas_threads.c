@@ -1,6 +1,6 @@
 #include "runtime/cpu/cblas_threads.h"
 
-#include "runtime/symbols.h"
+#include "runtime/os/symbols.h"
 #include "support/context.h"
 
 enum { USES_OPENMP = 2 };

@@ -1,6 +1,6 @@
 #include "runtime/cpu/loader.h"
 
-#include "runtime/symbols.h"
+#include "runtime/os/symbols.h"
 
 #include <limits.h>
 #include <link.h>

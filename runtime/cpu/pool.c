@@ -1,7 +1,7 @@
 #include "runtime/cpu/pool.h"
 
-#include "runtime/settings.h"
-#include "runtime/thread.h"
+#include "runtime/os/settings.h"
+#include "runtime/os/thread.h"
 #include "support/floats.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 /* Stands in for all that needs the CUDA headers, in a build that has none. */
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,5 +1,5 @@
 /* cuda_backend, and a call's launches. All that they need is reserved ahead of the first. */
-#include "runtime/cuda/code.h"
+#include "runtime/cuda/code/code.h"
 #include "runtime/cuda/cublas.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/parameters.h"

@@ -3,7 +3,7 @@
 #ifndef FW_RUNTIME_CUDA_COUNTERS_H
 #define FW_RUNTIME_CUDA_COUNTERS_H
 
-#include "ir/kir.h"
+#include "ir/kernel/kir.h"
 #include "runtime/cuda/driver.h"
 #include "support/table.h"
 

@@ -5,7 +5,7 @@
 #include "runtime/cuda/cublas_abi.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/queue.h"
-#include "runtime/symbols.h"
+#include "runtime/os/symbols.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

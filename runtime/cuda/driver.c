@@ -2,7 +2,7 @@
 #include "runtime/cuda/driver.h"
 
 #include "runtime/cuda/device.h"
-#include "runtime/symbols.h"
+#include "runtime/os/symbols.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/gpu.h"
 
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 
 #include <pthread.h>

@@ -1,7 +1,7 @@
 #include "runtime/cuda/lease.h"
 
-#include "runtime/cuda/code.h"
-#include "runtime/plans.h"
+#include "runtime/cuda/code/code.h"
+#include "runtime/exec/plans.h"
 
 #include <stdlib.h>
 

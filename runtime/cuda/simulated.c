@@ -1,7 +1,7 @@
 /* sim_backend: runs the PTX that NVRTC makes in the simulator, over host tensors.
  * Its code is a fw_sim_module. */
 #include "fusewire_sim.h"
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/parameters.h"
 

@@ -1,10 +1,10 @@
 /* The record that the tensor-memory kernels have passed `fusewire doctor` on a GPU. It is an entry
  * of the disk cache, whose key names all that the pass depended on. */
 #include "kernels/intrinsic.h"
-#include "runtime/cuda/cache.h"
+#include "runtime/cuda/code/cache.h"
+#include "runtime/cuda/code/nvrtc_loader.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/nvrtc_loader.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef FW_RUNTIME_REFERENCE_ATTENTION_H
 #define FW_RUNTIME_REFERENCE_ATTENTION_H
 
-#include "runtime/view.h"
+#include "runtime/call/view.h"
 
 /* A walk over the rows of one call. Matrices are row-major. */
 typedef struct {

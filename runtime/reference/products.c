@@ -1,5 +1,5 @@
 /* The reference's matrix products, and its compound ops. */
-#include "ir/tape.h"
+#include "ir/index/tape.h"
 #include "runtime/reference/attention.h"
 #include "runtime/reference/tensors.h"
 

@@ -2,7 +2,7 @@
  * caller's memory is written only once every value is there. */
 #include "runtime/reference.h"
 
-#include "ir/tape.h"
+#include "ir/index/tape.h"
 #include "runtime/reference/tensors.h"
 
 #include <stdlib.h>

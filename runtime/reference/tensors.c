@@ -2,7 +2,7 @@
  * of one element, where that element comes from. */
 #include "runtime/reference/tensors.h"
 
-#include "ir/tape.h"
+#include "ir/index/tape.h"
 #include "runtime/reference/scalar.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #define FW_RUNTIME_REFERENCE_TENSORS_H
 
 #include "ir/fault.h"
-#include "runtime/view.h"
+#include "runtime/call/view.h"
 
 /* A node on one call. These functions take an array of them, indexed by node id. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* Turns an instruction's operands into slots, as the letters of its form direct. */
-#include "sim/numbers.h"
+#include "sim/arithmetic/numbers.h"
 #include "sim/ptx/parser.h"
 
 Slot ptx_constant_slot(PtxParser *p, uint64_t value) {

@@ -1,6 +1,6 @@
 /* Calls on host memory: what is refused, who allocates, and when a plan is used again. */
+#include "runtime/api/program.h"
 #include "runtime/backend.h"
-#include "runtime/program.h"
 #include "tests/main.h"
 
 #include <fenv.h>

@@ -1,5 +1,5 @@
 /* The overlap solver, against marking every byte. */
-#include "runtime/overlap.h"
+#include "runtime/overlap/overlap.h"
 
 #include "support/table.h"
 #include "tests/main.h"

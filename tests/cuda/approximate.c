@@ -1,7 +1,7 @@
 /* Each approximate instruction on a GPU and in the simulator. They may differ by the error that the
  * PTX ISA allows the GPU, and by the half ulp of the simulator's own rounding. */
 #include "fusewire_sim.h"
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
 #include "tests/main.h"

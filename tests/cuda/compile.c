@@ -1,9 +1,9 @@
 /* What can be checked of the CUDA back end with NVRTC alone: the code, and the disk cache. */
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 
+#include "runtime/api/program.h"
+#include "runtime/cuda/code/units.h"
 #include "runtime/cuda/device.h"
-#include "runtime/cuda/units.h"
-#include "runtime/program.h"
 #include "tests/main.h"
 
 #include <dirent.h>

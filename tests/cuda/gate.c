@@ -3,8 +3,8 @@
 #include "kernels/intrinsic.h"
 #include "runtime/cuda/device.h"
 #include "tests/main.h"
-#include "tools/tmem_checks.h"
-#include "tools/trial.h"
+#include "tools/judge/tmem_checks.h"
+#include "tools/judge/trial.h"
 
 #include <dlfcn.h>
 #include <ftw.h>

@@ -4,7 +4,7 @@
 
 #include "tests/cuda/fake_driver/fake.h"
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 extern fw_error error;
 

@@ -1,10 +1,10 @@
 /* The counter fusion on a GPU: 1,000 runs on one stream, on two at once, and replayed from a graph.
  * A hand-written kernel checks every element of every run. Then calls that fail, or fault. */
-#include "runtime/builder.h"
-#include "runtime/cuda/compile.h"
+#include "runtime/api/builder.h"
+#include "runtime/api/program.h"
+#include "runtime/cuda/code/compile.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/program.h"
 #include "tests/main.h"
 
 #include <pthread.h>

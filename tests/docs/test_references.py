@@ -53,7 +53,7 @@ def test_the_readme_lists_every_page():
 def test_includes_flow_one_way():
     manual = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| `(\w+)/` \|.*\|(.*)\|$", manual, re.MULTILINE)
-    assert len(rows) >= 10
+    assert len(rows) >= 9
     allowed = {}
     for folder, uses in rows:  # a row may name only those above it
         used = (allowed[name] for name in re.findall(r"`(\w+)/`", uses))

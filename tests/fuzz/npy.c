@@ -1,8 +1,8 @@
 /* Fuzzes the command's reader of .npy files. What it accepts must survive writing and reading. */
-#include "cli/npy.h"
+#include "tools/cli/npy.h"
 
 #include "tests/fuzz/fuzz.h"
-#include "tools/elements.h"
+#include "tools/judge/elements.h"
 
 #include <math.h>
 

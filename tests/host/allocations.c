@@ -4,12 +4,12 @@
  * This program's arenas take a block for each allocation, so that chunks hide none. Of a long
  * task's, it fails the first from each chain of callers; with FUSEWIRE_TEST_EVERY_ALLOCATION set,
  * it fails them all. */
-#include "runtime/builder.h"
+#include "runtime/api/builder.h"
 #include "tests/host/backends.h"
 #include "tests/host/heap.h"
 #include "tests/host/scratch.h"
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 #include <stdio.h>
 #include <stdlib.h>

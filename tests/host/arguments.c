@@ -1,5 +1,5 @@
 /* Tensors that a framework may hand over: unaligned ones, and one tensor many times. */
-#include "runtime/overlap.h"
+#include "runtime/overlap/overlap.h"
 #include "support/table.h"
 #include "tests/main.h"
 

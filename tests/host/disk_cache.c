@@ -1,7 +1,7 @@
 /* Whatever happens to the disk cache costs a miss, and never gives another value. */
-#include "runtime/cuda/cache.h"
+#include "runtime/cuda/code/cache.h"
 
-#include "runtime/cuda/cache_folder.h"
+#include "runtime/cuda/code/cache_folder.h"
 #include "support/table.h"
 #include "tests/host/scratch.h"
 #include "tests/main.h"

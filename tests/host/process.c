@@ -1,7 +1,7 @@
 /* What a host program may do round a call: exit, cancel the thread, or make stacks small. Each test
  * is a process of its own. */
-#include "runtime/exit.h"
-#include "runtime/thread.h"
+#include "runtime/os/exit.h"
+#include "runtime/os/thread.h"
 #include "tests/host/backends.h"
 #include "tests/main.h"
 

@@ -2,8 +2,8 @@
 #include "tests/cuda/fake_driver/cublas.h"
 #include "tests/cuda/fake_driver/fake.h"
 #include "tests/main.h"
-#include "tools/compare.h"
-#include "tools/elements.h"
+#include "tools/judge/compare.h"
+#include "tools/judge/elements.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Eight threads share a program whose plans come and go, and compile others. `./dev threads` runs
  * this under ThreadSanitizer. */
-#include "runtime/plans.h"
+#include "runtime/exec/plans.h"
 #include "tests/host/backends.h"
 #include "tests/host/scratch.h"
 #include "tests/main.h"

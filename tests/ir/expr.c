@@ -1,6 +1,6 @@
 /* The algebra of indices, against plain arithmetic on random expressions. */
-#include "ir/access.h"
-#include "ir/tape.h"
+#include "ir/index/access.h"
+#include "ir/index/tape.h"
 #include "tests/main.h"
 
 enum { SYMBOLS = 2, ROUNDS = 4000 };

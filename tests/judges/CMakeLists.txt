@@ -1,5 +1,5 @@
-add_library(fw_generator STATIC
-  attention.c calls.c draft.c fold_generator.c generator.c hazards.c indexing.c shapes.c tmem.c)
+file(GLOB sources CONFIGURE_DEPENDS generator/*.c)
+add_library(fw_generator STATIC ${sources})
 target_link_libraries(fw_generator PUBLIC fw_ir)
 add_library(fw_judges OBJECT folds.c judge.c known_faults.c random_graphs.c)
 target_link_libraries(fw_judges PUBLIC fw_test_main fw_generator fw_tools)

@@ -1,8 +1,8 @@
 /* Each schedule of a reduction, against the reference: first by name, with awkward values, and then
  * on random fusions that are made of reductions. */
-#include "tests/judges/draft.h"
+#include "tests/judges/generator/draft.h"
 #include "tests/judges/judge.h"
-#include "tools/elements.h"
+#include "tools/judge/elements.h"
 
 #include <inttypes.h>
 #include <math.h>

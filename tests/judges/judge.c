@@ -1,6 +1,6 @@
 #include "tests/judges/judge.h"
 
-#include "tests/judges/generator.h"
+#include "tests/judges/generator/generator.h"
 
 #include <stdlib.h>
 #include <string.h>

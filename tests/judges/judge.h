@@ -3,7 +3,7 @@
 #define FW_TESTS_JUDGES_JUDGE_H
 
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 extern const fw_backend judged_backend; /* suite.c */
 

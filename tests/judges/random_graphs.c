@@ -1,7 +1,7 @@
 /* Runs the generator's fusions on the judged back end, and compares them with the reference.
  * docs/development.md lists the variables that choose the seeds. */
 #include "runtime/reference/tensors.h"
-#include "tests/judges/generator.h"
+#include "tests/judges/generator/generator.h"
 #include "tests/judges/judge.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* The planner of tensor memory, on the real kernels' declarations with one thing changed. */
+#include "kernels/tmem/planner.h"
 #include "kernels/blackwell.h"
-#include "passes/tmem/tmem.h"
 #include "tests/main.h"
 
 #include <string.h>

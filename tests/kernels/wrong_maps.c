@@ -1,7 +1,7 @@
 /* tmem_chain with a wrong tensor map for V. No instruction is at fault, so only the values show it.
  * V is the first 64 columns of an identity of 128, so the result should be the first 64 weights. */
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The alias check against brute force, on small random updates through views of arguments that may
  * overlap. The truth comes from lists of byte addresses, and shares no code with the compiler. */
 #include "passes/alias/witness.h"
-#include "runtime/program.h"
-#include "tests/judges/draft.h"
+#include "runtime/api/program.h"
+#include "tests/judges/generator/draft.h"
 #include "tests/main.h"
 
 #include <inttypes.h>

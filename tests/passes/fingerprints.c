@@ -3,7 +3,7 @@
  */
 #include "fusewire.h"
 #include "support/table.h"
-#include "tests/judges/generator.h"
+#include "tests/judges/generator/generator.h"
 
 #include <inttypes.h>
 #include <stdio.h>

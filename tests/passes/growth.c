@@ -2,7 +2,7 @@
  * thread with a small stack. FUSEWIRE_OPS=10000 prints the table for that many ops and for a tenth
  * as many, and FUSEWIRE_SHAPE=NAME only one row of it. FUSEWIRE_MOST_OPS=100000 tries each shape
  * once at that size. */
-#include "runtime/program.h"
+#include "runtime/api/program.h"
 #include "tests/main.h"
 
 #include <math.h>

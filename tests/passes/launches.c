@@ -1,8 +1,8 @@
 /* What one launch holds: twins and their tables, and the stages of a cooperative kernel. The
  * program is built for each back end, as JUDGED_BACKEND. */
-#include "runtime/launch.h"
+#include "runtime/exec/launch.h"
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* What the other passes decide: vectors, index widths, simplifications, and limits on growth. */
 #include "tests/main.h"
-#include "tools/compare.h"
+#include "tools/judge/compare.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* Takes one piece of synchronisation out of each repair's and each reduction's kernels. The
  * simulator must object, and must not while the piece is there. */
 #include "runtime/cuda/device.h"
-#include "runtime/launch.h"
+#include "runtime/exec/launch.h"
 #include "tests/main.h"
-#include "tools/trial.h"
+#include "tools/judge/trial.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * promise: later releases must accept it too. */
 #include "passes/alias/witness.h"
 #include "passes/passes.h"
-#include "runtime/program.h"
+#include "runtime/api/program.h"
 #include "tests/main.h"
 
 #include <string.h>

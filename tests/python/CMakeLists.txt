@@ -1,9 +1,9 @@
 set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.py
                   test_attention_faults.py test_sharing.py test_public_names.py test_views.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries.py
-               test_dynamo_ops.py test_dynamo_updates.py test_dynamo_attention.py)
-set(beside_eager test_dynamo_memory.py test_dynamo_numerics.py test_dynamo_errors.py
-                 test_dynamo_autograd.py)
+               dynamo/test_dynamo_ops.py dynamo/test_dynamo_updates.py dynamo/test_dynamo_attention.py)
+set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
+                 dynamo/test_dynamo_autograd.py)
 
 fusewire_pytest(python ARGS ${without_torch})
 if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)
@@ -18,13 +18,13 @@ endif()
 fusewire_pytest(torch ARGS ${with_torch})
 fusewire_pytest(eager ARGS ${beside_eager})
 fusewire_pytest(random_programs ARGS test_random_programs.py)
-fusewire_pytest(models ARGS test_checkpoints.py test_model_benchmark.py)
-fusewire_pytest(eager_cuda LABELS gpu ARGS --device cuda ${beside_eager} test_dynamo_streams.py
+fusewire_pytest(models ARGS dynamo/test_checkpoints.py test_model_benchmark.py)
+fusewire_pytest(eager_cuda LABELS gpu ARGS --device cuda ${beside_eager} dynamo/test_dynamo_streams.py
                 test_random_programs.py)
-fusewire_pytest(models_cuda LABELS gpu ARGS --device cuda test_checkpoints.py test_model_benchmark.py)
-fusewire_pytest(training ARGS test_training.py)
+fusewire_pytest(models_cuda LABELS gpu ARGS --device cuda dynamo/test_checkpoints.py test_model_benchmark.py)
+fusewire_pytest(training ARGS dynamo/test_training.py)
 fusewire_pytest(torch_cuda LABELS gpu ARGS --device cuda ${with_torch} test_streams.py
                 test_attention_faults.py)
-fusewire_pytest(training_cuda LABELS gpu ARGS --device cuda test_training.py)
+fusewire_pytest(training_cuda LABELS gpu ARGS --device cuda dynamo/test_training.py)
 fusewire_pytest(triton ARGS test_triton.py)
 fusewire_pytest(packages ARGS test_packages.py)

@@ -41,7 +41,7 @@ def fresh_torch():
 @pytest.fixture
 def fusions(monkeypatch):
     """The text of each fusion that is built."""
-    assembly = importlib.import_module("fusewire.dynamo.assembly")
+    assembly = importlib.import_module("fusewire.dynamo.translate.assembly")
     texts, real = [], assembly.program_for
 
     def spy(graph, text, options):

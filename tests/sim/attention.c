@@ -63,8 +63,8 @@ START_TEST(attention_in_tensor_memory_is_right) { check_attention(blackwell, "at
 END_TEST
 
 Suite *test_suite(void) {
-    hopper = load_job_file("sm_90a", "tests/sim/attention.cu");
-    blackwell = load_job_file("sm_100a", "tests/sim/attention_tmem.cu");
+    hopper = load_job_file("sm_90a", "tests/sim/kernels/attention.cu");
+    blackwell = load_job_file("sm_100a", "tests/sim/kernels/attention_tmem.cu");
     Suite *suite = suite_create("attention");
     TCase *tcase = add_case(suite, "attention");
     tcase_add_loop_test(tcase, attention_is_right, 0, 2);

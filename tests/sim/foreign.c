@@ -157,7 +157,7 @@ START_TEST(a_grid_sync_traps_without_a_cooperative_launch) {
     ck_assert_uint_eq(report->finding_count, 1);
     ck_assert_int_eq(report->findings[0]->kind, FW_SIM_TRAP);
     /* With no source given, the file keeps its folder. */
-    ASSERT_CONTAINS(report->findings[0]->sites[0]->file, "tests/sim/foreign.cu");
+    ASSERT_CONTAINS(report->findings[0]->sites[0]->file, "tests/sim/kernels/foreign.cu");
     fw_sim_report_destroy(report);
 }
 END_TEST
@@ -168,7 +168,8 @@ static fw_sim_module *compile(const char *options) {
     int file = mkstemp(path);
     if (file < 0) abort();
     close(file);
-    snprintf(command, sizeof command, "nvcc -ptx %s tests/sim/foreign.cu -o %s", options, path);
+    snprintf(command, sizeof command, "nvcc -ptx %s tests/sim/kernels/foreign.cu -o %s", options,
+             path);
     char *ptx = system(command) == 0 ? read_text(path) : NULL;
     remove(path);
     if (!ptx) exit(EXIT_FAILURE); /* nvcc has said why */

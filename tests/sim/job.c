@@ -20,7 +20,7 @@ void map_array(Job *job, int array, fw_sim_tensor_map description) {
 }
 
 fw_sim_module *load_job_file(const char *arch, const char *path) {
-    char *prelude = read_text("tests/sim/job.cu"), *rest = read_text(path), *source;
+    char *prelude = read_text("tests/sim/kernels/job.cu"), *rest = read_text(path), *source;
     if (asprintf(&source, "%s%s", prelude, rest) < 0) abort();
     fw_sim_module *module = load_cuda_for(arch, "", source);
     free(prelude);

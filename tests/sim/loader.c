@@ -202,7 +202,7 @@ START_TEST(random_damage_is_survived) {
 END_TEST
 
 Suite *test_suite(void) {
-    sample = read_text("tests/sim/sample.ptx");
+    sample = read_text("tests/sim/kernels/sample.ptx");
     Suite *suite = suite_create("loader");
     TCase *tcase = add_case(suite, "refusals");
     tcase_add_loop_test(tcase, a_bad_statement_is_refused, 0, COUNT_OF(statements));

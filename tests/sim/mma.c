@@ -76,7 +76,7 @@ START_TEST(special_halves_keep_their_values) {
 END_TEST
 
 Suite *test_suite(void) {
-    module = load_job_file("sm_90a", "tests/sim/mma.cu");
+    module = load_job_file("sm_90a", "tests/sim/kernels/mma.cu");
     Suite *suite = suite_create("mma");
     TCase *tcase = add_case(suite, "mma");
     tcase_add_loop_test(tcase, matrices_move, 0, 12);

@@ -1,5 +1,5 @@
 /* The part of the harness that compiles CUDA. */
-#include "runtime/cuda/compile.h"
+#include "runtime/cuda/code/compile.h"
 #include "tests/sim/harness.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Order between blocks: a reduction that is read too early, and Fusewire's own semaphore. */
-#include "runtime/run.h"
+#include "runtime/exec/run.h"
 #include "tests/sim/harness.h"
 
 #include <limits.h>
@@ -197,7 +197,7 @@ START_TEST(a_million_elements_fit_the_budget) {
 END_TEST
 
 Suite *test_suite(void) {
-    row_maximum = load_cuda_file("", "tests/sim/ordering.cu");
+    row_maximum = load_cuda_file("", "tests/sim/kernels/ordering.cu");
     char *text = read_text(counter_path);
     if (fw_graph_parse(text, strlen(text), counter_path, &counter_graph, NULL) != FW_OK) abort();
     free(text);

@@ -249,9 +249,10 @@ START_TEST(a_wait_at_a_faulty_address_ends_in_a_deadlock) {
 END_TEST
 
 Suite *test_suite(void) {
-    static const char *const paths[] = {"tests/sim/planted.cu", "tests/sim/planted_async.cu",
-                                        "tests/sim/planted_mbarrier.cu",
-                                        "tests/sim/planted_bulk.cu", "tests/sim/planted_wgmma.cu"};
+    static const char *const paths[] = {
+        "tests/sim/kernels/planted.cu", "tests/sim/kernels/planted_async.cu",
+        "tests/sim/kernels/planted_mbarrier.cu", "tests/sim/kernels/planted_bulk.cu",
+        "tests/sim/kernels/planted_wgmma.cu"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         char *before = source, *text = read_text(paths[i]);
         if (asprintf(&source, "%s%s", before ? before : "", text) < 0) abort();

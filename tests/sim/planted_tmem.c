@@ -103,7 +103,7 @@ START_TEST(the_fault_is_reported_and_its_twin_is_clean) {
 END_TEST
 
 Suite *test_suite(void) {
-    source = read_text("tests/sim/planted_tmem.cu");
+    source = read_text("tests/sim/kernels/planted_tmem.cu");
     planted = load_cuda_for("sm_100a", "enum { PLANTED = 1 };", source);
     corrected = load_cuda_for("sm_100a", "enum { PLANTED = 0 };", source);
     Suite *suite = suite_create("planted faults in tensor memory");

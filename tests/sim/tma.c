@@ -118,7 +118,7 @@ START_TEST(a_store_writes_each_granule_that_begins_in_the_tensor) {
 END_TEST
 
 Suite *test_suite(void) {
-    module = load_job_file("sm_90a", "tests/sim/tma.cu");
+    module = load_job_file("sm_90a", "tests/sim/kernels/tma.cu");
     Suite *suite = suite_create("TMA");
     TCase *tcase = add_case(suite, "tma");
     tcase_add_loop_test(tcase, a_load_fills_its_box, 0, COUNT_OF(boxes));

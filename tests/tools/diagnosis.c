@@ -1,5 +1,5 @@
 /* What `run --check` and `--repeat` say of a result that was spoiled in a known way. */
-#include "tools/diagnosis.h"
+#include "tools/judge/diagnosis.h"
 
 #include "tests/main.h"
 

@@ -1,8 +1,8 @@
 /* What `run --check` lets attention get away with, shown on a model of a flash kernel, and
  * likewise the tensor-memory products. */
 #include "tests/main.h"
-#include "tools/compare.h"
-#include "tools/elements.h"
+#include "tools/judge/compare.h"
+#include "tools/judge/elements.h"
 
 #include <math.h>
 #include <string.h>

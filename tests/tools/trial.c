@@ -1,7 +1,7 @@
 /* The values that a trial starts with. */
 #include "tests/main.h"
-#include "tools/compare.h"
-#include "tools/elements.h"
+#include "tools/judge/compare.h"
+#include "tools/judge/elements.h"
 
 #include <time.h>
 

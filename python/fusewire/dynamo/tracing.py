@@ -14,7 +14,6 @@ from torch._subclasses.meta_utils import disable_inference_mode_for_fake_prop
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fusewire.dynamo.assembly import assemble
 from fusewire.dynamo.checks import CheckFailed, hoist_checks
 from fusewire.dynamo.decompositions import decompositions
 from fusewire.dynamo.functions import UPDATES, runnable
@@ -25,6 +24,7 @@ from fusewire.dynamo.partition import partition
 from fusewire.dynamo.reports import Report, add_to_report, log
 from fusewire.dynamo.state import unwound
 from fusewire.dynamo.tangents import by_gradients, tangent_places, watch
+from fusewire.dynamo.translate.assembly import assemble
 from fusewire.errors import OutOfRangeError, UnsupportedError
 
 OVERLAP = "a mutated argument overlaps another, or itself"

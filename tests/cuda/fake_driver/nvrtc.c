@@ -1,5 +1,5 @@
 /* NVRTC: the real one, from REAL_NVRTC, but with PTX for a cubin and with calls that can fail. */
-#include "runtime/cuda/nvrtc_loader.h"
+#include "runtime/cuda/code/nvrtc_loader.h"
 #include "tests/cuda/fake_driver/state.h"
 
 #include <dlfcn.h>

@@ -1,0 +1,174 @@
+/* Gives a compound op the kernels of its intrinsic. An operand that is computed, or a tensor whose
+ * layout the intrinsic cannot take, goes through a dense temporary. That copy is no node's home, so
+ * the rest of the plan, and each verdict, is as it is where the op is spelled out. */
+#include "kernels/intrinsic.h"
+
+#include "kernels/tmem/planner.h"
+#include "passes/passes.h"
+
+enum { VECTOR_BYTES = 16 };
+#define MOST_STRIDE_BYTES ((int64_t)1 << 39) /* TMA takes less than 2^40 */
+
+static bool lies_in_vectors(Plan *plan, const Strided *tensor) {
+    const Buffer *buffer = plan->buffers.items[tensor->buffer];
+    int lanes = VECTOR_BYTES / dtype_bytes(tensor->dtype), last = tensor->shape.rank - 1;
+    for (int axis = 0; axis <= last; axis++) {
+        Expr stride = tensor->strides[axis];
+        if (size_at_most(plan, stride, axis == last ? 0 : -1) ||
+            !size_at_most(plan, stride,
+                          axis == last ? 1 : MOST_STRIDE_BYTES / dtype_bytes(tensor->dtype)) ||
+            (axis < last && !ask_multiple(&plan->signature, stride, lanes)))
+            return false;
+    }
+    return ask_multiple(&plan->signature, expr_add(plan->exprs, buffer->address, tensor->offset),
+                        lanes);
+}
+
+static bool describe(Plan *plan, const Shape *shape, const Access *access, bool in_vectors,
+                     Strided *tensor) {
+    *tensor = (Strided){true, access->buffer->id, access->buffer->dtype, .shape = *shape};
+    if (misalignment(plan, access->buffer)) return false;
+    if (!find_strides(plan, shape, access, tensor->strides, &tensor->offset)) return false;
+    if (extent_is_unit(shape->extents[shape->rank - 1]))
+        tensor->strides[shape->rank - 1] = expr_constant(plan->exprs, 1);
+    return !in_vectors || lies_in_vectors(plan, tensor);
+}
+
+/* Its rows are padded to whole vectors if they must be. */
+static Buffer *add_padded_stage(Plan *plan, const Node *node, bool in_vectors, const char *role) {
+    Node padded = *node;
+    Expr *columns = &padded.shape.extents[node->shape.rank - 1];
+    int lanes = VECTOR_BYTES / dtype_bytes(node->dtype);
+    if (in_vectors && !ask_multiple(&plan->signature, *columns, lanes))
+        *columns = expr_scale(plan->exprs, expr_ceil_div(plan->exprs, *columns, lanes), lanes);
+    return add_stage(plan, &padded, node->dtype, role);
+}
+
+static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *node) {
+    const Index index = index_of_domain(plan->exprs, &node->shape);
+    return make_access(plan, buffer, &index, NULL, node->span);
+}
+
+/* An opaque part that makes this one access. */
+static Part *touch(const Plan *plan, const Node *node, const Access *access, bool writes) {
+    Part *part = new_part(plan, &node->shape);
+    part->opaque = true;
+    if (writes)
+        VEC_PUSH(plan->cx, part->stores,
+                 (Store){node, .buffer = access->buffer, .update = NO_UPDATE, .span = access->span,
+                         .access = *access});
+    else
+        add_step(plan, part,
+                 (Step){STEP_READ, .node = node,
+                        .access = context_copy(plan->cx, access, 1, sizeof *access)});
+    detect_broadcasts(plan, part);
+    return part;
+}
+
+typedef struct {
+    Plan *plan;
+    Use use;
+    Parts before, after; /* the copies */
+    Parts reads, writes;
+} Caller;
+
+static void take_operand(Caller *c, uint32_t number) {
+    Plan *plan = c->plan;
+    const Node *node = c->use.node->operands[number];
+    Span span = c->use.node->span;
+    bool in_vectors = c->use.intrinsic->vector_operands >> number & 1;
+    Buffer *stage = add_padded_stage(plan, node, in_vectors, "operand");
+    Part *copy = copying_part(plan, (Store){node, .buffer = stage, .span = span});
+    const Step *read = copy->steps.count == 1 ? copy->steps.items[0] : NULL;
+    Part *part = NULL;
+    if (read && read->access &&
+        describe(plan, &node->shape, read->access, in_vectors, &c->use.operands[number])) {
+        stage->kind = BUFFER_DROPPED;
+        part = touch(plan, node, read->access, false);
+        part->steps.items[0]->node = read->node; /* which tells an old value from a new one */
+    } else {
+        const Access access = whole_access(plan, stage, node);
+        REQUIRE(plan->cx,
+                describe(plan, &node->shape, &access, in_vectors, &c->use.operands[number]));
+        VEC_PUSH(plan->cx, c->before, copy);
+        part = touch(plan, node, &access, false);
+    }
+    VEC_PUSH(plan->cx, c->reads, part);
+}
+
+static void give_result(Caller *c, const Node *node, int number) {
+    Plan *plan = c->plan;
+    const Buffer *home = plan->homes[node->id];
+    bool in_vectors = c->use.intrinsic->vector_results >> number & 1;
+    Access access = whole_access(plan, home, node);
+    if (!describe(plan, &node->shape, &access, in_vectors, &c->use.results[number])) {
+        access = whole_access(plan, add_padded_stage(plan, node, in_vectors, "result"), node);
+        REQUIRE(plan->cx,
+                describe(plan, &node->shape, &access, in_vectors, &c->use.results[number]));
+        VEC_PUSH(plan->cx, c->after,
+                 copying_part(
+                     plan, (Store){.source = access.buffer, .buffer = home, .span = node->span}));
+    }
+    VEC_PUSH(plan->cx, c->writes, touch(plan, node, &access, true));
+}
+
+static void give_workspace(Caller *c) {
+    Use *use = &c->use;
+    Expr count = use->intrinsic->workspace ? use->intrinsic->workspace(use) : NULL;
+    if (!count) return;
+    const Node like = {use->node->id, .shape = {1, {count}}};
+    const Access access =
+        whole_access(c->plan, add_stage(c->plan, &like, DTYPE_F32, "workspace"), &like);
+    describe(c->plan, &like.shape, &access, false, &use->workspace);
+}
+
+static void give_tensor_memory(Caller *c) {
+    Use *use = &c->use;
+    if (!use->intrinsic->declare) return;
+    Tmem *tmem = NEW(c->plan->cx, Tmem);
+    use->intrinsic->declare(use, tmem);
+    const char *problem = plan_tmem(c->plan->cx, tmem);
+    if (problem)
+        GRAPH_FAIL(c->plan->graph, use->node->span, "%s has no valid plan of tensor memory: %s",
+                   op_name(use->node->op), problem);
+    use->tmem = tmem;
+}
+
+static bool is_passed(const KirKernel *code, const Access *access) {
+    FOR_EACH (param, code->params) {
+        if (param_reaches_buffer(*param) && (*param)->index == access->buffer->id) return true;
+    }
+    return false;
+}
+
+static void add_parts(Plan *plan, Kernel *kernel, const Parts *parts) {
+    FOR_EACH (part, *parts) {
+        if (!kernel->code || is_passed(kernel->code, part_accesses(plan, *part).items[0]))
+            VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], *part);
+    }
+}
+
+void call_intrinsic(Plan *plan, const Node *node, const Node *second) {
+    Caller c = {plan, .use = {find_intrinsic(node, &plan->target, &plan->signature), node,
+                              &plan->target, .signature = &plan->signature}};
+    REQUIRE(plan->cx, c.use.intrinsic && node->operand_count <= MAX_INTRINSIC_OPERANDS);
+    for (uint32_t i = 0; i < node->operand_count; i++) take_operand(&c, i);
+    give_result(&c, node, 0);
+    if (second) give_result(&c, second, 1);
+    give_workspace(&c);
+    give_tensor_memory(&c);
+    c.use.intrinsic->launch(&c.use);
+
+    if (c.before.count > 0) add_parts(plan, add_kernel(plan), &c.before);
+    FOR_EACH (code, c.use.kernels) {
+        Kernel *kernel = add_kernel(plan);
+        kernel->intrinsic = c.use.intrinsic->name;
+        kernel->tmem = c.use.tmem;
+        kernel->code = *code;
+        kernel->threads = (*code)->threads;
+        add_parts(plan, kernel, &c.reads);
+        if (code + 1 == c.use.kernels.items + c.use.kernels.count)
+            add_parts(plan, kernel, &c.writes);
+    }
+    if (c.after.count > 0) add_parts(plan, add_kernel(plan), &c.after);
+}

@@ -1,0 +1,171 @@
+/* Goes through the kernels from the last, and gives each group that it finds a kernel of its own.
+ */
+#include "passes/fuse/join/join.h"
+
+/* Between the times of two kernels, for those that are put in. */
+#define GAP ((int64_t)1 << 32)
+
+static void note_use(Joiner *joiner, Item *item, const Buffer *buffer, bool writes) {
+    Context *cx = joiner->plan->cx;
+    while (joiner->uses.count <= buffer->id) VEC_PUSH(cx, joiner->uses, (Uses){0});
+    Uses *uses = &joiner->uses.items[buffer->id];
+    Items *items = writes ? &uses->writers : &uses->readers;
+    if (items->count == 0 || items->items[items->count - 1] != item) VEC_PUSH(cx, *items, item);
+}
+
+static Item *add_item(Joiner *joiner, Slot *slot, Part *part, bool movable) {
+    Item *item = NEW(joiner->plan->cx, Item);
+    *item = (Item){part, slot, .movable = movable};
+    VEC_PUSH(joiner->plan->cx, slot->items, item);
+    FOR_EACH (store, part->stores) note_use(joiner, item, store->access.buffer, true);
+    FOR_EACH (step, part->steps) {
+        if ((*step)->access) note_use(joiner, item, (*step)->access->buffer, false);
+    }
+    return item;
+}
+
+static Slot *add_slot(Joiner *joiner, Slot *before, Kernel *kernel, int64_t gap) {
+    Slot *slot = NEW(joiner->plan->cx, Slot);
+    *slot = (Slot){kernel, before->time + gap, .before = before, .after = before->after};
+    if (slot->after) slot->after->before = slot;
+    return before->after = slot;
+}
+
+/* Gives the slots by kernel, in a list that begins with `head`. */
+static Slot **list_kernels(Joiner *joiner, Slot *head) {
+    Plan *plan = joiner->plan;
+    Slot **slots = context_alloc(plan->cx, plan->kernels.count, sizeof(void *));
+    for (uint32_t i = 0; i < plan->kernels.count; i++) {
+        Kernel *kernel = plan->kernels.items[i];
+        slots[i] = add_slot(joiner, i ? slots[i - 1] : head, kernel, GAP);
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            FOR_EACH (part, kernel->phases[phase]) {
+                plan->reductions += (*part)->reduction && !kernel->library;
+                add_item(joiner, slots[i], *part,
+                         phase == PHASE_GRID && kernel_is_generated(kernel) &&
+                             (*part)->hold.repair == REPAIR_NONE &&
+                             !(*part)->stores.items[0].merge);
+            }
+        }
+    }
+    return slots;
+}
+
+static Item *run_before(Joiner *joiner, const Slot *next, Part *part) {
+    const Folding *folding = part->folding;
+    Kernel *kernel = NEW(joiner->plan->cx, Kernel);
+    kernel->cluster =
+        folding && folding->home == ROW_IN_SHARED ? (int)folding->splits->constant : 1;
+    kernel->threads = folding ? folding->threads : 0;
+    kernel->resident = folding ? folding->resident : 0;
+    VEC_PUSH(joiner->plan->cx, kernel->phases[PHASE_GRID], part);
+    return add_item(joiner, add_slot(joiner, next->before, kernel, 1), part, !folding);
+}
+
+static void replace_members(const Group *group, Part *part, const Parts *rest) {
+    Joiner *joiner = group->joiner;
+    for (const Member *member = group->members; member < group->members + group->count; member++) {
+        member->item->gone = true;
+        member->item->movable = false;
+        uint32_t result = member->item->part->stores.items[0].access.buffer->id;
+        if (member->grain == PER_COLUMN)
+            joiner->uses.items[result].writers.count = 0;
+        else if (!member->stored)
+            joiner->plan->buffers.items[result]->kind = BUFFER_DROPPED;
+    }
+    run_before(joiner, group->slot, part);
+    Items siblings = {0};
+    FOR_EACH (finish, *rest) {
+        VEC_PUSH(joiner->plan->cx, siblings, run_before(joiner, group->slot, *finish));
+    }
+    FOR_EACH (sibling, siblings) (*sibling)->slot->siblings = siblings;
+}
+
+static bool settle(const Group *group) {
+    Plan *plan = group->joiner->plan;
+    bool streamed = group->reach > JOIN_ROWS;
+    Part *part = merge_group(group, streamed);
+    Parts rest = {0};
+    if (!part || (!streamed && part->folding->empty)) return false;
+    if (streamed)
+        schedule_streamed(plan, part);
+    else if (group->has_columns ? !schedule_columns(plan, part, &rest)
+                                : !schedule_rows(plan, part, !group->needs_rows))
+        return false;
+    replace_members(group, part, &rest);
+    return true;
+}
+
+static void join_round(Group *group, Joiner *joiner, Item *seed, const Item *model) {
+    for (int reach = JOIN_COLUMNS; reach <= JOIN_SIBLINGS; reach++) {
+        bool gathered = gather_group(group, joiner, seed, model, (Reach)reach);
+        if (gathered && settle(group)) return;
+        if (reach == JOIN_COLUMNS && !group->has_columns) reach++; /* the next would be the same */
+    }
+}
+
+/* The latest reduction, not yet joined, that the part reads and whose shape has as many elements
+ * as its own or, unless `in_full`, more. */
+static const Item *find_model(const Joiner *joiner, const Item *item, bool in_full) {
+    Exprs *pool = joiner->plan->exprs;
+    const Item *model = NULL;
+    if (item->part->reduction) return item;
+    FOR_EACH (step, item->part->steps) {
+        if (!(*step)->access) continue;
+        const Items *writers = &joiner->uses.items[(*step)->access->buffer->id].writers;
+        const Item *writer = writers->count == 1 ? writers->items[0] : NULL;
+        if (!writer || !writer->movable || !writer->part->reduction) continue;
+        Axes axes = in_full ? all_axes(writer->part->domain.rank) : ~folded_axes(writer->part);
+        if (shape_count(pool, &writer->part->domain, axes) ==
+                shape_elements(pool, &item->part->domain) &&
+            (!model || writer->slot->time > model->slot->time))
+            model = writer;
+    }
+    return model;
+}
+
+/* Parts that use a whole row save the most, so they choose first. */
+static void join_parts_of(Group *group, Joiner *joiner, const Slot *slot) {
+    for (int in_full = 1; in_full >= 0; in_full--) {
+        FOR_EACH (item, slot->items) {
+            const Item *model = (*item)->movable ? find_model(joiner, *item, in_full) : NULL;
+            if (model) join_round(group, joiner, *item, model);
+        }
+    }
+}
+
+/* Whether any part is left. */
+static bool remove_joined(const Slot *slot) {
+    Parts *parts = &slot->kernel->phases[PHASE_GRID];
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < parts->count; i++)
+        if (!slot->items.items[i]->gone) parts->items[kept++] = parts->items[i];
+    parts->count = kept;
+    return kept + slot->kernel->phases[PHASE_LAST].count > 0;
+}
+
+/* A kernel that is gone leaves its number to the one before. */
+static void collect_kernels(Plan *plan, const Slot *head, Slot *const *slots) {
+    uint32_t count = plan->kernels.count, first_storing = 0, old = 0;
+    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
+    plan->kernels = (Kernels){0};
+    for (const Slot *slot = head->after; slot; slot = slot->after) {
+        if (remove_joined(slot)) VEC_PUSH(plan->cx, plan->kernels, slot->kernel);
+        if (old == count || slot != slots[old]) continue;
+        numbers[old++] = plan->kernels.count - (plan->kernels.count > 0);
+        if (old == plan->first_storing) first_storing = plan->kernels.count;
+    }
+    plan->first_storing = first_storing;
+    renumber_kernels(plan, numbers);
+}
+
+void join_reductions(Plan *plan) {
+    if (plan->kernels.count == 0) return;
+    Joiner joiner = {plan, .groups = 0};
+    Slot head = {0};
+    Slot **slots = list_kernels(&joiner, &head);
+    Group *group = NEW(plan->cx, Group);
+    for (const Slot *slot = slots[plan->kernels.count - 1]; slot != &head; slot = slot->before)
+        join_parts_of(group, &joiner, slot);
+    collect_kernels(plan, &head, slots);
+}

@@ -1,0 +1,78 @@
+/* Joining. Each reduction starts in a kernel of its own. A group of parts that go over the same
+ * rows becomes one part, which reads them once, in a kernel where the last of them ran.
+ *
+ * That moves reads later, so it is done only where the alias check's verdicts still hold. */
+#ifndef FW_PASSES_FUSE_JOIN_JOIN_H
+#define FW_PASSES_FUSE_JOIN_JOIN_H
+
+#include "passes/loops/copy.h"
+#include "passes/schedule/reduction.h"
+
+typedef struct Item Item;
+typedef VEC(Item *) Items;
+
+/* A kernel, in a list that others can be put into. */
+typedef struct Slot {
+    Kernel *kernel;
+    int64_t time;   /* rises along the list */
+    Items items;    /* its parts */
+    Items siblings; /* reductions of one shape that were made together with its own */
+    struct Slot *before, *after;
+} Slot;
+
+struct Item {
+    Part *part;
+    Slot *slot;
+    bool movable;   /* it can join a group, and has not */
+    bool gone;      /* it has */
+    uint32_t tried; /* by the group with this number */
+};
+
+typedef struct {
+    Items readers, writers; /* in the order in which they were added */
+} Uses;
+
+typedef struct {
+    Plan *plan;
+    VEC(Uses) uses; /* by buffer */
+    uint32_t groups;
+} Joiner;
+
+/* What a group may take in. Each is tried if the one before gives no schedule. */
+typedef enum {
+    JOIN_COLUMNS, /* also reductions across its rows */
+    JOIN_ROWS,    /* whatever needs a row again after a fold */
+    JOIN_MAXIMA,  /* only a sum that needs a max, as softmax's does */
+    JOIN_SIBLINGS /* only folds that need no other, and what is worked out once for each row */
+} Reach;
+
+typedef struct {
+    Item *item;
+    Grain grain;  /* of what it stores */
+    Spot spot;    /* its iteration, for each of the group's */
+    Rewrite *map; /* likewise for its expressions */
+    bool stored;  /* something outside the group needs what it makes */
+} Member;
+
+enum { MAX_MEMBERS = 24 };
+
+typedef struct {
+    Joiner *joiner;
+    const Slot *slot; /* which it runs just before */
+    Reach reach;
+    Shape domain;
+    Axes folded;
+    int8_t order[MAX_RANK];
+    Member members[MAX_MEMBERS]; /* users before what they use */
+    int count;
+    bool has_columns, needs_rows;
+} Group;
+
+/* group.c: gathers a group round `seed`, which is the reduction `model` or reads it. False if that
+ * leaves the two apart. */
+bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, Reach reach);
+
+/* merge.c: the group as one part. If it is `streamed`, NULL where a fold would need another. */
+Part *merge_group(const Group *group, bool streamed);
+
+#endif

@@ -1,0 +1,265 @@
+/* Chooses the values that are computed once, by a kernel of their own, and read from memory. All
+ * others are recomputed where they are used. The choice depends on no size, stride or policy.
+ *
+ * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
+ * product's operands are kept since it reads each element many times, and a scatter since only
+ * memory can turn its indices around. Other values are kept where that moves fewer bytes, which
+ * passes/fuse/traffic.c weighs, or so that code and index maps do not grow without limit. */
+#include "passes/fuse/traffic.h"
+
+enum {
+    MAX_ROUTES = 16, /* a value is recomputed at no more indices than this, for one element */
+    MAX_VIEWS = 64,  /* in a chain that is followed by any number of routes */
+    MAX_NESTING = 24 /* of the views that add divisions or guards */
+};
+
+/* The chains of views through which a node is reached, as hashes. */
+typedef struct {
+    uint64_t routes[MAX_ROUTES + 1];
+    int route_count, nesting;
+} Demand;
+
+static void add_route(Demand *demand, uint64_t route) {
+    for (int i = 0; i < demand->route_count; i++)
+        if (demand->routes[i] == route) return;
+    if (demand->route_count <= MAX_ROUTES) demand->routes[demand->route_count++] = route;
+}
+
+static void pass_on(const Node *node, Demand *demands) {
+    const Demand *own = &demands[node->id];
+    int nesting = own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT ||
+                                  node->op == OP_PAD || node->op == OP_GATHER);
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        Demand *demand = &demands[node->operands[i]->id];
+        if (nesting > demand->nesting) demand->nesting = nesting;
+        for (int r = 0; r < own->route_count; r++) {
+            uint64_t route = own->routes[r];
+            if (op_kind(node->op) == KIND_VIEW || (node->op == OP_GATHER && i == 0))
+                route = hash_word(hash_word(route) + ((uint64_t)node->id << 32 | i));
+            add_route(demand, node->operands[i]->shape.rank > 0 ? route : 0);
+        }
+    }
+}
+
+/* By node: 1 for a source, and one more for each view of it. Such a value takes a single step,
+ * however it is reached. 0 for any other, and past a depth that is long to follow each time. */
+static uint8_t *find_cheap(const Plan *plan) {
+    uint8_t *depths = NEW_ARRAY(plan->cx, uint8_t, plan->graph->nodes.count);
+    FOR_EACH (entry, plan->graph->nodes) {
+        const Node *node = *entry;
+        OpKind kind = op_kind(node->op);
+        int below =
+            kind == KIND_VIEW && node->operand_count == 1 ? depths[node->operands[0]->id] : 0;
+        depths[node->id] = kind == KIND_SOURCE ? 1 : below && below < MAX_VIEWS ? below + 1 : 0;
+    }
+    return depths;
+}
+
+static bool folds(const Node *node) {
+    return op_kind(node->op) == KIND_REDUCTION || op_kind(node->op) == KIND_PRODUCT;
+}
+
+/* Whether a library can usually follow this view of a dense tensor by its strides. */
+static bool keeps_matrices(const Node *view) {
+    for (int axis = 0; view->op == OP_PERMUTE && axis < view->shape.rank - 2; axis++)
+        if (view->attributes.dims[axis] != axis) return false;
+    return view->op == OP_PERMUTE || view->op == OP_BROADCAST || view->op == OP_RESHAPE ||
+           view->op == OP_SQUEEZE;
+}
+
+static void keep_factor(const Node *factor, bool *kept) {
+    const Node *base = factor;
+    while (op_kind(base->op) == KIND_VIEW && base->operand_count == 1) base = base->operands[0];
+    if (op_kind(base->op) == KIND_SOURCE || (needs_home(base) && !op_scatters(base->op))) return;
+    while (keeps_matrices(factor)) factor = factor->operands[0];
+    kept[factor->id] = true;
+}
+
+typedef struct {
+    Plan plan;  /* a copy, which allocates from the scratch */
+    bool *kept; /* by node */
+} Choice;
+
+static void choose_kept(Context *scratch, void *argument) {
+    Plan *plan = &((Choice *)argument)->plan;
+    bool *kept = ((Choice *)argument)->kept;
+    const Graph *graph = plan->graph;
+    plan->cx = scratch;
+    Demand *demands = NEW_ARRAY(plan->cx, Demand, graph->nodes.count);
+    const uint8_t *cheap = find_cheap(plan);
+    Traffic *traffic = traffic_begin(plan, kept);
+    FOR_EACH (output, graph->outputs) add_route(&demands[output->value->id], 0);
+    FOR_EACH (update, graph->updates) {
+        if (!update_is_indexed(update)) add_route(&demands[update->value->id], 0);
+        for (int i = 1; update_is_indexed(update) && i <= 2; i++)
+            add_route(&demands[update->value->operands[i]->id], 0);
+    }
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        Demand *demand = &demands[id];
+        if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
+        for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
+            keep_factor(node->operands[i], kept);
+        kept[id] |= needs_home(node) || (demand->route_count > MAX_ROUTES && !cheap[id]) ||
+                    demand->nesting >= MAX_NESTING || is_worth_keeping(traffic, node);
+        if (kept[id]) *demand = (Demand){.route_count = 1};
+        pass_on(node, demands);
+        traffic_settle(traffic, node);
+    }
+}
+
+/* Homes */
+
+typedef struct {
+    const Buffer *result; /* the first that it is returned in */
+    const Buffer *like;   /* an argument that it follows element by element */
+    const Node *second;   /* the other result of a compound op */
+    bool is_read;         /* by more than the scatters that update it, or through another input */
+    int update;           /* that stores it over all its first operand */
+    bool is_factor;       /* of a product, or seen through a view, which may lead to one */
+} Usage;
+
+static Usage *find_usage(const Plan *plan) {
+    const Graph *graph = plan->graph;
+    Usage *usage = NEW_ARRAY(plan->cx, Usage, graph->nodes.count);
+    FOR_EACH (entry, graph->nodes) {
+        const Node *node = *entry;
+        Usage *own = &usage[node->id];
+        *own = (Usage){.like = plan->homes[node->id], .update = NO_UPDATE};
+        for (uint32_t i = 0; i < node->operand_count; i++) {
+            Usage *operand = &usage[node->operands[i]->id];
+            if (node->op == OP_LSE) operand->second = node;
+            OpKind kind = op_kind(node->op);
+            operand->is_factor |=
+                kind == KIND_PRODUCT || kind == KIND_COMPOUND || kind == KIND_VIEW;
+            if (!own->like && op_is_pointwise(node->op) &&
+                shapes_identical(&node->shape, &node->operands[i]->shape))
+                own->like = operand->like;
+        }
+    }
+    for (uint32_t i = graph->outputs.count; i-- > 0;) {
+        Usage *own = &usage[graph->outputs.items[i].value->id];
+        own->result = plan->buffers.items[graph->inputs.count + i];
+        own->is_read = true;
+    }
+    FOR_EACH (overlap, plan->signature.layout.overlaps) {
+        usage[graph->inputs.items[overlap->first].node->id].is_read = true;
+        usage[graph->inputs.items[overlap->second].node->id].is_read = true;
+    }
+    FOR_EACH (update, graph->updates) {
+        Usage *own = &usage[update->value->id];
+        own->is_read = true;
+        if (update_is_indexed(update)) own->update = (int)(update - graph->updates.items);
+    }
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        bool only_leads_to_updates =
+            usage[id].update != NO_UPDATE || (op_kind(node->op) == KIND_VIEW && !usage[id].is_read);
+        for (uint32_t i = only_leads_to_updates; i < node->operand_count; i++)
+            usage[node->operands[i]->id].is_read = true;
+    }
+    return usage;
+}
+
+/* A temporary's axes lie as those of its operands do, so that filling it transposes nothing. */
+static const Buffer *make_home(Plan *plan, const Node *node, const Usage *usage) {
+    if (usage->result) return usage->result;
+    const char *name =
+        node->name ? node->name : context_format(plan->cx, "%s_%u", op_name(node->op), node->id);
+    Buffer *home = add_buffer(plan, BUFFER_TEMPORARY, name, node);
+    Expr stride = expr_constant(plan->exprs, 1);
+    for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
+        int8_t axis = home->order[i] = usage->like->order[i];
+        home->strides[axis] = stride;
+        stride = expr_mul(plan->exprs, stride, node->shape.extents[axis]);
+    }
+    return home;
+}
+
+static void add_alone(Plan *plan, Part *part, Store store) {
+    VEC_PUSH(plan->cx, part->stores, store);
+    inline_part(plan, part);
+    Kernel *kernel = add_kernel(plan);
+    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], part);
+}
+
+static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
+    const Buffer *home = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
+    const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
+    Part *part = new_part(plan, &value->shape);
+    part->reduction = folds(node) ? node : NULL;
+    if (part_is_product(part))
+        part->domain.extents[part->domain.rank++] =
+            node->operands[0]->shape.extents[node->shape.rank - 1];
+    add_alone(plan, part,
+              (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
+}
+
+static void keep_compound(Plan *plan, const Node *node, const Usage *usage) {
+    if (node->op == OP_LSE) return;
+    const Node *second = usage[node->id].second;
+    plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
+    if (second) plan->homes[second->id] = make_home(plan, second, &usage[second->id]);
+    call_intrinsic(plan, node, second);
+}
+
+/* Scatters */
+
+/* Where indices may repeat, one kernel leaves some position at each element that they name, and the
+ * next raises it to the last. No other element is touched. */
+static void find_winners(Plan *plan, const Node *node) {
+    const Shape *named = &node->operands[1]->shape;
+    int dim = node->op == OP_SCATTER ? node->attributes.dim : 0;
+    if (node->attributes.unique ||
+        ask_at_most(&plan->signature, named->extents[dim], expr_constant(plan->exprs, 1)))
+        return;
+    Node like = {.dtype = DTYPE_I64, .shape = *named};
+    like.shape.extents[dim] = node->shape.extents[node->attributes.dim];
+    const Buffer *winners = plan->winners[node->id] =
+        add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "winners_%u", node->id), &like);
+    for (int pass = 0; pass < 2; pass++)
+        add_alone(plan, new_part(plan, named),
+                  (Store){node, .buffer = winners, .update = NO_UPDATE, .indexed = true,
+                          .merge = pass ? OP_MAX : OP_SET, .span = node->span});
+}
+
+/* The update by this scatter of an input whose old value nothing else needs, or NO_UPDATE. It can
+ * land at once, and the input serve as the scatter's home. */
+static int lands_early(const Graph *graph, const Node *node, const Usage *usage) {
+    int update = usage[node->id].update;
+    if (update == NO_UPDATE) return NO_UPDATE;
+    const Node *input = graph->inputs.items[graph->updates.items[update].input].node;
+    return usage[input->id].is_read ? NO_UPDATE : update;
+}
+
+static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
+    Store store = {node, .update = lands_early(plan->graph, node, usage), .indexed = true,
+                   .span = node->span};
+    if (store.update != NO_UPDATE) {
+        store.destination = node->operands[0];
+        store.span = plan->graph->updates.items[store.update].span;
+        plan->homes[node->id] = plan->buffers.items[plan->graph->updates.items[store.update].input];
+    } else {
+        store.buffer = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
+        add_alone(plan, new_part(plan, &node->shape),
+                  (Store){node->operands[0], .buffer = store.buffer, .update = NO_UPDATE,
+                          .span = node->span});
+    }
+    add_alone(plan, new_part(plan, scattered_shape(node)), store);
+}
+
+void materialize(Plan *plan) {
+    bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
+    run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept});
+    const Usage *usage = find_usage(plan);
+    plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
+    FOR_EACH (entry, plan->graph->nodes) {
+        const Node *node = *entry;
+        if (op_scatters(node->op)) find_winners(plan, node);
+        if (!kept[node->id]) continue;
+        if (op_kind(node->op) == KIND_COMPOUND)
+            keep_compound(plan, node, usage);
+        else
+            (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
+    }
+}

@@ -1,0 +1,205 @@
+/* Cuts a part that has more tensors, scalars and sizes than one launch has parameters.
+ *
+ * Its steps go into pieces, which run one after another just before its kernel, and hand values on
+ * through temporaries. Its updates, or its reduction, stay in the kernel and read only those. So
+ * reads move earlier and no update moves, and every verdict and repair still holds. */
+#include "passes/launch/launch.h"
+#include "passes/loops/census.h"
+#include "passes/loops/copy.h"
+#include "passes/loops/steps.h"
+
+enum {
+    FEW_STEPS = 16,        /* and stores; so few are not worth counting */
+    PIECE_PARAMETERS = 128 /* NVRTC takes a minute over thousands, and like pieces share code */
+};
+
+/* A step of the old part. */
+typedef struct {
+    uint32_t depth; /* of the longest chain of operands; 0 for one that any piece can repeat */
+    uint32_t users; /* the steps and stores that are still to come */
+    uint32_t piece; /* the latest, from 1, that has its value */
+    bool computed;  /* in that piece or an earlier one */
+    const Buffer *carried; /* where later pieces find it */
+} Value;
+
+typedef struct {
+    Plan *plan;
+    const Part *old;
+    const Steps *operands; /* by step */
+    Value *values;         /* likewise */
+    Parts pieces;
+    Steps stack;
+    /* The open piece. */
+    Copier copier;
+    Copy *copy;
+    Census census;
+    Steps computed;
+    uint32_t wanted; /* of those, the ones that still have users */
+} Cutter;
+
+static DType dtype_of(const Step *step) {
+    if (step->access) return step->access->buffer->dtype;
+    return step->kind == STEP_LOCATE || step->kind == STEP_INDEX ? DTYPE_I64 : step->node->dtype;
+}
+
+static void open_piece(Cutter *c) {
+    c->copier = copier_begin(c->plan, &c->old->domain);
+    c->copy = copy_again(c->copy, &c->copier, c->old);
+    c->census = (Census){.cx = c->plan->cx};
+    c->computed.count = c->wanted = 0;
+}
+
+static void close_piece(Cutter *c) {
+    Plan *plan = c->plan;
+    FOR_EACH (step, c->computed) {
+        Value *value = &c->values[(*step)->id];
+        if (value->users == 0) continue;
+        const Node like = {plan->buffers.count, .shape = c->old->domain};
+        value->carried = add_stage(plan, &like, dtype_of(*step), "carried");
+        copier_keep(&c->copier, value->carried, &c->copier.whole, c->copy->steps[(*step)->id]);
+    }
+    if (c->copier.part->stores.count == 0) return;
+    VEC_PUSH(plan->cx, c->pieces, copier_finish(&c->copier));
+    open_piece(c);
+}
+
+static void make_room(Cutter *c) {
+    uint32_t most = c->plan->options.cut_at ? c->plan->options.cut_at : PIECE_PARAMETERS;
+    if (c->census.parameters + c->wanted >= most) close_piece(c);
+}
+
+/* Has the open piece hold the step's value. If it must be computed, its operands are there. */
+static void bring_in(Cutter *c, const Step *step) {
+    Value *value = &c->values[step->id];
+    if (value->piece == c->pieces.count + 1) return;
+    value->piece = c->pieces.count + 1;
+    const Step *fresh = value->carried ? copier_read(&c->copier, value->carried, &c->copier.whole)
+                                       : copy_step(c->copy, step);
+    c->copy->steps[step->id] = fresh;
+    if (value->carried && step->kind == STEP_LOCATE) copy_located(c->copy, step, fresh);
+    census_add_step(&c->census, c->copy->steps[step->id]);
+    census_add_step(&c->census, fresh);
+}
+
+static void use(Cutter *c, const Step *step) {
+    Value *value = &c->values[step->id];
+    bring_in(c, step);
+    if (--value->users == 0 && value->computed && !value->carried) c->wanted--;
+}
+
+static void compute_step(Cutter *c, const Step *step) {
+    make_room(c);
+    FOR_EACH (operand, c->operands[step->id]) use(c, *operand);
+    bring_in(c, step);
+    c->values[step->id].computed = true;
+    c->wanted++;
+    VEC_PUSH(c->plan->cx, c->computed, step);
+}
+
+/* The deepest operand comes first, so that few values wait. NULL if none is left to compute. */
+static const Step *next_operand(const Cutter *c, const Step *step) {
+    const Step *next = NULL;
+    FOR_EACH (operand, c->operands[step->id]) {
+        const Value *value = &c->values[(*operand)->id];
+        if (!value->computed && value->depth > (next ? c->values[next->id].depth : 0))
+            next = *operand;
+    }
+    return next;
+}
+
+static void compute(Cutter *c, const Step *root) {
+    if (root && !c->values[root->id].computed) VEC_PUSH(c->plan->cx, c->stack, root);
+    while (c->stack.count > 0) {
+        const Step *next = next_operand(c, c->stack.items[c->stack.count - 1]);
+        if (next)
+            VEC_PUSH(c->plan->cx, c->stack, next);
+        else
+            compute_step(c, c->stack.items[--c->stack.count]);
+    }
+}
+
+static void add_store(Cutter *c, const Store *store) {
+    make_room(c);
+    use(c, store->step);
+    if (store->locator) use(c, store->locator);
+    copy_store(c->copy, store);
+    census_add_access(&c->census, &store->access);
+}
+
+static Value *list_values(const Plan *plan, const Part *part, const Steps *operands) {
+    Value *values = NEW_ARRAY(plan->cx, Value, part->steps.count);
+    const bool *needed = needed_steps(plan, part, part->stores.items, part->stores.count);
+    for (uint32_t id = 0; id < part->steps.count; id++) {
+        FOR_EACH (operand, operands[id]) {
+            Value *value = &values[(*operand)->id];
+            value->users += needed[id];
+            if (value->depth >= values[id].depth) values[id].depth = value->depth + 1;
+        }
+    }
+    FOR_EACH (store, part->stores) {
+        values[store->step->id].users++;
+        if (store->locator) values[store->locator->id].users++;
+    }
+    return values;
+}
+
+static bool must_stay(const Part *part, const Store *store) {
+    return store->destination || store->indexed || part->reduction;
+}
+
+/* Adds a kernel for each earlier piece, and to `staying` those that take the part's place. */
+static void cut_part(Plan *plan, const Part *part, Parts *staying) {
+    const Steps *operands = trace_flow(plan, part, 0)->operands;
+    Cutter c = {plan, part, operands, .values = list_values(plan, part, operands)};
+    open_piece(&c);
+    FOR_EACH (store, part->stores) {
+        compute(&c, store->step);
+        compute(&c, store->locator);
+        if (!must_stay(part, store)) add_store(&c, store);
+    }
+    close_piece(&c);
+    uint32_t earlier = c.pieces.count;
+    FOR_EACH (store, part->stores) {
+        if (must_stay(part, store)) add_store(&c, store);
+    }
+    close_piece(&c);
+    if (earlier == c.pieces.count) earlier--; /* so that the kernel is not left empty */
+    for (uint32_t i = 0; i < c.pieces.count; i++) {
+        Part *piece = c.pieces.items[i];
+        Parts *parts = i < earlier ? &add_kernel(plan)->phases[PHASE_GRID] : staying;
+        VEC_PUSH(plan->cx, *parts, piece);
+        if (i < earlier) continue;
+        piece->reduction = part->reduction;
+        piece->hold = part->hold;
+    }
+}
+
+/* A product's operands are in memory already, and separate scalars become twins. */
+static bool is_too_wide(const Plan *plan, const Part *part) {
+    if (!plan->options.cut_at && part->steps.count + part->stores.count <= FEW_STEPS) return false;
+    uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
+    return !part->opaque && !part_is_product(part) &&
+           count_parameters(plan, part, part->stores.items, part->stores.count) > most &&
+           !has_separate_scalars(plan, part);
+}
+
+void cut_wide_parts(Plan *plan) {
+    const Kernels old = plan->kernels;
+    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, old.count), filling = 0;
+    plan->kernels = (Kernels){0};
+    for (uint32_t i = 0; i < old.count; i++) {
+        Parts staying = {0};
+        FOR_EACH (part, old.items[i]->phases[PHASE_GRID]) {
+            if (is_too_wide(plan, *part))
+                cut_part(plan, *part, &staying);
+            else
+                VEC_PUSH(plan->cx, staying, *part);
+        }
+        old.items[i]->phases[PHASE_GRID] = staying;
+        numbers[i] = plan->kernels.count;
+        VEC_PUSH(plan->cx, plan->kernels, old.items[i]);
+        if (i < plan->first_storing) filling = plan->kernels.count;
+    }
+    plan->first_storing = filling;
+    renumber_kernels(plan, numbers);
+}

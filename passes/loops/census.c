@@ -1,0 +1,74 @@
+#include "passes/loops/census.h"
+
+/* Vectors, single elements and divisions each take a size in a form of their own. */
+enum { FORMS_OF_A_SIZE = 4 };
+
+typedef enum { SEEN_BUFFER, SEEN_SCALAR, SEEN_EXPRESSION, SEEN_TERM } Seen;
+
+/* Gives whether it is new, and only then counts it. */
+static bool count_once(Census *census, Seen kind, uint64_t identity, uint32_t parameters) {
+    uint64_t key = identity << 2 | kind;
+    uint32_t before = census->seen.count;
+    table_set(census->cx, &census->seen, &key, sizeof key, 0);
+    if (census->seen.count == before) return false;
+    census->parameters += parameters;
+    return true;
+}
+
+static uint64_t hash_term(Term term) {
+    return hash_word(hash_word(term.factor->id) + (uint64_t)term.coefficient);
+}
+
+/* The host works out each coefficient of a varying sum, and all that is fixed in it. */
+static void count_sizes(Census *census, Expr e) {
+    if (!e || expr_is_constant(e) || e->kind == EXPR_VARIABLE ||
+        !count_once(census, SEEN_EXPRESSION, e->id, e->varying ? 0 : FORMS_OF_A_SIZE) ||
+        !e->varying)
+        return;
+    uint64_t fixed = 0;
+    for (uint32_t i = 0; i < e->term_count; i++) {
+        const Term *term = &e->terms[i];
+        if (!term->factor->varying) {
+            fixed += hash_term(*term);
+            continue;
+        }
+        if (term->factor->kind == EXPR_PRODUCT && term->coefficient != 1)
+            count_once(census, SEEN_TERM, hash_term(*term), FORMS_OF_A_SIZE);
+        count_sizes(census, term->factor);
+    }
+    if (fixed) count_once(census, SEEN_TERM, fixed + (uint64_t)e->constant, FORMS_OF_A_SIZE);
+    count_sizes(census, e->a);
+    count_sizes(census, e->b);
+}
+
+static void count_guard(Census *census, const Guard *guard) {
+    for (; guard; guard = guard->outer) {
+        count_sizes(census, guard->index);
+        count_sizes(census, guard->extent);
+    }
+}
+
+void census_add_access(Census *census, const Access *access) {
+    count_once(census, SEEN_BUFFER, access->buffer->id, 1);
+    count_sizes(census, access->offset);
+    count_guard(census, access->guard);
+}
+
+void census_add_step(Census *census, const Step *step) {
+    if (step->access) census_add_access(census, step->access);
+    count_sizes(census, step->index);
+    count_guard(census, &step->condition);
+    if (step->kind != STEP_SOURCE) return;
+    if (step->node->op == OP_INPUT) count_once(census, SEEN_SCALAR, step->node->id, 1);
+    count_sizes(census, step->node->attributes.size);
+}
+
+uint32_t count_parameters(const Plan *plan, const Part *part, const Store *stores, uint32_t count) {
+    const bool *needed = needed_steps(plan, part, stores, count);
+    Census census = {.cx = plan->cx};
+    for (uint32_t i = 0; i < count; i++) census_add_access(&census, &stores[i].access);
+    FOR_EACH (step, part->steps) {
+        if (needed[(*step)->id]) census_add_step(&census, *step);
+    }
+    return census.parameters;
+}

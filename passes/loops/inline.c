@@ -1,0 +1,266 @@
+/* Turns the nodes behind a part's stores into the steps of one iteration. Views leave no step: they
+ * become the index and the guard of each access. The walk keeps its own stack, since a graph may be
+ * deeper than the thread's. */
+#include "passes/loops/loops.h"
+
+#include <stddef.h>
+
+/* One element of a node, which is wanted where `guard` holds. */
+typedef struct {
+    const Node *node;
+    const Guard *guard;
+    Index index;
+} Element;
+
+typedef struct {
+    Element element;
+    Span user;        /* the op that asked for it */
+    uint32_t visited; /* operands so far */
+    const Step *args[MAX_ARITY];
+    /* For CAT, PAD and GATHER. */
+    Expr offset;
+    Guard condition;
+} Frame;
+
+typedef struct {
+    const Plan *plan;
+    Part *part;
+    const Store *store; /* being worked out */
+    Context *scratch;   /* for these two */
+    Table elements;
+    VEC(Frame) stack;
+} Inliner;
+
+static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *element, Span span) {
+    Access *access = NEW(in->plan->cx, Access);
+    *access = make_access(in->plan, buffer, &element->index, element->guard, span);
+    return add_step(in->plan, in->part, (Step){STEP_READ, .node = element->node, .access = access});
+}
+
+/* NULL unless the element needs no operands. */
+static const Step *leaf_step(Inliner *in, const Frame *frame) {
+    const Node *node = frame->element.node;
+    const Buffer *home = in->plan->homes[node->id];
+    if (home && home->kind == BUFFER_INPUT && op_scatters(node->op)) { /* it has landed early */
+        Element landed = frame->element;
+        landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
+        return add_read(in, home, &landed, frame->user);
+    }
+    if (home && home != in->store->buffer) return add_read(in, home, &frame->element, frame->user);
+    if (node->op == OP_IOTA)
+        return add_step(in->plan, in->part,
+                        (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});
+    return op_kind(node->op) == KIND_SOURCE
+               ? add_step(in->plan, in->part, (Step){STEP_SOURCE, .node = node})
+               : NULL;
+}
+
+/* `step` has its operands and the extent of the axis. */
+static const Step *locate(Inliner *in, Step step) {
+    step.kind = STEP_LOCATE;
+    step.condition.index = add_located(in->plan, in->part, step.condition.extent);
+    return add_step(in->plan, in->part, step);
+}
+
+/* The element of `node` that `located` names along `dim`, where `from` is wanted. */
+static Element located_element(const Inliner *in, const Node *node, const Element *from, int dim,
+                               const Step *located) {
+    Guard in_range = {located->condition.index, located->condition.extent, from->guard};
+    Element element = {node, intern_guard(in->plan, in_range), from->index};
+    element.index.at[dim] = in_range.index;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (extent_is_unit(node->shape.extents[axis]))
+            element.index.at[axis] = expr_constant(in->plan->exprs, 0);
+    return element;
+}
+
+/* The index comes first, and then the element that it names. */
+static Frame next_gathered(Inliner *in, Frame *frame) {
+    const Element *element = &frame->element;
+    const Node *node = element->node, *x = node->operands[0];
+    if (frame->visited == 0)
+        return (Frame){{node->operands[1], element->guard, element->index}, .user = node->span};
+    int dim = node->attributes.dim;
+    const Step *located =
+        locate(in, (Step){.node = node,
+                          .args = {frame->args[0]},
+                          .condition = {NULL, x->shape.extents[dim], element->guard}});
+    frame->condition = (Guard){located->condition.index, located->condition.extent, NULL};
+    return (Frame){located_element(in, x, element, dim, located), .user = node->span};
+}
+
+static Frame next_operand(Inliner *in, Frame *frame) {
+    if (frame->element.node->op == OP_GATHER) return next_gathered(in, frame);
+    Exprs *pool = in->plan->exprs;
+    const Node *node = frame->element.node, *operand = node->operands[frame->visited];
+    if (frame->visited == 0) frame->offset = expr_constant(pool, 0);
+    Element element = {
+        operand, frame->element.guard,
+        index_of_operand(pool, node, frame->visited, &frame->element.index, frame->offset)};
+    if (node->op == OP_CAT || (node->op == OP_PAD && frame->visited == 0)) {
+        int dim = node->attributes.dim;
+        Expr at = element.index.at[dim], extent = operand->shape.extents[dim];
+        frame->condition = (Guard){at, extent, NULL};
+        frame->offset = expr_add(pool, frame->offset, extent);
+        element.guard = intern_guard(in->plan, (Guard){at, extent, element.guard});
+    }
+    if (operand->shape.rank == 0) element.guard = NULL; /* its one element always exists */
+    return (Frame){.element = element, .user = node->span};
+}
+
+static const Step *choose(Inliner *in, const Frame *frame, const Step *inside,
+                          const Step *outside) {
+    return add_step(in->plan, in->part,
+                    (Step){STEP_CHOOSE, .node = frame->element.node, .args = {inside, outside},
+                           .condition = frame->condition});
+}
+
+static void receive(Inliner *in, Frame *frame, const Step *step) {
+    Op op = frame->element.node->op;
+    uint32_t operand = frame->visited++;
+    if (op == OP_CAT && operand > 0)
+        frame->args[0] = choose(in, frame, step, frame->args[0]);
+    else if (op == OP_PAD && operand > 0)
+        frame->args[0] = choose(in, frame, frame->args[0], step);
+    else if (op == OP_GATHER && operand > 0)
+        frame->args[0] = choose(in, frame, step, NULL);
+    else
+        frame->args[operand] = step;
+}
+
+static const Step *finish(Inliner *in, const Frame *frame) {
+    const Node *node = frame->element.node;
+    if (op_kind(node->op) == KIND_VIEW || node->op == OP_GATHER) return frame->args[0];
+    Step step = {STEP_COMPUTE, .node = node};
+    for (uint32_t i = 0; i < node->operand_count; i++) step.args[i] = frame->args[i];
+    return add_step(in->plan, in->part, step);
+}
+
+static const Step *inline_element(Inliner *in, const Element *wanted) {
+    Context *cx = in->scratch;
+    VEC_PUSH(cx, in->stack, (Frame){.element = *wanted, .user = in->store->span});
+    for (;;) {
+        Frame *frame = &in->stack.items[in->stack.count - 1];
+        const Element *element = &frame->element;
+        size_t key_size =
+            offsetof(Element, index) + (size_t)element->node->shape.rank * sizeof(void *);
+        const Step *step = NULL;
+        uint32_t id;
+        if (frame->visited == 0)
+            step = table_find(&in->elements, element, key_size, &id) ? in->part->steps.items[id]
+                                                                     : leaf_step(in, frame);
+        if (!step && frame->visited < element->node->operand_count) {
+            VEC_PUSH(cx, in->stack, next_operand(in, frame));
+            continue;
+        }
+        if (!step) step = finish(in, frame);
+        table_set(cx, &in->elements, element, key_size, step->id);
+        if (--in->stack.count == 0) return step;
+        receive(in, frame - 1, step);
+    }
+}
+
+/* One term of a matrix product. */
+static const Step *inline_term(Inliner *in, const Index *iteration) {
+    Part *part = in->part;
+    const Node *node = part->reduction;
+    int rows = node->shape.rank - 2;
+    Expr n = iteration->at[rows + 1], k = iteration->at[rows + 2];
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        Element element = {node->operands[i], NULL, *iteration};
+        if (i == MATRIX_A) element.index.at[rows + 1] = k;
+        if (i == MATRIX_B) element.index.at[rows] = k;
+        if (i == MATRIX_BIAS) element.index.at[0] = n;
+        part->factors[i] = part->staged[i] ? add_read(in, part->staged[i], &element, node->span)
+                                           : inline_element(in, &element);
+    }
+    return add_step(in->plan, in->part,
+                    (Step){STEP_COMPUTE, .node = node,
+                           .args = {part->factors[MATRIX_A], part->factors[MATRIX_B]}});
+}
+
+static Index index_of_result(Exprs *pool, const Node *reduction, const Index *index, int rank) {
+    Index result = {0};
+    for (int axis = 0, kept = 0; axis < rank; axis++) {
+        if (!has_axis(reduction->attributes.axes, axis))
+            result.at[kept++] = index->at[axis];
+        else if (reduction->attributes.keepdim)
+            result.at[kept++] = expr_constant(pool, 0);
+    }
+    return result;
+}
+
+/* Finds where one element of a scatter goes. Of several that go to one place, all but the last go
+ * nowhere. */
+static Element inline_scattered(Inliner *in, Store *store, const Index *iteration) {
+    const Node *node = store->value, *index = node->operands[1];
+    int dim = store->merge && node->op == OP_INDEX_COPY ? 0 : node->attributes.dim;
+    int index_dim = node->op == OP_INDEX_COPY ? 0 : dim;
+    Expr position = iteration->at[dim];
+    Element named = {index, NULL, *iteration}, moved = {node->operands[2], NULL, *iteration};
+    named.index.at[index_dim] = position;
+    /* Only a step with a node knows that a negative index names no element. */
+    Step step = {.node = store->merge && !node->attributes.no_wrap ? NULL : node,
+                 .args = {inline_element(in, &named)},
+                 .condition.extent = node->shape.extents[node->attributes.dim]};
+    store->locator = locate(in, step);
+    const Buffer *winners = in->plan->winners[node->id];
+    const Node like = {.shape = winners ? winners->shape : node->shape};
+    Element entry = located_element(in, &like, &named, index_dim, store->locator);
+    entry.node = node;
+    if (store->merge) {
+        store->step =
+            add_step(in->plan, in->part, (Step){STEP_INDEX, .node = node, .index = position});
+        return entry;
+    }
+    if (winners)
+        store->locator =
+            locate(in, (Step){.args = {store->locator, add_read(in, winners, &entry, node->span)},
+                              .index = position,
+                              .condition = step.condition});
+    store->step = inline_element(in, &moved);
+    return located_element(in, node, &moved, dim, store->locator);
+}
+
+static void inline_stores(Context *scratch, void *argument) {
+    Inliner in = *(Inliner *)argument;
+    const Plan *plan = in.plan;
+    Part *part = in.part;
+    in.scratch = scratch;
+    const Index iteration = index_of_domain(plan->exprs, &part->domain);
+    FOR_EACH (store, part->stores) {
+        in.store = store;
+        Element element = {store->value, NULL, iteration};
+        if (store->indexed)
+            element = inline_scattered(&in, store, &iteration);
+        else if (part_is_product(part))
+            store->step = inline_term(&in, &iteration);
+        else if (store->source)
+            store->step = add_read(&in, store->source, &element, store->span);
+        else
+            store->step = inline_element(&in, &element);
+        const Buffer *buffer = store->buffer;
+        Index index = element.index;
+        if (store->destination) {
+            buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
+            index = index_of_destination(plan->exprs, store->destination, &element.index);
+        } else if (part->reduction && !part_is_product(part)) {
+            index = index_of_result(plan->exprs, part->reduction, &iteration, part->domain.rank);
+        }
+        store->access = make_access(plan, buffer, &index, element.guard, store->span);
+        store->access.merge = store->merge;
+    }
+}
+
+void inline_part(const Plan *plan, Part *part) {
+    run_in_scratch(plan->cx, inline_stores, &(Inliner){.plan = plan, .part = part});
+    detect_broadcasts(plan, part);
+}
+
+Part *copying_part(const Plan *plan, Store store) {
+    Part *part = new_part(plan, store.value ? &store.value->shape : &store.buffer->shape);
+    store.update = NO_UPDATE;
+    VEC_PUSH(plan->cx, part->stores, store);
+    inline_part(plan, part);
+    return part;
+}

@@ -1,0 +1,123 @@
+/* What all passes use to make, walk and question a plan. */
+#ifndef FW_PASSES_LOOPS_LOOPS_H
+#define FW_PASSES_LOOPS_LOOPS_H
+
+#include "passes/loops/plan.h"
+
+/* Gives each argument a buffer, whose strides follow the signature. */
+void bind_arguments(Plan *plan);
+int misalignment(const Plan *plan, const Buffer *buffer); /* the bytes that its `address` omits */
+/* A dense, row-major temporary or scratch buffer. */
+Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like);
+/* A temporary, named for its `role`, that holds a copy of the value. */
+Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role);
+/* One that the update's repair needs, named for its target. */
+Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
+                          DType dtype, const Shape *shape);
+
+enum { MAX_PARTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
+
+Kernel *add_kernel(Plan *plan);
+/* These two follow the alias check, and keep its kernel numbers right. The first makes a kernel of
+ * independent parts. The second takes out each NULL, whose number goes to the kernel before. */
+void insert_parts(Plan *plan, uint32_t at, const Parts *parts);
+void close_up_kernels(Plan *plan);
+/* Of this kernel alone, whatever is chained to it. */
+Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
+/* For a pass that lists the kernels anew. `numbers` is by old number. */
+void renumber_kernels(const Plan *plan, const uint32_t *numbers);
+Part *new_part(const Plan *plan, const Shape *domain);
+/* Works out a part's steps and accesses from its stores. */
+void inline_part(const Plan *plan, Part *part);
+/* A finished part that fills the store's buffer. */
+Part *copying_part(const Plan *plan, Store store);
+/* Finds the axes that each step and access of a finished part depends on. */
+void detect_broadcasts(const Plan *plan, Part *part);
+
+/* steps.c */
+
+Step *add_step(const Plan *plan, Part *part, Step step);
+/* A fresh variable for a STEP_LOCATE, which may also be `extent` itself. */
+Expr add_located(const Plan *plan, Part *part, Expr extent);
+/* Equal guards are one pointer. */
+const Guard *intern_guard(const Plan *plan, Guard guard);
+Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, const Guard *guard,
+                   Span span);
+/* The stride along each axis of the domain, unless the access is more than strided. */
+bool find_strides(const Plan *plan, const Shape *domain, const Access *access, Expr *strides,
+                  Expr *offset);
+/* Puts these in place of the variables of a domain. Equal coordinates have one rewrite. */
+Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
+/* By step: whether any of these stores of the part needs it. */
+bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count);
+
+/* Calls `visit` on each part, in the order in which they run. `site` has no access. */
+typedef void PartVisitor(Plan *plan, Part *part, Site site);
+void visit_parts(Plan *plan, PartVisitor *visit);
+
+/* The stores, then the reads. */
+Accesses part_accesses(const Plan *plan, Part *part);
+/* Whether two buffers may have bytes in common. */
+bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
+/* Whether their elements share memory exactly where their coordinates are equal. */
+bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
+/* A tally counts stores by buffer, and gives those to buffers that overlap a given one. */
+void tally_store(const Plan *plan, Table *tally, const Buffer *buffer);
+uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer);
+/* The same for the stores of a part, which must not change afterwards. */
+uint32_t stores_over(const Plan *plan, const Part *part, const Buffer *buffer);
+
+static inline Partners partners_of(const Plan *plan, const Buffer *buffer) {
+    return buffer->kind == BUFFER_INPUT ? plan->signature.partners[buffer->id] : (Partners){0};
+}
+
+static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
+    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
+}
+
+static inline bool sizes_equal(Plan *plan, Expr a, Expr b) {
+    return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
+}
+
+static inline Axes long_axes(const Shape *shape) {
+    Axes axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        axes |= (Axes)!extent_is_unit(shape->extents[axis]) << axis;
+    return axes;
+}
+
+/* The variables that replace those of a part's domain, which are numbered by axis. */
+enum {
+    VARIABLE_POSITION = MAX_RANK, /* counts the iterations, a tile's slots, or a run's elements */
+    VARIABLE_KEPT,                /* where a part folds, these two count along the other axes */
+    VARIABLE_FOLDED,
+    VARIABLE_BLOCK,  /* counts the tiles, or the teams that fold columns */
+    VARIABLE_VECTOR, /* position = vector * lanes + lane */
+    VARIABLE_LANE,
+    VARIABLE_COUNT
+};
+
+/* Any other node that is read from an input has landed there early. */
+static inline bool reads_old_value(const Step *step) {
+    return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
+}
+
+static inline bool part_folds(const Part *part) { return part->reduction || part->folding; }
+
+static inline bool part_is_product(const Part *part) {
+    return part->reduction && part->reduction->op == OP_MATMUL;
+}
+
+/* The axes that a part folds, and the extent of VARIABLE_POSITION. */
+static inline Axes folded_axes(const Part *part) {
+    const Node *node = part->reduction;
+    if (part->folding) return part->folding->axes;
+    return !node ? 0 : node->op == OP_MATMUL ? (Axes)1 << node->shape.rank : node->attributes.axes;
+}
+static inline Expr part_positions(const Plan *plan, const Part *part) {
+    if (part->tile.slots) return part->domain.extents[1];
+    return shape_count(plan->exprs, &part->domain,
+                       part->folding ? part->folding->run : ~folded_axes(part));
+}
+
+#endif

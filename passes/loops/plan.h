@@ -1,0 +1,366 @@
+/* A plan: the kernels that carry out one graph, on one target, for one signature.
+ * passes/pipeline.c lists the passes that fill it in. */
+#ifndef FW_PASSES_LOOPS_PLAN_H
+#define FW_PASSES_LOOPS_PLAN_H
+
+#include "ir/index/access.h"
+#include "ir/index/signature.h"
+#include "ir/kernel/kir.h"
+#include "ir/target.h"
+#include "kernels/tmem/tmem.h"
+
+typedef enum {
+    REPAIR_NONE,
+    REPAIR_BARRIER,
+    REPAIR_PAIR,
+    REPAIR_SEMAPHORE,
+    REPAIR_HALO,
+    REPAIR_GRID_SYNC,
+    REPAIR_SPLIT
+} Repair;
+enum { REPAIR_COUNT = REPAIR_SPLIT + 1 };
+const char *repair_name(Repair repair);
+
+/* What comes between a reduction and the other blocks that read it. */
+typedef enum { REMEDY_CHEAPEST, REMEDY_SPLIT, REMEDY_COOPERATIVE } Remedy;
+
+typedef struct {
+    fw_on_hazard on_hazard;
+    Remedy remedy;
+    Repair forced;  /* REPAIR_NONE takes the cheapest */
+    bool unguarded; /* leaves hazards as they are, to show that they are real */
+    bool no_hoist;
+    bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
+    bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
+    uint32_t cut_at; /* unless it is 0, parts are cut at this many parameters, for the tests */
+} PlanOptions;
+
+typedef enum {
+    BUFFER_INPUT,
+    BUFFER_OUTPUT,
+    BUFFER_TEMPORARY, /* in the call's workspace */
+    BUFFER_SCRATCH,   /* in one block's shared memory */
+    BUFFER_DROPPED    /* a temporary whose values stay in registers */
+} BufferKind;
+
+typedef struct {
+    BufferKind kind;
+    uint32_t id; /* its position in the plan; for an argument, also the argument's number */
+    const char *name;
+    DType dtype;
+    Shape shape;
+    Expr strides[MAX_RANK];
+    int8_t order[MAX_RANK]; /* the axes, outermost in memory first */
+    Expr address;           /* in elements; 0 for memory that the plan aligns itself */
+    int64_t capacity;       /* of scratch, in elements */
+} Buffer;
+
+/* How the lanes of a vector lie in memory. */
+typedef enum { LANES_SAME, LANES_ADJACENT, LANES_REVERSED, LANES_SCATTERED } LanePattern;
+
+typedef struct {
+    const Buffer *buffer;
+    Index index;
+    const Guard *guard;
+    Expr offset; /* in elements, from the buffer's address */
+    Span span;
+    Op merge; /* of a store that iterations may share: OP_SET or OP_MAX, as in the kernel IR */
+    /* broadcast */
+    Axes ignored;  /* the axes of the domain that the offset does not depend on */
+    Axes axes;     /* those that the offset or the guard does */
+    bool indirect; /* either depends on a located index */
+    /* repair: how a halo serves this read */
+    struct Verdict *saved_for;
+    const struct Shift *shift;
+    /* vectorize */
+    LanePattern lanes;
+    Expr vector_offset; /* of the lowest lane, unless they are scattered */
+    int alignment;      /* in bytes */
+    bool streaming;     /* as in the kernel IR */
+} Access;
+
+typedef VEC(Access *) Accesses;
+
+typedef enum {
+    STEP_READ,    /* `access`; zero where its guard fails */
+    STEP_SOURCE,  /* `node` is a constant, a size or a scalar passed by value */
+    STEP_INDEX,   /* `index`, as an i64 */
+    STEP_COMPUTE, /* the pointwise `node`, on `args` */
+    STEP_CHOOSE,  /* args[0] where `condition` holds, and otherwise args[1], or zero */
+    /* The index args[0], counted from the start of an axis, as an i64. Later steps use it as the
+     * variable condition.index. It is condition.extent if it is out of range, or if there is an
+     * args[1] that is not `index`. With a `node`, out of range where condition.outer holds is a
+     * fault. */
+    STEP_LOCATE,
+    STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
+    /* The reduction `node` of args[0], over the row. A variance is taken about args[1], and a
+     * product adds that as its bias. If `node` is an exp, this sums exp(args[0] - their max). */
+    STEP_FOLD
+} StepKind;
+
+/* One scalar operation of one iteration. */
+typedef struct Step {
+    StepKind kind;
+    uint32_t id; /* its position in the part */
+    const Node *node;
+    const struct Step *args[MAX_ARITY];
+    Access *access;
+    Expr index;
+    Guard condition;
+    Axes axes;    /* broadcast: those of the domain that it depends on */
+    bool uniform; /* vectorize: all lanes have one value */
+} Step;
+
+enum { NO_UPDATE = -1 };
+
+/* What a part that folds stores one value for. A column's is a share of the reduction `value`. */
+typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Grain;
+
+/* A value that a part writes to memory, one element in each iteration. */
+typedef struct {
+    const Node *value;       /* computed in the part, or else */
+    const Buffer *source;    /* copied from here */
+    const Node *destination; /* a view of an input, or else */
+    const Buffer *buffer;    /* all of this */
+    int update;              /* whose destination it writes */
+    bool indexed;            /* `value` scatters, and only what it moves is stored */
+    Op merge;                /* with `indexed`: each index's position is stored instead */
+    Grain grain;
+    Span span;
+    /* inline */
+    const Step *step, *locator;
+    Access access;
+} Store;
+
+typedef struct {
+    int8_t order[MAX_RANK]; /* the axes of the domain, outermost loop first */
+    int lanes;              /* iterations that a thread takes at once */
+    int spacing;            /* between those iterations: 1, or a block's threads */
+    int trips;              /* how many times it does so */
+    int team;               /* the threads of a block that share a row, where the part folds */
+    Expr blocks;
+} Schedule;
+
+/* Groups of a domain's axes. Each band is flattened, and a tile takes a run of each. */
+typedef struct {
+    int8_t order[MAX_RANK]; /* the axes, outermost first */
+    Axes axes[MAX_RANK];    /* by band */
+    Shape runs;
+    Expr lead;     /* how far the last band's first tile starts ahead of it; may be NULL */
+    int64_t slots; /* of a tile; at least the product of the runs */
+} Bands;
+
+/* A map of a domain that is its own inverse. It is compared as bytes. */
+typedef struct {
+    int8_t partners[MAX_RANK];
+    Axes swapped, flipped, halved; /* with its partner; end for end; half for half */
+} Mirror;
+
+/* A read whose element is written at most `reach` iterations further along each axis. */
+typedef struct Shift {
+    const Access *read;
+    int update;
+    int16_t reach[MAX_RANK];
+} Shift;
+
+/* A repair that keeps a part's readers and writers together. */
+typedef struct {
+    Repair repair;
+    Axes moved;
+    Bands bands;   /* but for a pair */
+    Mirror mirror; /* for a pair */
+    VEC(Shift) shifts;
+} Hold;
+
+typedef enum { WAIT_NONE, WAIT_BLOCK, WAIT_GRID } Wait;
+
+/* A tiled part's domain is [block, slot]. */
+typedef struct {
+    int64_t slots; /* 0 for any other part */
+    Wait wait;     /* between its last read and its first store */
+    int edge;      /* of the square that a STEP_EXCHANGE turns */
+    int widest;    /* element, in bytes, of the part that was tiled, where broadcasts showed */
+} Tile;
+
+/* Where a row waits between a fold and what follows from it. A streamed one is passed once. */
+typedef enum { ROW_STREAMED, ROW_IN_REGISTERS, ROW_IN_SHARED, ROW_IN_CACHE } RowHome;
+
+/* The whole vectors of a run, or the single elements that they leave at its ends. */
+typedef struct {
+    int lanes;
+    Expr count; /* in one run */
+    int trips;  /* that a thread takes at once */
+    int held;   /* trips that shared memory has room for */
+} Stretch;
+
+enum { STRETCH_VECTORS, STRETCH_ENDS, STRETCH_COUNT };
+
+/* How a part with a STEP_FOLD runs. A row is the iterations that fold into one result, and a run
+ * is those along the axes that are innermost in memory. */
+typedef struct {
+    Axes axes, run;
+    bool outer; /* a run lies across the rows, so that each lane has a row of its own */
+    bool empty; /* a row is */
+    RowHome home;
+    Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
+    Stretch stretches[STRETCH_COUNT];
+    int threads, resident;
+    Expr tiles;              /* groups of rows, with one row for each team of a block */
+    Expr splits;             /* the blocks that share a tile: a cluster, unless it is streamed */
+    int share;               /* on a CPU: the vectors that each of those takes */
+    int first_counter;       /* of its tiles, from FIRST_FOLD_COUNTER */
+    const Buffer **partials; /* two for each step, where the blocks of a streamed tile meet */
+} Folding;
+
+enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
+
+/* A loop over one domain. Each iteration runs exactly once, in one thread, and does all its reads
+ * before any of its stores. */
+typedef struct {
+    Shape domain;
+    bool opaque;           /* it only tells of one access that a hand-written kernel makes */
+    const Node *reduction; /* if set, the only store's value is folded over its axes */
+    Folding *folding;      /* join: takes the place of that */
+    /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
+    const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
+    const Step *factors[MATRIX_RESULT];  /* inline: its element */
+    VEC(Store) stores;
+    Table stored;      /* see stores_over */
+    VEC(Step *) steps; /* inline: operands come first */
+    uint32_t located;  /* variables, from VARIABLE_COUNT on */
+    Hold hold;
+    Tile tile;
+    Schedule schedule;
+    struct Twins *twins; /* other parts that run the same code on other tensors */
+    /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
+    Rewrite *to_loops, *to_vector;
+} Part;
+
+typedef VEC(Part *) Parts;
+
+/* Phases of a kernel. Each finishes its reads before the next begins. */
+typedef enum {
+    PHASE_GRID,  /* the parts run side by side, each in its own range of blocks */
+    PHASE_LAST,  /* in the last block to arrive at the semaphore */
+    PHASE_LANDED /* in that block, after a barrier */
+} Phase;
+enum { PHASE_COUNT = PHASE_LANDED + 1 };
+
+typedef struct {
+    const Buffer *buffer; /* NULL for a bias that there is not */
+    Expr offset, batch_stride, leading;
+    bool transposed;
+} Matrix;
+
+/* runtime/gemm.h, before a call fixes the sizes and addresses. */
+typedef struct {
+    DType dtype;
+    Expr batch, rows, columns, depth;
+    Matrix matrices[MATRIX_COUNT];
+    const Buffer *scratch; /* NULL on a CPU */
+} LibraryCall;
+
+typedef struct Kernel {
+    Parts phases[PHASE_COUNT];
+    int threads;
+    int cluster, resident;      /* as in the kernel IR */
+    struct Kernel *next;        /* runs in the same launch, after a grid barrier */
+    int64_t shared_bytes;       /* promised so far */
+    uint64_t squares;           /* a hash of the latest tile that was promised some */
+    const LibraryCall *library; /* if set, this runs in place of its one part */
+    const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its parts opaque */
+    const Tmem *tmem;           /* of that intrinsic, if it has any */
+    KirKernel *code;            /* lower, for the others; or chain_kernels */
+} Kernel;
+
+typedef VEC(Kernel *) Kernels;
+
+/* Where in a plan an access happens. */
+typedef struct {
+    uint32_t kernel;
+    Phase phase;
+    const Part *part;
+    const Access *access;
+} Site;
+
+typedef VEC(Site) Sites;
+
+/* Why a read cannot see a store. */
+enum { GROUND_EARLIER = 1, GROUND_IN_STEP = 2, GROUND_ELSEWHERE = 4, GROUND_SOLVED = 8 };
+enum { GROUND_COUNT = 4 };
+
+typedef struct Verdict {
+    fw_verdict verdict;
+    Site write;
+    unsigned grounds;
+    Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
+    Sites excused; /* those that miss it only in some calls: see plan_proofs_hold */
+    bool unjudged; /* there were too many reads to compare, so `racing` may lack some */
+    Repair repair;
+    Accesses saved;  /* by a halo, whole */
+    int64_t scratch; /* the elements that a semaphore stages */
+    VEC(const Buffer *) temporaries;
+} Verdict;
+
+/* What many parts have alike is made, or worked out, once. */
+typedef struct {
+    Registry guards;      /* see intern_guard */
+    Registry coordinates; /* see rewrite_coordinates */
+    Registry vectors;     /* the rewrites of passes/schedule/vectorize.c */
+    Table owners;         /* see read_owner */
+    Table meetings;       /* see sites_meet */
+} PlanMemory;
+
+typedef struct {
+    Context *cx;
+    Exprs *exprs;
+    const Graph *original;
+    Target target;
+    PlanOptions options;
+    Signature signature;
+    Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
+    VEC(Buffer *) buffers;
+    const Buffer **homes;   /* by node: where it is read from, or NULL if it is recomputed */
+    const Buffer **winners; /* by scattering node: the last position that names each element */
+    PlanMemory *known;
+    Kernels kernels;
+    uint32_t first_storing; /* the kernels before it only fill homes */
+    uint32_t reductions;    /* before they are joined, less those of a library */
+    Verdict *verdicts;      /* one for each update */
+    DType index_type;       /* u32 or u64 */
+    KirModule module;       /* the kernels' code */
+} Plan;
+
+/* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
+Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
+                  const PlanOptions *options);
+
+static inline bool kernel_is_generated(const Kernel *kernel) {
+    return !kernel->library && !kernel->intrinsic;
+}
+
+/* Whether the kernel's blocks count themselves, so that the last can store. */
+static inline bool kernel_has_semaphore(const Kernel *kernel) {
+    return kernel->phases[PHASE_GRID].count > 0 && kernel->phases[PHASE_LAST].count > 0;
+}
+
+static inline const Update *verdict_update(const Plan *plan, const Verdict *verdict) {
+    return &plan->graph->updates.items[verdict - plan->verdicts];
+}
+
+/* Whether another call, which has the plan's signature, also keeps its excused reads apart from
+ * the stores. A repair can change the order of a sum, so a plan that folds serves only calls that
+ * need its repairs, and no result depends on the calls before. Any thread may ask, and
+ * a failure leaves through its `cx`. */
+bool plan_proofs_hold(Context *cx, const Plan *plan, const int64_t *symbols);
+/* The first rejected update, or NO_UPDATE. */
+int plan_first_rejected(const Plan *plan);
+/* The value of a size in the call that the plan was made for. */
+int64_t plan_value(const Plan *plan, Expr size);
+
+/* The listings that `emit` prints. */
+void plan_print_segments(Text *text, const Plan *plan);
+void plan_print_schedule(Text *text, const Plan *plan);
+void plan_print_dot(Text *text, const Plan *plan);
+
+#endif

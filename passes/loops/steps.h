@@ -1,0 +1,41 @@
+/* What the steps of a part depend on. */
+#ifndef FW_PASSES_LOOPS_STEPS_H
+#define FW_PASSES_LOOPS_STEPS_H
+
+#include "passes/loops/loops.h"
+
+/* The expressions through which a step depends on variables. Either may be NULL. */
+static inline Expr step_index(const Step *step) {
+    return step->access ? step->access->offset : step->index;
+}
+
+static inline const Guard *step_guard(const Step *step) {
+    if (step->access) return step->access->guard;
+    return step->kind == STEP_LOCATE ? step->condition.outer : &step->condition;
+}
+
+/* Whether those have the atom in them. */
+bool step_mentions(Context *cx, const Step *step, Expr atom);
+
+/* All zeros is an empty one. */
+typedef struct {
+    Table seen;            /* expressions, and all within them that varies */
+    VEC(uint32_t) located; /* the variables among those, from VARIABLE_COUNT on */
+} Mentions;
+
+void note_step_mentions(Context *cx, Mentions *mentions, const Step *step);
+
+/* flow.c: how the steps of a part depend on each other. The arrays are by step. */
+typedef VEC(const Step *) Steps;
+typedef struct {
+    Steps *operands; /* with the steps that locate its indices */
+    int *stages;     /* the folds that come before it, one after another, its own included */
+    int depth;       /* the greatest of those */
+    bool *varies;    /* along a row */
+} Flow;
+
+const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded);
+/* Adds to `needed` all that those in it need, but for the operands of folds. */
+void close_needs(const Flow *flow, const Part *part, bool *needed);
+
+#endif

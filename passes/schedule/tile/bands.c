@@ -1,0 +1,92 @@
+/* The geometry of tiles. */
+#include "passes/schedule/tile/tile.h"
+
+enum { MOST_SLOTS = 16384, MOST_HELD_BYTES = 64 * 1024, GPU_VECTOR_BYTES = 16 };
+
+int64_t most_slots(const Part *part, int sides) {
+    if (part->stores.count > MOST_HELD_BYTES / GPU_THREADS) return 0;
+    int64_t steps = iteration_steps(part), bytes = 0, slots = MOST_SLOTS;
+    FOR_EACH (store, part->stores) {
+        bytes += dtype_bytes(store->access.buffer->dtype) +
+                 (store->locator ? dtype_bytes(DTYPE_I64) : 0);
+    }
+    while (slots * bytes * sides > MOST_HELD_BYTES ||
+           slots / GPU_THREADS * steps * sides > MAX_VECTOR_STEPS)
+        slots /= 2;
+    return slots < GPU_THREADS ? 0 : slots;
+}
+
+int64_t usual_slots(const Part *part, int64_t most) {
+    int64_t slots = (int64_t)GPU_THREADS * GPU_VECTOR_BYTES / widest_element(part);
+    return slots < most ? slots : most;
+}
+
+Bands bands_begin(const Plan *plan, Part *part) {
+    Bands bands = {0};
+    order_axes(plan, part, find_guide(plan, part), bands.order);
+    return bands;
+}
+
+void bands_add(Bands *bands, Axes axes, Expr run) {
+    bands->axes[bands->runs.rank] = axes;
+    bands->runs.extents[bands->runs.rank++] = run;
+}
+
+void band_split(const Plan *plan, const Part *part, const Bands *bands, Axes axes, Expr position,
+                Index *index) {
+    int8_t order[MAX_RANK];
+    int count = 0;
+    for (int i = 0; i < part->domain.rank; i++)
+        if (has_axis(axes, bands->order[i])) order[count++] = bands->order[i];
+    index_split(plan->exprs, position, &part->domain, order, count, index);
+}
+
+static Expr lead_of(const Plan *plan, const Bands *bands, int band) {
+    return bands->lead && band == bands->runs.rank - 1 ? bands->lead
+                                                       : expr_constant(plan->exprs, 0);
+}
+
+Shape tile_counts(const Plan *plan, const Part *part, const Bands *bands) {
+    Exprs *pool = plan->exprs;
+    Shape counts = bands->runs;
+    for (int band = 0; band < counts.rank; band++) {
+        Expr extent = shape_count(pool, &part->domain, bands->axes[band]),
+             run = bands->runs.extents[band];
+        extent = expr_add(pool, extent, lead_of(plan, bands, band));
+        counts.extents[band] =
+            extent == run ? expr_constant(pool, 1)
+                          : expr_div(pool, expr_offset(pool, expr_add(pool, extent, run), -1), run);
+    }
+    return counts;
+}
+
+Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t slots,
+                   Place *place) {
+    Exprs *pool = plan->exprs;
+    Copier copier =
+        copier_begin(plan, &(Shape){2, {shape_elements(pool, counts), expr_constant(pool, slots)}});
+    int8_t order[MAX_RANK];
+    for (int band = 0; band < runs->rank; band++) order[band] = (int8_t)band;
+    Expr slot = copier.whole.index.at[1];
+    *place = (Place){.guard = narrow_guard(plan, NULL, slot, shape_elements(pool, runs))};
+    index_split(pool, copier.whole.index.at[0], counts, order, counts->rank, &place->tiles);
+    index_split(pool, slot, runs, order, runs->rank, &place->locals);
+    copier.part->tile.slots = slots;
+    return copier;
+}
+
+Spot spot_at(const Plan *plan, const Part *part, const Bands *bands, const Place *place) {
+    Exprs *pool = plan->exprs;
+    Spot spot = {.guard = place->guard};
+    for (int band = 0; band < bands->runs.rank; band++) {
+        Expr extent = shape_count(pool, &part->domain, bands->axes[band]),
+             run = bands->runs.extents[band];
+        Expr position =
+            expr_add(pool, expr_mul(pool, place->tiles.at[band], run), place->locals.at[band]);
+        position = expr_sub(pool, position, lead_of(plan, bands, band));
+        if (run != extent && !expr_is(run, 1))
+            spot.guard = narrow_guard(plan, spot.guard, position, extent);
+        band_split(plan, part, bands, bands->axes[band], position, &spot.index);
+    }
+    return spot;
+}

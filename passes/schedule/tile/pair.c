@@ -1,0 +1,154 @@
+/* The repair `pair`: a part over half the domain, in which each iteration also does its mirror's
+ * work. One that is its own mirror stores its element twice, from one thread. */
+#include "passes/schedule/tile/tile.h"
+
+/* Flips and halves */
+
+static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirror, int cut,
+                          Index index) {
+    Exprs *pool = plan->exprs;
+    for (int axis = 0; axis < part->domain.rank; axis++) {
+        Expr extent = part->domain.extents[axis], *at = &index.at[axis];
+        if (has_axis(mirror->flipped, axis)) *at = index_reversed(pool, *at, extent);
+        if (!has_axis(mirror->halved, axis)) continue;
+        *at = expr_add(pool, *at, expr_div(pool, extent, expr_constant(pool, 2)));
+        if (axis != cut)
+            *at = expr_sub(pool, *at, expr_mul(pool, extent, expr_div(pool, *at, extent)));
+    }
+    return index;
+}
+
+/* Takes the first half of one halved axis or else, since an odd axis has a middle, of all the
+ * flipped axes as one. */
+Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror) {
+    Exprs *pool = plan->exprs;
+    Bands bands = bands_begin(plan, part);
+    Axes band = mirror->halved ? mirror->halved & -mirror->halved : mirror->flipped;
+    Shape half = part->domain;
+    int cut = __builtin_ctz(band);
+    for (int axis = 0; axis < half.rank; axis++)
+        if (has_axis(band, axis)) half.extents[axis] = expr_constant(pool, 1);
+    half.extents[cut] = expr_ceil_div(pool, shape_count(pool, &part->domain, band), 2);
+    Copier copier = copier_begin(plan, &half);
+    Spot spot = copier.whole;
+    band_split(plan, part, &bands, band, copier.whole.index.at[cut], &spot.index);
+    copy_part(&copier, part, &spot);
+    spot.index = mirror_image(plan, part, mirror, cut, spot.index);
+    copy_part(&copier, part, &spot);
+    return copier_finish(&copier);
+}
+
+/* Swaps */
+
+enum { BAND_OTHERS, BAND_FLIPPED, BAND_ROWS, BAND_COLUMNS };
+
+/* Of two partners, the inner one is among the columns. The rows take their partners' order. */
+static Bands swap_bands(const Plan *plan, Part *part) {
+    const Mirror *mirror = &part->hold.mirror;
+    Bands bands = bands_begin(plan, part);
+    Axes rows = 0, columns = 0;
+    for (int i = part->domain.rank - 1; i >= 0; i--) {
+        int8_t axis = bands.order[i];
+        if (!has_axis(mirror->swapped & ~rows, axis)) continue;
+        columns |= (Axes)1 << axis;
+        rows |= (Axes)1 << mirror->partners[axis];
+    }
+    Expr one = expr_constant(plan->exprs, 1);
+    bands_add(&bands, all_axes(part->domain.rank) & ~mirror->swapped & ~mirror->flipped, one);
+    bands_add(&bands, mirror->flipped & ~mirror->swapped, one);
+    bands_add(&bands, rows, one);
+    bands_add(&bands, columns, one);
+    return bands;
+}
+
+/* Rows are counted as their partners are, so that a tile's mirror is a tile. */
+static Spot swap_spot(const Plan *plan, const Part *part, const Bands *bands, const Place *place) {
+    const Mirror *mirror = &part->hold.mirror;
+    Bands as_columns = *bands;
+    as_columns.axes[BAND_ROWS] = bands->axes[BAND_COLUMNS];
+    Spot spot = spot_at(plan, part, &as_columns, place);
+    as_columns.runs.rank = BAND_COLUMNS;
+    Index rows = spot_at(plan, part, &as_columns, place).index;
+    for (int axis = 0; axis < part->domain.rank; axis++) {
+        if (!has_axis(bands->axes[BAND_ROWS], axis)) continue;
+        Expr at = rows.at[mirror->partners[axis]];
+        spot.index.at[axis] = has_axis(mirror->flipped, axis)
+                                  ? index_reversed(plan->exprs, at, part->domain.extents[axis])
+                                  : at;
+    }
+    return spot;
+}
+
+static void swap_last_bands(Index *index) {
+    Expr row = index->at[BAND_ROWS];
+    index->at[BAND_ROWS] = index->at[BAND_COLUMNS];
+    index->at[BAND_COLUMNS] = row;
+}
+
+/* The place arrives with a row, and a distance from the diagonal that wraps round. Half of all
+ * distances, and of the last only half the rows if there is an even number, meet each pair once. */
+static void find_first_side(const Plan *plan, const Shape *counts, Place *place) {
+    Exprs *pool = plan->exprs;
+    Expr side = counts->extents[BAND_ROWS], flipped = counts->extents[BAND_FLIPPED];
+    Expr row = place->tiles.at[BAND_ROWS], distance = place->tiles.at[BAND_COLUMNS];
+    Expr pairs =
+        expr_div(pool, expr_mul(pool, side, expr_offset(pool, side, 1)), expr_constant(pool, 2));
+    place->guard = narrow_guard(plan, place->guard,
+                                expr_add(pool, expr_mul(pool, distance, side), row), pairs);
+    /* On the diagonal, only the first half of the flipped band is needed. */
+    Expr beyond = index_reversed(pool, expr_scale(pool, place->tiles.at[BAND_FLIPPED], 2), flipped);
+    if (!extent_is_unit(flipped))
+        place->guard = narrow_guard(plan, place->guard,
+                                    expr_add(pool, beyond, expr_mul(pool, distance, flipped)),
+                                    expr_mul(pool, flipped, expr_offset(pool, side, 1)));
+    Expr column = expr_add(pool, row, distance);
+    place->tiles.at[BAND_COLUMNS] =
+        expr_sub(pool, column, expr_mul(pool, side, expr_div(pool, column, side)));
+}
+
+static bool is_innermost(const Part *part, const Bands *bands, Axes axes) {
+    int i = part->domain.rank - 1;
+    while (extent_is_unit(part->domain.extents[bands->order[i]])) i--;
+    return has_axis(axes, bands->order[i]);
+}
+
+/* With no square tile, each iteration is one element and its mirror. */
+static Part *pair_across_diagonal(Plan *plan, Kernel *kernel, Part *part) {
+    Exprs *pool = plan->exprs;
+    Bands bands = swap_bands(plan, part);
+    int edge = is_innermost(part, &bands, bands.axes[BAND_COLUMNS])
+                   ? choose_edge(plan, kernel, part, &bands, 2)
+                   : 0;
+    if (edge)
+        bands.runs.extents[BAND_ROWS] = bands.runs.extents[BAND_COLUMNS] =
+            expr_constant(pool, edge);
+    Shape counts = tile_counts(plan, part, &bands);
+    counts.extents[BAND_ROWS] = counts.extents[BAND_COLUMNS];
+    counts.extents[BAND_COLUMNS] =
+        expr_offset(pool, expr_div(pool, counts.extents[BAND_ROWS], expr_constant(pool, 2)), 1);
+    Place place = {.locals = index_of_domain(pool, &bands.runs)};
+    Copier copier = edge ? tiles_begin(plan, &counts, &bands.runs, (int64_t)edge * edge, &place)
+                         : copier_begin(plan, &counts);
+    if (edge) copier.part->tile = (Tile){(int64_t)edge * edge, WAIT_BLOCK, .edge = edge};
+    if (!edge) place.tiles = copier.whole.index;
+    find_first_side(plan, &counts, &place);
+    for (int side = 0; side < 2; side++) {
+        Spot spot = swap_spot(plan, part, &bands, &place);
+        Place turned = place;
+        swap_last_bands(&turned.locals);
+        Spot across = swap_spot(plan, part, &bands, &turned);
+        if (edge)
+            copy_square(&copier, part, &bands, &spot, &across);
+        else
+            copy_part(&copier, part, &spot);
+        swap_last_bands(&place.tiles);
+        place.tiles.at[BAND_FLIPPED] =
+            index_reversed(pool, place.tiles.at[BAND_FLIPPED], counts.extents[BAND_FLIPPED]);
+    }
+    return copier_finish(&copier);
+}
+
+Part *tile_pair(Plan *plan, Kernel *kernel, Part *part) {
+    return part->hold.mirror.swapped ? pair_across_diagonal(plan, kernel, part)
+                                     : fold_in_half(plan, part, &part->hold.mirror);
+}

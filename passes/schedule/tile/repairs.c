@@ -1,0 +1,270 @@
+/* The tiles of `barrier`, `halo` and `grid_sync`. Each does all its reads, waits, and stores. */
+#include "passes/schedule/tile/tile.h"
+
+#include <stdlib.h>
+
+enum {
+    WIDE_RUN = 64, /* elements that are next to each other in memory, where there are as many */
+    NARROWEST_RUN = 8,
+    LINE = 32, /* elements */
+    MAX_SHIFTED_AXES = 3,
+    MOST_HALO_SLOTS = 8192
+};
+
+/* The share of a destination that a halo aims to save, and the most that is worth saving. */
+#define AIMED_HALO (1.0 / 128)
+#define LARGEST_HALO (1.0 / 4)
+
+/* A tile takes all of the moved axes, and all that lies inside them if that fits too. */
+bool lay_out_barrier(Plan *plan, Part *part, Axes moved, Bands *bands) {
+    Exprs *pool = plan->exprs;
+    Signature *signature = &plan->signature;
+    const Shape *domain = &part->domain;
+    int64_t most = most_slots(part, 1);
+    if (most == 0) return false;
+    int64_t usual = usual_slots(part, most);
+    *bands = bands_begin(plan, part);
+    Axes inner = 0;
+    for (int i = domain->rank - 1; i >= 0 && !has_axis(moved, bands->order[i]); i--)
+        inner |= (Axes)1 << bands->order[i];
+    Expr across = shape_count(pool, domain, moved), within = shape_count(pool, domain, inner);
+    Expr row = expr_mul(pool, across, within), rows = expr_constant(pool, 1);
+    if (!ask_at_most(signature, rows, row)) return false;
+    bands->slots = ask_power_of_two(signature, row, usual, most);
+    if (bands->slots) {
+        rows = expr_div(pool, expr_constant(pool, bands->slots), row);
+    } else {
+        int64_t padded = ask_power_of_two(signature, across, 1, most / NARROWEST_RUN);
+        if (padded == 0) return false;
+        bands->slots = padded * WIDE_RUN > most    ? most
+                       : padded * WIDE_RUN > usual ? padded * WIDE_RUN
+                                                   : usual;
+        within = expr_constant(pool, bands->slots / padded);
+    }
+    bands_add(bands, all_axes(domain->rank) & ~moved & ~inner, rows);
+    bands_add(bands, moved, across);
+    bands_add(bands, inner, within);
+    return true;
+}
+
+bool lay_out_grid(Plan *plan, Kernel *kernel) {
+    Exprs *pool = plan->exprs;
+    const Parts *parts = &kernel->phases[PHASE_GRID];
+    int64_t *slots = NEW_ARRAY(plan->cx, int64_t, parts->count);
+    for (bool fits = false; !fits;) {
+        Expr blocks = expr_constant(pool, 0);
+        bool grew = false;
+        for (uint32_t i = 0; i < parts->count; i++) {
+            const Part *part = parts->items[i];
+            int64_t most = most_slots(part, 1);
+            if (most == 0) return false;
+            grew |= slots[i] < most;
+            if (slots[i] < most) slots[i] = slots[i] ? 2 * slots[i] : usual_slots(part, most);
+            blocks = expr_add(pool, blocks,
+                              expr_ceil_div(pool, shape_elements(pool, &part->domain), slots[i]));
+        }
+        if (!grew) return false;
+        /* Whatever a block needs, a multiprocessor can run one. */
+        fits = ask_at_most(&plan->signature, blocks,
+                           expr_constant(pool, plan->target.multiprocessors));
+    }
+    for (uint32_t i = 0; i < parts->count; i++) {
+        Part *part = parts->items[i];
+        part->hold = (Hold){REPAIR_GRID_SYNC, .bands = bands_begin(plan, part)};
+        part->hold.bands.slots = slots[i];
+        bands_add(&part->hold.bands, all_axes(part->domain.rank), expr_constant(pool, slots[i]));
+    }
+    return true;
+}
+
+/* Halos */
+
+/* The band's one axis that the read is shifted along, if it has one. */
+static int reach_in_band(const Shift *shift, Axes band) {
+    int reach = 0;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        if (has_axis(band, axis)) reach += shift->reach[axis];
+    return reach;
+}
+
+/* Each shifted axis is a band, as is each run of axes between them. */
+static void band_shifted_axes(const Part *part, Axes shifted, Bands *bands) {
+    Axes longs = long_axes(&part->domain);
+    bool apart = true;
+    for (int i = 0; i < part->domain.rank; i++) {
+        Axes axis = (Axes)1 << bands->order[i];
+        if (!(longs & axis)) continue;
+        if (apart || (shifted & axis)) bands_add(bands, 0, NULL);
+        bands->axes[bands->runs.rank - 1] |= axis;
+        apart = shifted & axis;
+    }
+    if (bands->runs.rank == 0) bands_add(bands, 0, NULL);
+    bands->axes[0] |= all_axes(part->domain.rank) & ~longs;
+}
+
+typedef struct {
+    int64_t run, whole; /* a run of `whole` takes in the band; 0 if none does */
+    int64_t reaches;    /* of all the reads */
+} Growth;
+
+static double saved_share(const Growth *band) {
+    return band->run == band->whole ? 0 : (double)band->reaches / (double)band->run;
+}
+
+/* Doubles the band that needs most saving, and then the innermost. Gives the share to save. */
+static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, int64_t *slots) {
+    for (*slots = 1;; *slots *= 2) {
+        Growth *worst = bands, *inner = NULL, *last = &bands[count - 1];
+        double share = 0;
+        for (Growth *band = bands; band <= last; band++) {
+            share += saved_share(band);
+            if (saved_share(band) > saved_share(worst)) worst = band;
+            if (band->run != band->whole) inner = band;
+        }
+        bool narrow = inner == last && last->run < WIDE_RUN;
+        if (*slots == most || !inner || (share <= AIMED_HALO && *slots >= usual)) return share;
+        (narrow || share <= AIMED_HALO ? inner : worst)->run *= 2;
+    }
+}
+
+/* A stencil's destination seldom starts where its tensor does. Tiles that start where the tensor's
+ * lines do can store whole vectors. */
+static Expr aligning_lead(const Plan *plan, const Part *part) {
+    Exprs *pool = plan->exprs;
+    Expr first = expr_by_varying(pool, plan->cx, part->stores.items[0].access.offset).fixed;
+    Expr line = expr_constant(pool, LINE);
+    return expr_sub(pool, first, expr_mul(pool, expr_div(pool, first, line), line));
+}
+
+bool lay_out_halo(Plan *plan, Part *part, Hold *hold) {
+    Axes shifted = 0;
+    FOR_EACH (shift, hold->shifts) {
+        for (int axis = 0; axis < part->domain.rank; axis++)
+            shifted |= (Axes)(shift->reach[axis] != 0) << axis;
+    }
+    int64_t most = most_slots(part, 1);
+    if (most > MOST_HALO_SLOTS) most = MOST_HALO_SLOTS;
+    if (most == 0 || __builtin_popcount(shifted) > MAX_SHIFTED_AXES) return false;
+    Bands *bands = &hold->bands;
+    *bands = bands_begin(plan, part);
+    band_shifted_axes(part, shifted, bands);
+    Growth growth[MAX_RANK] = {0};
+    for (int band = 0; band < bands->runs.rank; band++) {
+        Expr extent = shape_count(plan->exprs, &part->domain, bands->axes[band]);
+        growth[band] = (Growth){1, ask_power_of_two(&plan->signature, extent, 1, most), 0};
+        FOR_EACH (shift, hold->shifts)
+            growth[band].reaches += abs(reach_in_band(shift, bands->axes[band]));
+    }
+    double share =
+        grow_tile(growth, bands->runs.rank, usual_slots(part, most), most, &bands->slots);
+    if (bands->slots < GPU_THREADS) bands->slots = GPU_THREADS;
+    for (int band = 0; band < bands->runs.rank; band++)
+        bands->runs.extents[band] = expr_constant(plan->exprs, growth[band].run);
+    const Growth *last = &growth[bands->runs.rank - 1];
+    if (last->run != last->whole) bands->lead = aligning_lead(plan, part);
+    return share <= LARGEST_HALO;
+}
+
+/* The slots at one end of a band, whose read may be of another tile's element. */
+typedef struct {
+    int band;
+    Expr first, width;
+    Shape runs;
+} Edge;
+
+static const Buffer *save_edge(Plan *plan, const Part *part, const Step *read, const Edge *edge,
+                               Parts *saves) {
+    const Bands *bands = &part->hold.bands;
+    Shape counts = tile_counts(plan, part, bands);
+    Place place;
+    Copier copier = tiles_begin(plan, &counts, &edge->runs,
+                                shape_elements(plan->exprs, &edge->runs)->constant, &place);
+    copier.part->tile = (Tile){0};
+    place.locals.at[edge->band] = expr_add(plan->exprs, place.locals.at[edge->band], edge->first);
+    Spot spot = spot_at(plan, part, bands, &place);
+    const Buffer *buffer =
+        add_repair_buffer(plan, &plan->verdicts[read->access->shift->update], BUFFER_TEMPORARY,
+                          "halo", read->access->buffer->dtype, &copier.part->domain);
+    copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &spot));
+    VEC_PUSH(plan->cx, *saves, copier_finish(&copier));
+    return buffer;
+}
+
+static const Step *read_with_halo(Copy *copy, const Step *read, const Place *place, Parts *saves) {
+    Copier *copier = copy->copier;
+    Plan *plan = copier->plan;
+    Exprs *pool = plan->exprs;
+    const Bands *bands = &copy->from->hold.bands;
+    Edge edges[MAX_RANK];
+    int count = 0;
+    Spot inside = copy->spot;
+    for (int band = 0; band < bands->runs.rank; band++) {
+        int64_t reach = reach_in_band(read->access->shift, bands->axes[band]), width = llabs(reach);
+        Expr run = bands->runs.extents[band];
+        if (reach == 0 ||
+            ask_at_most(&plan->signature, shape_count(pool, &copy->from->domain, bands->axes[band]),
+                        run))
+            continue;
+        Edge *edge = &edges[count++];
+        *edge = (Edge){band, expr_constant(pool, reach < 0 ? 0 : run->constant - width),
+                       expr_constant(pool, width), bands->runs};
+        edge->runs.extents[band] = edge->width;
+        inside.guard = narrow_guard(
+            plan, inside.guard, expr_offset(pool, place->locals.at[band], reach < 0 ? reach : 0),
+            expr_offset(pool, run, -width));
+    }
+    const Step *value = copy_read(copier, read, &inside);
+    for (const Edge *edge = edges; edge < edges + count; edge++) {
+        Index locals = place->locals;
+        Expr along = locals.at[edge->band] = expr_sub(pool, locals.at[edge->band], edge->first);
+        /* Where the edge is one element of a vector, all the lanes may as well read it. */
+        bool shared = edge->band == bands->runs.rank - 1 && expr_is(edge->width, 1);
+        if (shared) locals.at[edge->band] = expr_constant(pool, 0);
+        Spot saved = {{{copier->whole.index.at[0], index_join(pool, &locals, &edge->runs)}},
+                      shared ? place->guard : narrow_guard(plan, place->guard, along, edge->width)};
+        const Step *old =
+            copier_read(copier, save_edge(plan, copy->from, read, edge, saves), &saved);
+        value = copier_choose(copier, along, edge->width, old, value);
+    }
+    return value;
+}
+
+/* Where a `cat` joins the two halves of a moved axis, as in rotary embedding, an iteration that
+ * takes an element of each needs no guards, and loads what they share once. */
+static Part *join_halves(Plan *plan, Part *part) {
+    Exprs *pool = plan->exprs;
+    FOR_EACH (step, part->steps) {
+        Axes halved = part->hold.moved & (*step)->axes;
+        if ((*step)->kind != STEP_CHOOSE || __builtin_popcount(halved) != 1) continue;
+        int axis = __builtin_ctz(halved);
+        Expr extent = part->domain.extents[axis],
+             twice = expr_scale(pool, (*step)->condition.extent, 2);
+        if ((!expr_is_constant(extent) && extent->kind != EXPR_SYMBOL) ||
+            !sizes_equal(plan, extent, twice))
+            continue;
+        /* A program meets few head sizes, and only a constant one lets the guards go. */
+        Part *whole = expr_is_constant(extent) ? part : pin_size(plan, part, axis);
+        Part *joined = fold_in_half(plan, whole, &(Mirror){.halved = halved});
+        return lay_out_barrier(plan, joined, part->hold.moved, &joined->hold.bands) ? joined : part;
+    }
+    return part;
+}
+
+Part *tile_held(Plan *plan, Part *part, Parts *saves) {
+    if (part->hold.repair == REPAIR_BARRIER) part = join_halves(plan, part);
+    const Bands *bands = &part->hold.bands;
+    Shape counts = tile_counts(plan, part, bands);
+    Place place;
+    Copier copier = tiles_begin(plan, &counts, &bands->runs, bands->slots, &place);
+    copier.part->tile.wait = part->hold.repair == REPAIR_GRID_SYNC ? WAIT_GRID : WAIT_BLOCK;
+    Spot spot = spot_at(plan, part, bands, &place);
+    Copy *copy = copy_begin(&copier, part, &spot);
+    FOR_EACH (entry, part->steps) {
+        const Step *step = *entry;
+        copy->steps[step->id] = step->access && step->access->shift
+                                    ? read_with_halo(copy, step, &place, saves)
+                                    : copy_step(copy, step);
+    }
+    FOR_EACH (store, part->stores) copy_store(copy, store);
+    return copier_finish(&copier);
+}

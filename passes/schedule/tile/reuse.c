@@ -1,0 +1,62 @@
+/* The schedule for heavy broadcasts, as where batch norm applies four values for each channel to a
+ * channels-last tensor. An iteration takes one column of several rows, and loads and works out what
+ * they share once. */
+#include "passes/schedule/tile/tile.h"
+
+enum {
+    REUSED_ROWS = 4,
+    FEWEST_ELEMENTS = 1 << 20, /* with fewer, a device needs the threads more */
+    FEWEST_ROWS = 4 * REUSED_ROWS,
+    SHORTEST_ROW = 32
+};
+
+/* The outer axes that the reads which follow only the inner ones ignore, if those reads load more
+ * than all the other accesses move. */
+static Axes find_rows(const Plan *plan, Part *part, const Bands *bands) {
+    Axes longs = long_axes(&part->domain), inner = 0, shared = longs, rows = 0;
+    int balance = 0;
+    for (int i = 0; i < part->domain.rank; i++)
+        if (has_axis(longs, bands->order[i])) inner = (Axes)1 << bands->order[i];
+    Accesses accesses = part_accesses(plan, part);
+    FOR_EACH (entry, accesses) {
+        const Access *access = *entry;
+        int bytes = dtype_bytes(access->buffer->dtype);
+        if (access->indirect) return 0;
+        if (!access->ignored) balance -= bytes;
+        if (!access->ignored || !(access->axes & inner)) continue;
+        balance += bytes;
+        shared &= ~access->axes;
+    }
+    for (int i = 0; i < part->domain.rank && !has_axis(longs & ~shared, bands->order[i]); i++)
+        rows |= longs & (Axes)1 << bands->order[i];
+    return balance > 0 ? rows : 0;
+}
+
+Part *tile_reuse(Plan *plan, Part *part) {
+    Exprs *pool = plan->exprs;
+    const Bands bands = bands_begin(plan, part);
+    Axes rows = find_rows(plan, part, &bands);
+    Expr count = shape_count(pool, &part->domain, rows),
+         row = shape_count(pool, &part->domain, ~rows);
+    if (!rows || iteration_steps(part) * REUSED_ROWS * 16 > MAX_VECTOR_STEPS ||
+        size_at_most(plan, expr_mul(pool, count, row), FEWEST_ELEMENTS - 1) ||
+        size_at_most(plan, row, SHORTEST_ROW - 1) || size_at_most(plan, count, FEWEST_ROWS))
+        return NULL;
+    Copier copier = copier_begin(plan, &(Shape){2, {expr_ceil_div(pool, count, REUSED_ROWS), row}});
+    const Copy *first = NULL;
+    for (int i = 0; i < REUSED_ROWS; i++) {
+        Expr at = expr_offset(pool, expr_scale(pool, copier.whole.index.at[0], REUSED_ROWS), i);
+        Spot spot = {.guard = i ? narrow_guard(plan, NULL, at, count) : NULL};
+        band_split(plan, part, &bands, rows, at, &spot.index);
+        band_split(plan, part, &bands, ~rows, copier.whole.index.at[1], &spot.index);
+        Copy *copy = copy_begin(&copier, part, &spot);
+        if (i == 0) first = copy;
+        FOR_EACH (step, part->steps) {
+            uint32_t id = (*step)->id;
+            copy->steps[id] =
+                i && !((*step)->axes & rows) ? first->steps[id] : copy_step(copy, *step);
+        }
+        FOR_EACH (store, part->stores) copy_store(copy, store);
+    }
+    return copier_finish(&copier);
+}

@@ -1,0 +1,215 @@
+/* Works out how the lanes of each access lie in memory, and how far they are aligned. Each access
+ * is judged on its own, so one odd operand does not narrow the others. */
+#include "passes/schedule/schedule.h"
+
+enum {
+    WIDEST_ACCESS = 16,       /* bytes */
+    STREAMED_BYTES = 16 << 20 /* a result this large would only pass through a CPU's caches */
+};
+
+typedef struct {
+    Plan *plan;
+    int lanes;
+    Expr vector, lane;
+    Expr lead;        /* the position of the first vector */
+    Table *scattered; /* by expression: whether the lanes differ in a located variable of it */
+    Registry *guards; /* by index and extent: what vector_guard_index gives, unless that is NULL */
+} Vectorizer;
+
+static bool is_scattered(const Vectorizer *v, Expr e) {
+    uint32_t found = false;
+    if (!e || !e->varying || v->scattered->count == 0 ||
+        table_find(v->scattered, &e->id, sizeof e->id, &found))
+        return found;
+    found = is_scattered(v, e->a) || is_scattered(v, e->b);
+    for (uint32_t i = 0; !found && i < e->term_count; i++)
+        found = is_scattered(v, e->terms[i].factor);
+    table_set(v->plan->cx, v->scattered, &e->id, sizeof e->id, found);
+    return found;
+}
+
+/* Gives the lowest lane's value of `e`, unless the lanes are scattered. */
+static LanePattern find_pattern(const Vectorizer *v, Expr e, Expr *lowest) {
+    Exprs *pool = v->plan->exprs;
+    Expr step;
+    expr_split(pool, e, v->lane, &step, lowest);
+    if (expr_mentions(pool->cx, *lowest, v->lane) || is_scattered(v, e)) return LANES_SCATTERED;
+    if (expr_is(step, 0)) return LANES_SAME;
+    if (expr_is(step, 1)) return LANES_ADJACENT;
+    *lowest = expr_offset(pool, *lowest, 1 - v->lanes);
+    return expr_is(step, -1) ? LANES_REVERSED : LANES_SCATTERED;
+}
+
+/* One lane's `e`, if all lanes lie between the same two multiples of `period`, and else NULL. */
+static Expr within_period(const Vectorizer *v, Expr e, Expr period) {
+    Signature *signature = &v->plan->signature;
+    Expr lowest;
+    LanePattern pattern = find_pattern(v, e, &lowest);
+    if (pattern == LANES_SAME) return lowest;
+    return pattern != LANES_SCATTERED && ask_multiple(signature, period, v->lanes) &&
+                   ask_multiple(signature, lowest, v->lanes)
+               ? lowest
+               : NULL;
+}
+
+/* Brings the lane out of a held sum, and with it what is known of the rest's alignment. */
+static Expr hold_without_lane(const Vectorizer *v, Expr sum) {
+    Exprs *pool = v->plan->exprs;
+    Expr lanes = expr_constant(pool, v->lanes), lowest = within_period(v, sum, lanes);
+    if (!lowest || lowest == sum) return expr_hold(pool, sum);
+    Expr vectors = expr_hold(pool, expr_div(pool, lowest, lanes));
+    return expr_add(pool, expr_mul(pool, vectors, lanes), expr_sub(pool, sum, lowest));
+}
+
+static Expr replace_position(Rewrite *rewrite, Expr atom) {
+    const Vectorizer *v = rewrite->user;
+    Exprs *pool = rewrite->pool;
+    if (!atom->varying) return atom;
+    if (atom->kind == EXPR_VARIABLE && atom->index != VARIABLE_POSITION) return atom;
+    if (atom->kind == EXPR_VARIABLE)
+        return expr_add(pool, expr_scale(pool, v->vector, v->lanes),
+                        expr_add(pool, v->lead, v->lane));
+    if (atom->kind == EXPR_HELD) return hold_without_lane(v, expr_rewrite(rewrite, atom->a));
+    if (atom->kind != EXPR_DIV) return NULL;
+    Expr dividend = within_period(v, expr_rewrite(rewrite, atom->a), atom->b);
+    return dividend ? expr_div(pool, dividend, atom->b) : NULL;
+}
+
+static Expr in_vector(const Part *part, Expr e) {
+    return expr_rewrite(part->to_vector, expr_rewrite(part->to_loops, e));
+}
+
+Expr vector_guard_index(const Part *part, const Guard *guard) {
+    const Vectorizer *v = part->to_vector->user;
+    Expr index = in_vector(part, guard->index);
+    const uint32_t key[] = {index->id, guard->extent->id};
+    void **entry = registry_entry(v->plan->cx, v->guards, key, sizeof key);
+    if (!*entry) *entry = (void *)within_period(v, index, guard->extent);
+    return *entry;
+}
+
+/* A CPU reads each line before it stores to it, unless the store streams. That is wasted on a large
+ * result, though not on an update, which has usually read the line anyway. */
+static bool is_worth_streaming(Plan *plan, const Part *part, const Access *access) {
+    const Buffer *buffer = access->buffer;
+    return !plan->target.gpu && buffer->kind != BUFFER_INPUT && !access->guard &&
+           ask_at_most(&plan->signature,
+                       expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
+                       shape_elements(plan->exprs, &part->domain));
+}
+
+static void vectorize_access(const Vectorizer *v, const Part *part, Access *access,
+                             bool may_stream) {
+    access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
+    for (const Guard *guard = access->guard; guard; guard = guard->outer)
+        if (access->lanes == LANES_SAME && !vector_guard_index(part, guard))
+            access->lanes = LANES_SCATTERED;
+    if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
+    /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
+    bool streams = may_stream && is_worth_streaming(v->plan, part, access);
+    if (!v->plan->target.gpu && !streams) return;
+    int bytes = dtype_bytes(access->buffer->dtype);
+    int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
+    Expr address = expr_add(v->plan->exprs, access->buffer->address, access->vector_offset);
+    while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
+    access->alignment = width * bytes;
+    access->streaming = streams && access->alignment == WIDEST_ACCESS;
+}
+
+static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
+    Expr unused;
+    if (step->access) vectorize_access(v, part, step->access, false);
+    step->uniform = step->access ? step->access->lanes == LANES_SAME : step->kind != STEP_EXCHANGE;
+    for (int i = 0; step->kind != STEP_FOLD && i < MAX_ARITY; i++)
+        if (step->args[i]) step->uniform &= step->args[i]->uniform;
+    if (step->kind == STEP_FOLD) step->uniform = !part->folding->outer;
+    if (step->uniform && step->index)
+        step->uniform = find_pattern(v, in_vector(part, step->index), &unused) == LANES_SAME;
+    if (step->uniform && step->kind == STEP_CHOOSE)
+        step->uniform = vector_guard_index(part, &step->condition) != NULL;
+    if (step->kind == STEP_LOCATE && !step->uniform && step->condition.index->varying)
+        table_set(v->plan->cx, v->scattered, &step->condition.index->id, sizeof(uint32_t), true);
+}
+
+static bool is_narrow(const Access *access) {
+    return access->alignment == dtype_bytes(access->buffer->dtype);
+}
+
+/* Where a store, or most bytes, would move an element at a time, a warp does better with its
+ * threads adjacent. */
+static bool needs_spacing(const Part *part, const Accesses *accesses) {
+    int balance = 0;
+    FOR_EACH (store, part->stores) {
+        if (is_narrow(&store->access) && !store->access.ignored) return true;
+    }
+    FOR_EACH (access, *accesses) {
+        int bytes = dtype_bytes((*access)->buffer->dtype);
+        if (!(*access)->ignored) balance += is_narrow(*access) ? bytes : -bytes;
+    }
+    return balance > 0;
+}
+
+static Expr replace_slot(Rewrite *rewrite, Expr atom) {
+    if (atom->varying && atom->kind != EXPR_VARIABLE) return NULL;
+    return atom->kind == EXPR_VARIABLE && atom->index == VARIABLE_POSITION ? rewrite->user : atom;
+}
+
+/* A thread's lanes become a block apart. In a tile, `lane` counts on through the trips. */
+static void space_lanes(Plan *plan, Part *part, const Accesses *accesses, int threads) {
+    Exprs *pool = plan->exprs;
+    part->schedule.spacing = threads;
+    FOR_EACH (entry, *accesses) {
+        Access *access = *entry;
+        bool is_run = access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED;
+        access->streaming = is_run && !access->indirect;
+        access->lanes = LANES_SCATTERED;
+        access->alignment = dtype_bytes(access->buffer->dtype);
+    }
+    FOR_EACH (store, part->stores) store->access.streaming = false;
+    part->to_vector = NULL;
+    if (!part->tile.slots) return;
+    Expr thread = expr_variable(pool, VARIABLE_VECTOR, "t", expr_constant(pool, threads));
+    Expr lane =
+        expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, part->tile.slots / threads));
+    part->to_vector = NEW(plan->cx, Rewrite);
+    *part->to_vector =
+        (Rewrite){pool, replace_slot,
+                  .user = (void *)expr_add(pool, thread, expr_scale(pool, lane, threads))};
+}
+
+/* Parts whose vectors are alike have one rewrite, unless they locate indices. */
+static Rewrite *rewrite_to_vector(Plan *plan, const Part *part) {
+    Exprs *pool = plan->exprs;
+    int lanes = part->schedule.lanes;
+    Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
+    Expr vector = expr_variable(pool, VARIABLE_VECTOR, "v", vectors);
+    Expr lane = expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes));
+    Expr lead = part->folding ? part->folding->lead : expr_constant(pool, 0);
+    const void *key[] = {vector, lane, lead, part->located ? part : NULL};
+    void **entry = registry_entry(plan->cx, &plan->known->vectors, (const void *)key, sizeof key);
+    if (*entry) return *entry;
+    Vectorizer *v = NEW(plan->cx, Vectorizer);
+    *v = (Vectorizer){
+        plan, lanes, vector, lane, lead, NEW(plan->cx, Table), NEW(plan->cx, Registry)};
+    Rewrite *rewrite = *entry = NEW(plan->cx, Rewrite);
+    *rewrite = (Rewrite){pool, replace_position, .user = v};
+    return rewrite;
+}
+
+static void vectorize_part(Plan *plan, Part *part, Site site) {
+    Accesses accesses = part_accesses(plan, part);
+    FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
+    if (part->schedule.lanes <= 1) return;
+
+    part->to_vector = rewrite_to_vector(plan, part);
+    Vectorizer *v = part->to_vector->user;
+    FOR_EACH (step, part->steps) vectorize_step(v, part, *step);
+    FOR_EACH (store, part->stores)
+        vectorize_access(v, part, &store->access, store->grain == PER_ELEMENT);
+
+    /* The order of a fold's additions must not depend on alignment. */
+    if (plan->target.gpu && !part->folding && needs_spacing(part, &accesses))
+        space_lanes(plan, part, &accesses, plan->kernels.items[site.kernel]->threads);
+}
+
+void vectorize(Plan *plan) { visit_parts(plan, vectorize_part); }

@@ -1,0 +1,1 @@
+"""From a functional ATen graph to fusions: its regions, and a rule for each op."""

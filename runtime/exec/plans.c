@@ -1,0 +1,155 @@
+#include "runtime/exec/plans.h"
+
+#include "passes/alias/witness.h"
+#include "runtime/os/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_MOST_PLANS = 128 };
+
+typedef struct {
+    Context *cx;
+    fw_program *program;
+    const Backend *backend;
+    const Target *target;
+    const Layout *layout;
+    Prepared *prepared; /* that serves it */
+} Request;
+
+/* Searching */
+
+static bool serves(const Prepared *known, const Request *request) {
+    Context *cx = request->cx;
+    const Graph *graph = request->program->rules->graph;
+    const Signature *signature = &known->plan->signature;
+    return known->backend == request->backend &&
+           memcmp(&known->plan->target, request->target, sizeof(Target)) == 0 &&
+           signature_matches(signature, request->layout,
+                             (size_t)graph->inputs.count + graph->outputs.count,
+                             NEW_ARRAY(cx, int64_t, signature->tape.steps.count)) &&
+           plan_proofs_hold(cx, known->plan, request->layout->symbols);
+}
+
+static void begin_use(fw_program *program, Prepared *prepared) {
+    atomic_fetch_add(&prepared->users, 1);
+    atomic_store_explicit(&prepared->last_use, atomic_fetch_add(&program->clock, 1),
+                          memory_order_relaxed);
+}
+
+static void search_list(void *argument) {
+    Request *request = argument;
+    Prepared *known = request->program->prepared;
+    while (known && !serves(known, request)) known = known->next;
+    if (known) begin_use(request->program, known);
+    request->prepared = known;
+}
+
+static fw_status search(Request *request) {
+    pthread_rwlock_rdlock(&request->program->links);
+    fw_status status = context_protect(request->cx, request->cx->error, search_list, request);
+    pthread_rwlock_unlock(&request->program->links);
+    return status;
+}
+
+/* Adding and evicting */
+
+static void destroy(fw_program *program, Prepared *prepared) {
+    code_release(&program->code, prepared->entries, prepared->plan->module.kernels.count);
+    context_release(&prepared->cx);
+    free(prepared);
+}
+
+/* Gives NULL unless the cache is too full and has an idle plan. */
+static Prepared *unlink_stalest(fw_program *program) {
+    Prepared **stalest = NULL;
+    int64_t count = 0;
+    pthread_rwlock_wrlock(&program->links);
+    for (Prepared **link = &program->prepared; *link; link = &(*link)->next, count++)
+        if ((*link)->users == 0 && (!stalest || (*link)->last_use < (*stalest)->last_use))
+            stalest = link;
+    Prepared *evicted = stalest && count > program->most_plans ? *stalest : NULL;
+    if (evicted) *stalest = evicted->next;
+    pthread_rwlock_unlock(&program->links);
+    return evicted;
+}
+
+static void prepare(void *argument) {
+    const Request *request = argument;
+    fw_program *program = request->program;
+    Prepared *prepared = request->prepared;
+    Context *cx = &prepared->cx;
+    const Plan *plan = plan_create(cx, program->rules->graph, request->target, request->layout,
+                                   &program->options.plan);
+    plan_require_accepted(plan);
+    prepared->backend = request->backend;
+    prepared->plan = plan;
+    prepared->launcher = launcher_create(cx, plan);
+    prepared->entries = NEW_ARRAY(cx, Entry, plan->module.kernels.count);
+    fail_unless_ok(
+        cx, code_acquire(&program->code, request->backend, plan, prepared->entries, cx->error));
+}
+
+static fw_status add(Request *request, fw_error *error) {
+    fw_program *program = request->program;
+    Prepared *prepared = request->prepared = calloc(1, sizeof *prepared);
+    if (!prepared) return OUT_OF_MEMORY(error);
+    fw_status status = context_protect(&prepared->cx, error, prepare, request);
+    if (status != FW_OK) {
+        context_release(&prepared->cx);
+        free(prepared);
+        return status;
+    }
+    begin_use(program, prepared);
+    program->plans_made++;
+    pthread_rwlock_wrlock(&program->links);
+    prepared->next = program->prepared;
+    program->prepared = prepared;
+    pthread_rwlock_unlock(&program->links);
+    for (Prepared *evicted; (evicted = unlink_stalest(program));) destroy(program, evicted);
+    return FW_OK;
+}
+
+Prepared *plans_acquire(Context *cx, fw_program *program, const Backend *backend,
+                        const Target *target, const Layout *layout) {
+    Request request = {cx, program, backend, target, layout, NULL};
+    fail_unless_ok(cx, search(&request));
+    if (request.prepared) return request.prepared;
+    pthread_mutex_lock(&program->adding);
+    fw_status status = search(&request); /* another thread may have made it meanwhile */
+    if (status == FW_OK && !request.prepared) status = add(&request, cx->error);
+    pthread_mutex_unlock(&program->adding);
+    fail_unless_ok(cx, status);
+    return request.prepared;
+}
+
+/* The whole cache */
+
+fw_status plans_start(fw_program *program, fw_error *error) {
+    program->adding = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    /* Otherwise searches that overlap could keep a new plan out for ever. */
+    program->links = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    program->most_plans = DEFAULT_MOST_PLANS;
+    return read_setting("FUSEWIRE_PLANS", 1, INT32_MAX, &program->most_plans, error);
+}
+
+void plans_destroy(fw_program *program) {
+    for (Prepared *prepared = program->prepared, *next; prepared; prepared = next) {
+        next = prepared->next;
+        destroy(program, prepared);
+    }
+    code_store_destroy(&program->code);
+    pthread_rwlock_destroy(&program->links);
+    pthread_mutex_destroy(&program->adding);
+}
+
+const Plan *program_newest_plan(const fw_program *program) { return program->prepared->plan; }
+
+void program_statistics(fw_program *program, size_t *plans, size_t *kernels) {
+    *plans = program->plans_made;
+    *kernels = program->code.kernel_count;
+}
+
+size_t fw_program_kernel_count(fw_program *program) {
+    return program ? program->origin->code.kernel_count : 0;
+}
