@@ -1,15 +1,15 @@
 /* A plan as a Graphviz drawing. */
 #include "passes/passes.h"
 
-/* Steps are named by their part's number, since a node may be computed in several. */
-static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t number) {
-    FOR_EACH (entry, part->steps) {
+/* Steps are named by their nest's number, since a node may be computed in several. */
+static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t number) {
+    FOR_EACH (entry, nest->steps) {
         const Step *step = *entry;
-        static const char *const kinds[STEP_FOLD + 1] = {[STEP_READ] = "read",
-                                                         [STEP_INDEX] = "index",
-                                                         [STEP_CHOOSE] = "choose",
-                                                         [STEP_LOCATE] = "locate",
-                                                         [STEP_EXCHANGE] = "turn"};
+        static const char *const kinds[STEP_REDUCE + 1] = {[STEP_READ] = "read",
+                                                           [STEP_INDEX] = "index",
+                                                           [STEP_CHOOSE] = "choose",
+                                                           [STEP_LOCATE] = "locate",
+                                                           [STEP_EXCHANGE] = "turn"};
         const char *label = kinds[step->kind] ? kinds[step->kind] : op_name(step->node->op);
         text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
         if (step->kind == STEP_READ)
@@ -19,13 +19,13 @@ static void draw_part(Text *nodes, Text *edges, const Part *part, uint32_t numbe
                 text_printf(edges, "  s%u_%u -> s%u_%u;\n", number, step->args[i]->id, number,
                             step->id);
     }
-    FOR_EACH (store, part->stores) {
-        if (part->opaque) {
+    FOR_EACH (store, nest->stores) {
+        if (nest->opaque) {
             text_printf(nodes, "    w%u [label=\"%s\"];\n", number, op_name(store->value->op));
             text_printf(edges, "  w%u -> b%u;\n", number, store->access.buffer->id);
             continue;
         }
-        const char *label = part->reduction              ? op_name(part->reduction->op)
+        const char *label = nest->reduction              ? op_name(nest->reduction->op)
                             : store->grain == PER_COLUMN ? op_name(store->value->op)
                             : store->destination         ? "update"
                                                          : "";
@@ -65,11 +65,11 @@ void plan_print_dot(Text *text, const Plan *plan) {
         text_printf(text, "  b%u [shape=box, label=\"%s: %s\"];\n", (*buffer)->id, (*buffer)->name,
                     type_string(text->cx, (*buffer)->dtype, &(*buffer)->shape));
     }
-    for (uint32_t i = 0, parts = 0; i < plan->kernels.count; i++) {
+    for (uint32_t i = 0, nests = 0; i < plan->kernels.count; i++) {
         text_printf(text, "  subgraph cluster_%u {\n    label=\"kernel %u\";\n", i, i);
         for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (part, stage->phases[phase]) draw_part(text, &edges, *part, parts++);
+                FOR_EACH (nest, stage->phases[phase]) draw_nest(text, &edges, *nest, nests++);
             }
         }
         text_add(text, "  }\n");

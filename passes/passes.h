@@ -10,17 +10,17 @@ void simplify(Plan *plan);
 void materialize(Plan *plan);
 /* Has the target's library do the matrix products that it can. */
 void use_library(Plan *plan);
-/* Groups the results and updates into parts, and those into kernels. */
+/* Groups the results and updates into nests, and those into kernels. */
 void segment(Plan *plan);
 /* Gives each update its verdict. */
 void check_aliases(Plan *plan);
 /* Gives each hazard a repair, if the policy allows. */
 void repair_hazards(Plan *plan);
-/* Cuts each part that would take more parameters than a launch has. */
-void cut_wide_parts(Plan *plan);
-/* Joins reductions with each other and with what uses them, and schedules the parts that result. */
+/* Cuts each nest that would take more parameters than a launch has. */
+void cut_wide_nests(Plan *plan);
+/* Joins reductions with each other and with what uses them, and schedules the nests that result. */
 void join_reductions(Plan *plan);
-/* Lays parts out in tiles, for their repairs and to transpose. */
+/* Lays nests out in tiles, for their repairs and to transpose. */
 void tile(Plan *plan);
 void schedule(Plan *plan);
 void vectorize(Plan *plan);

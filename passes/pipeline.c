@@ -4,10 +4,10 @@
 static void (*const passes[])(Plan *) = {
     simplify,         bind_arguments, materialize,
     use_library,      segment,        check_aliases,
-    repair_hazards,   cut_wide_parts, join_reductions,
-    gather_operands,  tile,           gather_folds,
+    repair_hazards,   cut_wide_nests, join_reductions,
+    gather_operands,  tile,           gather_reductions,
     separate_scalars, schedule,       vectorize,
-    pack_parts,       chain_kernels,  lower,
+    pack_nests,       chain_kernels,  lower,
     reach_unaligned,
 };
 

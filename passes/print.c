@@ -19,64 +19,64 @@ static void print_axes(Text *text, const char *label, Axes axes) {
     }
 }
 
-static void print_folding(Text *text, const Part *part) {
-    static const char *const homes[] = {"streamed", "in registers", "in shared memory",
-                                        "in the cache"};
-    const Folding *folding = part->folding;
-    int team = part->schedule.team;
-    text_printf(text, "; %s rows %s; %d thread%s to a row", folding->outer ? "outer" : "inner",
-                homes[folding->home], team, team > 1 ? "s" : "");
-    if (!expr_is(folding->splits, 1))
-        text_printf(text, " in each of %s blocks, %s", expr_string(text->cx, folding->splits),
-                    folding->partials ? "of which the last finishes" : "a cluster");
-    text_printf(text, "; %d trips", folding->stretches[STRETCH_VECTORS].trips);
-    if (folding->stretches[STRETCH_ENDS].trips > 0) text_add(text, ", and ragged ends");
+static void print_rows(Text *text, const LoopNest *nest) {
+    static const char *const places[] = {"streamed", "in registers", "in shared memory",
+                                         "in the cache"};
+    const RowSchedule *rows = nest->rows;
+    int group_size = nest->schedule.group_size;
+    text_printf(text, "; %s rows %s; %d thread%s to a row", rows->outer ? "outer" : "inner",
+                places[rows->storage], group_size, group_size > 1 ? "s" : "");
+    if (!expr_is(rows->splits, 1))
+        text_printf(text, " in each of %s blocks, %s", expr_string(text->cx, rows->splits),
+                    rows->partials ? "of which the last finishes" : "a cluster");
+    text_printf(text, "; %d trips", rows->subloops[SUBLOOP_VECTOR].unroll);
+    if (rows->subloops[SUBLOOP_PEELED].unroll > 0) text_add(text, ", and ragged ends");
 }
 
-static void print_loops(Text *text, const Part *part) {
-    const Schedule *s = &part->schedule;
+static void print_loops(Text *text, const LoopNest *nest) {
+    const Schedule *s = &nest->schedule;
     text_add(text, "    loops:");
-    for (int i = 0; i < part->domain.rank; i++) text_printf(text, " i%d", s->order[i]);
-    if (part->domain.rank == 0) text_add(text, " none");
-    if (part->folding) print_folding(text, part);
+    for (int i = 0; i < nest->domain.rank; i++) text_printf(text, " i%d", s->order[i]);
+    if (nest->domain.rank == 0) text_add(text, " none");
+    if (nest->rows) print_rows(text, nest);
     if (s->lanes > 1) text_printf(text, "; %d lanes, %d apart", s->lanes, s->spacing);
-    if (s->trips > 1) text_printf(text, "; %d trips", s->trips);
+    if (s->unroll > 1) text_printf(text, "; %d trips", s->unroll);
     if (s->blocks) text_printf(text, "; blocks: %s", expr_string(text->cx, s->blocks));
     text_add(text, "\n");
 }
 
-static void print_part(Text *text, const Plan *plan, Part *part, Phase phase, bool scheduled) {
+static void print_nest(Text *text, const Plan *plan, LoopNest *nest, Phase phase, bool scheduled) {
     static const char *const phases[PHASE_COUNT] = {"", " in the last block",
                                                     " in that block, after a barrier"};
     static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
                                            "scattered"};
-    text_printf(text, "  over %s%s", shape_string(text->cx, &part->domain), phases[phase]);
-    if (part->reduction) text_printf(text, ", %s", op_name(part->reduction->op));
-    if (part->twins) text_printf(text, ", one of %u twins", part->twins->parts.count);
-    if (part->tile.slots) text_add(text, ", a tile to each block");
-    if (part->tile.wait)
-        text_add(text, part->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
-    FOR_EACH (step, part->steps) {
-        if ((*step)->kind == STEP_FOLD)
+    text_printf(text, "  over %s%s", shape_string(text->cx, &nest->domain), phases[phase]);
+    if (nest->reduction) text_printf(text, ", %s", op_name(nest->reduction->op));
+    if (nest->fused) text_printf(text, ", one of %u twins", nest->fused->nests.count);
+    if (nest->tile.slots) text_add(text, ", a tile to each block");
+    if (nest->tile.wait)
+        text_add(text, nest->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
+    FOR_EACH (step, nest->steps) {
+        if ((*step)->kind == STEP_REDUCE)
             text_printf(text, ", %s%s", (*step)->node->op == OP_EXP ? "sum of " : "",
                         op_name((*step)->node->op));
         if ((*step)->kind == STEP_EXCHANGE)
             text_printf(text, ", turning %s", (*step)->args[0]->access->buffer->name);
     }
-    print_axes(text, " along", folded_axes(part));
-    FOR_EACH (store, part->stores) {
+    print_axes(text, " along", reduced_axes(nest));
+    FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN) text_printf(text, ", %s across", op_name(store->value->op));
     }
     text_add(text, "\n");
-    if (scheduled) print_loops(text, part);
-    Accesses accesses = part_accesses(plan, part);
+    if (scheduled) print_loops(text, nest);
+    Accesses accesses = nest_accesses(plan, nest);
     for (uint32_t i = 0; i < accesses.count; i++) {
-        uint32_t at = (i + part->stores.count) % accesses.count; /* reads first */
+        uint32_t at = (i + nest->stores.count) % accesses.count; /* reads first */
         const Access *access = accesses.items[at];
-        text_add(text, at < part->stores.count ? "    write " : "    read  ");
+        text_add(text, at < nest->stores.count ? "    write " : "    read  ");
         print_access(text, access);
         print_axes(text, "; ignores", access->ignored);
-        if (scheduled && part->schedule.lanes > 1)
+        if (scheduled && nest->schedule.lanes > 1)
             text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes],
                         access->alignment);
         text_add(text, scheduled && access->streaming ? "; streaming\n" : "\n");
@@ -106,8 +106,8 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
         for (const Kernel *stage = kernel; stage; stage = stage->next) {
             if (stage != kernel) text_add(text, "  after a grid barrier\n");
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (part, stage->phases[phase])
-                    print_part(text, plan, *part, (Phase)phase,
+                FOR_EACH (nest, stage->phases[phase])
+                    print_nest(text, plan, *nest, (Phase)phase,
                                scheduled && kernel_is_generated(kernel));
             }
         }

@@ -101,8 +101,9 @@
  * extent, which has one lane. By the kernel's end the status `param` holds one report, whole. With
  * no `param`, that report is a device-side assertion, which quotes the kernel's `source`. */
 
-/* The words of a PARAM_COUNTER. A reduction across blocks has those from FIRST_FOLD_COUNTER on. */
-enum { COUNTER_WORDS = 1024, FIRST_FOLD_COUNTER = 64 };
+/* The words of a PARAM_COUNTER. A reduction across blocks has those from FIRST_REDUCE_COUNTER on.
+ */
+enum { COUNTER_WORDS = 1024, FIRST_REDUCE_COUNTER = 64 };
 
 #define AS_KIR_OP(id, ...) KIR_##id,
 typedef enum { KIR_OPS(AS_KIR_OP) } KirOp;

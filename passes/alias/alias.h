@@ -18,7 +18,7 @@ typedef struct {
 } Collision;
 
 /* Whether the two touch one byte, in the call that `symbols` describes or, if that is NULL, in any.
- * Iterations of one part count only if they are `gap` or more apart in row-major order, and without
+ * Iterations of one nest count only if they are `gap` or more apart in row-major order, and without
  * `symbols` that is 1. With `symbols`, the plan is left as it is. `collision` may be NULL. */
 Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
                        const int64_t *symbols, int64_t gap, Collision *collision);
@@ -65,10 +65,10 @@ const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes)
  * for, and then gives one of them, and must be called again. Otherwise gives NULL. */
 Verdict *share_scratch(Plan *plan);
 
-/* choose.c: gives each hazard its repair, and marks the parts and reads that the repair changes. */
+/* choose.c: gives each hazard its repair, and marks the nests and reads that the repair changes. */
 void choose_repairs(Plan *plan);
 
-/* The domain of `read`'s part, without the axes that the read does not depend on. */
-Shape saved_shape(const Plan *plan, const Part *part, const Access *read);
+/* The domain of `read`'s nest, without the axes that the read does not depend on. */
+Shape saved_shape(const Plan *plan, const LoopNest *nest, const Access *read);
 
 #endif

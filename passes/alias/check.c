@@ -14,8 +14,8 @@ enum {
     EACH_WORK = 4 * SOLVER_WORK /* more, for each update and each such read */
 };
 
-static void find_writes(Plan *plan, Part *part, Site site) {
-    FOR_EACH (store, part->stores) {
+static void find_writes(Plan *plan, LoopNest *nest, Site site) {
+    FOR_EACH (store, nest->stores) {
         site.access = &store->access;
         if (store->destination) plan->verdicts[store->update].write = site;
     }
@@ -74,7 +74,7 @@ static int judge_read(const Plan *plan, Verdict *verdict, const Site *read, int 
     bool owned = owner == verdict - plan->verdicts;
     if (comes_first(read, write)) {
         verdict->grounds |= GROUND_EARLIER;
-    } else if (owned && read->part == write->part) {
+    } else if (owned && read->nest == write->nest) {
         verdict->grounds |= GROUND_IN_STEP;
     } else if (owner != NO_UPDATE && !owned) {
         verdict->grounds |= GROUND_ELSEWHERE;
@@ -129,11 +129,11 @@ static void gather_crowd(const Plan *plan, const Buffer *buffer, Crowd *crowd) {
     }
 }
 
-static void find_racing_reads(Plan *plan, Part *part, Site read) {
-    FOR_EACH (step, part->steps) {
+static void find_racing_reads(Plan *plan, LoopNest *nest, Site read) {
+    FOR_EACH (step, nest->steps) {
         if (!reads_old_value(*step)) continue;
         read.access = (*step)->access;
-        int owner = read_owner(plan, &part->domain, read.access);
+        int owner = read_owner(plan, &nest->domain, read.access);
         const UpdateNumbers writers = writers_of(plan, read.access->buffer);
         if (writers.count <= MANY_WRITERS) {
             FOR_EACH (number, writers) judge_read(plan, &plan->verdicts[*number], &read, owner);
@@ -150,10 +150,10 @@ Verdict *judge_updates(Plan *plan) {
     Judge judge = {*plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
                    NEW_ARRAY(plan->cx, Crowd, graph->inputs.count)};
     judge.plan.verdicts = NEW_ARRAY(plan->cx, Verdict, graph->updates.count);
-    visit_parts(&judge.plan, find_writes);
+    visit_nests(&judge.plan, find_writes);
     for (uint32_t input = 0; input < graph->inputs.count; input++)
         gather_crowd(&judge.plan, plan->buffers.items[input], &judge.crowds[input]);
-    visit_parts(&judge.plan, find_racing_reads);
+    visit_nests(&judge.plan, find_racing_reads);
     return judge.plan.verdicts;
 }
 

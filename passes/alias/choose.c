@@ -1,6 +1,6 @@
 /* Chooses the repairs, cheapest first: a barrier or a pair costs no memory, a semaphore an atomic
  * for each block, a halo a small kernel, grid_sync a wait for all blocks, and a split a pass over
- * the destination. A part has one layout, so the updates in it must agree on their `hold`. */
+ * the destination. A nest has one layout, so the updates in it must agree on their `pending`. */
 #include "passes/alias/alias.h"
 #include "passes/schedule/tile/tile.h"
 
@@ -14,8 +14,8 @@ enum {
 typedef struct {
     Plan *plan;
     Verdict *verdict;
-    Part *part; /* that stores it */
-    Hold hold;  /* the part's, with this update taken in */
+    LoopNest *nest;        /* that stores it */
+    PendingRepair pending; /* the nest's, with this update taken in */
     Accesses saved;
     Table *notes; /* that last as long as one repair is on offer */
 } Choice;
@@ -24,17 +24,17 @@ typedef struct {
 typedef const char *Attempt(Choice *choice);
 
 static const char *follow(const Choice *c, const Site *read, Motion *motion) {
-    if (read->part != c->part) return "another loop reads its destination";
-    if (!find_motion(c->plan, &c->part->domain, read->access, verdict_update(c->plan, c->verdict),
+    if (read->nest != c->nest) return "another loop reads its destination";
+    if (!find_motion(c->plan, &c->nest->domain, read->access, verdict_update(c->plan, c->verdict),
                      motion))
         return "its destination is read through memory that overlaps it";
     return NULL;
 }
 
-static const char *take_hold(Choice *c, Repair repair) {
-    if (c->hold.repair != REPAIR_NONE && c->hold.repair != repair)
+static const char *claim_nest(Choice *c, Repair repair) {
+    if (c->pending.repair != REPAIR_NONE && c->pending.repair != repair)
         return "another update in its loop has another repair";
-    c->hold.repair = repair;
+    c->pending.repair = repair;
     return NULL;
 }
 
@@ -43,11 +43,11 @@ static const char *try_barrier(Choice *c) {
         Motion motion;
         const char *obstacle = follow(c, read, &motion);
         if (obstacle) return obstacle;
-        c->hold.moved |= motion.moved;
+        c->pending.moved |= motion.moved;
     }
-    if (!lay_out_barrier(c->plan, c->part, c->hold.moved, &c->hold.bands))
+    if (!lay_out_barrier(c->plan, c->nest, c->pending.moved, &c->pending.bands))
         return "the iterations that share its elements do not fit in one block";
-    return take_hold(c, REPAIR_BARRIER);
+    return claim_nest(c, REPAIR_BARRIER);
 }
 
 /* A pair spreads better than tiles that are large, or take the whole domain. */
@@ -55,8 +55,8 @@ static const char *try_barrier_on_rows(Choice *c) {
     if (!c->plan->target.gpu && !c->plan->options.forced) return "a CPU is slow to hold a tile";
     const char *obstacle = try_barrier(c);
     if (obstacle || c->plan->options.forced) return obstacle;
-    bool spreads = (long_axes(&c->part->domain) & ~c->hold.moved) != 0 &&
-                   c->hold.bands.slots <= usual_slots(c->part, INT64_MAX);
+    bool spreads = (long_axes(&c->nest->domain) & ~c->pending.moved) != 0 &&
+                   c->pending.bands.slots <= usual_slots(c->nest, INT64_MAX);
     return spreads ? NULL : "it has one row, or long ones";
 }
 
@@ -67,26 +67,26 @@ static const char *try_pair(Choice *c) {
         const char *obstacle = follow(c, read, &motion);
         if (obstacle) return obstacle;
         if (!motion.moved) continue;
-        if (!find_mirror(c->plan, &c->part->domain, &motion, &mirror))
+        if (!find_mirror(c->plan, &c->nest->domain, &motion, &mirror))
             return "a read's map is not its own inverse";
-        if (c->hold.moved && memcmp(&mirror, &c->hold.mirror, sizeof mirror) != 0)
+        if (c->pending.moved && memcmp(&mirror, &c->pending.mirror, sizeof mirror) != 0)
             return "its reads have several maps";
-        c->hold.mirror = mirror;
-        c->hold.moved = motion.moved;
+        c->pending.mirror = mirror;
+        c->pending.moved = motion.moved;
     }
-    return c->hold.moved ? take_hold(c, REPAIR_PAIR) : "no read has a mirror";
+    return c->pending.moved ? claim_nest(c, REPAIR_PAIR) : "no read has a mirror";
 }
 
 static bool is_worth_saving(const Choice *c, const Site *read) {
     Exprs *pool = c->plan->exprs;
-    Shape saved = saved_shape(c->plan, read->part, read->access);
+    Shape saved = saved_shape(c->plan, read->nest, read->access);
     if (read->access->indirect ||
-        __builtin_popcount(long_axes(&saved)) >= __builtin_popcount(long_axes(&c->part->domain)))
+        __builtin_popcount(long_axes(&saved)) >= __builtin_popcount(long_axes(&c->nest->domain)))
         return false;
     return c->plan->options.forced ||
            ask_at_most(&c->plan->signature,
                        expr_scale(pool, shape_elements(pool, &saved), SAVED_SHARE),
-                       shape_elements(pool, &c->part->domain));
+                       shape_elements(pool, &c->nest->domain));
 }
 
 static const char *add_shift(Choice *c, const Site *read) {
@@ -94,17 +94,17 @@ static const char *add_shift(Choice *c, const Site *read) {
     Shift shift = {.read = read->access, .update = (int)(c->verdict - c->plan->verdicts)};
     const char *obstacle = follow(c, read, &motion);
     if (obstacle) return obstacle;
-    if (read->access->indirect || !find_reach(c->plan, &c->part->domain, &motion, shift.reach))
+    if (read->access->indirect || !find_reach(c->plan, &c->nest->domain, &motion, shift.reach))
         return "a read is not a short shift";
-    FOR_EACH (other, c->hold.shifts) {
+    FOR_EACH (other, c->pending.shifts) {
         if (other->read == shift.read) return "a read crosses several destinations";
     }
-    VEC_PUSH(c->plan->cx, c->hold.shifts, shift);
-    return take_hold(c, REPAIR_HALO);
+    VEC_PUSH(c->plan->cx, c->pending.shifts, shift);
+    return claim_nest(c, REPAIR_HALO);
 }
 
 static const char *try_halo(Choice *c) {
-    uint32_t shifts = c->hold.shifts.count;
+    uint32_t shifts = c->pending.shifts.count;
     FOR_EACH (read, c->verdict->racing) {
         const char *obstacle = NULL;
         if (is_worth_saving(c, read))
@@ -113,9 +113,10 @@ static const char *try_halo(Choice *c) {
             obstacle = add_shift(c, read);
         if (obstacle) return obstacle;
     }
-    if (!c->plan->target.gpu && !c->plan->options.forced && c->hold.shifts.count > MOST_CPU_SHIFTS)
+    if (!c->plan->target.gpu && !c->plan->options.forced &&
+        c->pending.shifts.count > MOST_CPU_SHIFTS)
         return "it has many shifts";
-    if (c->hold.shifts.count > shifts && !lay_out_halo(c->plan, c->part, &c->hold))
+    if (c->pending.shifts.count > shifts && !lay_out_halo(c->plan, c->nest, &c->pending))
         return "too many of its elements cross blocks";
     return NULL;
 }
@@ -135,12 +136,12 @@ static const char *try_grid_sync(Choice *c) {
     if (!plan->target.gpu) return "only a GPU has it";
     if (is_read_later(c->verdict)) return "a later kernel reads its destination";
     Kernel *kernel = plan->kernels.items[c->verdict->write.kernel];
-    if (kernel->phases[PHASE_GRID].count > MAX_PARTS)
+    if (kernel->phases[PHASE_GRID].count > MAX_NESTS)
         return "its kernel has too many loops for one launch";
     if (!lay_out_grid(plan, kernel)) return "the kernel's values do not fit on the chip";
-    c->hold = c->part->hold;
-    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
-        FOR_EACH (store, (*part)->stores) {
+    c->pending = c->nest->pending;
+    FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
+        FOR_EACH (store, (*nest)->stores) {
             Verdict *other = store->destination ? &plan->verdicts[store->update] : NULL;
             if (!other || other->racing.count == 0) continue;
             other->repair =
@@ -168,23 +169,23 @@ static void offer(Plan *plan, Repair repair, Attempt *attempt) {
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count == 0 || verdict->repair != REPAIR_NONE) continue;
-        Part *part = (Part *)verdict->write.part;
-        Choice choice = {plan, verdict, part, .hold = part->hold, .notes = &notes};
+        LoopNest *nest = (LoopNest *)verdict->write.nest;
+        Choice choice = {plan, verdict, nest, .pending = nest->pending, .notes = &notes};
         const char *obstacle = verdict->unjudged && repair != REPAIR_SPLIT
                                    ? "its input has too many reads and updates to compare"
                                    : attempt(&choice);
         if (obstacle && plan->options.forced) refuse(plan, verdict, obstacle);
         if (obstacle) continue;
-        part->hold = choice.hold;
+        nest->pending = choice.pending;
         verdict->repair = repair;
         verdict->saved = choice.saved;
     }
 }
 
-static void mark_reads(Plan *plan, Part *part, Site site) {
+static void mark_reads(Plan *plan, LoopNest *nest, Site site) {
     (void)plan;
     (void)site;
-    FOR_EACH (shift, part->hold.shifts) ((Access *)shift->read)->shift = shift;
+    FOR_EACH (shift, nest->pending.shifts) ((Access *)shift->read)->shift = shift;
 }
 
 void choose_repairs(Plan *plan) {
@@ -197,7 +198,7 @@ void choose_repairs(Plan *plan) {
         if (plan->options.forced) refuse(plan, crowded, "the kernel's shared memory is used up");
     offer(plan, REPAIR_GRID_SYNC, try_grid_sync);
     offer(plan, REPAIR_SPLIT, try_split);
-    visit_parts(plan, mark_reads);
+    visit_nests(plan, mark_reads);
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count > 0) verdict->verdict = FW_VERDICT_REPAIRED;

@@ -150,7 +150,7 @@ static Form form_of(Question *q, Expr e, int side) {
 
 static void state_executed(Question *q, int side) {
     const Site *site = q->sites[side];
-    const Shape *domain = &site->part->domain;
+    const Shape *domain = &site->nest->domain;
     for (int axis = 0; axis < domain->rank; axis++) {
         Form extent = form_of(q, domain->extents[axis], side), *at = &q->iterations[side][axis];
         *at = new_unknown(q);
@@ -196,7 +196,7 @@ static void state_same_byte(Question *q) {
 }
 
 static void state_apart(Question *q) {
-    const Shape *domain = &q->sites[READER]->part->domain;
+    const Shape *domain = &q->sites[READER]->nest->domain;
     Form positions[2] = {constant_form(q, 0), constant_form(q, 0)};
     Rows choice = {0};
     for (int axis = 0; axis < domain->rank; axis++) {
@@ -223,13 +223,13 @@ static void answer(void *argument) {
         state_same_element(q);
     else
         state_same_byte(q);
-    if (read->part == write->part) state_apart(q);
+    if (read->nest == write->nest) state_apart(q);
     int64_t values[FORM_TERMS];
     q->found = system_solve(&q->system, values);
     if (!q->found || !q->collision) return;
-    for (int axis = 0; axis < read->part->domain.rank; axis++)
+    for (int axis = 0; axis < read->nest->domain.rank; axis++)
         q->collision->read[axis] = system_value(&q->system, q->iterations[READER][axis], values);
-    for (int axis = 0; axis < write->part->domain.rank; axis++)
+    for (int axis = 0; axis < write->nest->domain.rank; axis++)
         q->collision->write[axis] = system_value(&q->system, q->iterations[WRITER][axis], values);
 }
 
@@ -251,7 +251,7 @@ Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
 
 /* All that a question about one tensor takes from a site. Gives the end of what it wrote. */
 static const void **describe_site(const Site *site, const void **key) {
-    const Shape *domain = &site->part->domain, *shape = &site->access->buffer->shape;
+    const Shape *domain = &site->nest->domain, *shape = &site->access->buffer->shape;
     *key++ = site->access->guard;
     for (int axis = 0; axis < domain->rank; axis++) *key++ = domain->extents[axis];
     *key++ = NULL;
@@ -268,7 +268,7 @@ Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool i
     if (!same_tensor(plan, read->access->buffer, write->access->buffer))
         return find_collision(plan, read, write, symbols, 1, NULL);
     const void *key[2 + 2 * (3 * MAX_RANK + 3)] = {symbols,
-                                                   (void *)(uintptr_t)(read->part == write->part)};
+                                                   (void *)(uintptr_t)(read->nest == write->nest)};
     size_t size = (size_t)(describe_site(write, describe_site(read, key + 2)) - key) * sizeof *key;
     uint32_t meeting;
     if (table_find(&plan->known->meetings, (const void *)key, size, &meeting))

@@ -10,11 +10,11 @@ static const char *element_string(Context *cx, const Touch *touch) {
 }
 
 static const char *iteration_string(Context *cx, const Touch *touch) {
-    const Part *part = touch->site.part;
+    const LoopNest *nest = touch->site.nest;
     Text text = {.cx = cx};
     text_add(&text, "iteration ");
-    text_integers(&text, touch->iteration, part->domain.rank);
-    text_printf(&text, " of the loop that stores '%s'", part->stores.items[0].access.buffer->name);
+    text_integers(&text, touch->iteration, nest->domain.rank);
+    text_printf(&text, " of the loop that stores '%s'", nest->stores.items[0].access.buffer->name);
     return text_string(&text);
 }
 

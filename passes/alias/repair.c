@@ -1,5 +1,5 @@
 /* Applies the repairs that move a store later or a read earlier, and judges the result afresh.
- * Those that lay a part out anew are left, as its `hold`, for passes/schedule/tile/.
+ * Those that lay a nest out anew are left, as its `pending`, for passes/schedule/tile/.
  *
  * semaphore: the store moves to the kernel's last block, perhaps by way of shared memory.
  * split: the value goes to a temporary, and a final kernel copies it.
@@ -9,19 +9,19 @@
 
 typedef struct {
     Plan *plan;
-    Parts saves, copies;
+    Nests saves, copies;
 } Repairs;
 
 static Repair repair_of(const Plan *plan, const Store *store) {
     return store->update == NO_UPDATE ? REPAIR_NONE : plan->verdicts[store->update].repair;
 }
 
-static void finish_into(Copier *copier, Parts *parts) {
-    if (copier->part->stores.count > 0) VEC_PUSH(copier->plan->cx, *parts, copier_finish(copier));
+static void finish_into(Copier *copier, Nests *nests) {
+    if (copier->nest->stores.count > 0) VEC_PUSH(copier->plan->cx, *nests, copier_finish(copier));
 }
 
-Shape saved_shape(const Plan *plan, const Part *part, const Access *read) {
-    Shape shape = part->domain;
+Shape saved_shape(const Plan *plan, const LoopNest *nest, const Access *read) {
+    Shape shape = nest->domain;
     for (int axis = 0; axis < shape.rank; axis++)
         if (!has_axis(read->axes, axis))
             shape.extents[axis] =
@@ -29,9 +29,9 @@ Shape saved_shape(const Plan *plan, const Part *part, const Access *read) {
     return shape;
 }
 
-static const Buffer *save(Repairs *repairs, const Part *part, const Step *read) {
+static const Buffer *save(Repairs *repairs, const LoopNest *nest, const Step *read) {
     Plan *plan = repairs->plan;
-    Shape shape = saved_shape(plan, part, read->access);
+    Shape shape = saved_shape(plan, nest, read->access);
     const Buffer *buffer = add_repair_buffer(plan, read->access->saved_for, BUFFER_TEMPORARY, "old",
                                              read->access->buffer->dtype, &shape);
     Copier copier = copier_begin(plan, &shape);
@@ -41,19 +41,19 @@ static const Buffer *save(Repairs *repairs, const Part *part, const Step *read) 
 }
 
 /* By step: the buffer that a read is saved in, or NULL. */
-static const Buffer **save_reads(Repairs *repairs, const Part *part, bool *any) {
-    const Buffer **saved = context_alloc(repairs->plan->cx, part->steps.count, sizeof(void *));
-    FOR_EACH (step, part->steps) {
+static const Buffer **save_reads(Repairs *repairs, const LoopNest *nest, bool *any) {
+    const Buffer **saved = context_alloc(repairs->plan->cx, nest->steps.count, sizeof(void *));
+    FOR_EACH (step, nest->steps) {
         if ((*step)->kind != STEP_READ || !(*step)->access->saved_for) continue;
-        saved[(*step)->id] = save(repairs, part, *step);
+        saved[(*step)->id] = save(repairs, nest, *step);
         *any = true;
     }
     return saved;
 }
 
-static Copy *copy_steps(Copier *copier, const Part *part, const Buffer *const *saved) {
-    Copy *copy = copy_begin(copier, part, &copier->whole);
-    FOR_EACH (step, part->steps) {
+static Copy *copy_steps(Copier *copier, const LoopNest *nest, const Buffer *const *saved) {
+    Copy *copy = copy_begin(copier, nest, &copier->whole);
+    FOR_EACH (step, nest->steps) {
         const Buffer *buffer = saved[(*step)->id];
         copy->steps[(*step)->id] =
             buffer ? copier_read(copier, buffer, &copier->whole) : copy_step(copy, *step);
@@ -68,15 +68,15 @@ static const Step *carry(Copy *copy, Copier *later, Verdict *verdict, const Step
     bool staged = verdict->repair == REPAIR_SEMAPHORE;
     Buffer *buffer =
         add_repair_buffer(now->plan, verdict, staged ? BUFFER_SCRATCH : BUFFER_TEMPORARY, "new",
-                          dtype, &now->part->domain);
+                          dtype, &now->nest->domain);
     buffer->capacity = verdict->scratch;
     copier_keep(now, buffer, &now->whole, copy->steps[step->id]);
     return copier_read(later, buffer, &later->whole);
 }
 
-/* Leaves the store itself to a new part in `parts`. Gives the copy that the next such takes over.
+/* Leaves the store itself to a new nest in `nests`. Gives the copy that the next such takes over.
  */
-static Copy *divert(Copy *copy, Copy *last, const Store *store, Parts *parts) {
+static Copy *divert(Copy *copy, Copy *last, const Store *store, Nests *nests) {
     Plan *plan = copy->copier->plan;
     Verdict *verdict = &plan->verdicts[store->update];
     Copier later = copier_begin(plan, &copy->from->domain);
@@ -86,12 +86,12 @@ static Copy *divert(Copy *copy, Copy *last, const Store *store, Parts *parts) {
         copy_located(rest, store->locator, carry(copy, &later, verdict, store->locator, DTYPE_I64));
     rest->steps[store->step->id] = value;
     copy_store(rest, store);
-    finish_into(&later, parts);
+    finish_into(&later, nests);
     return rest;
 }
 
-/* The old part stays as it was, for the verdicts that point into it. */
-static void repair_part(Repairs *repairs, Kernel *kernel, Part *old) {
+/* The old nest stays as it was, for the verdicts that point into it. */
+static void repair_nest(Repairs *repairs, Kernel *kernel, LoopNest *old) {
     Plan *plan = repairs->plan;
     bool changes = false;
     const Buffer **saved = save_reads(repairs, old, &changes);
@@ -106,7 +106,7 @@ static void repair_part(Repairs *repairs, Kernel *kernel, Part *old) {
     for (int phase = PHASE_GRID; phase <= PHASE_LAST; phase++) {
         Copier copier = copier_begin(plan, &old->domain);
         Copy *copy = NULL, *rest = NULL;
-        if (phase == PHASE_GRID) copier.part->hold = old->hold;
+        if (phase == PHASE_GRID) copier.nest->pending = old->pending;
         FOR_EACH (store, old->stores) {
             Repair repair = repair_of(plan, store);
             if ((repair == REPAIR_SEMAPHORE) != (phase == PHASE_LAST)) continue;
@@ -122,18 +122,18 @@ static void repair_part(Repairs *repairs, Kernel *kernel, Part *old) {
     }
 }
 
-/* What still races must be in a part whose hold covers it, or was excused before. */
+/* What still races must be in a nest whose hold covers it, or was excused before. */
 static void require_repaired(Plan *plan) {
     const Verdict *fresh = judge_updates(plan);
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         if (fresh[i].unjudged) continue;
         const Site *write = &fresh[i].write;
-        Repair hold = write->part->hold.repair;
+        Repair pending = write->nest->pending.repair;
         FOR_EACH (read, fresh[i].racing) {
             bool held =
-                hold == plan->verdicts[i].repair &&
-                (hold == REPAIR_GRID_SYNC ? read->kernel == write->kernel
-                                          : hold != REPAIR_NONE && read->part == write->part);
+                pending == plan->verdicts[i].repair &&
+                (pending == REPAIR_GRID_SYNC ? read->kernel == write->kernel
+                                             : pending != REPAIR_NONE && read->nest == write->nest);
             REQUIRE(plan->cx, held || sites_meet(plan, read, write, false) != MEET_SURELY);
         }
     }
@@ -146,11 +146,11 @@ void repair_hazards(Plan *plan) {
     choose_repairs(plan);
     Repairs repairs = {.plan = plan};
     FOR_EACH (kernel, plan->kernels) {
-        Parts parts = (*kernel)->phases[PHASE_GRID];
-        (*kernel)->phases[PHASE_GRID] = (Parts){0};
-        FOR_EACH (part, parts) repair_part(&repairs, *kernel, *part);
+        Nests nests = (*kernel)->phases[PHASE_GRID];
+        (*kernel)->phases[PHASE_GRID] = (Nests){0};
+        FOR_EACH (nest, nests) repair_nest(&repairs, *kernel, *nest);
     }
-    insert_parts(plan, plan->kernels.count, &repairs.copies);
-    insert_parts(plan, plan->first_storing, &repairs.saves);
+    insert_nests(plan, plan->kernels.count, &repairs.copies);
+    insert_nests(plan, plan->first_storing, &repairs.saves);
     require_repaired(plan);
 }

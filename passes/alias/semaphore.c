@@ -27,7 +27,7 @@ static int64_t most_elements(const Verdict *verdict) {
 const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
     if (is_read_later(verdict)) return "a later kernel reads its destination";
     if (update_is_indexed(verdict_update(plan, verdict))) return "indices choose what it stores";
-    if (!ask_at_most(&plan->signature, shape_elements(plan->exprs, &verdict->write.part->domain),
+    if (!ask_at_most(&plan->signature, shape_elements(plan->exprs, &verdict->write.nest->domain),
                      expr_constant(plan->exprs, most_elements(verdict))))
         return "its destination is larger than 16 KiB";
     return NULL;
@@ -35,7 +35,7 @@ const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
 
 static bool sees_stored(const Plan *plan, const Site *reader, const Access *read) {
     uint32_t owner;
-    const UpdateNumbers updates = updates_under(plan, &reader->part->domain, read, &owner);
+    const UpdateNumbers updates = updates_under(plan, &reader->nest->domain, read, &owner);
     FOR_EACH (number, updates) {
         const Verdict *other = &plan->verdicts[*number];
         if (other->write.kernel == reader->kernel &&
@@ -46,17 +46,17 @@ static bool sees_stored(const Plan *plan, const Site *reader, const Access *read
     return false;
 }
 
-/* For all of a part's stores at once, since there may be thousands of counters. */
+/* For all of a nest's stores at once, since there may be thousands of counters. */
 static void note_what_stores_see(const Plan *plan, const Site *reader, Table *notes) {
-    const Part *part = reader->part;
-    const Flow *flow = trace_flow(plan, part, 0);
-    bool *sees = NEW_ARRAY(plan->cx, bool, part->steps.count);
-    FOR_EACH (step, part->steps) {
+    const LoopNest *nest = reader->nest;
+    const Flow *flow = trace_flow(plan, nest, 0);
+    bool *sees = NEW_ARRAY(plan->cx, bool, nest->steps.count);
+    FOR_EACH (step, nest->steps) {
         bool *own = &sees[(*step)->id];
         FOR_EACH (operand, flow->operands[(*step)->id]) *own |= sees[(*operand)->id];
         if (!*own && (*step)->access) *own = sees_stored(plan, reader, (*step)->access);
     }
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         table_set(plan->cx, notes, &store->update, sizeof store->update,
                   sees[store->step->id] || (store->locator && sees[store->locator->id]));
     }
@@ -72,32 +72,32 @@ const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes)
     return sees ? "its value reads what another update has stored by then" : NULL;
 }
 
-/* The updates of this kernel whose stores may be seen by the values of some of a part's stores. A
+/* The updates of this kernel whose stores may be seen by the values of some of a nest's stores. A
  * read in the very iteration that stores the element does not count. */
 static UpdateNumbers seen_by(const Plan *plan, const Site *reader, const Stores *stores) {
-    const Part *part = reader->part;
-    const bool *needed = needed_steps(plan, part, stores->items, stores->count);
+    const LoopNest *nest = reader->nest;
+    const bool *needed = needed_steps(plan, nest, stores->items, stores->count);
     UpdateNumbers seen = {0};
     Table listed = {0}; /* the buffers all of whose updates are there */
-    FOR_EACH (step, part->steps) {
+    FOR_EACH (step, nest->steps) {
         if (!needed[(*step)->id] || (*step)->kind != STEP_READ) continue;
         uint32_t owner, unused, buffer = (*step)->access->buffer->id;
-        const UpdateNumbers updates = updates_under(plan, &part->domain, (*step)->access, &owner);
+        const UpdateNumbers updates = updates_under(plan, &nest->domain, (*step)->access, &owner);
         bool owned = updates.items == &owner;
         if (!owned && table_find(&listed, &buffer, sizeof buffer, &unused)) continue;
         if (updates.count > 1) table_set(plan->cx, &listed, &buffer, sizeof buffer, 0);
         FOR_EACH (number, updates) {
             const Site *write = &plan->verdicts[*number].write;
-            if (write->kernel == reader->kernel && !(owned && write->part == part))
+            if (write->kernel == reader->kernel && !(owned && write->nest == nest))
                 VEC_PUSH(plan->cx, seen, *number);
         }
     }
     return seen;
 }
 
-static Stores delayed_stores(const Plan *plan, const Part *part) {
+static Stores delayed_stores(const Plan *plan, const LoopNest *nest) {
     Stores stores = {0};
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         if (store->update != NO_UPDATE && plan->verdicts[store->update].repair == REPAIR_SEMAPHORE)
             VEC_PUSH(plan->cx, stores, *store);
     }
@@ -105,7 +105,7 @@ static Stores delayed_stores(const Plan *plan, const Part *part) {
 }
 
 static bool take_scratch(Plan *plan, Kernel *kernel, Verdict *verdict) {
-    int64_t most = shape_elements(plan->exprs, &verdict->write.part->domain)->high;
+    int64_t most = shape_elements(plan->exprs, &verdict->write.nest->domain)->high;
     int64_t scratch = most < 1 ? 1 : most < most_elements(verdict) ? most : most_elements(verdict);
     int64_t bytes = (scratch * dtype_bytes(verdict->write.access->buffer->dtype) + 15) / 16 * 16;
     if (kernel->shared_bytes + bytes > SCRATCH_BYTES) return false;
@@ -114,18 +114,18 @@ static bool take_scratch(Plan *plan, Kernel *kernel, Verdict *verdict) {
     return true;
 }
 
-/* The last block runs its loops one after another, so it takes no more than MAX_PARTS of them,
+/* The last block runs its loops one after another, so it takes no more than MAX_NESTS of them,
  * and their parameters must all go to one launch. */
 static Verdict *share_in_kernel(Plan *plan, Kernel *kernel) {
     Verdict *crowded = NULL;
     uint32_t loops = 0, parameters = 0;
     kernel->shared_bytes = 0;
-    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
-        const Stores stores = delayed_stores(plan, *part);
+    FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
+        const Stores stores = delayed_stores(plan, *nest);
         if (stores.count == 0) continue;
         uint32_t more =
-            ++loops > MAX_PARTS ? 0 : count_parameters(plan, *part, stores.items, stores.count);
-        if ((loops > MAX_PARTS || parameters + more > MOST_PARAMETERS) && !plan->options.forced) {
+            ++loops > MAX_NESTS ? 0 : count_parameters(plan, *nest, stores.items, stores.count);
+        if ((loops > MAX_NESTS || parameters + more > MOST_PARAMETERS) && !plan->options.forced) {
             FOR_EACH (store, stores) {
                 crowded = &plan->verdicts[store->update];
                 crowded->repair = REPAIR_NONE;

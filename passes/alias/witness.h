@@ -6,7 +6,7 @@
 
 typedef struct {
     Site site;
-    int64_t iteration[MAX_RANK]; /* in the part's domain */
+    int64_t iteration[MAX_RANK]; /* in the nest's domain */
     int64_t element[MAX_RANK];   /* of the access's buffer */
 } Touch;
 

@@ -8,6 +8,6 @@
  * and sets `*second` if the op can have another. Only values that need a home read the operands, so
  * that all those reads come before the kernels that store updates. The results need homes too, as
  * an intrinsic's do. */
-const Node *spell_out(Graph *graph, const Node *node, const Node **second);
+const Node *decompose(Graph *graph, const Node *node, const Node **second);
 
 #endif

@@ -1,6 +1,6 @@
 /* Gives a compound op the kernels of its intrinsic. An operand that is computed, or a tensor whose
  * layout the intrinsic cannot take, goes through a dense temporary. That copy is no node's home, so
- * the rest of the plan, and each verdict, is as it is where the op is spelled out. */
+ * the rest of the plan, and each verdict, is as it is where the op is decomposed. */
 #include "kernels/intrinsic.h"
 
 #include "kernels/tmem/planner.h"
@@ -49,27 +49,27 @@ static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *n
     return make_access(plan, buffer, &index, NULL, node->span);
 }
 
-/* An opaque part that makes this one access. */
-static Part *touch(const Plan *plan, const Node *node, const Access *access, bool writes) {
-    Part *part = new_part(plan, &node->shape);
-    part->opaque = true;
+/* An opaque nest that makes this one access. */
+static LoopNest *touch(const Plan *plan, const Node *node, const Access *access, bool writes) {
+    LoopNest *nest = new_nest(plan, &node->shape);
+    nest->opaque = true;
     if (writes)
-        VEC_PUSH(plan->cx, part->stores,
+        VEC_PUSH(plan->cx, nest->stores,
                  (Store){node, .buffer = access->buffer, .update = NO_UPDATE, .span = access->span,
                          .access = *access});
     else
-        add_step(plan, part,
+        add_step(plan, nest,
                  (Step){STEP_READ, .node = node,
                         .access = context_copy(plan->cx, access, 1, sizeof *access)});
-    detect_broadcasts(plan, part);
-    return part;
+    detect_broadcasts(plan, nest);
+    return nest;
 }
 
 typedef struct {
     Plan *plan;
     Use use;
-    Parts before, after; /* the copies */
-    Parts reads, writes;
+    Nests before, after; /* the copies */
+    Nests reads, writes;
 } Caller;
 
 static void take_operand(Caller *c, uint32_t number) {
@@ -78,36 +78,37 @@ static void take_operand(Caller *c, uint32_t number) {
     Span span = c->use.node->span;
     bool in_vectors = c->use.intrinsic->vector_operands >> number & 1;
     Buffer *stage = add_padded_stage(plan, node, in_vectors, "operand");
-    Part *copy = copying_part(plan, (Store){node, .buffer = stage, .span = span});
+    LoopNest *copy = copying_nest(plan, (Store){node, .buffer = stage, .span = span});
     const Step *read = copy->steps.count == 1 ? copy->steps.items[0] : NULL;
-    Part *part = NULL;
+    LoopNest *nest = NULL;
     if (read && read->access &&
         describe(plan, &node->shape, read->access, in_vectors, &c->use.operands[number])) {
         stage->kind = BUFFER_DROPPED;
-        part = touch(plan, node, read->access, false);
-        part->steps.items[0]->node = read->node; /* which tells an old value from a new one */
+        nest = touch(plan, node, read->access, false);
+        nest->steps.items[0]->node = read->node; /* which tells an old value from a new one */
     } else {
         const Access access = whole_access(plan, stage, node);
         REQUIRE(plan->cx,
                 describe(plan, &node->shape, &access, in_vectors, &c->use.operands[number]));
         VEC_PUSH(plan->cx, c->before, copy);
-        part = touch(plan, node, &access, false);
+        nest = touch(plan, node, &access, false);
     }
-    VEC_PUSH(plan->cx, c->reads, part);
+    VEC_PUSH(plan->cx, c->reads, nest);
 }
 
 static void give_result(Caller *c, const Node *node, int number) {
     Plan *plan = c->plan;
-    const Buffer *home = plan->homes[node->id];
+    const Buffer *storage = plan->materialized[node->id];
     bool in_vectors = c->use.intrinsic->vector_results >> number & 1;
-    Access access = whole_access(plan, home, node);
+    Access access = whole_access(plan, storage, node);
     if (!describe(plan, &node->shape, &access, in_vectors, &c->use.results[number])) {
         access = whole_access(plan, add_padded_stage(plan, node, in_vectors, "result"), node);
         REQUIRE(plan->cx,
                 describe(plan, &node->shape, &access, in_vectors, &c->use.results[number]));
-        VEC_PUSH(plan->cx, c->after,
-                 copying_part(
-                     plan, (Store){.source = access.buffer, .buffer = home, .span = node->span}));
+        VEC_PUSH(
+            plan->cx, c->after,
+            copying_nest(plan,
+                         (Store){.source = access.buffer, .buffer = storage, .span = node->span}));
     }
     VEC_PUSH(plan->cx, c->writes, touch(plan, node, &access, true));
 }
@@ -141,10 +142,10 @@ static bool is_passed(const KirKernel *code, const Access *access) {
     return false;
 }
 
-static void add_parts(Plan *plan, Kernel *kernel, const Parts *parts) {
-    FOR_EACH (part, *parts) {
-        if (!kernel->code || is_passed(kernel->code, part_accesses(plan, *part).items[0]))
-            VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], *part);
+static void add_nests(Plan *plan, Kernel *kernel, const Nests *nests) {
+    FOR_EACH (nest, *nests) {
+        if (!kernel->code || is_passed(kernel->code, nest_accesses(plan, *nest).items[0]))
+            VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], *nest);
     }
 }
 
@@ -159,16 +160,16 @@ void call_intrinsic(Plan *plan, const Node *node, const Node *second) {
     give_tensor_memory(&c);
     c.use.intrinsic->launch(&c.use);
 
-    if (c.before.count > 0) add_parts(plan, add_kernel(plan), &c.before);
+    if (c.before.count > 0) add_nests(plan, add_kernel(plan), &c.before);
     FOR_EACH (code, c.use.kernels) {
         Kernel *kernel = add_kernel(plan);
         kernel->intrinsic = c.use.intrinsic->name;
         kernel->tmem = c.use.tmem;
         kernel->code = *code;
         kernel->threads = (*code)->threads;
-        add_parts(plan, kernel, &c.reads);
+        add_nests(plan, kernel, &c.reads);
         if (code + 1 == c.use.kernels.items + c.use.kernels.count)
-            add_parts(plan, kernel, &c.writes);
+            add_nests(plan, kernel, &c.writes);
     }
-    if (c.after.count > 0) add_parts(plan, add_kernel(plan), &c.after);
+    if (c.after.count > 0) add_nests(plan, add_kernel(plan), &c.after);
 }

@@ -3,7 +3,7 @@
  * keep a GPU from its fast kernels, if the copy pays. A product that is left alone is generated, as
  * a reduction.
  *
- * A call reads what its part does, and only kernels that fill homes change, so no verdict does. */
+ * A call reads what its nest does, and only kernels that fill homes change, so no verdict does. */
 #include "passes/loops/copy.h"
 #include "passes/passes.h"
 
@@ -31,7 +31,7 @@ enum {
 
 typedef struct {
     Plan *plan;
-    Part *part;
+    LoopNest *nest;
     LibraryCall call;
     unsigned staged; /* a bit for each matrix */
     bool padded;     /* the stages' lines are whole vectors */
@@ -77,7 +77,7 @@ typedef struct {
 static bool describe(const Product *p, const Access *access, Role role, Matrix *matrix) {
     Plan *plan = p->plan;
     Expr strides[MAX_RANK];
-    const Shape *domain = &p->part->domain;
+    const Shape *domain = &p->nest->domain;
     if (!access || !find_strides(plan, domain, access, strides, &matrix->offset)) return false;
     matrix->buffer = access->buffer;
     matrix->batch_stride = merge_batch(plan, domain, strides);
@@ -92,29 +92,29 @@ static bool describe(const Product *p, const Access *access, Role role, Matrix *
 
 /* NULL for a bias that there is not. */
 static const Node *node_of(const Product *p, uint32_t matrix) {
-    const Node *node = p->part->reduction;
+    const Node *node = p->nest->reduction;
     if (matrix == MATRIX_RESULT) return node;
     return matrix < node->operand_count ? node->operands[matrix] : NULL;
 }
 
 static void describe_all(Product *p) {
-    const Part *part = p->part;
-    int k = part->domain.rank - 1, n = k - 1, m = k - 2;
+    const LoopNest *nest = p->nest;
+    int k = nest->domain.rank - 1, n = k - 1, m = k - 2;
     const Role roles[] = {{m, k, true}, {k, n, true}, {NO_ROWS, n, false}, {m, n, false}};
     for (uint32_t i = 0; i < MATRIX_COUNT; i++) {
         if (!node_of(p, i)) continue;
         const Access *access =
-            i == MATRIX_RESULT ? &part->stores.items[0].access : part->factors[i]->access;
+            i == MATRIX_RESULT ? &nest->stores.items[0].access : nest->factors[i]->access;
         p->staged |= (unsigned)!describe(p, access, roles[i], &p->call.matrices[i]) << i;
     }
 }
 
-static Axes batch_axes(const Product *p) { return all_axes(p->part->domain.rank - 3); }
+static Axes batch_axes(const Product *p) { return all_axes(p->nest->domain.rank - 3); }
 
 /* What a copy of the matrix holds. One that the whole batch shares is copied once. */
 static Shape copied_shape(const Product *p, uint32_t matrix) {
     Shape shape = node_of(p, matrix)->shape;
-    if (matrix > MATRIX_B || p->part->factors[matrix]->axes & batch_axes(p)) return shape;
+    if (matrix > MATRIX_B || p->nest->factors[matrix]->axes & batch_axes(p)) return shape;
     for (int axis = 0; axis < shape.rank - 2; axis++)
         shape.extents[axis] = expr_constant(p->plan->exprs, 1);
     return shape;
@@ -273,8 +273,8 @@ static const Buffer *make_stage(Product *p, uint32_t number) {
 }
 
 /* What lies beyond the operand becomes zeros. */
-static Part *fill_stage(Plan *plan, const Node *operand, const Buffer *stage, Span span) {
-    Part *plain = copying_part(plan, (Store){operand, .buffer = stage, .span = span});
+static LoopNest *fill_stage(Plan *plan, const Node *operand, const Buffer *stage, Span span) {
+    LoopNest *plain = copying_nest(plan, (Store){operand, .buffer = stage, .span = span});
     if (shapes_identical(&operand->shape, &stage->shape)) return plain;
     Copier copier = copier_begin(plan, &stage->shape);
     Spot inside = copier.whole;
@@ -293,26 +293,26 @@ static Part *fill_stage(Plan *plan, const Node *operand, const Buffer *stage, Sp
 
 static void call_library(Product *p, Kernel *kernel) {
     Plan *plan = p->plan;
-    Part *part = p->part;
-    const Node *node = part->reduction;
+    LoopNest *nest = p->nest;
+    const Node *node = nest->reduction;
     Kernel *before = p->staged & ~BIT_RESULT ? add_kernel(plan) : NULL;
     for (uint32_t i = 0; before && i < node->operand_count; i++) {
         if (!(p->staged >> i & 1)) continue;
-        part->staged[i] = make_stage(p, i);
+        nest->staged[i] = make_stage(p, i);
         VEC_PUSH(plan->cx, before->phases[PHASE_GRID],
-                 fill_stage(plan, node->operands[i], part->staged[i], node->span));
+                 fill_stage(plan, node->operands[i], nest->staged[i], node->span));
     }
     VEC_PUSH(plan->cx, plan->kernels, kernel);
     if (p->staged & BIT_RESULT) {
-        Store *store = &part->stores.items[0];
+        Store *store = &nest->stores.items[0];
         Store copy = {.source = make_stage(p, MATRIX_RESULT), .buffer = store->buffer};
         copy.span = node->span;
         store->buffer = copy.source;
         Kernel *after = add_kernel(plan);
-        VEC_PUSH(plan->cx, after->phases[PHASE_GRID], copying_part(plan, copy));
+        VEC_PUSH(plan->cx, after->phases[PHASE_GRID], copying_nest(plan, copy));
     }
-    part->steps.count = 0;
-    inline_part(plan, part);
+    nest->steps.count = 0;
+    inline_nest(plan, nest);
     kernel->library = context_copy(plan->cx, &p->call, 1, sizeof p->call);
 }
 
@@ -331,8 +331,8 @@ static bool is_better_generated(const Product *p) {
 /* Whether the library takes the product. */
 static bool plan_call(Product *p) {
     Plan *plan = p->plan;
-    const Shape *domain = &p->part->domain;
-    DType dtype = p->part->reduction->dtype;
+    const Shape *domain = &p->nest->domain;
+    DType dtype = p->nest->reduction->dtype;
     const LibraryCall *call = &p->call;
     p->call =
         (LibraryCall){.dtype = dtype_is(dtype, CLASS_HALF) && !plan->target.gpu ? DTYPE_F32 : dtype,
@@ -355,8 +355,8 @@ void use_library(Plan *plan) {
     plan->kernels = (Kernels){0};
     const Buffer *scratch = NULL;
     FOR_EACH (kernel, kernels) {
-        Product product = {plan, .part = (*kernel)->phases[PHASE_GRID].items[0]};
-        if (!part_is_product(product.part) || !plan_call(&product)) {
+        Product product = {plan, .nest = (*kernel)->phases[PHASE_GRID].items[0]};
+        if (!nest_is_product(product.nest) || !plan_call(&product)) {
             VEC_PUSH(plan->cx, plan->kernels, *kernel);
             continue;
         }

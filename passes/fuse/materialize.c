@@ -55,7 +55,7 @@ static uint8_t *find_cheap(const Plan *plan) {
     return depths;
 }
 
-static bool folds(const Node *node) {
+static bool reduces(const Node *node) {
     return op_kind(node->op) == KIND_REDUCTION || op_kind(node->op) == KIND_PRODUCT;
 }
 
@@ -70,7 +70,8 @@ static bool keeps_matrices(const Node *view) {
 static void keep_factor(const Node *factor, bool *kept) {
     const Node *base = factor;
     while (op_kind(base->op) == KIND_VIEW && base->operand_count == 1) base = base->operands[0];
-    if (op_kind(base->op) == KIND_SOURCE || (needs_home(base) && !op_scatters(base->op))) return;
+    if (op_kind(base->op) == KIND_SOURCE || (must_materialize(base) && !op_scatters(base->op)))
+        return;
     while (keeps_matrices(factor)) factor = factor->operands[0];
     kept[factor->id] = true;
 }
@@ -100,7 +101,7 @@ static void choose_kept(Context *scratch, void *argument) {
         if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
         for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
             keep_factor(node->operands[i], kept);
-        kept[id] |= needs_home(node) || (demand->route_count > MAX_ROUTES && !cheap[id]) ||
+        kept[id] |= must_materialize(node) || (demand->route_count > MAX_ROUTES && !cheap[id]) ||
                     demand->nesting >= MAX_NESTING || is_worth_keeping(traffic, node);
         if (kept[id]) *demand = (Demand){.route_count = 1};
         pass_on(node, demands);
@@ -125,7 +126,7 @@ static Usage *find_usage(const Plan *plan) {
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
         Usage *own = &usage[node->id];
-        *own = (Usage){.like = plan->homes[node->id], .update = NO_UPDATE};
+        *own = (Usage){.like = plan->materialized[node->id], .update = NO_UPDATE};
         for (uint32_t i = 0; i < node->operand_count; i++) {
             Usage *operand = &usage[node->operands[i]->id];
             if (node->op == OP_LSE) operand->second = node;
@@ -162,44 +163,45 @@ static Usage *find_usage(const Plan *plan) {
 }
 
 /* A temporary's axes lie as those of its operands do, so that filling it transposes nothing. */
-static const Buffer *make_home(Plan *plan, const Node *node, const Usage *usage) {
+static const Buffer *make_storage(Plan *plan, const Node *node, const Usage *usage) {
     if (usage->result) return usage->result;
     const char *name =
         node->name ? node->name : context_format(plan->cx, "%s_%u", op_name(node->op), node->id);
-    Buffer *home = add_buffer(plan, BUFFER_TEMPORARY, name, node);
+    Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, node);
     Expr stride = expr_constant(plan->exprs, 1);
     for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
-        int8_t axis = home->order[i] = usage->like->order[i];
-        home->strides[axis] = stride;
+        int8_t axis = storage->order[i] = usage->like->order[i];
+        storage->strides[axis] = stride;
         stride = expr_mul(plan->exprs, stride, node->shape.extents[axis]);
     }
-    return home;
+    return storage;
 }
 
-static void add_alone(Plan *plan, Part *part, Store store) {
-    VEC_PUSH(plan->cx, part->stores, store);
-    inline_part(plan, part);
+static void add_alone(Plan *plan, LoopNest *nest, Store store) {
+    VEC_PUSH(plan->cx, nest->stores, store);
+    inline_nest(plan, nest);
     Kernel *kernel = add_kernel(plan);
-    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], part);
+    VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], nest);
 }
 
 static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
-    const Buffer *home = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
+    const Buffer *storage = plan->materialized[node->id] =
+        make_storage(plan, node, &usage[node->id]);
     const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
-    Part *part = new_part(plan, &value->shape);
-    part->reduction = folds(node) ? node : NULL;
-    if (part_is_product(part))
-        part->domain.extents[part->domain.rank++] =
+    LoopNest *nest = new_nest(plan, &value->shape);
+    nest->reduction = reduces(node) ? node : NULL;
+    if (nest_is_product(nest))
+        nest->domain.extents[nest->domain.rank++] =
             node->operands[0]->shape.extents[node->shape.rank - 1];
-    add_alone(plan, part,
-              (Store){.value = value, .buffer = home, .update = NO_UPDATE, .span = node->span});
+    add_alone(plan, nest,
+              (Store){.value = value, .buffer = storage, .update = NO_UPDATE, .span = node->span});
 }
 
 static void keep_compound(Plan *plan, const Node *node, const Usage *usage) {
     if (node->op == OP_LSE) return;
     const Node *second = usage[node->id].second;
-    plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
-    if (second) plan->homes[second->id] = make_home(plan, second, &usage[second->id]);
+    plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
+    if (second) plan->materialized[second->id] = make_storage(plan, second, &usage[second->id]);
     call_intrinsic(plan, node, second);
 }
 
@@ -218,7 +220,7 @@ static void find_winners(Plan *plan, const Node *node) {
     const Buffer *winners = plan->winners[node->id] =
         add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "winners_%u", node->id), &like);
     for (int pass = 0; pass < 2; pass++)
-        add_alone(plan, new_part(plan, named),
+        add_alone(plan, new_nest(plan, named),
                   (Store){node, .buffer = winners, .update = NO_UPDATE, .indexed = true,
                           .merge = pass ? OP_MAX : OP_SET, .span = node->span});
 }
@@ -238,14 +240,15 @@ static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
     if (store.update != NO_UPDATE) {
         store.destination = node->operands[0];
         store.span = plan->graph->updates.items[store.update].span;
-        plan->homes[node->id] = plan->buffers.items[plan->graph->updates.items[store.update].input];
+        plan->materialized[node->id] =
+            plan->buffers.items[plan->graph->updates.items[store.update].input];
     } else {
-        store.buffer = plan->homes[node->id] = make_home(plan, node, &usage[node->id]);
-        add_alone(plan, new_part(plan, &node->shape),
+        store.buffer = plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
+        add_alone(plan, new_nest(plan, &node->shape),
                   (Store){node->operands[0], .buffer = store.buffer, .update = NO_UPDATE,
                           .span = node->span});
     }
-    add_alone(plan, new_part(plan, scattered_shape(node)), store);
+    add_alone(plan, new_nest(plan, scattered_shape(node)), store);
 }
 
 void materialize(Plan *plan) {

@@ -1,15 +1,15 @@
-/* Groups what a call stores into parts, and the parts into kernels. The grouping depends on no
+/* Groups what a call stores into nests, and the nests into kernels. The grouping depends on no
  * size, stride or policy, so neither does a verdict on disjoint arguments.
  *
- * Stores of one shape that have a tensor in common share a part. A part that broadcasts into a
- * larger one, as a step counter does into what it scales, rides in that part's kernel: a launch of
- * its own would cost more than the repair. Other parts, however many, share a kernel if
+ * Stores of one shape that have a tensor in common share a nest. A nest that broadcasts into a
+ * larger one, as a step counter does into what it scales, rides in that nest's kernel: a launch of
+ * its own would cost more than the repair. Other nests, however many, share a kernel if
  * neither writes what the other reads, and otherwise run with the reader first. */
 #include "passes/passes.h"
 
 #include <string.h>
 
-/* Stores into parts */
+/* Stores into nests */
 
 static uint32_t find_group(uint32_t *parents, uint32_t id) {
     while (parents[id] != id) id = parents[id] = parents[parents[id]];
@@ -28,7 +28,7 @@ static uint32_t *connect_nodes(const Plan *plan) {
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
         parents[node->id] = node->id;
-        for (uint32_t i = 0; !plan->homes[node->id] && i < node->operand_count; i++)
+        for (uint32_t i = 0; !plan->materialized[node->id] && i < node->operand_count; i++)
             join_groups(parents, node, node->operands[i]);
     }
     FOR_EACH (update, graph->updates) join_groups(parents, update->value, update->destination);
@@ -39,7 +39,7 @@ typedef struct {
     const Plan *plan;
     uint32_t *parents;
     Table numbers;
-    Parts parts;
+    Nests nests;
 } Grouping;
 
 static void add_store(Grouping *grouping, Store store) {
@@ -49,47 +49,47 @@ static void add_store(Grouping *grouping, Store store) {
                                                : 0};
     for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = (uintptr_t)shape->extents[axis];
     size_t size = (size_t)(shape->rank + 1) * sizeof *key;
-    uint32_t number = grouping->parts.count;
-    if (!grouping->parts.items || !table_find(&grouping->numbers, key, size, &number)) {
+    uint32_t number = grouping->nests.count;
+    if (!grouping->nests.items || !table_find(&grouping->numbers, key, size, &number)) {
         table_set(cx, &grouping->numbers, key, size, number);
-        VEC_PUSH(cx, grouping->parts, new_part(grouping->plan, shape));
+        VEC_PUSH(cx, grouping->nests, new_nest(grouping->plan, shape));
     }
-    VEC_PUSH(cx, grouping->parts.items[number]->stores, store);
+    VEC_PUSH(cx, grouping->nests.items[number]->stores, store);
 }
 
-static Parts make_parts(const Plan *plan) {
+static Nests make_nests(const Plan *plan) {
     const Graph *graph = plan->graph;
     Grouping grouping = {.plan = plan, .parents = connect_nodes(plan)};
     for (uint32_t i = 0; i < graph->outputs.count; i++) {
         const Output *output = &graph->outputs.items[i];
         const Buffer *buffer = plan->buffers.items[graph->inputs.count + i];
-        if (plan->homes[output->value->id] != buffer)
+        if (plan->materialized[output->value->id] != buffer)
             add_store(&grouping, (Store){output->value, .buffer = buffer, .update = NO_UPDATE,
                                          .span = output->span});
     }
     for (uint32_t i = 0; i < graph->updates.count; i++) {
         const Update *update = &graph->updates.items[i];
         bool indexed = update_is_indexed(update);
-        if (indexed && plan->homes[update->value->id] == plan->buffers.items[update->input])
+        if (indexed && plan->materialized[update->value->id] == plan->buffers.items[update->input])
             continue; /* it has landed */
         add_store(&grouping, (Store){update->value, .destination = update->destination,
                                      .update = (int)i, .indexed = indexed, .span = update->span});
     }
-    FOR_EACH (part, grouping.parts) inline_part(plan, *part);
-    return grouping.parts;
+    FOR_EACH (nest, grouping.nests) inline_nest(plan, *nest);
+    return grouping.nests;
 }
 
-/* Parts into kernels */
+/* Nests into kernels */
 
 enum { READS = 1, WRITES = 2 };
 
-/* The parts of one domain that touch a buffer. */
+/* The nests of one domain that touch a buffer. */
 typedef struct {
     const Shape *domain;
     uint32_t last_kernel;
 } Peers;
 
-/* A buffer, and the parts that touch it. */
+/* A buffer, and the nests that touch it. */
 typedef struct {
     VEC(Peers *) peers;
     int most_axes;                      /* that are long, in a domain of those */
@@ -108,10 +108,10 @@ typedef struct Use {
 } Use;
 
 typedef struct {
-    Part *part;
+    LoopNest *nest;
     int axes; /* that are long */
     VEC(Use *) uses;
-    bool rides, placed;
+    bool piggybacks, placed;
     uint32_t waits; /* of its uses */
 } Member;
 
@@ -138,22 +138,22 @@ static Peers *find_peers(Placing *placing, const Buffer *buffer, const Shape *do
     return peers;
 }
 
-static void add_member(Placing *placing, Part *part) {
+static void add_member(Placing *placing, LoopNest *nest) {
     Context *cx = placing->plan->cx;
     uint32_t number = placing->count++;
     Member *member = &placing->members[number];
-    *member = (Member){part, .axes = __builtin_popcount(long_axes(&part->domain))};
-    const Accesses accesses = part_accesses(placing->plan, part);
+    *member = (Member){nest, .axes = __builtin_popcount(long_axes(&nest->domain))};
+    const Accesses accesses = nest_accesses(placing->plan, nest);
     for (uint32_t i = 0; i < accesses.count; i++) {
         const Buffer *buffer = accesses.items[i]->buffer;
         Tensor *tensor = &placing->tensors[buffer->id];
         if (!tensor->latest || tensor->latest->member != number) {
             tensor->latest = NEW(cx, Use);
             *tensor->latest =
-                (Use){number, tensor, .peers = find_peers(placing, buffer, &part->domain)};
+                (Use){number, tensor, .peers = find_peers(placing, buffer, &nest->domain)};
             VEC_PUSH(cx, member->uses, tensor->latest);
         }
-        tensor->latest->how |= i < part->stores.count ? WRITES : READS;
+        tensor->latest->how |= i < nest->stores.count ? WRITES : READS;
         if (member->axes > tensor->most_axes) tensor->most_axes = member->axes;
     }
 }
@@ -168,14 +168,14 @@ static bool broadcasts_into(const Shape *small, const Shape *large) {
     return true;
 }
 
-/* Of the parts that it can ride with, those that run last, or NULL. */
-static const Peers *find_carrier(const Member *rider) {
+/* Of the nests that it can ride with, those that run last, or NULL. */
+static const Peers *find_carrier(const Member *piggybacked) {
     const Peers *last = NULL;
-    FOR_EACH (use, rider->uses) {
-        if ((*use)->tensor->most_axes <= rider->axes) continue;
+    FOR_EACH (use, piggybacked->uses) {
+        if ((*use)->tensor->most_axes <= piggybacked->axes) continue;
         FOR_EACH (peers, (*use)->tensor->peers) {
             if ((!last || (*peers)->last_kernel > last->last_kernel) &&
-                broadcasts_into(&rider->part->domain, (*peers)->domain))
+                broadcasts_into(&piggybacked->nest->domain, (*peers)->domain))
                 last = *peers;
         }
     }
@@ -183,16 +183,16 @@ static const Peers *find_carrier(const Member *rider) {
 }
 
 static void place(Plan *plan, Member *member, uint32_t kernel) {
-    Parts *parts = &plan->kernels.items[kernel]->phases[PHASE_GRID];
-    VEC_PUSH(plan->cx, *parts, member->part);
+    Nests *nests = &plan->kernels.items[kernel]->phases[PHASE_GRID];
+    VEC_PUSH(plan->cx, *nests, member->nest);
     member->placed = true;
     FOR_EACH (use, member->uses) {
         if (kernel > (*use)->peers->last_kernel) (*use)->peers->last_kernel = kernel;
     }
-    if (!member->rides) return;
-    /* The first blocks start first, so a small part does not lengthen the kernel's tail. */
-    memmove((void *)(parts->items + 1), (void *)parts->items, (parts->count - 1) * sizeof(void *));
-    parts->items[0] = member->part;
+    if (!member->piggybacks) return;
+    /* The first blocks start first, so a small nest does not lengthen the kernel's tail. */
+    memmove((void *)(nests->items + 1), (void *)nests->items, (nests->count - 1) * sizeof(void *));
+    nests->items[0] = member->nest;
 }
 
 /* Works out again whether each writer waits for a reader other than itself. */
@@ -207,18 +207,18 @@ static void review_writers(Placing *placing, const Tensor *tensor) {
     }
 }
 
-static void enrol_host(Placing *placing, const Member *host) {
-    FOR_EACH (use, host->uses) {
+static void enrol_main_nest(Placing *placing, const Member *main_nest) {
+    FOR_EACH (use, main_nest->uses) {
         Tensor *tensor = (*use)->tensor;
         tensor->readers += ((*use)->how & READS) != 0;
         if ((*use)->how & WRITES) VEC_PUSH(placing->plan->cx, tensor->writers, *use);
     }
 }
 
-static bool fits_last_kernel(const Plan *plan, const Member *host) {
+static bool fits_last_kernel(const Plan *plan, const Member *main_nest) {
     if (plan->kernels.count == plan->first_storing) return false;
     const Kernel *last = plan->kernels.items[plan->kernels.count - 1];
-    FOR_EACH (use, host->uses) {
+    FOR_EACH (use, main_nest->uses) {
         if (((*use)->how & READS && (*use)->tensor->written_in == last) ||
             ((*use)->how & WRITES && (*use)->tensor->read_in == last))
             return false;
@@ -226,13 +226,13 @@ static bool fits_last_kernel(const Plan *plan, const Member *host) {
     return true;
 }
 
-static void place_host(Placing *placing, Member *host) {
+static void place_main_nest(Placing *placing, Member *main_nest) {
     Plan *plan = placing->plan;
-    if (!fits_last_kernel(plan, host)) add_kernel(plan);
+    if (!fits_last_kernel(plan, main_nest)) add_kernel(plan);
     const Kernel *kernel = plan->kernels.items[plan->kernels.count - 1];
-    place(plan, host, plan->kernels.count - 1);
-    placing->ready[host - placing->members] = false;
-    FOR_EACH (use, host->uses) {
+    place(plan, main_nest, plan->kernels.count - 1);
+    placing->ready[main_nest - placing->members] = false;
+    FOR_EACH (use, main_nest->uses) {
         Tensor *tensor = (*use)->tensor;
         if ((*use)->how & WRITES) tensor->written_in = kernel;
         if (!((*use)->how & READS)) continue;
@@ -242,37 +242,38 @@ static void place_host(Placing *placing, Member *host) {
 }
 
 /* Each turn takes the first host that waits for no other; in a cycle, the first that is left. */
-static void place_hosts(Placing *placing) {
+static void place_main_nests(Placing *placing) {
     for (uint32_t i = 0; i < placing->plan->buffers.count; i++)
         review_writers(placing, &placing->tensors[i]);
     for (uint32_t first = 0; first < placing->count; first++) {
-        while (!placing->members[first].rides && !placing->members[first].placed) {
+        while (!placing->members[first].piggybacks && !placing->members[first].placed) {
             const bool *next = memchr(placing->ready + first, true, placing->count - first);
-            place_host(placing, &placing->members[next ? next - placing->ready : first]);
+            place_main_nest(placing, &placing->members[next ? next - placing->ready : first]);
         }
     }
 }
 
 /* Larger riders go first, since smaller ones may ride on them. */
-static void place_riders(Placing *placing) {
+static void place_piggybacked(Placing *placing) {
     for (int axes = MAX_RANK - 1; axes >= 0; axes--) {
-        for (Member *rider = placing->members; rider < placing->members + placing->count; rider++)
-            if (rider->rides && rider->axes == axes)
-                place(placing->plan, rider, find_carrier(rider)->last_kernel);
+        for (Member *piggybacked = placing->members;
+             piggybacked < placing->members + placing->count; piggybacked++)
+            if (piggybacked->piggybacks && piggybacked->axes == axes)
+                place(placing->plan, piggybacked, find_carrier(piggybacked)->last_kernel);
     }
 }
 
 void segment(Plan *plan) {
     plan->first_storing = plan->kernels.count;
-    Parts parts = make_parts(plan);
-    Placing placing = {plan, NEW_ARRAY(plan->cx, Member, parts.count),
+    Nests nests = make_nests(plan);
+    Placing placing = {plan, NEW_ARRAY(plan->cx, Member, nests.count),
                        .tensors = NEW_ARRAY(plan->cx, Tensor, plan->buffers.count),
-                       .ready = NEW_ARRAY(plan->cx, bool, parts.count)};
-    FOR_EACH (part, parts) add_member(&placing, *part);
+                       .ready = NEW_ARRAY(plan->cx, bool, nests.count)};
+    FOR_EACH (nest, nests) add_member(&placing, *nest);
     for (Member *member = placing.members; member < placing.members + placing.count; member++) {
-        member->rides = find_carrier(member) != NULL;
-        if (!member->rides) enrol_host(&placing, member);
+        member->piggybacks = find_carrier(member) != NULL;
+        if (!member->piggybacks) enrol_main_nest(&placing, member);
     }
-    place_hosts(&placing);
-    place_riders(&placing);
+    place_main_nests(&placing);
+    place_piggybacked(&placing);
 }

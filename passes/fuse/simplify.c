@@ -1,4 +1,4 @@
-/* Copies the graph twice. The first copy gives equal sizes one name, and spells out var in f64 and
+/* Copies the graph twice. The first copy gives equal sizes one name, and decomposes var in f64 and
  * each compound op that no intrinsic takes; the second merges what that repeated. Each drops dead
  * nodes, repeats and identities, and no rule changes a result's bits. */
 #include "ir/build.h"
@@ -19,7 +19,7 @@ typedef struct {
     Expr *meanings;       /* by named size: what it is known to equal, or NULL */
     int *depths;          /* likewise: how far resolving another may recurse before it comes here */
     const Node **copies;  /* by node of the graph being copied */
-    const Node **seconds; /* likewise: the second result of a compound op that was spelled out */
+    const Node **seconds; /* likewise: the second result of a compound op that was decomposed */
     Table numbering;
     Text key; /* empty, with the room that earlier nodes' keys took */
 } Copier;
@@ -111,7 +111,7 @@ static const Node *repeated_operand(const Node *node) {
 }
 
 /* A variance that is folded in one pass needs a wider type than its own. */
-static const Node *spell_out_variance(Graph *graph, const Node *node) {
+static const Node *decompose_variance(Graph *graph, const Node *node) {
     const Node *x = node->operands[0];
     const Attributes *given = &node->attributes;
     Span span = node->span;
@@ -157,21 +157,21 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
             node.shape.extents[axis] = copy_size(copier, node.shape.extents[axis]);
     }
     if (node.op == OP_LSE) {
-        const Node *spelled = copier->seconds[original->operands[0]->id];
-        if (spelled) return spelled;
+        const Node *decomposed = copier->seconds[original->operands[0]->id];
+        if (decomposed) return decomposed;
     } else if (op_kind(node.op) == KIND_COMPOUND &&
                !find_intrinsic(&node, &copier->plan->target, &copier->plan->signature)) {
-        return spell_out(copier->graph, &node, &copier->seconds[original->id]);
+        return decompose(copier->graph, &node, &copier->seconds[original->id]);
     }
     if (node.op == OP_VAR && node.dtype == DTYPE_F64)
-        return spell_out_variance(copier->graph, &node);
+        return decompose_variance(copier->graph, &node);
     const Node *same = repeated_operand(&node);
     return same ? same : find_or_append(copier, &node);
 }
 
-/* The copy lies in `home`. */
-static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *home) {
-    Graph *graph = graph_create(home, from->name);
+/* The copy lies in `owner`. */
+static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *owner) {
+    Graph *graph = graph_create(owner, from->name);
     graph->exprs = plan->exprs;
     graph->source = from->source;
     Copier copier = {.cx = cx, .plan = plan, .graph = graph, .into_plan = {.pool = plan->exprs}};
@@ -189,15 +189,15 @@ static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *ho
         if (live[(*node)->id]) copies[(*node)->id] = copy_node(&copier, *node, first);
     }
     FOR_EACH (input, from->inputs) {
-        VEC_PUSH(home, graph->inputs,
+        VEC_PUSH(owner, graph->inputs,
                  (Input){.node = copies[input->node->id], .by_value = input->by_value});
     }
     FOR_EACH (output, from->outputs) {
-        VEC_PUSH(home, graph->outputs,
+        VEC_PUSH(owner, graph->outputs,
                  (Output){output->name, copies[output->value->id], output->span});
     }
     FOR_EACH (update, from->updates) {
-        VEC_PUSH(home, graph->updates,
+        VEC_PUSH(owner, graph->updates,
                  (Update){copies[update->destination->id], copies[update->value->id], update->input,
                           update->span});
     }

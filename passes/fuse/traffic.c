@@ -1,19 +1,19 @@
 /* Bytes are counted for one element of the value, from dtypes and from which operands are
- * broadcast, so that no size or stride matters. Parts and kernels do not exist yet, and are
- * foreseen: stores of one shape are one part, and reductions of one shape over the same axes are
+ * broadcast, so that no size or stride matters. Nests and kernels do not exist yet, and are
+ * foreseen: stores of one shape are one nest, and reductions of one shape over the same axes are
  * one kernel, with the elementwise users of their results. Each question looks at a bounded number
  * of nodes. */
 #include "passes/fuse/traffic.h"
 
 enum {
-    MOST_READERS = 8, /* parts that may each recompute */
+    MOST_READERS = 8, /* nests that may each recompute */
     MOST_NODES = 64   /* more than this many nodes */
 };
 
-/* A part that needs a node. */
+/* A nest that needs a node. */
 typedef struct {
-    const Node *root;      /* what the part stores */
-    uint64_t part, kernel; /* hashes */
+    const Node *root;      /* what the nest stores */
+    uint64_t nest, kernel; /* hashes */
     bool by_rows;          /* its kernel is a reduction's */
     bool whole;            /* it takes each element once, as no slice or broadcast does */
     bool returns;          /* it does no more than store the node as a result */
@@ -59,13 +59,13 @@ static void find_stage(Traffic *t, const Node *node) {
         own->stage = operand->stage;
         own->last = operand->last;
     }
-    if (!needs_home(node)) return;
+    if (!must_materialize(node)) return;
     own->stage +=
         !is_reduction(node) || !is_reduction(own->last) || hash_rows(node) != hash_rows(own->last);
     own->last = node;
 }
 
-/* The part that computes `root` for a home of its own. */
+/* The nest that computes `root` for a home of its own. */
 static Reader reader_of(const Traffic *t, const Node *root) {
     const Notes *notes = &t->notes[root->id];
     const Node *last = notes->last;
@@ -79,7 +79,7 @@ static Reader reader_of(const Traffic *t, const Node *root) {
 static void add_reader(Traffic *t, const Node *node, Reader reader) {
     Readers *readers = &t->notes[node->id].readers;
     FOR_EACH (known, *readers) {
-        if (known->part != reader.part) continue;
+        if (known->nest != reader.nest) continue;
         reader.whole |= known->whole;
         reader.returns &= known->returns;
         if (reader.by_rows && !known->by_rows) *known = reader;
@@ -92,8 +92,8 @@ static void add_reader(Traffic *t, const Node *node, Reader reader) {
 
 static void add_store(Traffic *t, const Node *value, bool returns) {
     Reader reader = reader_of(t, value);
-    reader.part = hash_shape(&value->shape);
-    if (!reader.by_rows) reader.kernel = reader.part;
+    reader.nest = hash_shape(&value->shape);
+    if (!reader.by_rows) reader.kernel = reader.nest;
     reader.returns = returns;
     t->notes[value->id].is_result |= returns;
     add_reader(t, value, reader);
@@ -124,15 +124,15 @@ void traffic_settle(Traffic *t, const Node *node) {
     const Readers readers = t->kept[node->id] ? (Readers){&own, 1, 1} : t->notes[node->id].readers;
     for (uint32_t i = 0; i < node->operand_count; i++) {
         const Node *operand = node->operands[i];
-        if (op_kind(operand->op) == KIND_SOURCE || needs_home(operand)) continue;
+        if (op_kind(operand->op) == KIND_SOURCE || must_materialize(operand)) continue;
         bool whole =
             !broadcasts(node, operand) && node->op != OP_SLICE && (node->op != OP_GATHER || i > 0);
         FOR_EACH (entry, readers) {
             Reader reader = *entry;
             reader.whole &= whole;
             reader.returns = false;
-            /* Stores that have only a scalar in common are not one part. */
-            if (operand->shape.rank == 0 && node->shape.rank > 0) reader.part = node->id;
+            /* Stores that have only a scalar in common are not one nest. */
+            if (operand->shape.rank == 0 && node->shape.rank > 0) reader.nest = node->id;
             add_reader(t, operand, reader);
         }
     }
@@ -149,7 +149,7 @@ static double bytes_behind(Traffic *t, const Node *node, int *budget) {
         if (t->notes[operand->id].walk == t->walk) continue;
         t->notes[operand->id].walk = t->walk;
         double own = 0;
-        if (operand->op == OP_INPUT || needs_home(operand) || t->kept[operand->id])
+        if (operand->op == OP_INPUT || must_materialize(operand) || t->kept[operand->id])
             own = dtype_bytes(operand->dtype);
         else if (operand->operand_count > 0 && --*budget >= 0)
             own = bytes_behind(t, operand, budget);

@@ -1,4 +1,4 @@
-/* Weighs keeping a value in memory against recomputing it in each part that uses it. */
+/* Weighs keeping a value in memory against recomputing it in each nest that uses it. */
 #ifndef FW_PASSES_FUSE_TRAFFIC_H
 #define FW_PASSES_FUSE_TRAFFIC_H
 
@@ -14,7 +14,7 @@ bool is_worth_keeping(Traffic *traffic, const Node *node);
 void traffic_settle(Traffic *traffic, const Node *node);
 
 /* Whether its users can only read it from memory. */
-static inline bool needs_home(const Node *node) {
+static inline bool must_materialize(const Node *node) {
     OpKind kind = op_kind(node->op);
     return kind == KIND_REDUCTION || kind == KIND_PRODUCT || kind == KIND_COMPOUND ||
            op_scatters(node->op) || node->op == OP_SEGMENT_SET;

@@ -11,15 +11,15 @@ enum {
 
 static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel *earlier) {
     Table reduced = {0};
-    FOR_EACH (part, earlier->phases[PHASE_GRID]) {
-        if (!part_folds(*part)) continue;
-        FOR_EACH (store, (*part)->stores)
+    FOR_EACH (nest, earlier->phases[PHASE_GRID]) {
+        if (!nest_reduces(*nest)) continue;
+        FOR_EACH (store, (*nest)->stores)
             table_set(plan->cx, &reduced, &store->access.buffer->id, sizeof(uint32_t), 0);
     }
     for (uint32_t unused; reduced.count > 0 && chain; chain = chain->next) {
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, chain->phases[phase]) {
-                FOR_EACH (step, (*part)->steps) {
+            FOR_EACH (nest, chain->phases[phase]) {
+                FOR_EACH (step, (*nest)->steps) {
                     if ((*step)->access && table_find(&reduced, &(*step)->access->buffer->id,
                                                       sizeof(uint32_t), &unused))
                         return true;

@@ -1,4 +1,4 @@
-/* Cuts a part that has more tensors, scalars and sizes than one launch has parameters.
+/* Cuts a nest that has more tensors, scalars and sizes than one launch has parameters.
  *
  * Its steps go into pieces, which run one after another just before its kernel, and hand values on
  * through temporaries. Its updates, or its reduction, stay in the kernel and read only those. So
@@ -13,7 +13,7 @@ enum {
     PIECE_PARAMETERS = 128 /* NVRTC takes a minute over thousands, and like pieces share code */
 };
 
-/* A step of the old part. */
+/* A step of the old nest. */
 typedef struct {
     uint32_t depth; /* of the longest chain of operands; 0 for one that any piece can repeat */
     uint32_t users; /* the steps and stores that are still to come */
@@ -24,10 +24,10 @@ typedef struct {
 
 typedef struct {
     Plan *plan;
-    const Part *old;
+    const LoopNest *old;
     const Steps *operands; /* by step */
     Value *values;         /* likewise */
-    Parts pieces;
+    Nests pieces;
     Steps stack;
     /* The open piece. */
     Copier copier;
@@ -58,7 +58,7 @@ static void close_piece(Cutter *c) {
         value->carried = add_stage(plan, &like, dtype_of(*step), "carried");
         copier_keep(&c->copier, value->carried, &c->copier.whole, c->copy->steps[(*step)->id]);
     }
-    if (c->copier.part->stores.count == 0) return;
+    if (c->copier.nest->stores.count == 0) return;
     VEC_PUSH(plan->cx, c->pieces, copier_finish(&c->copier));
     open_piece(c);
 }
@@ -126,74 +126,74 @@ static void add_store(Cutter *c, const Store *store) {
     census_add_access(&c->census, &store->access);
 }
 
-static Value *list_values(const Plan *plan, const Part *part, const Steps *operands) {
-    Value *values = NEW_ARRAY(plan->cx, Value, part->steps.count);
-    const bool *needed = needed_steps(plan, part, part->stores.items, part->stores.count);
-    for (uint32_t id = 0; id < part->steps.count; id++) {
+static Value *list_values(const Plan *plan, const LoopNest *nest, const Steps *operands) {
+    Value *values = NEW_ARRAY(plan->cx, Value, nest->steps.count);
+    const bool *needed = needed_steps(plan, nest, nest->stores.items, nest->stores.count);
+    for (uint32_t id = 0; id < nest->steps.count; id++) {
         FOR_EACH (operand, operands[id]) {
             Value *value = &values[(*operand)->id];
             value->users += needed[id];
             if (value->depth >= values[id].depth) values[id].depth = value->depth + 1;
         }
     }
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         values[store->step->id].users++;
         if (store->locator) values[store->locator->id].users++;
     }
     return values;
 }
 
-static bool must_stay(const Part *part, const Store *store) {
-    return store->destination || store->indexed || part->reduction;
+static bool must_stay(const LoopNest *nest, const Store *store) {
+    return store->destination || store->indexed || nest->reduction;
 }
 
-/* Adds a kernel for each earlier piece, and to `staying` those that take the part's place. */
-static void cut_part(Plan *plan, const Part *part, Parts *staying) {
-    const Steps *operands = trace_flow(plan, part, 0)->operands;
-    Cutter c = {plan, part, operands, .values = list_values(plan, part, operands)};
+/* Adds a kernel for each earlier piece, and to `staying` those that take the nest's place. */
+static void cut_nest(Plan *plan, const LoopNest *nest, Nests *staying) {
+    const Steps *operands = trace_flow(plan, nest, 0)->operands;
+    Cutter c = {plan, nest, operands, .values = list_values(plan, nest, operands)};
     open_piece(&c);
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         compute(&c, store->step);
         compute(&c, store->locator);
-        if (!must_stay(part, store)) add_store(&c, store);
+        if (!must_stay(nest, store)) add_store(&c, store);
     }
     close_piece(&c);
     uint32_t earlier = c.pieces.count;
-    FOR_EACH (store, part->stores) {
-        if (must_stay(part, store)) add_store(&c, store);
+    FOR_EACH (store, nest->stores) {
+        if (must_stay(nest, store)) add_store(&c, store);
     }
     close_piece(&c);
     if (earlier == c.pieces.count) earlier--; /* so that the kernel is not left empty */
     for (uint32_t i = 0; i < c.pieces.count; i++) {
-        Part *piece = c.pieces.items[i];
-        Parts *parts = i < earlier ? &add_kernel(plan)->phases[PHASE_GRID] : staying;
-        VEC_PUSH(plan->cx, *parts, piece);
+        LoopNest *piece = c.pieces.items[i];
+        Nests *nests = i < earlier ? &add_kernel(plan)->phases[PHASE_GRID] : staying;
+        VEC_PUSH(plan->cx, *nests, piece);
         if (i < earlier) continue;
-        piece->reduction = part->reduction;
-        piece->hold = part->hold;
+        piece->reduction = nest->reduction;
+        piece->pending = nest->pending;
     }
 }
 
 /* A product's operands are in memory already, and separate scalars become twins. */
-static bool is_too_wide(const Plan *plan, const Part *part) {
-    if (!plan->options.cut_at && part->steps.count + part->stores.count <= FEW_STEPS) return false;
+static bool is_too_wide(const Plan *plan, const LoopNest *nest) {
+    if (!plan->options.cut_at && nest->steps.count + nest->stores.count <= FEW_STEPS) return false;
     uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
-    return !part->opaque && !part_is_product(part) &&
-           count_parameters(plan, part, part->stores.items, part->stores.count) > most &&
-           !has_separate_scalars(plan, part);
+    return !nest->opaque && !nest_is_product(nest) &&
+           count_parameters(plan, nest, nest->stores.items, nest->stores.count) > most &&
+           !has_separate_scalars(plan, nest);
 }
 
-void cut_wide_parts(Plan *plan) {
+void cut_wide_nests(Plan *plan) {
     const Kernels old = plan->kernels;
     uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, old.count), filling = 0;
     plan->kernels = (Kernels){0};
     for (uint32_t i = 0; i < old.count; i++) {
-        Parts staying = {0};
-        FOR_EACH (part, old.items[i]->phases[PHASE_GRID]) {
-            if (is_too_wide(plan, *part))
-                cut_part(plan, *part, &staying);
+        Nests staying = {0};
+        FOR_EACH (nest, old.items[i]->phases[PHASE_GRID]) {
+            if (is_too_wide(plan, *nest))
+                cut_nest(plan, *nest, &staying);
             else
-                VEC_PUSH(plan->cx, staying, *part);
+                VEC_PUSH(plan->cx, staying, *nest);
         }
         old.items[i]->phases[PHASE_GRID] = staying;
         numbers[i] = plan->kernels.count;

@@ -4,22 +4,22 @@
 
 #include "passes/passes.h"
 
-/* Puts independent parts that fold, and run one after another, side by side in one kernel. */
-void gather_folds(Plan *plan);
+/* Puts independent nests that fold, and run one after another, side by side in one kernel. */
+void gather_reductions(Plan *plan);
 /* Packs the elementwise kernels that run just before an intrinsic into as few as will do. */
 void gather_operands(Plan *plan);
-/* Gives a part of its own to each of many scalars that do not depend on each other. */
+/* Gives a nest of its own to each of many scalars that do not depend on each other. */
 void separate_scalars(Plan *plan);
-/* Whether it would do so for this part. */
-bool has_separate_scalars(const Plan *plan, const Part *part);
+/* Whether it would do so for this nest. */
+bool has_separate_scalars(const Plan *plan, const LoopNest *nest);
 /* Finds twins, and cuts each kernel that has too much code or too many parameters for a launch. */
-void pack_parts(Plan *plan);
+void pack_nests(Plan *plan);
 /* Joins reductions and the kernels that read them into cooperative launches. */
 void chain_kernels(Plan *plan);
 
 static inline bool kernel_waits_for_grid(const Kernel *kernel) {
-    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
-        if ((*part)->tile.wait == WAIT_GRID) return true;
+    FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
+        if ((*nest)->tile.wait == WAIT_GRID) return true;
     }
     return false;
 }

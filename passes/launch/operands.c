@@ -1,5 +1,5 @@
 /* Few launches for what an intrinsic waits for, such as appending to the two halves of a cache. Of
- * the elementwise kernels that run just before it, each part goes to the first of those kernels
+ * the elementwise kernels that run just before it, each nest goes to the first of those kernels
  * that follows all that it depends on. */
 #include "passes/launch/launch.h"
 
@@ -9,8 +9,8 @@ typedef struct {
 } Order;
 
 static bool is_elementwise(const Kernel *kernel) {
-    FOR_EACH (part, kernel->phases[PHASE_GRID]) {
-        if ((*part)->opaque || part_folds(*part)) return false;
+    FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
+        if ((*nest)->opaque || nest_reduces(*nest)) return false;
     }
     return true;
 }
@@ -20,33 +20,33 @@ static uint32_t after_buffer(const Order *order, uint32_t at, uint32_t buffer, b
     return writes && order->read_by[buffer] > at ? order->read_by[buffer] : at;
 }
 
-/* Gives the part's kernel, which is not before `at`. */
-static uint32_t place(const Order *order, Part *part, uint32_t at) {
+/* Gives the nest's kernel, which is not before `at`. */
+static uint32_t place(const Order *order, LoopNest *nest, uint32_t at) {
     Plan *plan = order->plan;
-    const Accesses accesses = part_accesses(plan, part);
+    const Accesses accesses = nest_accesses(plan, nest);
     for (uint32_t i = 0; i < accesses.count; i++) {
         const Buffer *buffer = accesses.items[i]->buffer;
         const Partners partners = partners_of(plan, buffer);
-        at = after_buffer(order, at, buffer->id, i < part->stores.count);
+        at = after_buffer(order, at, buffer->id, i < nest->stores.count);
         FOR_EACH (partner, partners)
-            at = after_buffer(order, at, partner->input, i < part->stores.count);
+            at = after_buffer(order, at, partner->input, i < nest->stores.count);
     }
     for (uint32_t i = 0; i < accesses.count; i++) {
-        uint32_t *last = i < part->stores.count ? order->written_by : order->read_by;
+        uint32_t *last = i < nest->stores.count ? order->written_by : order->read_by;
         uint32_t id = accesses.items[i]->buffer->id;
         if (last[id] <= at) last[id] = at + 1;
     }
-    VEC_PUSH(plan->cx, plan->kernels.items[at]->phases[PHASE_GRID], part);
+    VEC_PUSH(plan->cx, plan->kernels.items[at]->phases[PHASE_GRID], nest);
     return at;
 }
 
-static void move_parts(const Order *order, uint32_t number, uint32_t first) {
+static void move_nests(const Order *order, uint32_t number, uint32_t first) {
     Plan *plan = order->plan;
-    const Parts parts = plan->kernels.items[number]->phases[PHASE_GRID];
-    plan->kernels.items[number]->phases[PHASE_GRID] = (Parts){0};
-    FOR_EACH (part, parts) {
-        uint32_t at = place(order, *part, first);
-        FOR_EACH (store, (*part)->stores) {
+    const Nests nests = plan->kernels.items[number]->phases[PHASE_GRID];
+    plan->kernels.items[number]->phases[PHASE_GRID] = (Nests){0};
+    FOR_EACH (nest, nests) {
+        uint32_t at = place(order, *nest, first);
+        FOR_EACH (store, (*nest)->stores) {
             if (store->destination) plan->verdicts[store->update].write.kernel = at;
         }
     }
@@ -58,7 +58,7 @@ void gather_operands(Plan *plan) {
     for (uint32_t i = 0, first = 0; i < plan->first_storing; i++) {
         if (is_elementwise(plan->kernels.items[i])) continue;
         for (uint32_t at = first; plan->kernels.items[i]->intrinsic && at < i; at++)
-            move_parts(&order, at, first);
+            move_nests(&order, at, first);
         first = i + 1;
     }
     for (uint32_t i = 0; i < plan->first_storing; i++)

@@ -1,4 +1,4 @@
-/* Kernels of many parts. Twins share one body of code. The parts of the grid are independent, so
+/* Kernels of many nests. Twins share one body of code. The nests of the grid are independent, so
  * those that do not fit may run in earlier launches; a semaphore's phases stay with the last. */
 #include "passes/launch/launch.h"
 #include "passes/lower/kernel.h"
@@ -6,7 +6,7 @@
 typedef struct {
     Plan *plan;
     const Kernel *kernel;
-    Parts piece;
+    Nests piece;
     uint32_t bodies, bytes;
 } Packing;
 
@@ -20,45 +20,45 @@ static void cut(Packing *packing) {
     *packing = (Packing){packing->plan, .kernel = kernel};
 }
 
-static void pack_family(Packing *packing, const Twins *family) {
-    for (uint32_t done = 0; done < family->parts.count;) {
+static void pack_family(Packing *packing, const FusedNests *family) {
+    for (uint32_t done = 0; done < family->nests.count;) {
         uint32_t least = family->fixed_bytes + family->row_bytes, rows = 1;
-        if (packing->bodies == MAX_PARTS || packing->bytes + least > MAX_PARAM_BYTES) cut(packing);
+        if (packing->bodies == MAX_NESTS || packing->bytes + least > MAX_PARAM_BYTES) cut(packing);
         packing->bodies++;
         packing->bytes += least;
-        for (; done + rows < family->parts.count &&
+        for (; done + rows < family->nests.count &&
                packing->bytes + family->row_bytes <= MAX_PARAM_BYTES;
              rows++)
             packing->bytes += family->row_bytes;
-        join_twins(packing->plan, family, done, rows);
+        fuse_horizontally(packing->plan, family, done, rows);
         for (; rows > 0; rows--)
-            VEC_PUSH(packing->plan->cx, packing->piece, family->parts.items[done++]);
+            VEC_PUSH(packing->plan->cx, packing->piece, family->nests.items[done++]);
     }
 }
 
 static void pack_kernel(Plan *plan, Kernel *kernel) {
     Packing packing = {plan, .kernel = kernel};
-    Families families = find_twins(plan, kernel, PHASE_GRID);
+    Families families = find_families(plan, kernel, PHASE_GRID);
     FOR_EACH (family, families) pack_family(&packing, family);
     for (int phase = PHASE_LAST; phase < PHASE_COUNT; phase++) {
-        families = find_twins(plan, kernel, (Phase)phase);
+        families = find_families(plan, kernel, (Phase)phase);
         FOR_EACH (family, families) {
-            join_twins(plan, family, 0, family->parts.count);
-            packing.bytes += family->fixed_bytes + family->parts.count * family->row_bytes;
+            fuse_horizontally(plan, family, 0, family->nests.count);
+            packing.bytes += family->fixed_bytes + family->nests.count * family->row_bytes;
         }
     }
     if (packing.bytes > MAX_PARAM_BYTES && kernel->phases[PHASE_LAST].count > 0) cut(&packing);
     kernel->phases[PHASE_GRID] = packing.piece;
 }
 
-void pack_parts(Plan *plan) {
+void pack_nests(Plan *plan) {
     const Kernels old = plan->kernels;
     uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, old.count);
     plan->kernels = (Kernels){0};
     for (uint32_t i = 0; i < old.count; i++) {
         Kernel *kernel = old.items[i];
-        uint32_t parts = kernel->phases[PHASE_GRID].count + kernel->phases[PHASE_LAST].count;
-        if (parts > 1 && kernel_is_generated(kernel) && !kernel_waits_for_grid(kernel))
+        uint32_t nests = kernel->phases[PHASE_GRID].count + kernel->phases[PHASE_LAST].count;
+        if (nests > 1 && kernel_is_generated(kernel) && !kernel_waits_for_grid(kernel))
             pack_kernel(plan, kernel);
         numbers[i] = plan->kernels.count;
         VEC_PUSH(plan->cx, plan->kernels, kernel);

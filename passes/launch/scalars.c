@@ -1,4 +1,4 @@
-/* Gives each of many scalars a part, since one thread would need registers for all at once. */
+/* Gives each of many scalars a nest, since one thread would need registers for all at once. */
 #include "passes/launch/launch.h"
 #include "passes/loops/copy.h"
 #include "passes/loops/steps.h"
@@ -26,46 +26,46 @@ static bool add_need(const Flow *flow, Needs *needs, const Step *step) {
     return true;
 }
 
-static bool stands_alone(const Plan *plan, const Part *part, const Store *store,
+static bool stands_alone(const Plan *plan, const LoopNest *nest, const Store *store,
                          const Needs *needs) {
     for (uint32_t i = 0; i < needs->count; i++) {
-        const Access *read = part->steps.items[needs->items[i]]->access;
-        if (read && stores_over(plan, part, read->buffer) >
+        const Access *read = nest->steps.items[needs->items[i]]->access;
+        if (read && stores_over(plan, nest, read->buffer) >
                         buffers_overlap(plan, read->buffer, store->access.buffer))
             return false;
     }
     return true;
 }
 
-/* By store, or NULL if the part stays whole. */
-static const Needs *find_needs(const Plan *plan, const Part *part) {
-    if (part->domain.rank > 0 || part_folds(part) || part->stores.count <= MOST_SCALARS)
+/* By store, or NULL if the nest stays whole. */
+static const Needs *find_needs(const Plan *plan, const LoopNest *nest) {
+    if (nest->domain.rank > 0 || nest_reduces(nest) || nest->stores.count <= MOST_SCALARS)
         return NULL;
-    const Flow *flow = trace_flow(plan, part, 0);
-    Needs *all = NEW_ARRAY(plan->cx, Needs, part->stores.count), *needs = all;
-    FOR_EACH (store, part->stores) {
+    const Flow *flow = trace_flow(plan, nest, 0);
+    Needs *all = NEW_ARRAY(plan->cx, Needs, nest->stores.count), *needs = all;
+    FOR_EACH (store, nest->stores) {
         if (!add_need(flow, needs, store->step) ||
             (store->locator && !add_need(flow, needs, store->locator)) ||
-            !stands_alone(plan, part, store, needs))
+            !stands_alone(plan, nest, store, needs))
             return NULL;
         needs++;
     }
     return all;
 }
 
-bool has_separate_scalars(const Plan *plan, const Part *part) {
-    return find_needs(plan, part) != NULL;
+bool has_separate_scalars(const Plan *plan, const LoopNest *nest) {
+    return find_needs(plan, nest) != NULL;
 }
 
-static void separate(Plan *plan, const Part *part, const Needs *needs, Parts *parts) {
+static void separate(Plan *plan, const LoopNest *nest, const Needs *needs, Nests *nests) {
     Copy *copy = NULL;
-    FOR_EACH (store, part->stores) {
-        Copier copier = copier_begin(plan, &part->domain);
-        copy = copy_again(copy, &copier, part);
+    FOR_EACH (store, nest->stores) {
+        Copier copier = copier_begin(plan, &nest->domain);
+        copy = copy_again(copy, &copier, nest);
         for (const uint32_t *id = needs->items; id < needs->items + needs->count; id++)
-            copy->steps[*id] = copy_step(copy, part->steps.items[*id]);
+            copy->steps[*id] = copy_step(copy, nest->steps.items[*id]);
         copy_store(copy, store);
-        VEC_PUSH(plan->cx, *parts, copier_finish(&copier));
+        VEC_PUSH(plan->cx, *nests, copier_finish(&copier));
         needs++;
     }
 }
@@ -73,15 +73,15 @@ static void separate(Plan *plan, const Part *part, const Needs *needs, Parts *pa
 void separate_scalars(Plan *plan) {
     FOR_EACH (kernel, plan->kernels) {
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            Parts parts = {0};
-            FOR_EACH (part, (*kernel)->phases[phase]) {
-                const Needs *needs = find_needs(plan, *part);
+            Nests nests = {0};
+            FOR_EACH (nest, (*kernel)->phases[phase]) {
+                const Needs *needs = find_needs(plan, *nest);
                 if (needs)
-                    separate(plan, *part, needs, &parts);
+                    separate(plan, *nest, needs, &nests);
                 else
-                    VEC_PUSH(plan->cx, parts, *part);
+                    VEC_PUSH(plan->cx, nests, *nest);
             }
-            (*kernel)->phases[phase] = parts;
+            (*kernel)->phases[phase] = nests;
         }
     }
 }

@@ -40,12 +40,12 @@ static void detect_in_access(Detector *detector, Access *access) {
     access->indirect = (causes & LOCATED) != 0;
 }
 
-void detect_broadcasts(const Plan *plan, Part *part) {
-    const Index iteration = index_of_domain(plan->exprs, &part->domain);
-    Detector detector = {plan->cx, long_axes(&part->domain), .locates = part->located > 0};
-    for (int axis = 0; detector.locates && axis < part->domain.rank; axis++)
+void detect_broadcasts(const Plan *plan, LoopNest *nest) {
+    const Index iteration = index_of_domain(plan->exprs, &nest->domain);
+    Detector detector = {plan->cx, long_axes(&nest->domain), .locates = nest->located > 0};
+    for (int axis = 0; detector.locates && axis < nest->domain.rank; axis++)
         if (has_axis(detector.all, axis)) note(&detector, iteration.at[axis], (Axes)1 << axis);
-    FOR_EACH (entry, part->steps) {
+    FOR_EACH (entry, nest->steps) {
         Step *step = *entry;
         if (step->access) detect_in_access(&detector, step->access);
         step->axes = detector.all & causes_under(&detector, step_index(step), step_guard(step));
@@ -53,5 +53,5 @@ void detect_broadcasts(const Plan *plan, Part *part) {
             if (step->args[i]) step->axes |= step->args[i]->axes;
         if (step->kind == STEP_LOCATE) note(&detector, step->condition.index, step->axes | LOCATED);
     }
-    FOR_EACH (store, part->stores) detect_in_access(&detector, &store->access);
+    FOR_EACH (store, nest->stores) detect_in_access(&detector, &store->access);
 }

@@ -71,11 +71,12 @@ static void bind_argument(Plan *plan, BufferKind kind, const char *name, const N
 void bind_arguments(Plan *plan) {
     const Graph *graph = plan->graph;
     uint32_t symbol = plan->original->sizes.count;
-    plan->homes = context_alloc(plan->cx, graph->nodes.count, sizeof(void *));
+    plan->materialized = context_alloc(plan->cx, graph->nodes.count, sizeof(void *));
     FOR_EACH (input, graph->inputs) {
         const Node *node = input->node;
         bind_argument(plan, BUFFER_INPUT, node->name, node, &symbol);
-        if (!input->by_value) plan->homes[node->id] = plan->buffers.items[node->attributes.input];
+        if (!input->by_value)
+            plan->materialized[node->id] = plan->buffers.items[node->attributes.input];
     }
     FOR_EACH (output, graph->outputs) {
         bind_argument(plan, BUFFER_OUTPUT, output->name, output->value, &symbol);

@@ -63,11 +63,12 @@ void census_add_step(Census *census, const Step *step) {
     count_sizes(census, step->node->attributes.size);
 }
 
-uint32_t count_parameters(const Plan *plan, const Part *part, const Store *stores, uint32_t count) {
-    const bool *needed = needed_steps(plan, part, stores, count);
+uint32_t count_parameters(const Plan *plan, const LoopNest *nest, const Store *stores,
+                          uint32_t count) {
+    const bool *needed = needed_steps(plan, nest, stores, count);
     Census census = {.cx = plan->cx};
     for (uint32_t i = 0; i < count; i++) census_add_access(&census, &stores[i].access);
-    FOR_EACH (step, part->steps) {
+    FOR_EACH (step, nest->steps) {
         if (needed[(*step)->id]) census_add_step(&census, *step);
     }
     return census.parameters;

@@ -1,4 +1,4 @@
-/* Foresees how many parameters a part's kernel will take, before the part has a schedule. */
+/* Foresees how many parameters a nest's kernel will take, before the nest has a schedule. */
 #ifndef FW_PASSES_LOOPS_CENSUS_H
 #define FW_PASSES_LOOPS_CENSUS_H
 
@@ -16,7 +16,8 @@ typedef struct {
 
 void census_add_access(Census *census, const Access *access);
 void census_add_step(Census *census, const Step *step);
-/* For these stores of the part, and the steps that they need. */
-uint32_t count_parameters(const Plan *plan, const Part *part, const Store *stores, uint32_t count);
+/* For these stores of the nest, and the steps that they need. */
+uint32_t count_parameters(const Plan *plan, const LoopNest *nest, const Store *stores,
+                          uint32_t count);
 
 #endif

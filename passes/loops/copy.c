@@ -26,16 +26,16 @@ const Guard *narrow_guard(const Plan *plan, const Guard *guard, Expr index, Expr
                                                     : insert_guard(plan, guard, index, extent);
 }
 
-/* The new part */
+/* The new nest */
 
 Copier copier_begin(Plan *plan, const Shape *domain) {
-    return (Copier){plan, new_part(plan, domain),
+    return (Copier){plan, new_nest(plan, domain),
                     .whole.index = index_of_domain(plan->exprs, domain)};
 }
 
 const Step *copier_step(Copier *copier, Step step) {
     Context *cx = copier->plan->cx;
-    Part *part = copier->part;
+    LoopNest *nest = copier->nest;
     const Access *access = step.access;
     const void *key[] = {(void *)(uintptr_t)step.kind,
                          step.node,
@@ -49,12 +49,12 @@ const Step *copier_step(Copier *copier, Step step) {
                          access ? access->guard : step.condition.outer};
     uint32_t id;
     if (table_find(&copier->numbers, (const void *)key, sizeof key, &id))
-        return part->steps.items[id];
-    table_set(cx, &copier->numbers, (const void *)key, sizeof key, part->steps.count);
+        return nest->steps.items[id];
+    table_set(cx, &copier->numbers, (const void *)key, sizeof key, nest->steps.count);
     if (access) step.access = context_copy(cx, access, 1, sizeof *access);
     if (step.kind == STEP_LOCATE)
-        step.condition.index = add_located(copier->plan, part, step.condition.extent);
-    return add_step(copier->plan, part, step);
+        step.condition.index = add_located(copier->plan, nest, step.condition.extent);
+    return add_step(copier->plan, nest, step);
 }
 
 const Step *copier_read(Copier *copier, const Buffer *buffer, const Spot *spot) {
@@ -64,7 +64,7 @@ const Step *copier_read(Copier *copier, const Buffer *buffer, const Spot *spot) 
 
 void copier_keep(Copier *copier, const Buffer *buffer, const Spot *spot, const Step *value) {
     Access access = make_access(copier->plan, buffer, &spot->index, spot->guard, (Span){0, 0});
-    VEC_PUSH(copier->plan->cx, copier->part->stores,
+    VEC_PUSH(copier->plan->cx, copier->nest->stores,
              (Store){.buffer = buffer, .update = NO_UPDATE, .step = value, .access = access});
 }
 
@@ -82,22 +82,22 @@ const Step *copier_choose(Copier *copier, Expr index, Expr extent, const Step *i
         copier, (Step){STEP_CHOOSE, .args = {inside, outside}, .condition = {index, extent, NULL}});
 }
 
-Part *copier_finish(Copier *copier) {
-    Part *part = copier->part;
-    const bool *needed = needed_steps(copier->plan, part, part->stores.items, part->stores.count);
+LoopNest *copier_finish(Copier *copier) {
+    LoopNest *nest = copier->nest;
+    const bool *needed = needed_steps(copier->plan, nest, nest->stores.items, nest->stores.count);
     uint32_t kept = 0;
-    FOR_EACH (entry, part->steps) {
+    FOR_EACH (entry, nest->steps) {
         Step *step = *entry;
         if (!needed[step->id]) continue;
         step->id = kept;
-        part->steps.items[kept++] = step;
+        nest->steps.items[kept++] = step;
     }
-    part->steps.count = kept;
-    detect_broadcasts(copier->plan, part);
-    return part;
+    nest->steps.count = kept;
+    detect_broadcasts(copier->plan, nest);
+    return nest;
 }
 
-/* The old parts */
+/* The old nests */
 
 static Expr replace_variable(Rewrite *rewrite, Expr atom) {
     const Copy *copy = rewrite->user;
@@ -109,7 +109,7 @@ static Expr replace_variable(Rewrite *rewrite, Expr atom) {
     return located ? located : expr_constant(rewrite->pool, 0); /* nothing needed depends on it */
 }
 
-Copy *copy_begin(Copier *copier, const Part *from, const Spot *spot) {
+Copy *copy_begin(Copier *copier, const LoopNest *from, const Spot *spot) {
     Context *cx = copier->plan->cx;
     Copy *copy = NEW(cx, Copy);
     *copy = (Copy){copier,
@@ -121,7 +121,7 @@ Copy *copy_begin(Copier *copier, const Part *from, const Spot *spot) {
     return copy;
 }
 
-Copy *copy_again(Copy *last, Copier *copier, const Part *from) {
+Copy *copy_again(Copy *last, Copier *copier, const LoopNest *from) {
     if (!last) return copy_begin(copier, from, &copier->whole);
     last->copier = copier;
     last->spot = copier->whole;
@@ -192,17 +192,17 @@ void copy_store(Copy *copy, const Store *store) {
     fresh.step = copy->steps[store->step->id];
     if (store->locator) fresh.locator = copy->steps[store->locator->id];
     fresh.access = copy_access(copy, &store->access);
-    VEC_PUSH(copy->copier->plan->cx, copy->copier->part->stores, fresh);
+    VEC_PUSH(copy->copier->plan->cx, copy->copier->nest->stores, fresh);
 }
 
-void copy_part(Copier *copier, const Part *from, const Spot *spot) {
+void copy_nest(Copier *copier, const LoopNest *from, const Spot *spot) {
     Copy *copy = copy_begin(copier, from, spot);
     FOR_EACH (step, from->steps) copy->steps[(*step)->id] = copy_step(copy, *step);
     FOR_EACH (store, from->stores) copy_store(copy, store);
 }
 
-Part *pin_size(Plan *plan, const Part *part, int axis) {
-    Shape domain = part->domain;
+LoopNest *pin_size(Plan *plan, const LoopNest *nest, int axis) {
+    Shape domain = nest->domain;
     Expr size = domain.extents[axis];
     Expr value = domain.extents[axis] = expr_constant(plan->exprs, plan_value(plan, size));
     ask_at_most(&plan->signature, size, value);
@@ -210,6 +210,6 @@ Part *pin_size(Plan *plan, const Part *part, int axis) {
     Copier copier = copier_begin(plan, &domain);
     copier.pinned = size;
     copier.value = value;
-    copy_part(&copier, part, &copier.whole);
+    copy_nest(&copier, nest, &copier.whole);
     return copier_finish(&copier);
 }

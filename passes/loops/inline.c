@@ -1,4 +1,4 @@
-/* Turns the nodes behind a part's stores into the steps of one iteration. Views leave no step: they
+/* Turns the nodes behind a nest's stores into the steps of one iteration. Views leave no step: they
  * become the index and the guard of each access. The walk keeps its own stack, since a graph may be
  * deeper than the thread's. */
 #include "passes/loops/loops.h"
@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const Plan *plan;
-    Part *part;
+    LoopNest *nest;
     const Store *store; /* being worked out */
     Context *scratch;   /* for these two */
     Table elements;
@@ -34,32 +34,34 @@ typedef struct {
 static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *element, Span span) {
     Access *access = NEW(in->plan->cx, Access);
     *access = make_access(in->plan, buffer, &element->index, element->guard, span);
-    return add_step(in->plan, in->part, (Step){STEP_READ, .node = element->node, .access = access});
+    return add_step(in->plan, in->nest, (Step){STEP_READ, .node = element->node, .access = access});
 }
 
 /* NULL unless the element needs no operands. */
 static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
-    const Buffer *home = in->plan->homes[node->id];
-    if (home && home->kind == BUFFER_INPUT && op_scatters(node->op)) { /* it has landed early */
+    const Buffer *storage = in->plan->materialized[node->id];
+    if (storage && storage->kind == BUFFER_INPUT &&
+        op_scatters(node->op)) { /* it has landed early */
         Element landed = frame->element;
         landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
-        return add_read(in, home, &landed, frame->user);
+        return add_read(in, storage, &landed, frame->user);
     }
-    if (home && home != in->store->buffer) return add_read(in, home, &frame->element, frame->user);
+    if (storage && storage != in->store->buffer)
+        return add_read(in, storage, &frame->element, frame->user);
     if (node->op == OP_IOTA)
-        return add_step(in->plan, in->part,
+        return add_step(in->plan, in->nest,
                         (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});
     return op_kind(node->op) == KIND_SOURCE
-               ? add_step(in->plan, in->part, (Step){STEP_SOURCE, .node = node})
+               ? add_step(in->plan, in->nest, (Step){STEP_SOURCE, .node = node})
                : NULL;
 }
 
 /* `step` has its operands and the extent of the axis. */
 static const Step *locate(Inliner *in, Step step) {
     step.kind = STEP_LOCATE;
-    step.condition.index = add_located(in->plan, in->part, step.condition.extent);
-    return add_step(in->plan, in->part, step);
+    step.condition.index = add_located(in->plan, in->nest, step.condition.extent);
+    return add_step(in->plan, in->nest, step);
 }
 
 /* The element of `node` that `located` names along `dim`, where `from` is wanted. */
@@ -110,7 +112,7 @@ static Frame next_operand(Inliner *in, Frame *frame) {
 
 static const Step *choose(Inliner *in, const Frame *frame, const Step *inside,
                           const Step *outside) {
-    return add_step(in->plan, in->part,
+    return add_step(in->plan, in->nest,
                     (Step){STEP_CHOOSE, .node = frame->element.node, .args = {inside, outside},
                            .condition = frame->condition});
 }
@@ -133,7 +135,7 @@ static const Step *finish(Inliner *in, const Frame *frame) {
     if (op_kind(node->op) == KIND_VIEW || node->op == OP_GATHER) return frame->args[0];
     Step step = {STEP_COMPUTE, .node = node};
     for (uint32_t i = 0; i < node->operand_count; i++) step.args[i] = frame->args[i];
-    return add_step(in->plan, in->part, step);
+    return add_step(in->plan, in->nest, step);
 }
 
 static const Step *inline_element(Inliner *in, const Element *wanted) {
@@ -147,7 +149,7 @@ static const Step *inline_element(Inliner *in, const Element *wanted) {
         const Step *step = NULL;
         uint32_t id;
         if (frame->visited == 0)
-            step = table_find(&in->elements, element, key_size, &id) ? in->part->steps.items[id]
+            step = table_find(&in->elements, element, key_size, &id) ? in->nest->steps.items[id]
                                                                      : leaf_step(in, frame);
         if (!step && frame->visited < element->node->operand_count) {
             VEC_PUSH(cx, in->stack, next_operand(in, frame));
@@ -162,8 +164,8 @@ static const Step *inline_element(Inliner *in, const Element *wanted) {
 
 /* One term of a matrix product. */
 static const Step *inline_term(Inliner *in, const Index *iteration) {
-    Part *part = in->part;
-    const Node *node = part->reduction;
+    LoopNest *nest = in->nest;
+    const Node *node = nest->reduction;
     int rows = node->shape.rank - 2;
     Expr n = iteration->at[rows + 1], k = iteration->at[rows + 2];
     for (uint32_t i = 0; i < node->operand_count; i++) {
@@ -171,12 +173,12 @@ static const Step *inline_term(Inliner *in, const Index *iteration) {
         if (i == MATRIX_A) element.index.at[rows + 1] = k;
         if (i == MATRIX_B) element.index.at[rows] = k;
         if (i == MATRIX_BIAS) element.index.at[0] = n;
-        part->factors[i] = part->staged[i] ? add_read(in, part->staged[i], &element, node->span)
+        nest->factors[i] = nest->staged[i] ? add_read(in, nest->staged[i], &element, node->span)
                                            : inline_element(in, &element);
     }
-    return add_step(in->plan, in->part,
+    return add_step(in->plan, in->nest,
                     (Step){STEP_COMPUTE, .node = node,
-                           .args = {part->factors[MATRIX_A], part->factors[MATRIX_B]}});
+                           .args = {nest->factors[MATRIX_A], nest->factors[MATRIX_B]}});
 }
 
 static Index index_of_result(Exprs *pool, const Node *reduction, const Index *index, int rank) {
@@ -210,7 +212,7 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
     entry.node = node;
     if (store->merge) {
         store->step =
-            add_step(in->plan, in->part, (Step){STEP_INDEX, .node = node, .index = position});
+            add_step(in->plan, in->nest, (Step){STEP_INDEX, .node = node, .index = position});
         return entry;
     }
     if (winners)
@@ -225,15 +227,15 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
 static void inline_stores(Context *scratch, void *argument) {
     Inliner in = *(Inliner *)argument;
     const Plan *plan = in.plan;
-    Part *part = in.part;
+    LoopNest *nest = in.nest;
     in.scratch = scratch;
-    const Index iteration = index_of_domain(plan->exprs, &part->domain);
-    FOR_EACH (store, part->stores) {
+    const Index iteration = index_of_domain(plan->exprs, &nest->domain);
+    FOR_EACH (store, nest->stores) {
         in.store = store;
         Element element = {store->value, NULL, iteration};
         if (store->indexed)
             element = inline_scattered(&in, store, &iteration);
-        else if (part_is_product(part))
+        else if (nest_is_product(nest))
             store->step = inline_term(&in, &iteration);
         else if (store->source)
             store->step = add_read(&in, store->source, &element, store->span);
@@ -244,23 +246,23 @@ static void inline_stores(Context *scratch, void *argument) {
         if (store->destination) {
             buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
             index = index_of_destination(plan->exprs, store->destination, &element.index);
-        } else if (part->reduction && !part_is_product(part)) {
-            index = index_of_result(plan->exprs, part->reduction, &iteration, part->domain.rank);
+        } else if (nest->reduction && !nest_is_product(nest)) {
+            index = index_of_result(plan->exprs, nest->reduction, &iteration, nest->domain.rank);
         }
         store->access = make_access(plan, buffer, &index, element.guard, store->span);
         store->access.merge = store->merge;
     }
 }
 
-void inline_part(const Plan *plan, Part *part) {
-    run_in_scratch(plan->cx, inline_stores, &(Inliner){.plan = plan, .part = part});
-    detect_broadcasts(plan, part);
+void inline_nest(const Plan *plan, LoopNest *nest) {
+    run_in_scratch(plan->cx, inline_stores, &(Inliner){.plan = plan, .nest = nest});
+    detect_broadcasts(plan, nest);
 }
 
-Part *copying_part(const Plan *plan, Store store) {
-    Part *part = new_part(plan, store.value ? &store.value->shape : &store.buffer->shape);
+LoopNest *copying_nest(const Plan *plan, Store store) {
+    LoopNest *nest = new_nest(plan, store.value ? &store.value->shape : &store.buffer->shape);
     store.update = NO_UPDATE;
-    VEC_PUSH(plan->cx, part->stores, store);
-    inline_part(plan, part);
-    return part;
+    VEC_PUSH(plan->cx, nest->stores, store);
+    inline_nest(plan, nest);
+    return nest;
 }

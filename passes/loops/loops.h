@@ -15,30 +15,30 @@ Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role);
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
                           DType dtype, const Shape *shape);
 
-enum { MAX_PARTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
+enum { MAX_NESTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
 
 Kernel *add_kernel(Plan *plan);
 /* These two follow the alias check, and keep its kernel numbers right. The first makes a kernel of
- * independent parts. The second takes out each NULL, whose number goes to the kernel before. */
-void insert_parts(Plan *plan, uint32_t at, const Parts *parts);
+ * independent nests. The second takes out each NULL, whose number goes to the kernel before. */
+void insert_nests(Plan *plan, uint32_t at, const Nests *nests);
 void close_up_kernels(Plan *plan);
 /* Of this kernel alone, whatever is chained to it. */
 Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
 /* For a pass that lists the kernels anew. `numbers` is by old number. */
 void renumber_kernels(const Plan *plan, const uint32_t *numbers);
-Part *new_part(const Plan *plan, const Shape *domain);
-/* Works out a part's steps and accesses from its stores. */
-void inline_part(const Plan *plan, Part *part);
-/* A finished part that fills the store's buffer. */
-Part *copying_part(const Plan *plan, Store store);
-/* Finds the axes that each step and access of a finished part depends on. */
-void detect_broadcasts(const Plan *plan, Part *part);
+LoopNest *new_nest(const Plan *plan, const Shape *domain);
+/* Works out a nest's steps and accesses from its stores. */
+void inline_nest(const Plan *plan, LoopNest *nest);
+/* A finished nest that fills the store's buffer. */
+LoopNest *copying_nest(const Plan *plan, Store store);
+/* Finds the axes that each step and access of a finished nest depends on. */
+void detect_broadcasts(const Plan *plan, LoopNest *nest);
 
 /* steps.c */
 
-Step *add_step(const Plan *plan, Part *part, Step step);
+Step *add_step(const Plan *plan, LoopNest *nest, Step step);
 /* A fresh variable for a STEP_LOCATE, which may also be `extent` itself. */
-Expr add_located(const Plan *plan, Part *part, Expr extent);
+Expr add_located(const Plan *plan, LoopNest *nest, Expr extent);
 /* Equal guards are one pointer. */
 const Guard *intern_guard(const Plan *plan, Guard guard);
 Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, const Guard *guard,
@@ -48,15 +48,15 @@ bool find_strides(const Plan *plan, const Shape *domain, const Access *access, E
                   Expr *offset);
 /* Puts these in place of the variables of a domain. Equal coordinates have one rewrite. */
 Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
-/* By step: whether any of these stores of the part needs it. */
-bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count);
+/* By step: whether any of these stores of the nest needs it. */
+bool *needed_steps(const Plan *plan, const LoopNest *nest, const Store *stores, uint32_t count);
 
-/* Calls `visit` on each part, in the order in which they run. `site` has no access. */
-typedef void PartVisitor(Plan *plan, Part *part, Site site);
-void visit_parts(Plan *plan, PartVisitor *visit);
+/* Calls `visit` on each nest, in the order in which they run. `site` has no access. */
+typedef void NestVisitor(Plan *plan, LoopNest *nest, Site site);
+void visit_nests(Plan *plan, NestVisitor *visit);
 
 /* The stores, then the reads. */
-Accesses part_accesses(const Plan *plan, Part *part);
+Accesses nest_accesses(const Plan *plan, LoopNest *nest);
 /* Whether two buffers may have bytes in common. */
 bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
 /* Whether their elements share memory exactly where their coordinates are equal. */
@@ -64,8 +64,8 @@ bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
 /* A tally counts stores by buffer, and gives those to buffers that overlap a given one. */
 void tally_store(const Plan *plan, Table *tally, const Buffer *buffer);
 uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer);
-/* The same for the stores of a part, which must not change afterwards. */
-uint32_t stores_over(const Plan *plan, const Part *part, const Buffer *buffer);
+/* The same for the stores of a nest, which must not change afterwards. */
+uint32_t stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer);
 
 static inline Partners partners_of(const Plan *plan, const Buffer *buffer) {
     return buffer->kind == BUFFER_INPUT ? plan->signature.partners[buffer->id] : (Partners){0};
@@ -86,12 +86,12 @@ static inline Axes long_axes(const Shape *shape) {
     return axes;
 }
 
-/* The variables that replace those of a part's domain, which are numbered by axis. */
+/* The variables that replace those of a nest's domain, which are numbered by axis. */
 enum {
     VARIABLE_POSITION = MAX_RANK, /* counts the iterations, a tile's slots, or a run's elements */
-    VARIABLE_KEPT,                /* where a part folds, these two count along the other axes */
-    VARIABLE_FOLDED,
-    VARIABLE_BLOCK,  /* counts the tiles, or the teams that fold columns */
+    VARIABLE_KEPT,                /* where a nest folds, these two count along the other axes */
+    VARIABLE_REDUCED,
+    VARIABLE_BLOCK,  /* counts the tiles, or the thread groups that fold columns */
     VARIABLE_VECTOR, /* position = vector * lanes + lane */
     VARIABLE_LANE,
     VARIABLE_COUNT
@@ -102,22 +102,22 @@ static inline bool reads_old_value(const Step *step) {
     return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
 }
 
-static inline bool part_folds(const Part *part) { return part->reduction || part->folding; }
+static inline bool nest_reduces(const LoopNest *nest) { return nest->reduction || nest->rows; }
 
-static inline bool part_is_product(const Part *part) {
-    return part->reduction && part->reduction->op == OP_MATMUL;
+static inline bool nest_is_product(const LoopNest *nest) {
+    return nest->reduction && nest->reduction->op == OP_MATMUL;
 }
 
-/* The axes that a part folds, and the extent of VARIABLE_POSITION. */
-static inline Axes folded_axes(const Part *part) {
-    const Node *node = part->reduction;
-    if (part->folding) return part->folding->axes;
+/* The axes that a nest folds, and the extent of VARIABLE_POSITION. */
+static inline Axes reduced_axes(const LoopNest *nest) {
+    const Node *node = nest->reduction;
+    if (nest->rows) return nest->rows->axes;
     return !node ? 0 : node->op == OP_MATMUL ? (Axes)1 << node->shape.rank : node->attributes.axes;
 }
-static inline Expr part_positions(const Plan *plan, const Part *part) {
-    if (part->tile.slots) return part->domain.extents[1];
-    return shape_count(plan->exprs, &part->domain,
-                       part->folding ? part->folding->run : ~folded_axes(part));
+static inline Expr nest_positions(const Plan *plan, const LoopNest *nest) {
+    if (nest->tile.slots) return nest->domain.extents[1];
+    return shape_count(plan->exprs, &nest->domain,
+                       nest->rows ? nest->rows->run : ~reduced_axes(nest));
 }
 
 #endif

@@ -34,13 +34,13 @@ void renumber_kernels(const Plan *plan, const uint32_t *numbers) {
     }
 }
 
-void insert_parts(Plan *plan, uint32_t at, const Parts *parts) {
-    if (parts->count == 0) return;
+void insert_nests(Plan *plan, uint32_t at, const Nests *nests) {
+    if (nests->count == 0) return;
     uint32_t count = plan->kernels.count, *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
     Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
     memmove((void *)(place + 1), (void *)place, (count - at) * sizeof(void *));
     *place = kernel;
-    kernel->phases[PHASE_GRID] = *parts;
+    kernel->phases[PHASE_GRID] = *nests;
     for (uint32_t i = 0; i < count; i++) numbers[i] = i + (i >= at);
     renumber_kernels(plan, numbers);
 }
@@ -58,38 +58,38 @@ void close_up_kernels(Plan *plan) {
     renumber_kernels(plan, numbers);
 }
 
-Part *new_part(const Plan *plan, const Shape *domain) {
-    Part *part = NEW(plan->cx, Part);
-    part->domain = *domain;
-    return part;
+LoopNest *new_nest(const Plan *plan, const Shape *domain) {
+    LoopNest *nest = NEW(plan->cx, LoopNest);
+    nest->domain = *domain;
+    return nest;
 }
 
 Expr kernel_blocks(const Plan *plan, const Kernel *kernel) {
     Exprs *pool = plan->exprs;
     VEC(Expr) each = {0};
-    FOR_EACH (part, kernel->phases[PHASE_GRID]) VEC_PUSH(plan->cx, each, (*part)->schedule.blocks);
+    FOR_EACH (nest, kernel->phases[PHASE_GRID]) VEC_PUSH(plan->cx, each, (*nest)->schedule.blocks);
     Expr blocks = expr_sum(pool, each.items, each.count);
     if (kernel->phases[PHASE_LAST].count == 0) return blocks;
     return expr_max(pool, blocks, expr_constant(pool, 1));
 }
 
-void visit_parts(Plan *plan, PartVisitor *visit) {
+void visit_nests(Plan *plan, NestVisitor *visit) {
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
         for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (part, stage->phases[phase])
-                    visit(plan, *part, (Site){i, (Phase)phase, *part, NULL});
+                FOR_EACH (nest, stage->phases[phase])
+                    visit(plan, *nest, (Site){i, (Phase)phase, *nest, NULL});
             }
         }
     }
 }
 
-Accesses part_accesses(const Plan *plan, Part *part) {
-    Accesses accesses = {.capacity = part->stores.count};
-    FOR_EACH (step, part->steps) accesses.capacity += (*step)->kind == STEP_READ;
+Accesses nest_accesses(const Plan *plan, LoopNest *nest) {
+    Accesses accesses = {.capacity = nest->stores.count};
+    FOR_EACH (step, nest->steps) accesses.capacity += (*step)->kind == STEP_READ;
     accesses.items = context_alloc(plan->cx, accesses.capacity, sizeof(void *));
-    FOR_EACH (store, part->stores) VEC_PUSH(plan->cx, accesses, &store->access);
-    FOR_EACH (step, part->steps) {
+    FOR_EACH (store, nest->stores) VEC_PUSH(plan->cx, accesses, &store->access);
+    FOR_EACH (step, nest->steps) {
         if ((*step)->kind == STEP_READ) VEC_PUSH(plan->cx, accesses, (*step)->access);
     }
     return accesses;
@@ -123,12 +123,12 @@ uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer) 
     return total;
 }
 
-uint32_t stores_over(const Plan *plan, const Part *part, const Buffer *buffer) {
-    if (part->stores.count == 1)
-        return buffers_overlap(plan, buffer, part->stores.items[0].access.buffer);
-    Table *tally = (Table *)&part->stored;
+uint32_t stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer) {
+    if (nest->stores.count == 1)
+        return buffers_overlap(plan, buffer, nest->stores.items[0].access.buffer);
+    Table *tally = (Table *)&nest->stored;
     if (tally->count == 0) {
-        FOR_EACH (store, part->stores) tally_store(plan, tally, store->access.buffer);
+        FOR_EACH (store, nest->stores) tally_store(plan, tally, store->access.buffer);
     }
     return tally_over(plan, tally, buffer);
 }

@@ -32,7 +32,7 @@ typedef struct {
     bool no_hoist;
     bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
     bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
-    uint32_t cut_at; /* unless it is 0, parts are cut at this many parameters, for the tests */
+    uint32_t cut_at; /* unless it is 0, nests are cut at this many parameters, for the tests */
 } PlanOptions;
 
 typedef enum {
@@ -95,13 +95,13 @@ typedef enum {
     STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
     /* The reduction `node` of args[0], over the row. A variance is taken about args[1], and a
      * product adds that as its bias. If `node` is an exp, this sums exp(args[0] - their max). */
-    STEP_FOLD
+    STEP_REDUCE
 } StepKind;
 
 /* One scalar operation of one iteration. */
 typedef struct Step {
     StepKind kind;
-    uint32_t id; /* its position in the part */
+    uint32_t id; /* its position in the nest */
     const Node *node;
     const struct Step *args[MAX_ARITY];
     Access *access;
@@ -113,12 +113,12 @@ typedef struct Step {
 
 enum { NO_UPDATE = -1 };
 
-/* What a part that folds stores one value for. A column's is a share of the reduction `value`. */
+/* What a nest that folds stores one value for. A column's is a share of the reduction `value`. */
 typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Grain;
 
-/* A value that a part writes to memory, one element in each iteration. */
+/* A value that a nest writes to memory, one element in each iteration. */
 typedef struct {
-    const Node *value;       /* computed in the part, or else */
+    const Node *value;       /* computed in the nest, or else */
     const Buffer *source;    /* copied from here */
     const Node *destination; /* a view of an input, or else */
     const Buffer *buffer;    /* all of this */
@@ -136,8 +136,8 @@ typedef struct {
     int8_t order[MAX_RANK]; /* the axes of the domain, outermost loop first */
     int lanes;              /* iterations that a thread takes at once */
     int spacing;            /* between those iterations: 1, or a block's threads */
-    int trips;              /* how many times it does so */
-    int team;               /* the threads of a block that share a row, where the part folds */
+    int unroll;             /* how many times it does so */
+    int group_size;         /* the threads of a block that share a row, where the nest folds */
     Expr blocks;
 } Schedule;
 
@@ -163,54 +163,54 @@ typedef struct Shift {
     int16_t reach[MAX_RANK];
 } Shift;
 
-/* A repair that keeps a part's readers and writers together. */
+/* A repair that keeps a nest's readers and writers together. */
 typedef struct {
     Repair repair;
     Axes moved;
     Bands bands;   /* but for a pair */
     Mirror mirror; /* for a pair */
     VEC(Shift) shifts;
-} Hold;
+} PendingRepair;
 
 typedef enum { WAIT_NONE, WAIT_BLOCK, WAIT_GRID } Wait;
 
-/* A tiled part's domain is [block, slot]. */
+/* A tiled nest's domain is [block, slot]. */
 typedef struct {
-    int64_t slots; /* 0 for any other part */
+    int64_t slots; /* 0 for any other nest */
     Wait wait;     /* between its last read and its first store */
     int edge;      /* of the square that a STEP_EXCHANGE turns */
-    int widest;    /* element, in bytes, of the part that was tiled, where broadcasts showed */
+    int widest;    /* element, in bytes, of the nest that was tiled, where broadcasts showed */
 } Tile;
 
 /* Where a row waits between a fold and what follows from it. A streamed one is passed once. */
-typedef enum { ROW_STREAMED, ROW_IN_REGISTERS, ROW_IN_SHARED, ROW_IN_CACHE } RowHome;
+typedef enum { ROW_STREAMED, ROW_IN_REGISTERS, ROW_IN_SHARED, ROW_IN_CACHE } RowStorage;
 
 /* The whole vectors of a run, or the single elements that they leave at its ends. */
 typedef struct {
     int lanes;
     Expr count; /* in one run */
-    int trips;  /* that a thread takes at once */
+    int unroll; /* that a thread takes at once */
     int held;   /* trips that shared memory has room for */
-} Stretch;
+} Subloop;
 
-enum { STRETCH_VECTORS, STRETCH_ENDS, STRETCH_COUNT };
+enum { SUBLOOP_VECTOR, SUBLOOP_PEELED, SUBLOOP_COUNT };
 
-/* How a part with a STEP_FOLD runs. A row is the iterations that fold into one result, and a run
+/* How a nest with a STEP_REDUCE runs. A row is the iterations that fold into one result, and a run
  * is those along the axes that are innermost in memory. */
 typedef struct {
     Axes axes, run;
     bool outer; /* a run lies across the rows, so that each lane has a row of its own */
     bool empty; /* a row is */
-    RowHome home;
+    RowStorage storage;
     Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
-    Stretch stretches[STRETCH_COUNT];
+    Subloop subloops[SUBLOOP_COUNT];
     int threads, resident;
-    Expr tiles;              /* groups of rows, with one row for each team of a block */
+    Expr tiles;              /* groups of rows, with one row for each thread group of a block */
     Expr splits;             /* the blocks that share a tile: a cluster, unless it is streamed */
-    int share;               /* on a CPU: the vectors that each of those takes */
-    int first_counter;       /* of its tiles, from FIRST_FOLD_COUNTER */
+    int chunk;               /* on a CPU: the vectors that each of those takes */
+    int first_counter;       /* of its tiles, from FIRST_REDUCE_COUNTER */
     const Buffer **partials; /* two for each step, where the blocks of a streamed tile meet */
-} Folding;
+} RowSchedule;
 
 enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
 
@@ -220,7 +220,7 @@ typedef struct {
     Shape domain;
     bool opaque;           /* it only tells of one access that a hand-written kernel makes */
     const Node *reduction; /* if set, the only store's value is folded over its axes */
-    Folding *folding;      /* join: takes the place of that */
+    RowSchedule *rows;     /* join: takes the place of that */
     /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
     const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
     const Step *factors[MATRIX_RESULT];  /* inline: its element */
@@ -228,19 +228,19 @@ typedef struct {
     Table stored;      /* see stores_over */
     VEC(Step *) steps; /* inline: operands come first */
     uint32_t located;  /* variables, from VARIABLE_COUNT on */
-    Hold hold;
+    PendingRepair pending;
     Tile tile;
     Schedule schedule;
-    struct Twins *twins; /* other parts that run the same code on other tensors */
+    struct FusedNests *fused; /* other nests that run the same code on other tensors */
     /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
     Rewrite *to_loops, *to_vector;
-} Part;
+} LoopNest;
 
-typedef VEC(Part *) Parts;
+typedef VEC(LoopNest *) Nests;
 
 /* Phases of a kernel. Each finishes its reads before the next begins. */
 typedef enum {
-    PHASE_GRID,  /* the parts run side by side, each in its own range of blocks */
+    PHASE_GRID,  /* the nests run side by side, each in its own range of blocks */
     PHASE_LAST,  /* in the last block to arrive at the semaphore */
     PHASE_LANDED /* in that block, after a barrier */
 } Phase;
@@ -261,14 +261,14 @@ typedef struct {
 } LibraryCall;
 
 typedef struct Kernel {
-    Parts phases[PHASE_COUNT];
+    Nests phases[PHASE_COUNT];
     int threads;
     int cluster, resident;      /* as in the kernel IR */
     struct Kernel *next;        /* runs in the same launch, after a grid barrier */
     int64_t shared_bytes;       /* promised so far */
     uint64_t squares;           /* a hash of the latest tile that was promised some */
-    const LibraryCall *library; /* if set, this runs in place of its one part */
-    const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its parts opaque */
+    const LibraryCall *library; /* if set, this runs in place of its one nest */
+    const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its nests opaque */
     const Tmem *tmem;           /* of that intrinsic, if it has any */
     KirKernel *code;            /* lower, for the others; or chain_kernels */
 } Kernel;
@@ -279,7 +279,7 @@ typedef VEC(Kernel *) Kernels;
 typedef struct {
     uint32_t kernel;
     Phase phase;
-    const Part *part;
+    const LoopNest *nest;
     const Access *access;
 } Site;
 
@@ -302,7 +302,7 @@ typedef struct Verdict {
     VEC(const Buffer *) temporaries;
 } Verdict;
 
-/* What many parts have alike is made, or worked out, once. */
+/* What many nests have alike is made, or worked out, once. */
 typedef struct {
     Registry guards;      /* see intern_guard */
     Registry coordinates; /* see rewrite_coordinates */
@@ -320,8 +320,8 @@ typedef struct {
     Signature signature;
     Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
     VEC(Buffer *) buffers;
-    const Buffer **homes;   /* by node: where it is read from, or NULL if it is recomputed */
-    const Buffer **winners; /* by scattering node: the last position that names each element */
+    const Buffer **materialized; /* by node: where it is read from, or NULL if it is recomputed */
+    const Buffer **winners;      /* by scattering node: the last position that names each element */
     PlanMemory *known;
     Kernels kernels;
     uint32_t first_storing; /* the kernels before it only fill homes */

@@ -1,15 +1,15 @@
-/* Making the steps of a part, and following what they depend on. */
+/* Making the steps of a nest, and following what they depend on. */
 #include "passes/loops/steps.h"
 
-Step *add_step(const Plan *plan, Part *part, Step step) {
-    step.id = part->steps.count;
+Step *add_step(const Plan *plan, LoopNest *nest, Step step) {
+    step.id = nest->steps.count;
     Step *copy = context_copy(plan->cx, &step, 1, sizeof step);
-    VEC_PUSH(plan->cx, part->steps, copy);
+    VEC_PUSH(plan->cx, nest->steps, copy);
     return copy;
 }
 
-Expr add_located(const Plan *plan, Part *part, Expr extent) {
-    uint32_t number = part->located++;
+Expr add_located(const Plan *plan, LoopNest *nest, Expr extent) {
+    uint32_t number = nest->located++;
     return expr_variable(plan->exprs, VARIABLE_COUNT + number,
                          context_format(plan->cx, "j%u", number),
                          expr_offset(plan->exprs, extent, 1));
@@ -62,22 +62,22 @@ void note_step_mentions(Context *cx, Mentions *mentions, const Step *step) {
         note_mentions(cx, mentions, guard->index);
 }
 
-bool *needed_steps(const Plan *plan, const Part *part, const Store *stores, uint32_t count) {
-    bool *needed = NEW_ARRAY(plan->cx, bool, part->steps.count);
+bool *needed_steps(const Plan *plan, const LoopNest *nest, const Store *stores, uint32_t count) {
+    bool *needed = NEW_ARRAY(plan->cx, bool, nest->steps.count);
     for (const Store *store = stores; store < stores + count; store++) {
         needed[store->step->id] = true;
         if (store->locator) needed[store->locator->id] = true;
     }
     Mentions mentions = {0};
-    for (uint32_t id = part->steps.count, unused; id-- > 0;) {
-        const Step *step = part->steps.items[id];
+    for (uint32_t id = nest->steps.count, unused; id-- > 0;) {
+        const Step *step = nest->steps.items[id];
         if (step->kind == STEP_LOCATE)
             needed[id] |=
                 table_find(&mentions.seen, &step->condition.index->id, sizeof id, &unused);
         if (!needed[id]) continue;
         for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) needed[step->args[i]->id] = true;
-        if (part->located > 0) note_step_mentions(plan->cx, &mentions, step);
+        if (nest->located > 0) note_step_mentions(plan->cx, &mentions, step);
     }
     return needed;
 }

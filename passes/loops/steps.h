@@ -1,4 +1,4 @@
-/* What the steps of a part depend on. */
+/* What the steps of a nest depend on. */
 #ifndef FW_PASSES_LOOPS_STEPS_H
 #define FW_PASSES_LOOPS_STEPS_H
 
@@ -25,7 +25,7 @@ typedef struct {
 
 void note_step_mentions(Context *cx, Mentions *mentions, const Step *step);
 
-/* flow.c: how the steps of a part depend on each other. The arrays are by step. */
+/* flow.c: how the steps of a nest depend on each other. The arrays are by step. */
 typedef VEC(const Step *) Steps;
 typedef struct {
     Steps *operands; /* with the steps that locate its indices */
@@ -34,8 +34,8 @@ typedef struct {
     bool *varies;    /* along a row */
 } Flow;
 
-const Flow *trace_flow(const Plan *plan, const Part *part, Axes folded);
+const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced);
 /* Adds to `needed` all that those in it need, but for the operands of folds. */
-void close_needs(const Flow *flow, const Part *part, bool *needed);
+void close_needs(const Flow *flow, const LoopNest *nest, bool *needed);
 
 #endif

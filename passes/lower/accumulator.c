@@ -15,8 +15,8 @@ KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y) 
     return kir_binary(b, KIR_MUL, x, lower_cast(b, y, x->dtype));
 }
 
-static KirOp operation(const Fold *fold) {
-    Op op = fold->step->node->op;
+static KirOp operation(const Reduction *reduction) {
+    Op op = reduction->step->node->op;
     return op == OP_PROD ? KIR_MUL : op == OP_MAX ? KIR_MAX : op == OP_MIN ? KIR_MIN : KIR_ADD;
 }
 
@@ -31,15 +31,15 @@ static KirInst *largest_finite(KirBuilder *b, DType dtype, double sign) {
     return kir_float(b, dtype, sign * (dtype == DTYPE_F64 ? DBL_MAX : FLT_MAX));
 }
 
-Share share_neutral(KirBuilder *b, const Fold *fold, int lanes) {
-    DType dtypes[SHARE_WORDS];
-    Share share = {0};
-    for (int i = share_dtypes(fold->step->node, fold->wide, dtypes); i-- > 0;)
-        share.words[i] = kir_splat(b, neutral(b, operation(fold), dtypes[i]), lanes);
+Accumulator acc_neutral(KirBuilder *b, const Reduction *reduction, int lanes) {
+    DType dtypes[ACC_WORDS];
+    Accumulator acc = {0};
+    for (int i = acc_dtypes(reduction->step->node, reduction->wide, dtypes); i-- > 0;)
+        acc.words[i] = kir_splat(b, neutral(b, operation(reduction), dtypes[i]), lanes);
     /* Finite, so that elements of -inf count for 0 whether or not they come first. */
-    if (fold->step->node->op == OP_EXP)
-        share.words[0] = kir_splat(b, largest_finite(b, dtypes[0], -1), lanes);
-    return share;
+    if (reduction->step->node->op == OP_EXP)
+        acc.words[0] = kir_splat(b, largest_finite(b, dtypes[0], -1), lanes);
+    return acc;
 }
 
 static KirInst *add(KirBuilder *b, KirInst *x, KirInst *y) { return kir_binary(b, KIR_ADD, x, y); }
@@ -53,19 +53,19 @@ static KirInst *rounding_error(KirBuilder *b, KirInst *x, KirInst *y, KirInst *s
 }
 
 /* A sum of exp, taken about a greater element. */
-static KirInst *rescaled(KirBuilder *b, Share share, KirInst *most) {
-    KirInst *scale = kir_math(b, OP_EXP, sub(b, share.words[0], most), NULL);
-    return mul(b, share.words[1], kir_convert(b, scale, DTYPE_F64));
+static KirInst *rescaled(KirBuilder *b, Accumulator acc, KirInst *most) {
+    KirInst *scale = kir_math(b, OP_EXP, sub(b, acc.words[0], most), NULL);
+    return mul(b, acc.words[1], kir_convert(b, scale, DTYPE_F64));
 }
 
-Share share_merge(KirBuilder *b, const Fold *fold, Share x, Share y) {
-    Op op = fold->step->node->op;
+Accumulator acc_merge(KirBuilder *b, const Reduction *reduction, Accumulator x, Accumulator y) {
+    Op op = reduction->step->node->op;
     if (op == OP_EXP) {
         KirInst *most = kir_binary(b, KIR_MAX, x.words[0], y.words[0]),
                 *first = rescaled(b, x, most);
-        return (Share){{most, add(b, first, rescaled(b, y, most))}};
+        return (Accumulator){{most, add(b, first, rescaled(b, y, most))}};
     }
-    Share merged = {{kir_binary(b, operation(fold), x.words[0], y.words[0])}};
+    Accumulator merged = {{kir_binary(b, operation(reduction), x.words[0], y.words[0])}};
     if (x.words[1]) merged.words[1] = y.words[1] ? add(b, x.words[1], y.words[1]) : x.words[1];
     if (x.words[1] && op != OP_VAR)
         merged.words[1] =
@@ -73,25 +73,25 @@ Share share_merge(KirBuilder *b, const Fold *fold, Share x, Share y) {
     return merged;
 }
 
-Share share_narrow(KirBuilder *b, const Fold *fold, Share share) {
-    for (int half = share.words[0]->lanes / 2; half > 0; half /= 2) {
-        Share low = {0}, high = {0};
-        for (int i = 0; i < SHARE_WORDS && share.words[i]; i++) {
-            low.words[i] = kir_extract(b, share.words[i], 0, half);
-            high.words[i] = kir_extract(b, share.words[i], half, half);
+Accumulator acc_narrow(KirBuilder *b, const Reduction *reduction, Accumulator acc) {
+    for (int half = acc.words[0]->lanes / 2; half > 0; half /= 2) {
+        Accumulator low = {0}, high = {0};
+        for (int i = 0; i < ACC_WORDS && acc.words[i]; i++) {
+            low.words[i] = kir_extract(b, acc.words[i], 0, half);
+            high.words[i] = kir_extract(b, acc.words[i], half, half);
         }
-        share = share_merge(b, fold, low, high);
+        acc = acc_merge(b, reduction, low, high);
     }
-    return share;
+    return acc;
 }
 
 /* Pieces */
 
-static KirInst *fold_pieces(KirBuilder *b, KirOp op, const Piece *pieces, int count, int lanes) {
+static KirInst *reduce_pieces(KirBuilder *b, KirOp op, const Piece *pieces, int count, int lanes) {
     if (count > 1) {
-        KirInst *first = fold_pieces(b, op, pieces, count / 2, lanes);
+        KirInst *first = reduce_pieces(b, op, pieces, count / 2, lanes);
         return kir_binary(b, op, first,
-                          fold_pieces(b, op, pieces + count / 2, count - count / 2, lanes));
+                          reduce_pieces(b, op, pieces + count / 2, count - count / 2, lanes));
     }
     KirInst *value = pieces->value;
     for (int half = value->lanes / 2; half >= lanes; half /= 2) {
@@ -113,54 +113,56 @@ static KirInst *count_elements(KirBuilder *b, const Piece *pieces, int count, in
 
 /* Deviations from a value that is far from the mean would cancel in f32. So they are taken from the
  * first piece, and their sums are moved to `about` in f64. */
-static Share add_deviations(KirBuilder *b, const Fold *fold, Piece *pieces, int count, int lanes,
-                            KirInst *about) {
-    const Step *given = fold->step->args[1];
-    bool is_mean = given->kind == STEP_FOLD;
+static Accumulator add_deviations(KirBuilder *b, const Reduction *reduction, Piece *pieces,
+                                  int count, int lanes, KirInst *about) {
+    const Step *given = reduction->step->args[1];
+    bool is_mean = given->kind == STEP_REDUCE;
     about = lower_cast(b, about, pieces->value->dtype);
     KirInst *near = is_mean ? about : kir_extract(b, pieces->value, 0, lanes);
     for (int i = 0; i < count; i++) pieces[i].value = sub(b, pieces[i].value, near);
-    KirInst *sum = fold_pieces(b, KIR_ADD, pieces, count, lanes);
+    KirInst *sum = reduce_pieces(b, KIR_ADD, pieces, count, lanes);
     for (int i = 0; i < count; i++) pieces[i].value = mul(b, pieces[i].value, pieces[i].value);
-    KirInst *squares = fold_pieces(b, KIR_ADD, pieces, count, lanes);
-    if (!fold->wide) return (Share){{sum, squares}};
+    KirInst *squares = reduce_pieces(b, KIR_ADD, pieces, count, lanes);
+    if (!reduction->wide) return (Accumulator){{sum, squares}};
     sum = kir_convert(b, sum, DTYPE_F64);
     squares = kir_convert(b, squares, DTYPE_F64);
-    if (is_mean) return (Share){{sum, squares}};
+    if (is_mean) return (Accumulator){{sum, squares}};
     KirInst *shift = kir_convert(b, near, DTYPE_F64);
     shift = sub(b, shift, kir_convert(b, about, DTYPE_F64));
     KirInst *moved = add(b, sum, mul(b, count_elements(b, pieces, count, lanes), shift));
-    return (Share){{moved, add(b, squares, mul(b, shift, add(b, sum, moved)))}};
+    return (Accumulator){{moved, add(b, squares, mul(b, shift, add(b, sum, moved)))}};
 }
 
-static Share add_exponentials(KirBuilder *b, Share share, Piece *pieces, int count, int lanes) {
+static Accumulator add_exponentials(KirBuilder *b, Accumulator acc, Piece *pieces, int count,
+                                    int lanes) {
     KirInst *most =
-        kir_binary(b, KIR_MAX, share.words[0], fold_pieces(b, KIR_MAX, pieces, count, lanes));
+        kir_binary(b, KIR_MAX, acc.words[0], reduce_pieces(b, KIR_MAX, pieces, count, lanes));
     for (int i = 0; i < count; i++)
         pieces[i].value = kir_math(b, OP_EXP, sub(b, pieces[i].value, most), NULL);
-    KirInst *sum = kir_convert(b, fold_pieces(b, KIR_ADD, pieces, count, lanes), DTYPE_F64);
-    return (Share){{most, add(b, rescaled(b, share, most), sum)}};
+    KirInst *sum = kir_convert(b, reduce_pieces(b, KIR_ADD, pieces, count, lanes), DTYPE_F64);
+    return (Accumulator){{most, add(b, rescaled(b, acc, most), sum)}};
 }
 
-Share share_add(KirBuilder *b, const Fold *fold, Piece *pieces, int count, int lanes,
-                KirInst *about) {
-    const Node *node = fold->step->node;
-    DType dtypes[SHARE_WORDS];
-    share_dtypes(node, fold->wide, dtypes);
+Accumulator acc_add(KirBuilder *b, const Reduction *reduction, Piece *pieces, int count, int lanes,
+                    KirInst *about) {
+    const Node *node = reduction->step->node;
+    DType dtypes[ACC_WORDS];
+    acc_dtypes(node, reduction->wide, dtypes);
     for (int i = 0; i < count; i++)
         pieces[i].value = lower_cast(b, pieces[i].value, working_dtype(node));
-    if (node->op == OP_EXP) return add_exponentials(b, fold->share, pieces, count, lanes);
-    Share added = node->op == OP_VAR
-                      ? add_deviations(b, fold, pieces, count, lanes, about)
-                      : (Share){{kir_convert(
-                            b, fold_pieces(b, operation(fold), pieces, count, lanes), dtypes[0])}};
-    return fold->share.words[0] ? share_merge(b, fold, fold->share, added) : added;
+    if (node->op == OP_EXP) return add_exponentials(b, reduction->acc, pieces, count, lanes);
+    Accumulator added =
+        node->op == OP_VAR
+            ? add_deviations(b, reduction, pieces, count, lanes, about)
+            : (Accumulator){{kir_convert(
+                  b, reduce_pieces(b, operation(reduction), pieces, count, lanes), dtypes[0])}};
+    return reduction->acc.words[0] ? acc_merge(b, reduction, reduction->acc, added) : added;
 }
 
 /* Results */
 
-static KirInst *variance(KirBuilder *b, const Fold *fold, KirInst *count) {
-    KirInst *sum = fold->share.words[0], *squares = fold->share.words[1];
+static KirInst *variance(KirBuilder *b, const Reduction *reduction, KirInst *count) {
+    KirInst *sum = reduction->acc.words[0], *squares = reduction->acc.words[1];
     KirInst *inverse =
         kir_binary(b, KIR_DIV, kir_int(b, sum->dtype, 1), kir_with(b, KIR_MAX, count, 1));
     /* If the squares overflow, the variance does. */
@@ -168,17 +170,17 @@ static KirInst *variance(KirBuilder *b, const Fold *fold, KirInst *count) {
         kir_binary(b, KIR_MIN, mul(b, mul(b, sum, inverse), sum), largest_finite(b, sum->dtype, 1));
     excess = add(b, excess, sub(b, sum, sum)); /* but an infinite element makes it NaN */
     KirInst *total = kir_with(b, KIR_MAX, sub(b, squares, excess), 0);
-    count = sub(b, count, kir_float(b, sum->dtype, fold->step->node->attributes.correction));
+    count = sub(b, count, kir_float(b, sum->dtype, reduction->step->node->attributes.correction));
     return kir_binary(b, KIR_DIV, total, kir_with(b, KIR_MAX, count, 0));
 }
 
-KirInst *share_result(Lowering *l, const Fold *fold, Expr length, KirInst *bias) {
+KirInst *acc_result(Lowering *l, const Reduction *reduction, Expr length, KirInst *bias) {
     KirBuilder *b = &l->b;
-    const Node *node = fold->step->node;
-    KirInst *total = fold->share.words[0], *second = fold->share.words[1];
+    const Node *node = reduction->step->node;
+    KirInst *total = reduction->acc.words[0], *second = reduction->acc.words[1];
     KirInst *count = kir_convert(b, size_value(l, length, DTYPE_I64), total->dtype);
     if (node->op == OP_VAR) {
-        total = variance(b, fold, count);
+        total = variance(b, reduction, count);
     } else if (node->op == OP_EXP) {
         /* It is 0 only if every element is -inf, and then each term is NaN. */
         total =
@@ -191,19 +193,18 @@ KirInst *share_result(Lowering *l, const Fold *fold, Expr length, KirInst *bias)
     return lower_cast(b, total, node->dtype);
 }
 
-Share share_cells(KirBuilder *b, Share first) {
-    for (int i = 0; i < SHARE_WORDS && first.words[i]; i++)
+Accumulator acc_cells(KirBuilder *b, Accumulator first) {
+    for (int i = 0; i < ACC_WORDS && first.words[i]; i++)
         first.words[i] = kir_variable(b, first.words[i]);
     return first;
 }
 
-Share share_get(KirBuilder *b, Share cells) {
-    for (int i = 0; i < SHARE_WORDS && cells.words[i]; i++)
+Accumulator acc_get(KirBuilder *b, Accumulator cells) {
+    for (int i = 0; i < ACC_WORDS && cells.words[i]; i++)
         cells.words[i] = kir_get(b, cells.words[i]);
     return cells;
 }
 
-void share_set(KirBuilder *b, Share cells, Share share) {
-    for (int i = 0; i < SHARE_WORDS && cells.words[i]; i++)
-        kir_set(b, cells.words[i], share.words[i]);
+void acc_set(KirBuilder *b, Accumulator cells, Accumulator acc) {
+    for (int i = 0; i < ACC_WORDS && cells.words[i]; i++) kir_set(b, cells.words[i], acc.words[i]);
 }

@@ -4,115 +4,120 @@
 #include "passes/lower/accumulator.h"
 
 /* Between the threads that differ only in the bits from `nearest` up to, but not with, `end`. */
-static void fold_in_warp(KirBuilder *b, Folds *folds, int nearest, int end) {
+static void combine_in_warp(KirBuilder *b, Reductions *reductions, int nearest, int end) {
     for (int distance = end / 2; distance >= nearest; distance /= 2) {
-        FOR_EACH (fold, *folds) {
-            Share other = fold->share;
-            for (KirInst **word = other.words; word < other.words + SHARE_WORDS && *word; word++)
+        FOR_EACH (reduction, *reductions) {
+            Accumulator other = reduction->acc;
+            for (KirInst **word = other.words; word < other.words + ACC_WORDS && *word; word++)
                 *word = kir_emit(b, (KirInst){KIR_SHUFFLE, (*word)->dtype, (*word)->lanes,
                                               .args = {*word}, .constant.i = distance});
-            fold->share = share_merge(b, fold, fold->share, other);
+            reduction->acc = acc_merge(b, reduction, reduction->acc, other);
         }
     }
 }
 
 /* Where shares wait for other threads: a shared array with so many slots for each word, or else the
- * part's partials. */
+ * nest's partials. */
 typedef struct {
     Lowering *lowering;
-    const Part *part;
+    const LoopNest *nest;
     int slots;
     bool for_cluster;
 } Depot;
 
-static KirParam *depot_array(const Depot *depot, const Fold *fold, int word) {
+static KirParam *depot_array(const Depot *depot, const Reduction *reduction, int word) {
     Lowering *l = depot->lowering;
-    const KirInst *like = fold->share.words[word];
-    uint32_t number = SHARE_WORDS * fold->step->id + (uint32_t)word;
+    const KirInst *like = reduction->acc.words[word];
+    uint32_t number = ACC_WORDS * reduction->step->id + (uint32_t)word;
     if (depot->slots)
         return shared_param(l, like->dtype, (int64_t)depot->slots * like->lanes,
                             2 * number + depot->for_cluster);
-    return buffer_param(l, depot->part->folding->partials[number]);
+    return buffer_param(l, depot->nest->rows->partials[number]);
 }
 
-static void deposit(const Depot *depot, const Folds *folds, KirInst *index, KirInst *mask) {
-    FOR_EACH (fold, *folds) {
-        for (int i = 0; i < SHARE_WORDS && fold->share.words[i]; i++)
-            access_whole(&depot->lowering->b, depot_array(depot, fold, i), index,
-                         fold->share.words[i]->lanes, mask, fold->share.words[i]);
+static void deposit(const Depot *depot, const Reductions *reductions, KirInst *index,
+                    KirInst *mask) {
+    FOR_EACH (reduction, *reductions) {
+        for (int i = 0; i < ACC_WORDS && reduction->acc.words[i]; i++)
+            access_whole(&depot->lowering->b, depot_array(depot, reduction, i), index,
+                         reduction->acc.words[i]->lanes, mask, reduction->acc.words[i]);
     }
 }
 
-static Share withdraw(const Depot *depot, const Fold *fold, KirInst *index) {
-    Share share = {0};
-    for (int i = 0; i < SHARE_WORDS && fold->share.words[i]; i++)
-        share.words[i] = access_whole(&depot->lowering->b, depot_array(depot, fold, i), index,
-                                      fold->share.words[i]->lanes, NULL, NULL);
-    return share;
+static Accumulator withdraw(const Depot *depot, const Reduction *reduction, KirInst *index) {
+    Accumulator acc = {0};
+    for (int i = 0; i < ACC_WORDS && reduction->acc.words[i]; i++)
+        acc.words[i] = access_whole(&depot->lowering->b, depot_array(depot, reduction, i), index,
+                                    reduction->acc.words[i]->lanes, NULL, NULL);
+    return acc;
 }
 
 /* Sets each share to the fold of those at first + i * pitch, for i from `begin` by `step`. */
-static void withdraw_many(const Depot *depot, Folds *folds, KirInst *first, KirInst *pitch,
-                          KirInst *begin, KirInst *end, int step) {
+static void withdraw_many(const Depot *depot, Reductions *reductions, KirInst *first,
+                          KirInst *pitch, KirInst *begin, KirInst *end, int step) {
     KirBuilder *b = &depot->lowering->b;
-    FOR_EACH (fold, *folds)
-        fold->share = share_cells(b, share_neutral(b, fold, fold->share.words[0]->lanes));
+    FOR_EACH (reduction, *reductions)
+        reduction->acc = acc_cells(b, acc_neutral(b, reduction, reduction->acc.words[0]->lanes));
     KirInst *loop = kir_rolled_loop(b, begin, end, kir_int(b, end->dtype, step));
     KirInst *index = kir_binary(b, KIR_ADD, first, kir_binary(b, KIR_MUL, loop, pitch));
-    FOR_EACH (fold, *folds) {
-        Share found = withdraw(depot, fold, index);
-        share_set(b, fold->share, share_merge(b, fold, share_get(b, fold->share), found));
+    FOR_EACH (reduction, *reductions) {
+        Accumulator found = withdraw(depot, reduction, index);
+        acc_set(b, reduction->acc, acc_merge(b, reduction, acc_get(b, reduction->acc), found));
     }
     kir_end(b, loop);
-    FOR_EACH (fold, *folds) fold->share = share_get(b, fold->share);
+    FOR_EACH (reduction, *reductions) reduction->acc = acc_get(b, reduction->acc);
 }
 
 static KirInst *if_else_zero(KirBuilder *b, KirInst *condition, KirInst *value) {
     return condition ? kir_select(b, condition, value, kir_int(b, value->dtype, 0)) : value;
 }
 
-/* A team's threads are adjacent. */
-static void fold_along_warps(Lowering *l, const Part *part, const Seat *seat, Folds *folds) {
+/* A thread group's threads are adjacent. */
+static void combine_along_warps(Lowering *l, const LoopNest *nest, const ThreadCoords *coords,
+                                Reductions *reductions) {
     KirBuilder *b = &l->b;
-    int team = part->schedule.team, warps = team / WARP_THREADS;
-    fold_in_warp(b, folds, 1, warps ? WARP_THREADS : team);
+    int group_size = nest->schedule.group_size, warps = group_size / WARP_THREADS;
+    combine_in_warp(b, reductions, 1, warps ? WARP_THREADS : group_size);
     if (warps <= 1) return;
-    const Depot depot = {l, part, b->kernel->threads / WARP_THREADS, false};
+    const Depot depot = {l, nest, b->kernel->threads / WARP_THREADS, false};
     KirInst *thread = thread_index(l);
-    deposit(&depot, folds, kir_with(b, KIR_DIV, thread, WARP_THREADS),
+    deposit(&depot, reductions, kir_with(b, KIR_DIV, thread, WARP_THREADS),
             kir_with(b, KIR_EQ, kir_with(b, KIR_REM, thread, WARP_THREADS), 0));
     kir_emit(b, (KirInst){.op = KIR_BARRIER});
-    KirInst *first = kir_with(b, KIR_MUL, seat->team, warps);
+    KirInst *first = kir_with(b, KIR_MUL, coords->group, warps);
     KirInst *slot = kir_binary(b, KIR_ADD, first, kir_with(b, KIR_REM, thread, warps));
-    FOR_EACH (fold, *folds) fold->share = withdraw(&depot, fold, slot);
-    fold_in_warp(b, folds, 1, warps);
+    FOR_EACH (reduction, *reductions) reduction->acc = withdraw(&depot, reduction, slot);
+    combine_in_warp(b, reductions, 1, warps);
 }
 
-/* The teams are adjacent, so that a warp has few threads of each. */
-static void fold_across_warps(Lowering *l, const Part *part, const Seat *seat, Folds *folds) {
+/* The thread groups are adjacent, so that a warp has few threads of each. */
+static void combine_across_warps(Lowering *l, const LoopNest *nest, const ThreadCoords *coords,
+                                 Reductions *reductions) {
     KirBuilder *b = &l->b;
-    int teams = b->kernel->threads / part->schedule.team,
-        lanes = folds->items->share.words[0]->lanes;
-    int in_warp = teams < WARP_THREADS ? WARP_THREADS / teams : 1,
-        layers = part->schedule.team / in_warp;
-    fold_in_warp(b, folds, teams, WARP_THREADS);
+    int groups = b->kernel->threads / nest->schedule.group_size,
+        lanes = reductions->items->acc.words[0]->lanes;
+    int in_warp = groups < WARP_THREADS ? WARP_THREADS / groups : 1,
+        layers = nest->schedule.group_size / in_warp;
+    combine_in_warp(b, reductions, groups, WARP_THREADS);
     if (layers <= 1) return;
-    const Depot depot = {l, part, layers * teams, false};
-    KirInst *first = kir_with(b, KIR_MUL, seat->team, lanes);
-    KirInst *pitch = kir_int(b, first->dtype, (int64_t)teams * lanes);
-    KirInst *layer = kir_binary(b, KIR_MUL, kir_with(b, KIR_DIV, seat->member, in_warp), pitch);
-    deposit(&depot, folds, kir_binary(b, KIR_ADD, first, layer),
-            in_warp > 1 ? kir_with(b, KIR_EQ, kir_with(b, KIR_REM, seat->member, in_warp), 0)
+    const Depot depot = {l, nest, layers * groups, false};
+    KirInst *first = kir_with(b, KIR_MUL, coords->group, lanes);
+    KirInst *pitch = kir_int(b, first->dtype, (int64_t)groups * lanes);
+    KirInst *layer = kir_binary(b, KIR_MUL, kir_with(b, KIR_DIV, coords->member, in_warp), pitch);
+    deposit(&depot, reductions, kir_binary(b, KIR_ADD, first, layer),
+            in_warp > 1 ? kir_with(b, KIR_EQ, kir_with(b, KIR_REM, coords->member, in_warp), 0)
                         : NULL);
     kir_emit(b, (KirInst){.op = KIR_BARRIER});
-    KirInst *leads = kir_with(b, KIR_EQ, seat->member, 0);
+    KirInst *leads = kir_with(b, KIR_EQ, coords->member, 0);
     KirInst *end = if_else_zero(b, leads, kir_int(b, first->dtype, layers));
-    withdraw_many(&depot, folds, first, pitch, kir_int(b, first->dtype, 0), end, 1);
+    withdraw_many(&depot, reductions, first, pitch, kir_int(b, first->dtype, 0), end, 1);
 }
 
-void fold_in_block(Lowering *l, const Part *part, const Seat *seat, Folds *folds) {
-    if (part->schedule.team > 1)
-        (part->folding->outer ? fold_across_warps : fold_along_warps)(l, part, seat, folds);
+void combine_in_block(Lowering *l, const LoopNest *nest, const ThreadCoords *coords,
+                      Reductions *reductions) {
+    if (nest->schedule.group_size > 1)
+        (nest->rows->outer ? combine_across_warps : combine_along_warps)(l, nest, coords,
+                                                                         reductions);
 }
 
 static KirParam *mailboxes(Lowering *l, const Flow *flow) {
@@ -123,19 +128,19 @@ void open_mailboxes(Lowering *l, const Flow *flow) {
     kir_emit(&l->b, (KirInst){KIR_MAILBOXES, .param = mailboxes(l, flow)});
 }
 
-void fold_in_cluster(Lowering *l, const Part *part, const Flow *flow, const Seat *seat,
-                     Folds *folds) {
+void combine_in_cluster(Lowering *l, const LoopNest *nest, const Flow *flow,
+                        const ThreadCoords *coords, Reductions *reductions) {
     KirBuilder *b = &l->b;
-    int blocks = b->kernel->cluster, box = flow->stages[folds->items->step->id] - 1;
+    int blocks = b->kernel->cluster, box = flow->stages[reductions->items->step->id] - 1;
     int64_t bytes = 0;
-    const Depot depot = {l, part, blocks, true};
-    KirInst *peer = kir_convert(b, seat->member, DTYPE_U32);
+    const Depot depot = {l, nest, blocks, true};
+    KirInst *peer = kir_convert(b, coords->member, DTYPE_U32);
     KirInst *sends = kir_if(b, kir_with(b, KIR_LT, peer, blocks));
-    FOR_EACH (fold, *folds) {
-        for (int i = 0; i < SHARE_WORDS && fold->share.words[i]; i++) {
-            KirInst *word = fold->share.words[i];
-            kir_emit(b, (KirInst){KIR_SEND, word->dtype, .args = {seat->split, peer, word},
-                                  .constant.i = box, .param = depot_array(&depot, fold, i),
+    FOR_EACH (reduction, *reductions) {
+        for (int i = 0; i < ACC_WORDS && reduction->acc.words[i]; i++) {
+            KirInst *word = reduction->acc.words[i];
+            kir_emit(b, (KirInst){KIR_SEND, word->dtype, .args = {coords->split, peer, word},
+                                  .constant.i = box, .param = depot_array(&depot, reduction, i),
                                   .into = mailboxes(l, flow)});
             bytes += dtype_bytes(word->dtype);
         }
@@ -143,17 +148,17 @@ void fold_in_cluster(Lowering *l, const Part *part, const Flow *flow, const Seat
     kir_end(b, sends);
     kir_emit(b, (KirInst){KIR_RECEIVE, .args = {kir_int(b, DTYPE_U32, bytes * blocks)},
                           .constant.i = box, .param = mailboxes(l, flow)});
-    FOR_EACH (fold, *folds)
-        fold->share = withdraw(&depot, fold, kir_with(b, KIR_REM, peer, blocks));
-    fold_in_warp(b, folds, 1, blocks);
+    FOR_EACH (reduction, *reductions)
+        reduction->acc = withdraw(&depot, reduction, kir_with(b, KIR_REM, peer, blocks));
+    combine_in_warp(b, reductions, 1, blocks);
 }
 
-static KirInst *arrives_last(Lowering *l, const Part *part, const Seat *seat) {
+static KirInst *arrives_last(Lowering *l, const LoopNest *nest, const ThreadCoords *coords) {
     KirBuilder *b = &l->b;
-    KirInst *word = kir_with(b, KIR_ADD, kir_convert(b, seat->tile, DTYPE_U32),
-                             FIRST_FOLD_COUNTER + part->folding->first_counter);
+    KirInst *word = kir_with(b, KIR_ADD, kir_convert(b, coords->tile, DTYPE_U32),
+                             FIRST_REDUCE_COUNTER + nest->rows->first_counter);
     KirInst arrive = {KIR_ARRIVE, DTYPE_BOOL, .param = device_param(l, PARAM_COUNTER),
-                      .args = {size_value(l, part->folding->splits, DTYPE_U32), word}};
+                      .args = {size_value(l, nest->rows->splits, DTYPE_U32), word}};
     if (b->kernel->threads == 1) return kir_emit(b, arrive);
     KirInst *last = kir_variable(b, kir_int(b, DTYPE_BOOL, 0));
     kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's shares are stored"});
@@ -163,17 +168,20 @@ static KirInst *arrives_last(Lowering *l, const Part *part, const Seat *seat) {
     return kir_emit(b, (KirInst){KIR_BARRIER_ANY, DTYPE_BOOL, .args = {kir_get(b, last)}});
 }
 
-KirInst *fold_in_last_block(Lowering *l, const Part *part, const Seat *seat, Folds *folds) {
+KirInst *combine_in_last_block(Lowering *l, const LoopNest *nest, const ThreadCoords *coords,
+                               Reductions *reductions) {
     KirBuilder *b = &l->b;
-    const Depot depot = {l, part, 0, false};
-    KirInst *rows = index_size(l, row_count(l->plan, part));
-    KirInst *own = kir_binary(b, KIR_ADD, seat->result, kir_binary(b, KIR_MUL, seat->split, rows));
-    KirInst *leads = part->schedule.team > 1 ? kir_with(b, KIR_EQ, seat->member, 0) : NULL;
-    deposit(&depot, folds, own, both(b, seat->valid, leads));
-    KirInst *branch = kir_if(b, arrives_last(l, part, seat));
+    const Depot depot = {l, nest, 0, false};
+    KirInst *rows = index_size(l, row_count(l->plan, nest));
+    KirInst *own =
+        kir_binary(b, KIR_ADD, coords->result, kir_binary(b, KIR_MUL, coords->split, rows));
+    KirInst *leads = nest->schedule.group_size > 1 ? kir_with(b, KIR_EQ, coords->member, 0) : NULL;
+    deposit(&depot, reductions, own, both(b, coords->valid, leads));
+    KirInst *branch = kir_if(b, arrives_last(l, nest, coords));
     branch->about = "every block's shares are stored";
-    KirInst *end = if_else_zero(b, seat->valid, index_size(l, part->folding->splits));
-    withdraw_many(&depot, folds, seat->result, rows, seat->member, end, part->schedule.team);
-    fold_in_block(l, part, seat, folds);
+    KirInst *end = if_else_zero(b, coords->valid, index_size(l, nest->rows->splits));
+    withdraw_many(&depot, reductions, coords->result, rows, coords->member, end,
+                  nest->schedule.group_size);
+    combine_in_block(l, nest, coords, reductions);
     return branch;
 }

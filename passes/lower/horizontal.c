@@ -1,11 +1,11 @@
-/* Twins are found by lowering each part apart and comparing the instructions. The operands that may
+/* Twins are found by lowering each nest apart and comparing the instructions. The operands that may
  * differ are holes: buffers, parameters and the constants that sizes become. A column is one hole
- * across all the parts, and becomes a table unless they agree on it. */
+ * across all the nests, and becomes a table unless they agree on it. */
 #include "passes/lower/kernel.h"
 
 #include <string.h>
 
-enum { FEWEST_TWINS = 4 }; /* fewer are faster with their sizes as constants */
+enum { FEWEST_FUSED = 4 }; /* fewer are faster with their sizes as constants */
 
 /* What fills a hole. It is compared as bytes. */
 typedef struct {
@@ -25,12 +25,12 @@ typedef struct {
     KirParam **buffer;
 } Hole;
 
-/* One part's code. Its lists serve one part after another. */
+/* One nest's code. Its lists serve one nest after another. */
 typedef struct {
     Lowering *lowering;
     Phase phase;
     KirInst *start;
-    const Part *part;
+    const LoopNest *nest;
     KirRegion *region;
     VEC(uint64_t) form; /* all but the holes */
     VEC(Hole) holes;
@@ -76,7 +76,7 @@ static void note_operand(Body *body, KirInst *user, int position) {
     }
 }
 
-/* A block runs one part of the grid, so any arrays will do. The later phases hand theirs on. */
+/* A block runs one nest of the grid, so any arrays will do. The later phases hand theirs on. */
 static void note_param(Body *body, KirParam **slot) {
     const KirParam *param = *slot;
     note(body, (uint64_t)param->kind << 32 | param->dtype);
@@ -130,15 +130,15 @@ static void lower_apart(Context *cx, void *argument) {
     l->b.region = body->region = NEW(cx, KirRegion);
     body->region->depth = outside.region->depth + 1;
     if (l->b.floor) l->b.floor = body->region;
-    lower_part(l, body->part, body->phase, body->start);
+    lower_nest(l, body->nest, body->phase, body->start);
     note_region(body, body->region);
     l->b = outside;
 }
 
-/* Leaves only the part's form, and gives a copy of its fillings. */
-static Fillings study(Body *body, const Part *part) {
+/* Leaves only the nest's form, and gives a copy of its fillings. */
+static Fillings study(Body *body, const LoopNest *nest) {
     Context *cx = body->lowering->plan->cx;
-    body->part = part;
+    body->nest = nest;
     run_in_scratch(cx, lower_apart, body);
     uint32_t count = body->fillings.count;
     return (Fillings){context_copy(cx, body->fillings.items, count, sizeof(Filling)), count, count};
@@ -188,23 +188,25 @@ static KirParam entry_for(const Lowering *l, const Filling *filling) {
 
 /* Finding them */
 
-static Twins make_twins(const Lowering *l, Part *const *parts, const Fillings *all, uint32_t rows) {
-    Twins twins = {.rows = all,
-                   .fixed_bytes = 3 * sizeof(uint64_t), /* its blocks, the counter and the status */
-                   .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
-    for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, twins.parts, parts[row]);
+static FusedNests make_family(const Lowering *l, LoopNest *const *nests, const Fillings *all,
+                              uint32_t rows) {
+    FusedNests fused = {.rows = all,
+                        .fixed_bytes =
+                            3 * sizeof(uint64_t), /* its blocks, the counter and the status */
+                        .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
+    for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, fused.nests, nests[row]);
     Columns columns = gather_columns(l->b.cx, all, rows);
     FOR_EACH (column, columns) {
         KirParam entry = entry_for(l, column->fillings);
-        if (column->varies) twins.row_bytes += param_value_bytes(&entry);
-        if (column->varies || column->fillings->param) twins.fixed_bytes += sizeof(uint64_t);
+        if (column->varies) fused.row_bytes += param_value_bytes(&entry);
+        if (column->varies || column->fillings->param) fused.fixed_bytes += sizeof(uint64_t);
     }
-    return twins;
+    return fused;
 }
 
-Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
+Families find_families(Plan *plan, const Kernel *kernel, Phase phase) {
     typedef struct {
-        Parts parts;
+        Nests nests;
         Rows rows;
     } Group;
     if (kernel->phases[phase].count == 0) return (Families){0};
@@ -213,31 +215,32 @@ Families find_twins(Plan *plan, const Kernel *kernel, Phase phase) {
     Body body = {&l, phase, .start = phase == PHASE_GRID ? block_index(&l) : thread_index(&l)};
     VEC(Group) groups = {0};
     Table numbers = {0};
-    FOR_EACH (part, kernel->phases[phase]) {
-        const Fillings fillings = study(&body, *part);
+    FOR_EACH (nest, kernel->phases[phase]) {
+        const Fillings fillings = study(&body, *nest);
         uint32_t number = groups.count;
         if (!groups.items || !table_find(&numbers, body.form.items, form_bytes(&body), &number)) {
             table_set(cx, &numbers, body.form.items, form_bytes(&body), number);
             VEC_PUSH(cx, groups, (Group){0});
         }
-        VEC_PUSH(cx, groups.items[number].parts, *part);
+        VEC_PUSH(cx, groups.items[number].nests, *nest);
         VEC_PUSH(cx, groups.items[number].rows, fillings);
     }
     Families families = {0};
     FOR_EACH (group, groups) {
-        uint32_t rows = group->parts.count < FEWEST_TWINS ? 1 : group->parts.count;
-        for (uint32_t at = 0; at < group->parts.count; at += rows)
+        uint32_t rows = group->nests.count < FEWEST_FUSED ? 1 : group->nests.count;
+        for (uint32_t at = 0; at < group->nests.count; at += rows)
             VEC_PUSH(cx, families,
-                     make_twins(&l, group->parts.items + at, group->rows.items + at, rows));
+                     make_family(&l, group->nests.items + at, group->rows.items + at, rows));
     }
     return families;
 }
 
-void join_twins(const Plan *plan, const Twins *family, uint32_t first, uint32_t count) {
+void fuse_horizontally(const Plan *plan, const FusedNests *family, uint32_t first, uint32_t count) {
     if (count < 2) return;
-    Twins *twins = NEW(plan->cx, Twins);
-    *twins = (Twins){{family->parts.items + first, count, count}, .rows = family->rows + first};
-    FOR_EACH (part, twins->parts) (*part)->twins = twins;
+    FusedNests *fused = NEW(plan->cx, FusedNests);
+    *fused =
+        (FusedNests){{family->nests.items + first, count, count}, .rows = family->rows + first};
+    FOR_EACH (nest, fused->nests) (*nest)->fused = fused;
 }
 
 /* Lowering them */
@@ -254,13 +257,13 @@ static KirInst *entry_in(Lowering *l, KirParam *table, KirInst *row) {
 }
 
 /* The last row that starts at or before the block. Empty rows start where the next does. */
-KirInst *find_row(Lowering *l, const Twins *twins, KirInst **block) {
+KirInst *find_row(Lowering *l, const FusedNests *fused, KirInst **block) {
     KirBuilder *b = &l->b;
-    uint32_t rows = twins->parts.count;
+    uint32_t rows = fused->nests.count;
     KirParam *entries = NEW_ARRAY(b->cx, KirParam, rows);
     for (uint32_t i = 0; i < rows; i++)
         entries[i] = (KirParam){PARAM_START, l->plan->index_type, .name = "first_block",
-                                .size = twins->parts.items[i]->schedule.blocks};
+                                .size = fused->nests.items[i]->schedule.blocks};
     KirParam *starts = add_table(l, entries, rows);
     KirInst *row = kir_int(b, l->plan->index_type, 0);
     for (uint32_t left = rows; left > 1; left -= left / 2) {
@@ -283,13 +286,13 @@ static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, 
     return table;
 }
 
-void lower_twins(Lowering *l, const Twins *twins, Phase phase, KirInst *start, KirInst *row) {
+void lower_fused(Lowering *l, const FusedNests *fused, Phase phase, KirInst *start, KirInst *row) {
     Context *cx = l->b.cx;
-    uint32_t rows = twins->parts.count;
-    Body first = {l, phase, start, .part = twins->parts.items[0]};
+    uint32_t rows = fused->nests.count;
+    Body first = {l, phase, start, .nest = fused->nests.items[0]};
     lower_apart(cx, &first);
-    REQUIRE(cx, first.holes.count == twins->rows->count);
-    Columns columns = gather_columns(cx, twins->rows, rows);
+    REQUIRE(cx, first.holes.count == fused->rows->count);
+    Columns columns = gather_columns(cx, fused->rows, rows);
     KirParam **tables = context_alloc(cx, columns.count, sizeof(void *));
     for (uint32_t i = 0; i < first.holes.count; i++) {
         const Hole *hole = &first.holes.items[i];

@@ -46,9 +46,9 @@ KirInst *lower_index(Scope *scope, Expr e) {
 }
 
 KirInst *lower_coordinate(Scope *scope, Expr e) {
-    e = expr_rewrite(scope->part->to_loops, e);
+    e = expr_rewrite(scope->nest->to_loops, e);
     return lower_index(
-        scope, scope->variables[VARIABLE_LANE] ? expr_rewrite(scope->part->to_vector, e) : e);
+        scope, scope->variables[VARIABLE_LANE] ? expr_rewrite(scope->nest->to_vector, e) : e);
 }
 
 /* NULL for a guard that always holds. A negative index wraps past any extent. */
@@ -56,7 +56,7 @@ static KirInst *lower_guard(Scope *scope, const Guard *guard) {
     Lowering *l = scope->lowering;
     KirInst *holds = NULL;
     for (; guard; guard = guard->outer) {
-        Expr shared = scope->adjacent ? vector_guard_index(scope->part, guard) : NULL;
+        Expr shared = scope->adjacent ? vector_guard_index(scope->nest, guard) : NULL;
         KirInst *index =
             shared ? lower_index(scope, shared) : lower_coordinate(scope, guard->index);
         KirInst *inside = kir_binary(&l->b, KIR_LT, index, index_size(l, guard->extent));
@@ -99,10 +99,10 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
 }
 
 /* What every iteration reads can be read ahead of them all, even by threads that have none. That
- * is not so if a reduction may be empty, or if the part may store to the element. */
+ * is not so if a reduction may be empty, or if the nest may store to the element. */
 static bool can_read_ahead(const Scope *scope, const Access *access) {
-    return !access->offset->varying && !access->guard && !scope->part->folding &&
-           stores_over(scope->lowering->plan, scope->part, access->buffer) == 0;
+    return !access->offset->varying && !access->guard && !scope->nest->rows &&
+           stores_over(scope->lowering->plan, scope->nest, access->buffer) == 0;
 }
 
 static KirInst *lower_read(Scope *scope, const Access *access) {
@@ -212,7 +212,7 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
         return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
     case STEP_LOCATE: return lower_locate(scope, step, args[0], args[1]);
     case STEP_EXCHANGE:
-    case STEP_FOLD:
+    case STEP_REDUCE:
     case STEP_COMPUTE: break;
     }
     REQUIRE(b->cx, step->kind == STEP_COMPUTE);
@@ -220,25 +220,25 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
     return lower_op(b, step->node, args);
 }
 
-Scope vector_scope(Lowering *l, const Part *part, KirInst *vector) {
-    if (part->schedule.lanes == 1)
-        return (Scope){l, part, {[VARIABLE_POSITION] = vector}, .lanes = 1};
+Scope vector_scope(Lowering *l, const LoopNest *nest, KirInst *vector) {
+    if (nest->schedule.lanes == 1)
+        return (Scope){l, nest, {[VARIABLE_POSITION] = vector}, .lanes = 1};
     return (Scope){l,
-                   part,
-                   {[VARIABLE_VECTOR] = vector, [VARIABLE_LANE] = lane_index(l, part)},
+                   nest,
+                   {[VARIABLE_VECTOR] = vector, [VARIABLE_LANE] = lane_index(l, nest)},
                    .adjacent = true,
-                   .lanes = part->schedule.lanes};
+                   .lanes = nest->schedule.lanes};
 }
 
 KirInst **lower_steps(Scope *scope) {
-    const Part *part = scope->part;
-    KirInst **values = context_alloc(scope->lowering->b.cx, part->steps.count, sizeof(void *));
-    FOR_EACH (step, part->steps) values[(*step)->id] = lower_step(scope, *step, values);
+    const LoopNest *nest = scope->nest;
+    KirInst **values = context_alloc(scope->lowering->b.cx, nest->steps.count, sizeof(void *));
+    FOR_EACH (step, nest->steps) values[(*step)->id] = lower_step(scope, *step, values);
     return values;
 }
 
 void lower_iteration(Scope scope) {
     KirInst **values = lower_steps(&scope);
-    FOR_EACH (store, scope.part->stores)
+    FOR_EACH (store, scope.nest->stores)
         lower_store(&scope, &store->access, values[store->step->id]);
 }

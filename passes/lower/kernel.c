@@ -6,149 +6,149 @@
 
 enum { ABOUT_LENGTH = 60 }; /* of a comment in the code */
 
-static void lower_at(Lowering *l, const Part *part, KirInst *position) {
-    lower_iteration((Scope){l, part, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
+static void lower_at(Lowering *l, const LoopNest *nest, KirInst *position) {
+    lower_iteration((Scope){l, nest, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
 }
 
-static KirInst *lower_scalar_loop(Lowering *l, const Part *part, KirInst *begin, int step) {
-    KirInst *loop = kir_loop(&l->b, begin, index_size(l, part_positions(l->plan, part)), step);
-    lower_at(l, part, loop);
+static KirInst *lower_scalar_loop(Lowering *l, const LoopNest *nest, KirInst *begin, int step) {
+    KirInst *loop = kir_loop(&l->b, begin, index_size(l, nest_positions(l->plan, nest)), step);
+    lower_at(l, nest, loop);
     kir_end(&l->b, loop);
     return loop;
 }
 
 /* A thread's lanes are a block's threads apart. */
-static void lower_spaced(Lowering *l, const Part *part, KirInst *block) {
+static void lower_spaced(Lowering *l, const LoopNest *nest, KirInst *block) {
     KirBuilder *b = &l->b;
-    int64_t spacing = part->schedule.spacing, lanes = part->schedule.lanes;
+    int64_t spacing = nest->schedule.spacing, lanes = nest->schedule.lanes;
     KirInst *first =
         kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, spacing * lanes), thread_index(l));
     KirInst *last = kir_with(b, KIR_ADD, first, spacing * (lanes - 1));
     KirInst *whole =
-        kir_if(b, kir_binary(b, KIR_LT, last, index_size(l, part_positions(l->plan, part))));
-    lower_at(l, part,
-             kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, lane_index(l, part), spacing)));
+        kir_if(b, kir_binary(b, KIR_LT, last, index_size(l, nest_positions(l->plan, nest))));
+    lower_at(l, nest,
+             kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, lane_index(l, nest), spacing)));
     kir_else(b, whole);
-    lower_scalar_loop(l, part, first, (int)spacing);
+    lower_scalar_loop(l, nest, first, (int)spacing);
     kir_end(b, whole);
 }
 
-static const char *describe(const Lowering *l, const Part *part) {
+static const char *describe(const Lowering *l, const LoopNest *nest) {
     Text text = {.cx = l->b.cx};
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         if (text.length < ABOUT_LENGTH)
             text_printf(&text, "%s%s", text.length ? ", " : "", store->access.buffer->name);
     }
     return context_format(l->b.cx, "%.*s", ABOUT_LENGTH, text_string(&text));
 }
 
-/* Opens a region that nothing leaves: a part's loads are valid only where it has iterations. */
-static KirInst *open_part(Lowering *l, const Part *part, KirInst *condition) {
+/* Opens a region that nothing leaves: a nest's loads are valid only where it has iterations. */
+static KirInst *open_nest(Lowering *l, const LoopNest *nest, KirInst *condition) {
     KirInst *branch = kir_if(&l->b, condition);
-    branch->about = describe(l, part);
+    branch->about = describe(l, nest);
     if (l->b.floor) l->b.floor = l->b.region;
     return branch;
 }
 
-static Expr whole_vectors(const Lowering *l, const Part *part) {
+static Expr whole_vectors(const Lowering *l, const LoopNest *nest) {
     Exprs *pool = l->plan->exprs;
-    return expr_div(pool, part_positions(l->plan, part), expr_constant(pool, part->schedule.lanes));
+    return expr_div(pool, nest_positions(l->plan, nest), expr_constant(pool, nest->schedule.lanes));
 }
 
-static bool has_tail(const Lowering *l, const Part *part) {
-    return expr_scale(l->plan->exprs, whole_vectors(l, part), part->schedule.lanes) !=
-           part_positions(l->plan, part);
+static bool has_tail(const Lowering *l, const LoopNest *nest) {
+    return expr_scale(l->plan->exprs, whole_vectors(l, nest), nest->schedule.lanes) !=
+           nest_positions(l->plan, nest);
 }
 
-/* `thread` counts through the part's blocks. */
-static void lower_tail(Lowering *l, const Part *part, KirInst *thread) {
+/* `thread` counts through the nest's blocks. */
+static void lower_tail(Lowering *l, const LoopNest *nest, KirInst *thread) {
     KirBuilder *b = &l->b;
-    if (!has_tail(l, part)) return;
+    if (!has_tail(l, nest)) return;
     KirInst *covered =
-        kir_with(b, KIR_MUL, index_size(l, whole_vectors(l, part)), part->schedule.lanes);
+        kir_with(b, KIR_MUL, index_size(l, whole_vectors(l, nest)), nest->schedule.lanes);
     KirInst *left = kir_binary(b, KIR_ADD, covered, thread),
-            *count = index_size(l, part_positions(l->plan, part));
-    KirInst *own = open_part(l, part, kir_binary(b, KIR_LT, left, count));
-    lower_at(l, part, left);
+            *count = index_size(l, nest_positions(l->plan, nest));
+    KirInst *own = open_nest(l, nest, kir_binary(b, KIR_LT, left, count));
+    lower_at(l, nest, left);
     kir_end(&l->b, own);
 }
 
 /* Whole vectors, and then the elements that are left. On a GPU the first threads take one each, and
  * on a CPU they fall to the block that would take the next vector. */
-static void lower_adjacent(Lowering *l, const Part *part, KirInst *block) {
+static void lower_adjacent(Lowering *l, const LoopNest *nest, KirInst *block) {
     KirBuilder *b = &l->b;
-    int lanes = part->schedule.lanes, trips = part->schedule.trips;
-    Expr whole = whole_vectors(l, part);
+    int lanes = nest->schedule.lanes, unroll = nest->schedule.unroll;
+    Expr whole = whole_vectors(l, nest);
     KirInst *vectors = index_size(l, whole), *control;
     KirInst *first =
-        kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, (int64_t)b->kernel->threads * trips),
+        kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, (int64_t)b->kernel->threads * unroll),
                    thread_index(l));
-    if (trips == 1 && b->kernel->threads >= lanes) {
+    if (unroll == 1 && b->kernel->threads >= lanes) {
         control = kir_if(b, kir_binary(b, KIR_LT, first, vectors));
-        lower_iteration(vector_scope(l, part, first));
+        lower_iteration(vector_scope(l, nest, first));
         kir_end(b, control);
-        lower_tail(l, part, first);
+        lower_tail(l, nest, first);
         return;
     }
-    KirInst *end = kir_with(b, KIR_ADD, first, trips);
+    KirInst *end = kir_with(b, KIR_ADD, first, unroll);
     control = kir_loop(b, first, kir_binary(b, KIR_MIN, end, vectors), 1);
-    lower_iteration(vector_scope(l, part, control));
+    lower_iteration(vector_scope(l, nest, control));
     kir_end(b, control);
-    if (!has_tail(l, part)) return;
+    if (!has_tail(l, nest)) return;
     control = kir_if(b, kir_binary(b, KIR_LT, vectors, end));
-    lower_scalar_loop(l, part, kir_with(b, KIR_MUL, vectors, lanes), 1);
+    lower_scalar_loop(l, nest, kir_with(b, KIR_MUL, vectors, lanes), 1);
     kir_end(b, control);
 }
 
-void lower_part(Lowering *l, const Part *part, Phase phase, KirInst *start) {
-    Expr positions = part_positions(l->plan, part);
+void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) {
+    Expr positions = nest_positions(l->plan, nest);
     if (phase != PHASE_GRID && extent_is_unit(positions)) {
-        lower_at(l, part, kir_int(&l->b, l->plan->index_type, 0));
+        lower_at(l, nest, kir_int(&l->b, l->plan->index_type, 0));
     } else if (phase != PHASE_GRID) {
         KirInst *own =
-            open_part(l, part, kir_binary(&l->b, KIR_LT, start, index_size(l, positions)));
+            open_nest(l, nest, kir_binary(&l->b, KIR_LT, start, index_size(l, positions)));
         if (positions->high <= l->b.kernel->threads)
-            lower_at(l, part, start);
+            lower_at(l, nest, start);
         else
-            lower_scalar_loop(l, part, start, l->b.kernel->threads)->rolled = true;
+            lower_scalar_loop(l, nest, start, l->b.kernel->threads)->rolled = true;
         kir_end(&l->b, own);
-    } else if (part_folds(part)) {
-        lower_reduction(l, part, start);
-    } else if (part->tile.slots) {
-        lower_tile(l, part, start);
-    } else if (part->schedule.spacing > 1) {
-        lower_spaced(l, part, start);
+    } else if (nest_reduces(nest)) {
+        lower_reduction(l, nest, start);
+    } else if (nest->tile.slots) {
+        lower_tile(l, nest, start);
+    } else if (nest->schedule.spacing > 1) {
+        lower_spaced(l, nest, start);
     } else {
-        lower_adjacent(l, part, start);
+        lower_adjacent(l, nest, start);
     }
 }
 
 /* The first of the twins stands for them all. */
-static bool has_code(const Part *part) {
-    return !part->twins || part->twins->parts.items[0] == part;
+static bool has_code(const LoopNest *nest) {
+    return !nest->fused || nest->fused->nests.items[0] == nest;
 }
 
-static Expr blocks_with_twins(const Lowering *l, const Part *part) {
-    if (!part->twins) return part->schedule.blocks;
-    return kernel_blocks(l->plan, &(Kernel){.phases[PHASE_GRID] = part->twins->parts});
+static Expr fused_blocks(const Lowering *l, const LoopNest *nest) {
+    if (!nest->fused) return nest->schedule.blocks;
+    return kernel_blocks(l->plan, &(Kernel){.phases[PHASE_GRID] = nest->fused->nests});
 }
 
 static void lower_grid(Lowering *l, const Kernel *kernel, KirInst *block_in_grid) {
     KirBuilder *b = &l->b;
-    const Parts *parts = &kernel->phases[PHASE_GRID];
+    const Nests *nests = &kernel->phases[PHASE_GRID];
     Expr before = expr_constant(l->plan->exprs, 0);
-    FOR_EACH (entry, *parts) {
-        const Part *part = *entry;
-        if (!has_code(part)) continue;
-        Expr blocks = blocks_with_twins(l, part);
+    FOR_EACH (entry, *nests) {
+        const LoopNest *nest = *entry;
+        if (!has_code(nest)) continue;
+        Expr blocks = fused_blocks(l, nest);
         KirInst *block = kir_binary(b, KIR_SUB, block_in_grid, index_size(l, before)), *own = NULL;
-        if (parts->count > 1 || kernel_has_semaphore(kernel))
-            own = open_part(l, part, kir_binary(b, KIR_LT, block, index_size(l, blocks)));
-        if (part->twins) {
-            KirInst *row = find_row(l, part->twins, &block);
-            lower_twins(l, part->twins, PHASE_GRID, block, row);
+        if (nests->count > 1 || kernel_has_semaphore(kernel))
+            own = open_nest(l, nest, kir_binary(b, KIR_LT, block, index_size(l, blocks)));
+        if (nest->fused) {
+            KirInst *row = find_row(l, nest->fused, &block);
+            lower_fused(l, nest->fused, PHASE_GRID, block, row);
         } else {
-            lower_part(l, part, PHASE_GRID, block);
+            lower_nest(l, nest, PHASE_GRID, block);
         }
         if (own) kir_end(&l->b, own);
         before = expr_add(l->plan->exprs, before, blocks);
@@ -158,19 +158,19 @@ static void lower_grid(Lowering *l, const Kernel *kernel, KirInst *block_in_grid
 /* The semaphore */
 
 /* The threads share out the rows of scalars, and take other rows together. */
-static void lower_deferred_twins(Lowering *l, const Part *part, Phase phase, KirInst *thread) {
+static void lower_deferred_fused(Lowering *l, const LoopNest *nest, Phase phase, KirInst *thread) {
     KirBuilder *b = &l->b;
-    bool scalars = extent_is_unit(part_positions(l->plan, part));
+    bool scalars = extent_is_unit(nest_positions(l->plan, nest));
     KirInst *row = kir_loop(b, scalars ? thread : kir_int(b, thread->dtype, 0),
-                            kir_int(b, thread->dtype, part->twins->parts.count),
+                            kir_int(b, thread->dtype, nest->fused->nests.count),
                             scalars ? b->kernel->threads : 1);
     row->rolled = true;
-    row->about = describe(l, part);
-    lower_twins(l, part->twins, phase, thread, row);
+    row->about = describe(l, nest);
+    lower_fused(l, nest->fused, phase, thread, row);
     kir_end(b, row);
 }
 
-/* One block runs the deferred parts, or with `alone` one thread. */
+/* One block runs the deferred nests, or with `alone` one thread. */
 static void lower_deferred(Lowering *l, const Kernel *kernel, bool alone) {
     KirBuilder *b = &l->b;
     KirInst *thread = alone ? kir_int(b, l->plan->index_type, 0) : thread_index(l);
@@ -178,14 +178,14 @@ static void lower_deferred(Lowering *l, const Kernel *kernel, bool alone) {
         if (phase == PHASE_LANDED && kernel->phases[phase].count > 0 && !alone)
             kir_emit(b, (KirInst){.op = KIR_BARRIER});
         FOR_EACH (entry, kernel->phases[phase]) {
-            const Part *part = *entry;
-            if (part->twins) {
-                if (has_code(part)) lower_deferred_twins(l, part, phase, thread);
+            const LoopNest *nest = *entry;
+            if (nest->fused) {
+                if (has_code(nest)) lower_deferred_fused(l, nest, phase, thread);
                 continue;
             }
-            bool scalar = extent_is_unit(part_positions(l->plan, part));
-            KirInst *own = scalar ? open_part(l, part, kir_with(b, KIR_LT, thread, 1)) : NULL;
-            lower_part(l, part, phase, thread);
+            bool scalar = extent_is_unit(nest_positions(l->plan, nest));
+            KirInst *own = scalar ? open_nest(l, nest, kir_with(b, KIR_LT, thread, 1)) : NULL;
+            lower_nest(l, nest, phase, thread);
             if (own) kir_end(&l->b, own);
         }
     }
@@ -193,8 +193,8 @@ static void lower_deferred(Lowering *l, const Kernel *kernel, bool alone) {
 
 static bool defers_few_scalars(const Lowering *l, const Kernel *kernel) {
     for (int phase = PHASE_LAST; phase < PHASE_COUNT; phase++) {
-        FOR_EACH (part, kernel->phases[phase]) {
-            if ((*part)->twins || !extent_is_unit(part_positions(l->plan, *part))) return false;
+        FOR_EACH (nest, kernel->phases[phase]) {
+            if ((*nest)->fused || !extent_is_unit(nest_positions(l->plan, *nest))) return false;
         }
     }
     return true;
@@ -228,26 +228,26 @@ static bool can_arrive_early(const Lowering *l, const Kernel *kernel) {
     if (!l->plan->target.gpu || !kernel_has_semaphore(kernel) ||
         kernel->phases[PHASE_GRID].count > 1)
         return false;
-    const Part *part = kernel->phases[PHASE_GRID].items[0];
-    return !part_folds(part) && !part->tile.slots && part->schedule.spacing == 1 &&
+    const LoopNest *nest = kernel->phases[PHASE_GRID].items[0];
+    return !nest_reduces(nest) && !nest->tile.slots && nest->schedule.spacing == 1 &&
            defers_few_scalars(l, kernel);
 }
 
 /* An arrival waits for its block's stores to land, which shows in a short kernel. So where there is
- * one plain part, it comes between that part's reads and its stores. */
+ * one plain nest, it comes between that nest's reads and its stores. */
 static void lower_arriving_early(Lowering *l, const Kernel *kernel, KirInst *block) {
     KirBuilder *b = &l->b;
-    const Part *part = kernel->phases[PHASE_GRID].items[0];
+    const LoopNest *nest = kernel->phases[PHASE_GRID].items[0];
     KirInst *vector =
         kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, block, kernel->threads), thread_index(l));
-    lower_tail(l, part, vector);
-    Scope scope = vector_scope(l, part, vector);
-    Expr vectors = whole_vectors(l, part);
+    lower_tail(l, nest, vector);
+    Scope scope = vector_scope(l, nest, vector);
+    Expr vectors = whole_vectors(l, nest);
     if (vectors != expr_scale(l->plan->exprs, l->blocks, kernel->threads))
         scope.mask = kir_binary(b, KIR_LT, vector, index_size(l, vectors));
     KirInst **values = lower_steps(&scope);
     lower_semaphore(l, kernel, size_value(l, l->blocks, DTYPE_U32));
-    FOR_EACH (store, part->stores) lower_store(&scope, &store->access, values[store->step->id]);
+    FOR_EACH (store, nest->stores) lower_store(&scope, &store->access, values[store->step->id]);
 }
 
 /* Kernels */
@@ -279,10 +279,10 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
 }
 
-static void tally_stores(Lowering *l, const Part *part) {
-    const Buffer **partials = part->folding ? part->folding->partials : NULL;
-    FOR_EACH (store, part->stores) tally_store(l->plan, &l->written, store->access.buffer);
-    for (uint32_t i = 0; partials && i < SHARE_WORDS * part->steps.count; i++)
+static void tally_stores(Lowering *l, const LoopNest *nest) {
+    const Buffer **partials = nest->rows ? nest->rows->partials : NULL;
+    FOR_EACH (store, nest->stores) tally_store(l->plan, &l->written, store->access.buffer);
+    for (uint32_t i = 0; partials && i < ACC_WORDS * nest->steps.count; i++)
         if (partials[i]) tally_store(l->plan, &l->written, partials[i]);
 }
 
@@ -303,9 +303,9 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
         if (stage != kernel)
             code->blocks = expr_max(pool, code->blocks, kernel_blocks(plan, stage));
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, stage->phases[phase]) {
-                VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*part)->domain));
-                tally_stores(&l, *part);
+            FOR_EACH (nest, stage->phases[phase]) {
+                VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*nest)->domain));
+                tally_stores(&l, *nest);
             }
         }
     }

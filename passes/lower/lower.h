@@ -14,10 +14,10 @@ typedef struct {
     Registry params;
 } Lowering;
 
-/* One iteration of a part, or one vector of them. */
+/* One iteration of a nest, or one vector of them. */
 typedef struct {
     Lowering *lowering;
-    const Part *part;
+    const LoopNest *nest;
     KirInst *variables[VARIABLE_COUNT];
     bool adjacent; /* its lanes are; VECTOR and LANE are then set, in place of POSITION */
     int lanes;
@@ -30,7 +30,7 @@ typedef struct {
 KirParam *buffer_param(Lowering *l, const Buffer *buffer);
 /* The kernel's PARAM_COUNTER or its PARAM_STATUS. */
 KirParam *device_param(Lowering *l, ParamKind kind);
-/* The `number`th shared array of this type and length. Parts share them, since a block runs one. */
+/* The `number`th shared array of this type and length. Nests share them, since a block runs one. */
 KirParam *shared_param(Lowering *l, DType dtype, int64_t length, uint32_t number);
 KirInst *scalar_value(Lowering *l, const Node *input);
 KirInst *size_value(Lowering *l, Expr size, DType dtype);
@@ -38,17 +38,17 @@ KirInst *size_value(Lowering *l, Expr size, DType dtype);
 KirInst *divide_index(Lowering *l, KirInst *dividend, Expr divisor);
 
 /* iteration.c */
-/* Where vector number `vector` of a part, or with one lane that iteration, runs. */
-Scope vector_scope(Lowering *l, const Part *part, KirInst *vector);
+/* Where vector number `vector` of a nest, or with one lane that iteration, runs. */
+Scope vector_scope(Lowering *l, const LoopNest *nest, KirInst *vector);
 /* `e` is over the scope's own variables. */
 KirInst *lower_index(Scope *scope, Expr e);
-/* `e` is over the variables of the part's domain. */
+/* `e` is over the variables of the nest's domain. */
 KirInst *lower_coordinate(Scope *scope, Expr e);
 /* Any step that needs no other iteration. `values` has those of the steps before. */
 KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values);
 /* Gives a STEP_LOCATE's variable its value. */
 void bind_located(Scope *scope, const Step *step, KirInst *value);
-/* Runs the part's steps, and gives their values. */
+/* Runs the nest's steps, and gives their values. */
 KirInst **lower_steps(Scope *scope);
 /* Asks for what a read will load, if that is a run. */
 void lower_prefetch(Scope *scope, const Access *access);
@@ -66,19 +66,19 @@ KirInst *lower_op(KirBuilder *b, const Node *node, KirInst *const *operands);
 KirInst *lower_cast(KirBuilder *b, KirInst *x, DType to);
 KirInst *lower_constant(KirBuilder *b, DType dtype, Scalar value);
 
-/* reduction.c; `block` counts from the part's first. */
-void lower_reduction(Lowering *l, const Part *part, KirInst *block);
+/* reduction.c; `block` counts from the nest's first. */
+void lower_reduction(Lowering *l, const LoopNest *nest, KirInst *block);
 
 /* fold.c */
 /* One term of a matrix product, in the type that it is summed in. */
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
 /* tile.c and tile_loops.c */
-void lower_tile_in_loops(Lowering *l, const Part *part, KirInst *block);
-void lower_tile(Lowering *l, const Part *part, KirInst *block);
+void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block);
+void lower_tile(Lowering *l, const LoopNest *nest, KirInst *block);
 
-static inline KirInst *lane_index(Lowering *l, const Part *part) {
-    return kir_emit(&l->b, (KirInst){KIR_LANE, l->plan->index_type, .lanes = part->schedule.lanes});
+static inline KirInst *lane_index(Lowering *l, const LoopNest *nest) {
+    return kir_emit(&l->b, (KirInst){KIR_LANE, l->plan->index_type, .lanes = nest->schedule.lanes});
 }
 /* A run of `lanes` elements whose index is a multiple of that. `stored` is NULL for a load. */
 static inline KirInst *access_whole(KirBuilder *b, KirParam *array, KirInst *index, int lanes,

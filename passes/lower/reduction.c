@@ -1,19 +1,19 @@
-/* Lowers a part that folds. A thread sweeps over its share of a row once for each stage of folds,
+/* Lowers a nest that folds. A thread sweeps over its share of a row once for each stage of folds,
  * and stores elements only in the last sweep, when it has read them for the last time. */
 #include "passes/lower/row.h"
 
 typedef struct {
     Row row;
-    Trips held;     /* of a row in registers */
-    Share *columns; /* by store and then by trip: the cells of a store PER_COLUMN */
+    Iterations held;      /* of a row in registers */
+    Accumulator *columns; /* by store and then by trip: the cells of a store PER_COLUMN */
 } Sweeper;
 
 static bool *new_needs(const Row *row) {
-    return NEW_ARRAY(row->lowering->b.cx, bool, row->part->steps.count);
+    return NEW_ARRAY(row->lowering->b.cx, bool, row->nest->steps.count);
 }
 
 static void need_stores(const Row *row, Grain grain, bool *needed) {
-    FOR_EACH (store, row->part->stores) {
+    FOR_EACH (store, row->nest->stores) {
         if (store->grain != grain) continue;
         needed[store->step->id] = true;
         if (store->locator) needed[store->locator->id] = true;
@@ -22,105 +22,105 @@ static void need_stores(const Row *row, Grain grain, bool *needed) {
 
 /* Columns */
 
-static Fold column_fold(Lowering *l, const Store *store) {
-    const Step step = {STEP_FOLD, .node = store->value};
-    return (Fold){.step = context_copy(l->b.cx, &step, 1, sizeof step)};
+static Reduction column_reduction(Lowering *l, const Store *store) {
+    const Step step = {STEP_REDUCE, .node = store->value};
+    return (Reduction){.step = context_copy(l->b.cx, &step, 1, sizeof step)};
 }
 
-static void add_to_column(Lowering *l, const Store *store, const Trip *trip, Share cells) {
+static void add_to_column(Lowering *l, const Store *store, const Iteration *iter,
+                          Accumulator cells) {
     KirBuilder *b = &l->b;
-    Fold fold = column_fold(l, store);
-    Piece piece = {kir_splat(b, trip->values[store->step->id], trip->scope.lanes),
-                   trip->scope.mask};
-    fold.share = share_get(b, cells);
-    share_set(b, cells, share_add(b, &fold, &piece, 1, trip->scope.lanes, NULL));
+    Reduction reduction = column_reduction(l, store);
+    Piece piece = {kir_splat(b, iter->values[store->step->id], iter->scope.lanes),
+                   iter->scope.mask};
+    reduction.acc = acc_get(b, cells);
+    acc_set(b, cells, acc_add(b, &reduction, &piece, 1, iter->scope.lanes, NULL));
 }
 
 /* Sweeps */
 
-static void add_trips(const Row *row, const Trips *trips, Fold *fold, int lanes) {
+static void accumulate(const Row *row, const Iterations *iters, Reduction *reduction, int lanes) {
     KirBuilder *b = &row->lowering->b;
-    const Step *step = fold->step;
-    Piece *pieces = NEW_ARRAY(b->cx, Piece, trips->count);
-    for (uint32_t i = 0; i < trips->count; i++) {
-        const Trip *trip = &trips->items[i];
-        pieces[i] = (Piece){kir_splat(b, trip->values[step->args[0]->id], trip->scope.lanes),
-                            trip->scope.mask};
+    const Step *step = reduction->step;
+    Piece *pieces = NEW_ARRAY(b->cx, Piece, iters->count);
+    for (uint32_t i = 0; i < iters->count; i++) {
+        const Iteration *iter = &iters->items[i];
+        pieces[i] = (Piece){kir_splat(b, iter->values[step->args[0]->id], iter->scope.lanes),
+                            iter->scope.mask};
         /* What a thread with no row adds up goes nowhere. */
-        if (pieces[i].mask == row->seat.valid) pieces[i].mask = NULL;
+        if (pieces[i].mask == row->coords.valid) pieces[i].mask = NULL;
     }
     KirInst *about = step->node->op == OP_VAR ? row->own.values[step->args[1]->id] : NULL;
-    fold->share = share_add(b, fold, pieces, (int)trips->count, lanes, about);
+    reduction->acc = acc_add(b, reduction, pieces, (int)iters->count, lanes, about);
 }
 
-static void store_trips(const Sweeper *s, const Trips *trips) {
-    Share *cells = s->columns;
-    FOR_EACH (store, s->row.part->stores) {
-        FOR_EACH (trip, *trips) {
+static void store_elements(const Sweeper *s, const Iterations *iters) {
+    Accumulator *cells = s->columns;
+    FOR_EACH (store, s->row.nest->stores) {
+        FOR_EACH (iter, *iters) {
             if (store->grain == PER_ELEMENT)
-                lower_store(&trip->scope, &store->access, trip->values[store->step->id]);
-            if (store->grain == PER_COLUMN) add_to_column(s->row.lowering, store, trip, *cells++);
+                lower_store(&iter->scope, &store->access, iter->values[store->step->id]);
+            if (store->grain == PER_COLUMN) add_to_column(s->row.lowering, store, iter, *cells++);
         }
     }
 }
 
 /* A GPU thread has few registers, and folds its lanes at once. A CPU leaves that until the end. */
-static void sweep_stretch(const Sweeper *s, int stretch, const bool *needed, Folds *folds,
+static void sweep_subloop(const Sweeper *s, int subloop, const bool *needed, Reductions *reductions,
                           bool stores) {
     const Row *row = &s->row;
     KirBuilder *b = &row->lowering->b;
-    const Folding *folding = row->part->folding;
-    bool narrows =
-        !folding->outer && !row->lowering->plan->target.gpu && stretch == STRETCH_VECTORS;
-    int lanes = narrows ? row->part->schedule.lanes : row->own.scope.lanes;
-    Share *cells = NEW_ARRAY(b->cx, Share, folds->count), *cell = cells;
-    FOR_EACH (fold, *folds)
-        *cell++ = share_cells(b, narrows ? share_neutral(b, fold, lanes) : fold->share);
-    Trips trips;
-    KirInst *loop = trips_in_loop(row, stretch, folding->stretches[stretch].trips, &trips);
-    run_trip_steps(row, &trips, needed);
-    for (uint32_t i = 0; i < folds->count; i++) {
-        folds->items[i].share = share_get(b, cells[i]);
-        add_trips(row, &trips, &folds->items[i], lanes);
-        share_set(b, cells[i], folds->items[i].share);
+    const RowSchedule *rows = row->nest->rows;
+    bool narrows = !rows->outer && !row->lowering->plan->target.gpu && subloop == SUBLOOP_VECTOR;
+    int lanes = narrows ? row->nest->schedule.lanes : row->own.scope.lanes;
+    Accumulator *cells = NEW_ARRAY(b->cx, Accumulator, reductions->count), *cell = cells;
+    FOR_EACH (reduction, *reductions)
+        *cell++ = acc_cells(b, narrows ? acc_neutral(b, reduction, lanes) : reduction->acc);
+    Iterations iters;
+    KirInst *loop = unroll_in_loop(row, subloop, rows->subloops[subloop].unroll, &iters);
+    run_iteration_steps(row, &iters, needed);
+    for (uint32_t i = 0; i < reductions->count; i++) {
+        reductions->items[i].acc = acc_get(b, cells[i]);
+        accumulate(row, &iters, &reductions->items[i], lanes);
+        acc_set(b, cells[i], reductions->items[i].acc);
     }
-    if (stores) store_trips(s, &trips);
+    if (stores) store_elements(s, &iters);
     kir_end(b, loop);
-    FOR_EACH (fold, *folds) {
-        fold->share = share_get(b, *cells++);
-        if (narrows) fold->share = share_narrow(b, fold, fold->share);
+    FOR_EACH (reduction, *reductions) {
+        reduction->acc = acc_get(b, *cells++);
+        if (narrows) reduction->acc = acc_narrow(b, reduction, reduction->acc);
     }
 }
 
 /* Leaves each fold with this thread's share. */
-static void sweep(Sweeper *s, Folds *folds, bool stores) {
+static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
     Row *row = &s->row;
-    const Folding *folding = row->part->folding;
+    const RowSchedule *rows = row->nest->rows;
     bool *needed = new_needs(row);
-    FOR_EACH (fold, *folds) {
-        needed[fold->step->args[0]->id] = true;
-        if (fold->step->node->op == OP_VAR) needed[fold->step->args[1]->id] = true;
-        if (folding->home != ROW_IN_REGISTERS)
-            fold->share = share_neutral(&row->lowering->b, fold, row->own.scope.lanes);
+    FOR_EACH (reduction, *reductions) {
+        needed[reduction->step->args[0]->id] = true;
+        if (reduction->step->node->op == OP_VAR) needed[reduction->step->args[1]->id] = true;
+        if (rows->storage != ROW_IN_REGISTERS)
+            reduction->acc = acc_neutral(&row->lowering->b, reduction, row->own.scope.lanes);
     }
-    if (folding->empty) return;
+    if (rows->empty) return;
     for (int grain = PER_ELEMENT; stores && grain <= PER_COLUMN; grain++)
         if (grain != PER_ROW) need_stores(row, (Grain)grain, needed);
     /* Loads are slow to come, so a row in registers starts all of its own at once. */
-    FOR_EACH (step, row->part->steps)
+    FOR_EACH (step, row->nest->steps)
         needed[(*step)->id] |=
             s->held.count && reads_throughout(*step) && row->flow->varies[(*step)->id];
-    close_needs(row->flow, row->part, needed);
+    close_needs(row->flow, row->nest, needed);
     run_row_steps(row, needed, false);
-    if (folding->home == ROW_IN_REGISTERS) {
-        run_trip_steps(row, &s->held, needed);
-        FOR_EACH (fold, *folds) add_trips(row, &s->held, fold, 1);
-        if (stores) store_trips(s, &s->held);
+    if (rows->storage == ROW_IN_REGISTERS) {
+        run_iteration_steps(row, &s->held, needed);
+        FOR_EACH (reduction, *reductions) accumulate(row, &s->held, reduction, 1);
+        if (stores) store_elements(s, &s->held);
         return;
     }
-    sweep_stretch(s, STRETCH_VECTORS, needed, folds, stores);
-    if (!folding->outer && folding->stretches[STRETCH_ENDS].trips > 0)
-        sweep_stretch(s, STRETCH_ENDS, needed, folds, stores);
+    sweep_subloop(s, SUBLOOP_VECTOR, needed, reductions, stores);
+    if (!rows->outer && rows->subloops[SUBLOOP_PEELED].unroll > 0)
+        sweep_subloop(s, SUBLOOP_PEELED, needed, reductions, stores);
 }
 
 /* The stage of the last sweep, which may have stores alone. */
@@ -129,157 +129,160 @@ static int last_stage(const Row *row) {
     bool *needed = new_needs(row);
     need_stores(row, PER_ELEMENT, needed);
     need_stores(row, PER_COLUMN, needed);
-    FOR_EACH (step, row->part->steps) {
+    FOR_EACH (step, row->nest->steps) {
         if (needed[(*step)->id] && row->flow->stages[(*step)->id] == last) return last + 1;
     }
     return last;
 }
 
-static void finish_folds(Row *row, const Folds *folds) {
-    FOR_EACH (fold, *folds) {
-        const Step *bias = fold->step->node->op == OP_MATMUL ? fold->step->args[1] : NULL;
+static void finish_reductions(Row *row, const Reductions *reductions) {
+    FOR_EACH (reduction, *reductions) {
+        const Step *bias = reduction->step->node->op == OP_MATMUL ? reduction->step->args[1] : NULL;
         if (bias) {
             bool *needed = new_needs(row);
             needed[bias->id] = true;
-            close_needs(row->flow, row->part, needed);
+            close_needs(row->flow, row->nest, needed);
             run_row_steps(row, needed, true);
         }
-        row->own.values[fold->step->id] =
-            share_result(row->lowering, fold, row_length(row->lowering->plan, row->part),
-                         bias ? row->own.values[bias->id] : NULL);
+        row->own.values[reduction->step->id] =
+            acc_result(row->lowering, reduction, row_length(row->lowering->plan, row->nest),
+                       bias ? row->own.values[bias->id] : NULL);
     }
 }
 
 /* One thread of the row reads and stores what there is one of for each row. */
 static void store_results(Row *row) {
     KirBuilder *b = &row->lowering->b;
-    const Part *part = row->part;
+    const LoopNest *nest = row->nest;
     bool *needed = new_needs(row), any = false;
-    FOR_EACH (store, part->stores) any |= store->grain == PER_ROW;
+    FOR_EACH (store, nest->stores) any |= store->grain == PER_ROW;
     if (!any) return;
     need_stores(row, PER_ROW, needed);
-    close_needs(row->flow, part, needed);
-    KirInst *leads = row->seat.valid;
-    if (part->schedule.team > 1) leads = both(b, leads, kir_with(b, KIR_EQ, row->seat.member, 0));
-    if (b->kernel->cluster > 1) leads = both(b, leads, kir_with(b, KIR_EQ, row->seat.split, 0));
+    close_needs(row->flow, nest, needed);
+    KirInst *leads = row->coords.valid;
+    if (nest->schedule.group_size > 1)
+        leads = both(b, leads, kir_with(b, KIR_EQ, row->coords.member, 0));
+    if (b->kernel->cluster > 1) leads = both(b, leads, kir_with(b, KIR_EQ, row->coords.split, 0));
     KirInst *branch = leads ? kir_if(b, leads) : NULL;
     row->own.scope.mask = NULL;
     run_row_steps(row, needed, true);
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         if (store->grain == PER_ROW)
             lower_store(&row->own.scope, &store->access, row->own.values[store->step->id]);
     }
     if (branch) kir_end(b, branch);
 }
 
-static void lower_row(Row start, Share *columns) {
+static void lower_row(Row start, Accumulator *columns) {
     Sweeper s = {start, .columns = columns};
     Row *row = &s.row;
     Lowering *l = row->lowering;
-    const Part *part = row->part;
-    const Folding *folding = part->folding;
+    const LoopNest *nest = row->nest;
+    const RowSchedule *rows = nest->rows;
     KirInst *last_block = NULL;
-    bool wide = folding->home == ROW_STREAMED || folding->home == ROW_IN_CACHE;
-    if (folding->home == ROW_IN_REGISTERS) s.held = trips_in_registers(row);
-    if (folding->home == ROW_IN_SHARED) fetch_row(row);
+    bool wide = rows->storage == ROW_STREAMED || rows->storage == ROW_IN_CACHE;
+    if (rows->storage == ROW_IN_REGISTERS) s.held = unroll_in_registers(row);
+    if (rows->storage == ROW_IN_SHARED) fetch_row(row);
     for (int stage = 1, last = last_stage(row); stage <= last; stage++) {
-        Folds folds = {0};
-        FOR_EACH (step, part->steps) {
-            if ((*step)->kind == STEP_FOLD && row->flow->stages[(*step)->id] == stage)
-                VEC_PUSH(l->b.cx, folds, (Fold){*step, .wide = wide});
+        Reductions reductions = {0};
+        FOR_EACH (step, nest->steps) {
+            if ((*step)->kind == STEP_REDUCE && row->flow->stages[(*step)->id] == stage)
+                VEC_PUSH(l->b.cx, reductions, (Reduction){*step, .wide = wide});
         }
-        sweep(&s, &folds, stage == last);
-        if (folds.count == 0) continue;
-        fold_in_block(l, part, &row->seat, &folds);
-        if (l->b.kernel->cluster > 1) fold_in_cluster(l, part, row->flow, &row->seat, &folds);
-        if (folding->partials) last_block = fold_in_last_block(l, part, &row->seat, &folds);
-        finish_folds(row, &folds);
+        sweep(&s, &reductions, stage == last);
+        if (reductions.count == 0) continue;
+        combine_in_block(l, nest, &row->coords, &reductions);
+        if (l->b.kernel->cluster > 1)
+            combine_in_cluster(l, nest, row->flow, &row->coords, &reductions);
+        if (rows->partials) last_block = combine_in_last_block(l, nest, &row->coords, &reductions);
+        finish_reductions(row, &reductions);
     }
     store_results(row);
     if (last_block) kir_end(&l->b, last_block);
 }
 
 /* A block takes every so-manyth tile, and has L2 fetch each while it works on the one before. */
-static void lower_columns(Lowering *l, const Part *part, const Flow *flow, Seat seat) {
+static void lower_columns(Lowering *l, const LoopNest *nest, const Flow *flow,
+                          ThreadCoords coords) {
     KirBuilder *b = &l->b;
-    Row first = row_begin(l, part, flow, seat, STRETCH_VECTORS);
-    first.seat.valid = NULL;
-    const Trips columns = trips_in_registers(&first);
-    Share *cells = NEW_ARRAY(b->cx, Share, (size_t)part->stores.count * columns.count),
-          *cell = cells;
-    FOR_EACH (store, part->stores) {
-        const Fold fold = column_fold(l, store);
-        FOR_EACH (trip, columns) {
+    Row first = row_begin(l, nest, flow, coords, SUBLOOP_VECTOR);
+    first.coords.valid = NULL;
+    const Iterations columns = unroll_in_registers(&first);
+    Accumulator *cells = NEW_ARRAY(b->cx, Accumulator, (size_t)nest->stores.count * columns.count),
+                *cell = cells;
+    FOR_EACH (store, nest->stores) {
+        const Reduction reduction = column_reduction(l, store);
+        FOR_EACH (iter, columns) {
             if (store->grain == PER_COLUMN)
-                *cell++ = share_cells(b, share_neutral(b, &fold, trip->scope.lanes));
+                *cell++ = acc_cells(b, acc_neutral(b, &reduction, iter->scope.lanes));
         }
     }
-    KirInst *tiles = index_size(l, part->folding->tiles),
-            *blocks = index_size(l, part->schedule.blocks);
-    KirInst *loop = kir_rolled_loop(b, seat.tile, tiles, blocks);
-    seat.tile = kir_binary(b, KIR_ADD, loop, blocks);
-    Row next = row_begin(l, part, flow, seat, STRETCH_VECTORS);
-    if (!next.seat.valid) next.seat.valid = kir_binary(b, KIR_LT, seat.tile, tiles);
-    const Trips ahead = trips_in_registers(&next);
-    FOR_EACH (step, part->steps) {
-        FOR_EACH (trip, ahead) {
-            if (reads_throughout(*step)) lower_prefetch(&trip->scope, (*step)->access);
+    KirInst *tiles = index_size(l, nest->rows->tiles),
+            *blocks = index_size(l, nest->schedule.blocks);
+    KirInst *loop = kir_rolled_loop(b, coords.tile, tiles, blocks);
+    coords.tile = kir_binary(b, KIR_ADD, loop, blocks);
+    Row next = row_begin(l, nest, flow, coords, SUBLOOP_VECTOR);
+    if (!next.coords.valid) next.coords.valid = kir_binary(b, KIR_LT, coords.tile, tiles);
+    const Iterations ahead = unroll_in_registers(&next);
+    FOR_EACH (step, nest->steps) {
+        FOR_EACH (iter, ahead) {
+            if (reads_throughout(*step)) lower_prefetch(&iter->scope, (*step)->access);
         }
     }
-    seat.tile = loop;
-    lower_row(row_begin(l, part, flow, seat, STRETCH_VECTORS), cells);
-    if (part->schedule.team > WARP_THREADS)
+    coords.tile = loop;
+    lower_row(row_begin(l, nest, flow, coords, SUBLOOP_VECTOR), cells);
+    if (nest->schedule.group_size > WARP_THREADS)
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "the shares have been read"});
     kir_end(b, loop);
-    FOR_EACH (store, part->stores) {
-        FOR_EACH (trip, columns) {
-            trip->scope.variables[VARIABLE_BLOCK] = first.seat.result;
+    FOR_EACH (store, nest->stores) {
+        FOR_EACH (iter, columns) {
+            iter->scope.variables[VARIABLE_BLOCK] = first.coords.result;
             if (store->grain == PER_COLUMN)
-                lower_store(&trip->scope, &store->access, share_get(b, *cells++).words[0]);
+                lower_store(&iter->scope, &store->access, acc_get(b, *cells++).words[0]);
         }
     }
 }
 
-static Seat find_seat(Lowering *l, const Part *part, KirInst *block) {
+static ThreadCoords find_coords(Lowering *l, const LoopNest *nest, KirInst *block) {
     KirBuilder *b = &l->b;
-    const Folding *folding = part->folding;
+    const RowSchedule *rows = nest->rows;
     KirInst *thread = thread_index(l), *zero = kir_int(b, block->dtype, 0);
-    int team = part->schedule.team, teams = b->kernel->threads / team;
-    Seat seat = {block, zero, thread, zero, NULL, NULL};
-    if (team > 1)
-        seat.member = teams == 1 ? thread
-                                 : kir_with(b, folding->outer ? KIR_DIV : KIR_REM, thread,
-                                            folding->outer ? teams : team);
-    if (team > 1)
-        seat.team = teams == 1 ? zero
-                               : kir_with(b, folding->outer ? KIR_REM : KIR_DIV, thread,
-                                          folding->outer ? teams : team);
+    int group_size = nest->schedule.group_size, groups = b->kernel->threads / group_size;
+    ThreadCoords coords = {block, zero, thread, zero, NULL, NULL};
+    if (group_size > 1)
+        coords.member = groups == 1 ? thread
+                                    : kir_with(b, rows->outer ? KIR_DIV : KIR_REM, thread,
+                                               rows->outer ? groups : group_size);
+    if (group_size > 1)
+        coords.group = groups == 1 ? zero
+                                   : kir_with(b, rows->outer ? KIR_REM : KIR_DIV, thread,
+                                              rows->outer ? groups : group_size);
     if (b->kernel->cluster > 1) {
-        seat.tile = kir_with(b, KIR_DIV, block, b->kernel->cluster);
-        seat.split = kir_with(b, KIR_REM, block, b->kernel->cluster);
-    } else if (folding->partials) {
-        seat.split = divide_index(l, block, folding->tiles);
-        seat.tile = kir_binary(b, KIR_SUB, block,
-                               kir_binary(b, KIR_MUL, seat.split, index_size(l, folding->tiles)));
+        coords.tile = kir_with(b, KIR_DIV, block, b->kernel->cluster);
+        coords.split = kir_with(b, KIR_REM, block, b->kernel->cluster);
+    } else if (rows->partials) {
+        coords.split = divide_index(l, block, rows->tiles);
+        coords.tile = kir_binary(b, KIR_SUB, block,
+                                 kir_binary(b, KIR_MUL, coords.split, index_size(l, rows->tiles)));
     }
-    return seat;
+    return coords;
 }
 
-void lower_reduction(Lowering *l, const Part *part, KirInst *block) {
-    const Folding *folding = part->folding;
-    const Flow *flow = trace_flow(l->plan, part, folding->axes);
-    const Seat seat = find_seat(l, part, block);
-    if (folds_columns(part)) {
-        lower_columns(l, part, flow, seat);
+void lower_reduction(Lowering *l, const LoopNest *nest, KirInst *block) {
+    const RowSchedule *rows = nest->rows;
+    const Flow *flow = trace_flow(l->plan, nest, rows->axes);
+    const ThreadCoords coords = find_coords(l, nest, block);
+    if (reduces_columns(nest)) {
+        lower_columns(l, nest, flow, coords);
         return;
     }
     KirInst *branch = NULL;
-    if (folding->outer && folding->stretches[STRETCH_ENDS].trips > 0) {
-        KirInst *vectors = index_size(l, stretch_total(l->plan, part, STRETCH_VECTORS));
-        branch = kir_if(&l->b, kir_binary(&l->b, KIR_LE, vectors, seat.tile));
-        lower_row(row_begin(l, part, flow, seat, STRETCH_ENDS), NULL);
+    if (rows->outer && rows->subloops[SUBLOOP_PEELED].unroll > 0) {
+        KirInst *vectors = index_size(l, subloop_total(l->plan, nest, SUBLOOP_VECTOR));
+        branch = kir_if(&l->b, kir_binary(&l->b, KIR_LE, vectors, coords.tile));
+        lower_row(row_begin(l, nest, flow, coords, SUBLOOP_PEELED), NULL);
         kir_else(&l->b, branch);
     }
-    lower_row(row_begin(l, part, flow, seat, STRETCH_VECTORS), NULL);
+    lower_row(row_begin(l, nest, flow, coords, SUBLOOP_VECTOR), NULL);
     if (branch) kir_end(&l->b, branch);
 }

@@ -1,4 +1,4 @@
-/* The trips of a part that folds: which of a row's iterations a thread takes, and their steps. */
+/* The trips of a nest that folds: which of a row's iterations a thread takes, and their steps. */
 #ifndef FW_PASSES_LOWER_ROW_H
 #define FW_PASSES_LOWER_ROW_H
 
@@ -8,30 +8,31 @@ typedef struct {
     Scope scope;
     KirInst **values; /* by step; NULL until it is needed */
     KirInst *slot;    /* where a row in shared memory has it */
-    int stretch;
-} Trip;
+    int subloop;
+} Iteration;
 
-typedef VEC(Trip) Trips;
+typedef VEC(Iteration) Iterations;
 
-/* One thread, at its row. In an outer part that is a row for each lane. */
+/* One thread, at its row. In an outer nest that is a row for each lane. */
 typedef struct {
     Lowering *lowering;
-    const Part *part;
+    const LoopNest *nest;
     const Flow *flow;
-    Seat seat;
-    Trip own;     /* has the steps that do not vary along the row */
-    bool fetched; /* the row is in shared memory */
+    ThreadCoords coords;
+    Iteration own; /* has the steps that do not vary along the row */
+    bool fetched;  /* the row is in shared memory */
 } Row;
 
-/* `stretch` says whether an outer part's thread has a vector of rows, or a single one. */
-Row row_begin(Lowering *l, const Part *part, const Flow *flow, Seat seat, int stretch);
+/* `subloop` says whether an outer nest's thread has a vector of rows, or a single one. */
+Row row_begin(Lowering *l, const LoopNest *nest, const Flow *flow, ThreadCoords coords,
+              int subloop);
 /* All of a thread's trips over a row in registers. */
-Trips trips_in_registers(const Row *row);
+Iterations unroll_in_registers(const Row *row);
 /* Opens a loop over a stretch of any other row, and gives the `count` trips of one round. */
-KirInst *trips_in_loop(const Row *row, int stretch, int count, Trips *trips);
+KirInst *unroll_in_loop(const Row *row, int subloop, int count, Iterations *iters);
 /* Works out the `needed` steps that are not yet known: those of the row, or those of trips. */
 void run_row_steps(Row *row, const bool *needed, bool varying_too);
-void run_trip_steps(const Row *row, const Trips *trips, const bool *needed);
+void run_iteration_steps(const Row *row, const Iterations *iters, const bool *needed);
 /* Loads a row into shared memory. */
 void fetch_row(Row *row);
 

@@ -1,6 +1,7 @@
 /* The schedule for rows and columns together, as in the backward pass of layer norm. A fixed set of
- * teams goes through the rows, and each thread keeps the totals of its own columns in registers. At
- * the end a team stores them as one row of a small matrix, which a later kernel folds. */
+ * thread groups goes through the rows, and each thread keeps the totals of its own columns in
+ * registers. At the end a thread group stores them as one row of a small matrix, which a later
+ * kernel folds. */
 #include "passes/loops/copy.h"
 #include "passes/schedule/reduction.h"
 
@@ -10,77 +11,78 @@ enum {
     LIGHT_ELEMENTS = 8, /* with no more than these two, a thread needs at most 64 registers */
     LIGHT_TOTALS = 16,
     MOST_TOTALS = 48,
-    FEWEST_ROWS = 4, /* of a team; with fewer, its totals cost what they save */
+    FEWEST_ROWS = 4, /* of a thread group; with fewer, its totals cost what they save */
     MOST_ROWS = 256  /* which are added one by one, in their own precision */
 };
 
-static Expr column_of(const Plan *plan, const Part *part) {
-    const Index iteration = index_of_domain(plan->exprs, &part->domain);
+static Expr column_of(const Plan *plan, const LoopNest *nest) {
+    const Index iteration = index_of_domain(plan->exprs, &nest->domain);
     Expr column = expr_constant(plan->exprs, 0);
-    for (int i = 0; i < part->domain.rank; i++) {
-        int8_t axis = part->schedule.order[i];
-        if (has_axis(part->folding->axes, axis))
+    for (int i = 0; i < nest->domain.rank; i++) {
+        int8_t axis = nest->schedule.order[i];
+        if (has_axis(nest->rows->axes, axis))
             column =
-                expr_add(plan->exprs, expr_mul(plan->exprs, column, part->domain.extents[axis]),
+                expr_add(plan->exprs, expr_mul(plan->exprs, column, nest->domain.extents[axis]),
                          iteration.at[axis]);
     }
     return column;
 }
 
 /* The reduction of `totals` that stores what `store` would have. */
-static Part *finish_columns(Plan *plan, const Part *part, const Store *store,
-                            const Buffer *totals) {
+static LoopNest *finish_columns(Plan *plan, const LoopNest *nest, const Store *store,
+                                const Buffer *totals) {
     Copier copier = copier_begin(plan, &totals->shape);
     Spot spot = {0};
     int8_t order[MAX_RANK];
     int count = 0;
-    for (int i = 0; i < part->domain.rank; i++) {
-        int8_t axis = part->schedule.order[i];
+    for (int i = 0; i < nest->domain.rank; i++) {
+        int8_t axis = nest->schedule.order[i];
         spot.index.at[axis] = expr_constant(plan->exprs, 0);
-        if (has_axis(part->folding->axes, axis)) order[count++] = axis;
+        if (has_axis(nest->rows->axes, axis)) order[count++] = axis;
     }
-    index_split(plan->exprs, copier.whole.index.at[1], &part->domain, order, count, &spot.index);
-    Copy *copy = copy_begin(&copier, part, &spot);
+    index_split(plan->exprs, copier.whole.index.at[1], &nest->domain, order, count, &spot.index);
+    Copy *copy = copy_begin(&copier, nest, &spot);
     copy->steps[store->step->id] = copier_read(&copier, totals, &copier.whole);
     copy_store(copy, store);
-    copier.part->stores.items[0].grain = PER_ELEMENT;
+    copier.nest->stores.items[0].grain = PER_ELEMENT;
     Node *reduction = context_copy(plan->cx, store->value, 1, sizeof(Node));
     reduction->attributes.axes = 1;
-    copier.part->reduction = reduction;
+    copier.nest->reduction = reduction;
     return copier_finish(&copier);
 }
 
-bool schedule_columns(Plan *plan, Part *part, Parts *rest) {
+bool schedule_columns(Plan *plan, LoopNest *nest, Nests *rest) {
     Exprs *pool = plan->exprs;
-    Folding *folding = part->folding;
-    if (!plan->target.gpu || !hold_in_registers(plan, part, COLUMN_ELEMENTS, COLUMN_THREADS, false))
+    RowSchedule *rows = nest->rows;
+    if (!plan->target.gpu || !keep_in_registers(plan, nest, COLUMN_ELEMENTS, COLUMN_THREADS, false))
         return false;
-    const Stretch *vectors = &folding->stretches[STRETCH_VECTORS], *ends = vectors + 1;
-    int elements = vectors->trips * vectors->lanes + ends->trips;
+    const Subloop *vectors = &rows->subloops[SUBLOOP_VECTOR], *ends = vectors + 1;
+    int elements = vectors->unroll * vectors->lanes + ends->unroll;
     int totals = 0, multiprocessors = plan->target.multiprocessors;
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN)
             totals += elements * dtype_bytes(working_dtype(store->value)) / 4;
     }
     if (totals > MOST_TOTALS ||
-        size_at_most(plan, folding->tiles, (int64_t)FEWEST_ROWS * multiprocessors - 1))
+        size_at_most(plan, rows->tiles, (int64_t)FEWEST_ROWS * multiprocessors - 1))
         return false;
     bool is_light = elements <= LIGHT_ELEMENTS && totals <= LIGHT_TOTALS;
-    folding->resident = (is_light ? 2 : 1) * GPU_THREADS / folding->threads;
-    Expr wave = expr_constant(pool, (int64_t)multiprocessors * folding->resident);
-    Expr waves = expr_ceil_div(pool, folding->tiles, wave->constant * MOST_ROWS);
-    part->schedule.blocks = expr_min(pool, expr_ceil_div(pool, folding->tiles, FEWEST_ROWS),
-                                     expr_mul(pool, waves, wave));
-    Expr teams = expr_scale(pool, part->schedule.blocks, folding->threads / part->schedule.team);
+    rows->resident = (is_light ? 2 : 1) * GPU_THREADS / rows->threads;
+    Expr wave = expr_constant(pool, (int64_t)multiprocessors * rows->resident);
+    Expr waves = expr_ceil_div(pool, rows->tiles, wave->constant * MOST_ROWS);
+    nest->schedule.blocks =
+        expr_min(pool, expr_ceil_div(pool, rows->tiles, FEWEST_ROWS), expr_mul(pool, waves, wave));
+    Expr groups =
+        expr_scale(pool, nest->schedule.blocks, rows->threads / nest->schedule.group_size);
     const Index index = {
-        {expr_variable(pool, VARIABLE_BLOCK, "team", teams), column_of(plan, part)}};
-    FOR_EACH (store, part->stores) {
+        {expr_variable(pool, VARIABLE_BLOCK, "team", groups), column_of(plan, nest)}};
+    FOR_EACH (store, nest->stores) {
         if (store->grain != PER_COLUMN) continue;
         const Node like = {.dtype = working_dtype(store->value),
-                           .shape = {2, {teams, row_length(plan, part)}}};
+                           .shape = {2, {groups, row_length(plan, nest)}}};
         const char *name = context_format(plan->cx, "%s_by_team", store->buffer->name);
         const Buffer *buffer = add_buffer(plan, BUFFER_TEMPORARY, name, &like);
-        VEC_PUSH(plan->cx, *rest, finish_columns(plan, part, store, buffer));
+        VEC_PUSH(plan->cx, *rest, finish_columns(plan, nest, store, buffer));
         store->buffer = buffer;
         store->access = make_access(plan, buffer, &index, NULL, store->span);
     }

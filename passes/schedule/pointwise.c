@@ -13,42 +13,42 @@ static void widen(const Access *access, int *widest) {
         *widest = dtype_bytes(access->buffer->dtype);
 }
 
-int widest_element(const Part *part) {
+int widest_element(const LoopNest *nest) {
     int widest = 1;
-    FOR_EACH (store, part->stores) widen(&store->access, &widest);
-    FOR_EACH (step, part->steps) widen((*step)->access, &widest);
+    FOR_EACH (store, nest->stores) widen(&store->access, &widest);
+    FOR_EACH (step, nest->steps) widen((*step)->access, &widest);
     return widest;
 }
 
-int64_t iteration_steps(const Part *part) {
-    int64_t steps = part->steps.count;
-    FOR_EACH (step, part->steps) {
-        if ((*step)->access && (*step)->access->guard && !part->tile.slots) steps += GUARD_STEPS;
+int64_t iteration_steps(const LoopNest *nest) {
+    int64_t steps = nest->steps.count;
+    FOR_EACH (step, nest->steps) {
+        if ((*step)->access && (*step)->access->guard && !nest->tile.slots) steps += GUARD_STEPS;
         if ((*step)->kind == STEP_COMPUTE && (*step)->node->op == OP_PHILOX) steps += PHILOX_STEPS;
     }
     return steps;
 }
 
-static int choose_lanes(const Plan *plan, const Part *part, int threads) {
-    if (part->stores.items[0].merge) return 1;
+static int choose_lanes(const Plan *plan, const LoopNest *nest, int threads) {
+    if (nest->stores.items[0].merge) return 1;
     int lanes =
-        plan->target.vector_bytes / (part->tile.slots ? part->tile.widest : widest_element(part));
-    int64_t most = part->tile.slots ? part->tile.slots / threads : part_positions(plan, part)->high;
-    int64_t steps = iteration_steps(part);
+        plan->target.vector_bytes / (nest->tile.slots ? nest->tile.widest : widest_element(nest));
+    int64_t most = nest->tile.slots ? nest->tile.slots / threads : nest_positions(plan, nest)->high;
+    int64_t steps = iteration_steps(nest);
     while (lanes > 1 && (lanes > most || lanes * steps > MAX_VECTOR_STEPS)) lanes /= 2;
     return lanes;
 }
 
-void schedule_pointwise(Plan *plan, Part *part, int threads) {
-    Schedule *schedule = &part->schedule;
-    const Tile *tile = &part->tile;
-    schedule->lanes = choose_lanes(plan, part, threads);
+void schedule_pointwise(Plan *plan, LoopNest *nest, int threads) {
+    Schedule *schedule = &nest->schedule;
+    const Tile *tile = &nest->tile;
+    schedule->lanes = choose_lanes(plan, nest, threads);
     if (tile->slots) {
-        schedule->trips = (int)(tile->slots / threads / schedule->lanes);
-        schedule->blocks = part->domain.extents[0];
+        schedule->unroll = (int)(tile->slots / threads / schedule->lanes);
+        schedule->blocks = nest->domain.extents[0];
         return;
     }
-    if (!plan->target.gpu) schedule->trips = CPU_BLOCK_ELEMENTS / schedule->lanes;
-    schedule->blocks = expr_ceil_div(plan->exprs, part_positions(plan, part),
-                                     (int64_t)threads * schedule->lanes * schedule->trips);
+    if (!plan->target.gpu) schedule->unroll = CPU_BLOCK_ELEMENTS / schedule->lanes;
+    schedule->blocks = expr_ceil_div(plan->exprs, nest_positions(plan, nest),
+                                     (int64_t)threads * schedule->lanes * schedule->unroll);
 }

@@ -1,4 +1,4 @@
-/* The schedules of parts that fold.
+/* The schedules of nests that fold.
  *
  * The order in which a row is folded follows from sizes, strides and the target, and never from an
  * address. */
@@ -11,58 +11,58 @@
 /* folding.c */
 
 /* Whether the innermost long axis, in this order, is folded. */
-bool folds_innermost(const Shape *domain, const int8_t *order, Axes folded);
-/* Starts part->folding, with loops in this order. */
-void folding_begin(Plan *plan, Part *part, Axes folded, const int8_t *order);
+bool reduces_innermost(const Shape *domain, const int8_t *order, Axes reduced);
+/* Starts nest->folding, with loops in this order. */
+void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order);
 /* Cuts each run into vectors of at most `lanes`, and its ends. With `leads`, a run that does not
  * start where a vector may has an end in front too; without, its vectors are narrower. */
-void cut_runs(Plan *plan, Part *part, int lanes, bool leads);
+void cut_runs(Plan *plan, LoopNest *nest, int lanes, bool leads);
 /* The lanes that fill a vector, as far as the size of the code allows. */
-int full_lanes(const Plan *plan, const Part *part);
-/* `trips`, or fewer if the code would be too large. */
-int affordable_trips(const Part *part, int trips);
-/* These two count over a whole row or, if the part is outer, over all the rows. */
-Expr count_runs(const Plan *plan, const Part *part);
-Expr stretch_total(const Plan *plan, const Part *part, int stretch);
+int full_lanes(const Plan *plan, const LoopNest *nest);
+/* `unroll`, or fewer if the code would be too large. */
+int affordable_unroll(const LoopNest *nest, int unroll);
+/* These two count over a whole row or, if the nest is outer, over all the rows. */
+Expr count_runs(const Plan *plan, const LoopNest *nest);
+Expr subloop_total(const Plan *plan, const LoopNest *nest, int subloop);
 
-static inline Expr row_length(const Plan *plan, const Part *part) {
-    return shape_count(plan->exprs, &part->domain, part->folding->axes);
+static inline Expr row_length(const Plan *plan, const LoopNest *nest) {
+    return shape_count(plan->exprs, &nest->domain, nest->rows->axes);
 }
-static inline Expr row_count(const Plan *plan, const Part *part) {
-    return shape_count(plan->exprs, &part->domain, ~part->folding->axes);
+static inline Expr row_count(const Plan *plan, const LoopNest *nest) {
+    return shape_count(plan->exprs, &nest->domain, ~nest->rows->axes);
 }
 /* Whether the step reads another element in each iteration, and needs no other step to. */
 static inline bool reads_throughout(const Step *step) {
     return step->access && step->access->axes && !step->access->ignored && !step->access->indirect;
 }
 
-enum { SHARE_WORDS = 2 };
+enum { ACC_WORDS = 2 };
 
 /* The type that a few neighbouring elements are folded in. */
-DType working_dtype(const Node *fold);
+DType working_dtype(const Node *reduction);
 /* The types of what a thread knows of a fold; gives their number. `wide` is for a thread that may
  * add more than some dozens of sums, one after another. */
-int share_dtypes(const Node *fold, bool wide, DType dtypes[SHARE_WORDS]);
+int acc_dtypes(const Node *reduction, bool wide, DType dtypes[ACC_WORDS]);
 
 /* rows.c: false if a row does not fit on the chip, or with `in_registers` in those. */
-bool schedule_rows(Plan *plan, Part *part, bool in_registers);
-/* Sets the tiles and the blocks of an inner part, from its team and its threads. */
-void give_rows_to_teams(Plan *plan, Part *part);
+bool schedule_rows(Plan *plan, LoopNest *nest, bool in_registers);
+/* Sets the tiles and the blocks of an inner nest, from its thread group and its threads. */
+void give_rows_to_groups(Plan *plan, LoopNest *nest);
 /* Whether a row fits in registers, at `usual` elements to a thread or up to twice as many. */
-bool hold_in_registers(Plan *plan, Part *part, int usual, int threads, bool leads);
+bool keep_in_registers(Plan *plan, LoopNest *nest, int usual, int threads, bool leads);
 
-/* columns.c, for a part that also has stores PER_COLUMN. False if it does not fit, or would save
- * nothing. Otherwise each such store's reduction is finished by a part that is added to `rest`. */
-bool schedule_columns(Plan *plan, Part *part, Parts *rest);
+/* columns.c, for a nest that also has stores PER_COLUMN. False if it does not fit, or would save
+ * nothing. Otherwise each such store's reduction is finished by a nest that is added to `rest`. */
+bool schedule_columns(Plan *plan, LoopNest *nest, Nests *rest);
 
-static inline bool folds_columns(const Part *part) {
-    FOR_EACH (store, part->stores) {
+static inline bool reduces_columns(const LoopNest *nest) {
+    FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN) return true;
     }
     return false;
 }
 
-/* reduction.c, for a part in which no fold needs another. */
-void schedule_streamed(Plan *plan, Part *part);
+/* reduction.c, for a nest in which no fold needs another. */
+void schedule_streamed(Plan *plan, LoopNest *nest);
 
 #endif

@@ -5,8 +5,8 @@
 #define NARROW_LIMIT (((int64_t)1 << 31) - ((int64_t)1 << 20))
 
 /* The first that covers the domain, of an argument if there is one. Stores come before reads. */
-const Access *find_guide(const Plan *plan, Part *part) {
-    Accesses accesses = part_accesses(plan, part);
+const Access *find_guide(const Plan *plan, LoopNest *nest) {
+    Accesses accesses = nest_accesses(plan, nest);
     const Access *guide = NULL;
     FOR_EACH (access, accesses) {
         if ((*access)->ignored || (*access)->indirect) continue;
@@ -17,10 +17,10 @@ const Access *find_guide(const Plan *plan, Part *part) {
     return guide;
 }
 
-void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t *order) {
-    const Index iteration = index_of_domain(plan->exprs, &part->domain);
+void order_axes(const Plan *plan, const LoopNest *nest, const Access *guide, int8_t *order) {
+    const Index iteration = index_of_domain(plan->exprs, &nest->domain);
     int depths[MAX_RANK] = {0}; /* by axis: how far in the innermost memory axis that it moves is */
-    for (int axis = 0; axis < part->domain.rank; axis++) {
+    for (int axis = 0; axis < nest->domain.rank; axis++) {
         for (int i = 0; guide && iteration.at[axis]->varying && i < guide->buffer->shape.rank; i++)
             if (expr_mentions(plan->cx, guide->index.at[guide->buffer->order[i]],
                               iteration.at[axis]))
@@ -31,37 +31,38 @@ void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t 
     }
 }
 
-static void flatten_axes(const Plan *plan, const Part *part, Axes axes, uint32_t variable,
+static void flatten_axes(const Plan *plan, const LoopNest *nest, Axes axes, uint32_t variable,
                          const char *name, Index *coordinates) {
     int8_t order[MAX_RANK];
     int count = 0;
-    for (int i = 0; i < part->domain.rank; i++)
-        if (has_axis(axes, part->schedule.order[i])) order[count++] = part->schedule.order[i];
+    for (int i = 0; i < nest->domain.rank; i++)
+        if (has_axis(axes, nest->schedule.order[i])) order[count++] = nest->schedule.order[i];
     Expr position =
-        expr_variable(plan->exprs, variable, name, shape_count(plan->exprs, &part->domain, axes));
-    index_split(plan->exprs, position, &part->domain, order, count, coordinates);
+        expr_variable(plan->exprs, variable, name, shape_count(plan->exprs, &nest->domain, axes));
+    index_split(plan->exprs, position, &nest->domain, order, count, coordinates);
 }
 
 /* One counter stands for several axes. Where memory is contiguous, the divisions that recover the
  * coordinates cancel. */
-void flatten_loops(const Plan *plan, Part *part) {
+void flatten_loops(const Plan *plan, LoopNest *nest) {
     Index coordinates = {0};
-    Axes tiles = part->tile.slots ? 1 : 0, run = part->folding ? part->folding->run : ~tiles;
-    flatten_axes(plan, part, tiles, VARIABLE_BLOCK, "b", &coordinates);
-    flatten_axes(plan, part, run, VARIABLE_POSITION, "p", &coordinates);
-    flatten_axes(plan, part, ~folded_axes(part) & ~run & ~tiles, VARIABLE_KEPT, "r", &coordinates);
-    flatten_axes(plan, part, folded_axes(part) & ~run, VARIABLE_FOLDED, "k", &coordinates);
-    part->to_loops = rewrite_coordinates(plan, &coordinates);
+    Axes tiles = nest->tile.slots ? 1 : 0, run = nest->rows ? nest->rows->run : ~tiles;
+    flatten_axes(plan, nest, tiles, VARIABLE_BLOCK, "b", &coordinates);
+    flatten_axes(plan, nest, run, VARIABLE_POSITION, "p", &coordinates);
+    flatten_axes(plan, nest, ~reduced_axes(nest) & ~run & ~tiles, VARIABLE_KEPT, "r", &coordinates);
+    flatten_axes(plan, nest, reduced_axes(nest) & ~run, VARIABLE_REDUCED, "k", &coordinates);
+    nest->to_loops = rewrite_coordinates(plan, &coordinates);
 }
 
-static void schedule_part(Plan *plan, Part *part, Site site) {
-    if (part->opaque) return;
-    if (part_folds(part)) return; /* a library has it, or else it was scheduled as it was joined */
+static void schedule_nest(Plan *plan, LoopNest *nest, Site site) {
+    if (nest->opaque) return;
+    if (nest_reduces(nest))
+        return; /* a library has it, or else it was scheduled as it was joined */
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
-    part->schedule = (Schedule){.lanes = 1, .spacing = 1, .trips = 1, .team = 1};
-    order_axes(plan, part, part->tile.slots ? NULL : find_guide(plan, part), part->schedule.order);
-    flatten_loops(plan, part);
-    if (site.phase == PHASE_GRID) schedule_pointwise(plan, part, threads);
+    nest->schedule = (Schedule){.lanes = 1, .spacing = 1, .unroll = 1, .group_size = 1};
+    order_axes(plan, nest, nest->tile.slots ? NULL : find_guide(plan, nest), nest->schedule.order);
+    flatten_loops(plan, nest);
+    if (site.phase == PHASE_GRID) schedule_pointwise(plan, nest, threads);
 }
 
 static Expr magnitude(Exprs *pool, Expr e) { return expr_max(pool, e, expr_scale(pool, e, -1)); }
@@ -92,5 +93,5 @@ static bool indices_are_narrow(Plan *plan) {
 
 void schedule(Plan *plan) {
     plan->index_type = indices_are_narrow(plan) ? DTYPE_U32 : DTYPE_U64;
-    visit_parts(plan, schedule_part);
+    visit_nests(plan, schedule_nest);
 }

@@ -1,4 +1,4 @@
-/* The schedules. Each fills in part->schedule, whose loop order is already chosen. */
+/* The schedules. Each fills in nest->schedule, whose loop order is already chosen. */
 #ifndef FW_PASSES_SCHEDULE_SCHEDULE_H
 #define FW_PASSES_SCHEDULE_SCHEDULE_H
 
@@ -12,24 +12,24 @@ enum {
 };
 
 /* The access whose memory order the loops follow, or NULL. */
-const Access *find_guide(const Plan *plan, Part *part);
+const Access *find_guide(const Plan *plan, LoopNest *nest);
 /* The axes of the domain as they lie in the memory of `guide`, outermost first. */
-void order_axes(const Plan *plan, const Part *part, const Access *guide, int8_t *order);
-/* Sets part->to_loops, from the order of its loops. */
-void flatten_loops(const Plan *plan, Part *part);
+void order_axes(const Plan *plan, const LoopNest *nest, const Access *guide, int8_t *order);
+/* Sets nest->to_loops, from the order of its loops. */
+void flatten_loops(const Plan *plan, LoopNest *nest);
 /* In bytes, among the accesses that are not broadcast. */
-int widest_element(const Part *part);
+int widest_element(const LoopNest *nest);
 /* How much code one iteration takes. */
-int64_t iteration_steps(const Part *part);
+int64_t iteration_steps(const LoopNest *nest);
 
 /* The elements in a row of an exchange, whose columns then spread over the banks. */
 static inline int exchange_pitch(int edge, DType dtype) {
     return edge + (dtype_bytes(dtype) < 4 ? 4 / dtype_bytes(dtype) : 1);
 }
 
-void schedule_pointwise(Plan *plan, Part *part, int threads);
+void schedule_pointwise(Plan *plan, LoopNest *nest, int threads);
 
 /* A guard's index for a whole vector, or NULL if the lanes may not agree on it. */
-Expr vector_guard_index(const Part *part, const Guard *guard);
+Expr vector_guard_index(const LoopNest *nest, const Guard *guard);
 
 #endif

@@ -75,13 +75,13 @@ static Expr replace_position(Rewrite *rewrite, Expr atom) {
     return dividend ? expr_div(pool, dividend, atom->b) : NULL;
 }
 
-static Expr in_vector(const Part *part, Expr e) {
-    return expr_rewrite(part->to_vector, expr_rewrite(part->to_loops, e));
+static Expr in_vector(const LoopNest *nest, Expr e) {
+    return expr_rewrite(nest->to_vector, expr_rewrite(nest->to_loops, e));
 }
 
-Expr vector_guard_index(const Part *part, const Guard *guard) {
-    const Vectorizer *v = part->to_vector->user;
-    Expr index = in_vector(part, guard->index);
+Expr vector_guard_index(const LoopNest *nest, const Guard *guard) {
+    const Vectorizer *v = nest->to_vector->user;
+    Expr index = in_vector(nest, guard->index);
     const uint32_t key[] = {index->id, guard->extent->id};
     void **entry = registry_entry(v->plan->cx, v->guards, key, sizeof key);
     if (!*entry) *entry = (void *)within_period(v, index, guard->extent);
@@ -90,23 +90,23 @@ Expr vector_guard_index(const Part *part, const Guard *guard) {
 
 /* A CPU reads each line before it stores to it, unless the store streams. That is wasted on a large
  * result, though not on an update, which has usually read the line anyway. */
-static bool is_worth_streaming(Plan *plan, const Part *part, const Access *access) {
+static bool is_worth_streaming(Plan *plan, const LoopNest *nest, const Access *access) {
     const Buffer *buffer = access->buffer;
     return !plan->target.gpu && buffer->kind != BUFFER_INPUT && !access->guard &&
            ask_at_most(&plan->signature,
                        expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
-                       shape_elements(plan->exprs, &part->domain));
+                       shape_elements(plan->exprs, &nest->domain));
 }
 
-static void vectorize_access(const Vectorizer *v, const Part *part, Access *access,
+static void vectorize_access(const Vectorizer *v, const LoopNest *nest, Access *access,
                              bool may_stream) {
-    access->lanes = find_pattern(v, in_vector(part, access->offset), &access->vector_offset);
+    access->lanes = find_pattern(v, in_vector(nest, access->offset), &access->vector_offset);
     for (const Guard *guard = access->guard; guard; guard = guard->outer)
-        if (access->lanes == LANES_SAME && !vector_guard_index(part, guard))
+        if (access->lanes == LANES_SAME && !vector_guard_index(nest, guard))
             access->lanes = LANES_SCATTERED;
     if (access->lanes == LANES_SAME || access->lanes == LANES_SCATTERED) return;
     /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
-    bool streams = may_stream && is_worth_streaming(v->plan, part, access);
+    bool streams = may_stream && is_worth_streaming(v->plan, nest, access);
     if (!v->plan->target.gpu && !streams) return;
     int bytes = dtype_bytes(access->buffer->dtype);
     int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
@@ -116,17 +116,17 @@ static void vectorize_access(const Vectorizer *v, const Part *part, Access *acce
     access->streaming = streams && access->alignment == WIDEST_ACCESS;
 }
 
-static void vectorize_step(Vectorizer *v, const Part *part, Step *step) {
+static void vectorize_step(Vectorizer *v, const LoopNest *nest, Step *step) {
     Expr unused;
-    if (step->access) vectorize_access(v, part, step->access, false);
+    if (step->access) vectorize_access(v, nest, step->access, false);
     step->uniform = step->access ? step->access->lanes == LANES_SAME : step->kind != STEP_EXCHANGE;
-    for (int i = 0; step->kind != STEP_FOLD && i < MAX_ARITY; i++)
+    for (int i = 0; step->kind != STEP_REDUCE && i < MAX_ARITY; i++)
         if (step->args[i]) step->uniform &= step->args[i]->uniform;
-    if (step->kind == STEP_FOLD) step->uniform = !part->folding->outer;
+    if (step->kind == STEP_REDUCE) step->uniform = !nest->rows->outer;
     if (step->uniform && step->index)
-        step->uniform = find_pattern(v, in_vector(part, step->index), &unused) == LANES_SAME;
+        step->uniform = find_pattern(v, in_vector(nest, step->index), &unused) == LANES_SAME;
     if (step->uniform && step->kind == STEP_CHOOSE)
-        step->uniform = vector_guard_index(part, &step->condition) != NULL;
+        step->uniform = vector_guard_index(nest, &step->condition) != NULL;
     if (step->kind == STEP_LOCATE && !step->uniform && step->condition.index->varying)
         table_set(v->plan->cx, v->scattered, &step->condition.index->id, sizeof(uint32_t), true);
 }
@@ -137,9 +137,9 @@ static bool is_narrow(const Access *access) {
 
 /* Where a store, or most bytes, would move an element at a time, a warp does better with its
  * threads adjacent. */
-static bool needs_spacing(const Part *part, const Accesses *accesses) {
+static bool needs_spacing(const LoopNest *nest, const Accesses *accesses) {
     int balance = 0;
-    FOR_EACH (store, part->stores) {
+    FOR_EACH (store, nest->stores) {
         if (is_narrow(&store->access) && !store->access.ignored) return true;
     }
     FOR_EACH (access, *accesses) {
@@ -155,9 +155,9 @@ static Expr replace_slot(Rewrite *rewrite, Expr atom) {
 }
 
 /* A thread's lanes become a block apart. In a tile, `lane` counts on through the trips. */
-static void space_lanes(Plan *plan, Part *part, const Accesses *accesses, int threads) {
+static void space_lanes(Plan *plan, LoopNest *nest, const Accesses *accesses, int threads) {
     Exprs *pool = plan->exprs;
-    part->schedule.spacing = threads;
+    nest->schedule.spacing = threads;
     FOR_EACH (entry, *accesses) {
         Access *access = *entry;
         bool is_run = access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED;
@@ -165,27 +165,27 @@ static void space_lanes(Plan *plan, Part *part, const Accesses *accesses, int th
         access->lanes = LANES_SCATTERED;
         access->alignment = dtype_bytes(access->buffer->dtype);
     }
-    FOR_EACH (store, part->stores) store->access.streaming = false;
-    part->to_vector = NULL;
-    if (!part->tile.slots) return;
+    FOR_EACH (store, nest->stores) store->access.streaming = false;
+    nest->to_vector = NULL;
+    if (!nest->tile.slots) return;
     Expr thread = expr_variable(pool, VARIABLE_VECTOR, "t", expr_constant(pool, threads));
     Expr lane =
-        expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, part->tile.slots / threads));
-    part->to_vector = NEW(plan->cx, Rewrite);
-    *part->to_vector =
+        expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, nest->tile.slots / threads));
+    nest->to_vector = NEW(plan->cx, Rewrite);
+    *nest->to_vector =
         (Rewrite){pool, replace_slot,
                   .user = (void *)expr_add(pool, thread, expr_scale(pool, lane, threads))};
 }
 
-/* Parts whose vectors are alike have one rewrite, unless they locate indices. */
-static Rewrite *rewrite_to_vector(Plan *plan, const Part *part) {
+/* Nests whose vectors are alike have one rewrite, unless they locate indices. */
+static Rewrite *rewrite_to_vector(Plan *plan, const LoopNest *nest) {
     Exprs *pool = plan->exprs;
-    int lanes = part->schedule.lanes;
-    Expr vectors = expr_div(pool, part_positions(plan, part), expr_constant(pool, lanes));
+    int lanes = nest->schedule.lanes;
+    Expr vectors = expr_div(pool, nest_positions(plan, nest), expr_constant(pool, lanes));
     Expr vector = expr_variable(pool, VARIABLE_VECTOR, "v", vectors);
     Expr lane = expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes));
-    Expr lead = part->folding ? part->folding->lead : expr_constant(pool, 0);
-    const void *key[] = {vector, lane, lead, part->located ? part : NULL};
+    Expr lead = nest->rows ? nest->rows->lead : expr_constant(pool, 0);
+    const void *key[] = {vector, lane, lead, nest->located ? nest : NULL};
     void **entry = registry_entry(plan->cx, &plan->known->vectors, (const void *)key, sizeof key);
     if (*entry) return *entry;
     Vectorizer *v = NEW(plan->cx, Vectorizer);
@@ -196,20 +196,20 @@ static Rewrite *rewrite_to_vector(Plan *plan, const Part *part) {
     return rewrite;
 }
 
-static void vectorize_part(Plan *plan, Part *part, Site site) {
-    Accesses accesses = part_accesses(plan, part);
+static void vectorize_nest(Plan *plan, LoopNest *nest, Site site) {
+    Accesses accesses = nest_accesses(plan, nest);
     FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
-    if (part->schedule.lanes <= 1) return;
+    if (nest->schedule.lanes <= 1) return;
 
-    part->to_vector = rewrite_to_vector(plan, part);
-    Vectorizer *v = part->to_vector->user;
-    FOR_EACH (step, part->steps) vectorize_step(v, part, *step);
-    FOR_EACH (store, part->stores)
-        vectorize_access(v, part, &store->access, store->grain == PER_ELEMENT);
+    nest->to_vector = rewrite_to_vector(plan, nest);
+    Vectorizer *v = nest->to_vector->user;
+    FOR_EACH (step, nest->steps) vectorize_step(v, nest, *step);
+    FOR_EACH (store, nest->stores)
+        vectorize_access(v, nest, &store->access, store->grain == PER_ELEMENT);
 
     /* The order of a fold's additions must not depend on alignment. */
-    if (plan->target.gpu && !part->folding && needs_spacing(part, &accesses))
-        space_lanes(plan, part, &accesses, plan->kernels.items[site.kernel]->threads);
+    if (plan->target.gpu && !nest->rows && needs_spacing(nest, &accesses))
+        space_lanes(plan, nest, &accesses, plan->kernels.items[site.kernel]->threads);
 }
 
-void vectorize(Plan *plan) { visit_parts(plan, vectorize_part); }
+void vectorize(Plan *plan) { visit_nests(plan, vectorize_nest); }

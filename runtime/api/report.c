@@ -27,12 +27,12 @@ static void json_place(Text *json, const Plan *plan, const Touch *touch, bool pr
         json,
         "{\"argument\": \"%s\", \"line\": %d, \"column\": %d, \"kernel\": %u, \"loop\": \"%s\"",
         site->access->buffer->name, position.line, position.column, site->kernel,
-        site->part->stores.items[0].access.buffer->name);
+        site->nest->stores.items[0].access.buffer->name);
     if (proved) {
         text_add(json, ", \"element\": ");
         text_integers(json, touch->element, site->access->buffer->shape.rank);
         text_add(json, ", \"iteration\": ");
-        text_integers(json, touch->iteration, site->part->domain.rank);
+        text_integers(json, touch->iteration, site->nest->domain.rank);
     }
     text_add(json, "}");
 }

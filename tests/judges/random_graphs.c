@@ -152,10 +152,10 @@ static void note_plan(Round *round, const Graph *graph) {
     }
     FOR_EACH (kernel, plan->kernels) {
         if (!kernel_is_generated(*kernel)) continue;
-        FOR_EACH (part, (*kernel)->phases[PHASE_GRID]) {
-            round->has[FEATURE_BLOCKS] |= plan_value(plan, (*part)->schedule.blocks) > 1;
-            round->has[FEATURE_ROWS] |= (*part)->folding && (*part)->folding->home != ROW_STREAMED;
-            round->has[FEATURE_SQUARES] |= (*part)->tile.edge > 0;
+        FOR_EACH (nest, (*kernel)->phases[PHASE_GRID]) {
+            round->has[FEATURE_BLOCKS] |= plan_value(plan, (*nest)->schedule.blocks) > 1;
+            round->has[FEATURE_ROWS] |= (*nest)->rows && (*nest)->rows->storage != ROW_STREAMED;
+            round->has[FEATURE_SQUARES] |= (*nest)->tile.edge > 0;
         }
     }
 }

@@ -190,7 +190,7 @@ static void check_choice(void *argument) {
         const Node *node = *entry;
         if (node->op == OP_INPUT || op_kind(node->op) == KIND_REDUCTION) continue;
         bool is_s = node->name && strcmp(node->name, "s") == 0;
-        ck_assert_int_eq(plan->homes[node->id] != NULL, is_s && choices[number].kept);
+        ck_assert_int_eq(plan->materialized[node->id] != NULL, is_s && choices[number].kept);
     }
     assert_right_on_cpu(text);
 }

@@ -149,7 +149,7 @@ static void check_witness(const Plan *plan, const Verdict *verdict, bool unprove
     if (unproved) return;
     int64_t distance = first_byte(plan, &witness.read) - first_byte(plan, &witness.write);
     ck_assert(distance >= 0 && distance < dtype_bytes(verdict->write.access->buffer->dtype));
-    ck_assert(witness.read.site.part != witness.write.site.part ||
+    ck_assert(witness.read.site.nest != witness.write.site.nest ||
               memcmp(witness.read.iteration, witness.write.iteration,
                      sizeof witness.read.iteration) != 0);
 }
@@ -194,7 +194,7 @@ static void check_many(void *argument) {
     const Plan *plan = plan_of(text_string(&text), (PlanOptions){0});
     int counts[REPAIR_COUNT] = {0};
     for (int i = 0; i < 2 * MANY; i++) counts[plan->verdicts[i].repair]++;
-    int in_last_block = shape[0] ? MAX_PARTS : MANY; /* scalars share one loop */
+    int in_last_block = shape[0] ? MAX_NESTS : MANY; /* scalars share one loop */
     ck_assert_int_eq(counts[REPAIR_NONE], MANY);
     ck_assert_int_eq(counts[REPAIR_SEMAPHORE], in_last_block);
     ck_assert_int_eq(counts[REPAIR_SPLIT], MANY - in_last_block);

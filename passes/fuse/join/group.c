@@ -1,14 +1,14 @@
-/* Gathers a group, from its last part backwards. A part joins if that saves a pass over memory or a
+/* Gathers a group, from its last nest backwards. A nest joins if that saves a pass over memory or a
  * launch: the group reads what it makes, or it reads what the group reads. */
 #include "passes/fuse/join/join.h"
 
 enum {
-    MAX_FOLDS = 8,
+    MAX_REDUCTIONS = 8,
     MAX_GROUP_STEPS = 1024,
     NEAREST_READERS = 32 /* of a buffer, among which siblings are sought */
 };
 
-static const Access *result_of(const Part *part) { return &part->stores.items[0].access; }
+static const Access *result_of(const LoopNest *nest) { return &nest->stores.items[0].access; }
 
 static const Member *find_member(const Group *group, const Item *item) {
     for (int i = 0; i < group->count; i++)
@@ -16,18 +16,18 @@ static const Member *find_member(const Group *group, const Item *item) {
     return NULL;
 }
 
-/* How a part lies in the group */
+/* How a nest lies in the group */
 
-static void order_part(const Plan *plan, Part *part, int8_t *order) {
-    const Step *factor = part->factors[MATRIX_B];
-    order_axes(plan, part, factor ? factor->access : find_guide(plan, part), order);
+static void order_nest(const Plan *plan, LoopNest *nest, int8_t *order) {
+    const Step *factor = nest->factors[MATRIX_B];
+    order_axes(plan, nest, factor ? factor->access : find_guide(plan, nest), order);
 }
 
 /* Maps the group's iterations along these axes onto the member's, if it has as many. */
 static bool lay_over(const Group *group, Axes axes, Member *member) {
     const Plan *plan = group->joiner->plan;
     const Index whole = index_of_domain(plan->exprs, &group->domain);
-    const Node operand = {.shape = member->item->part->domain}, *operands = &operand;
+    const Node operand = {.shape = member->item->nest->domain}, *operands = &operand;
     Node view = {.op = OP_RESHAPE, .operand_count = 1, .operands = &operands};
     Index index = {0};
     for (int axis = 0; axis < group->domain.rank; axis++) {
@@ -45,32 +45,32 @@ static bool lay_over(const Group *group, Axes axes, Member *member) {
 }
 
 static bool place_reduction(const Group *group, Member *member) {
-    const Part *part = member->item->part;
-    Axes longs = long_axes(&group->domain), folded = folded_axes(part);
-    Op op = part->reduction->op;
-    if (!shapes_identical(&part->domain, &group->domain)) return false;
+    const LoopNest *nest = member->item->nest;
+    Axes longs = long_axes(&group->domain), reduced = reduced_axes(nest);
+    Op op = nest->reduction->op;
+    if (!shapes_identical(&nest->domain, &group->domain)) return false;
     lay_over(group, all_axes(group->domain.rank), member);
-    member->grain = folded == group->folded ? PER_ROW : PER_COLUMN;
+    member->grain = reduced == group->reduced ? PER_ROW : PER_COLUMN;
     if (member->grain == PER_ROW) return op != OP_MATMUL || group->count == 0;
     for (int axis = 0; axis < group->domain.rank; axis++)
         if (group->domain.extents[axis]->low == 0 && !has_axis(longs, axis)) return false;
     return group->reach == JOIN_COLUMNS && (op == OP_SUM || op == OP_MAX || op == OP_MIN) &&
-           (folded & longs) == (longs & ~group->folded);
+           (reduced & longs) == (longs & ~group->reduced);
 }
 
 static bool place(const Group *group, Member *member) {
-    Part *part = member->item->part;
+    LoopNest *nest = member->item->nest;
     if (!member->item->movable) return false;
-    if (part->reduction) return place_reduction(group, member);
+    if (nest->reduction) return place_reduction(group, member);
     member->grain = PER_ROW;
-    if (lay_over(group, ~group->folded, member)) return true;
+    if (lay_over(group, ~group->reduced, member)) return true;
     member->grain = PER_ELEMENT;
     if (group->reach > JOIN_ROWS || !lay_over(group, all_axes(group->domain.rank), member))
         return false;
     int8_t order[MAX_RANK];
-    order_part(group->joiner->plan, part, order);
-    return !shapes_identical(&part->domain, &group->domain) ||
-           folds_innermost(&group->domain, order, group->folded);
+    order_nest(group->joiner->plan, nest, order);
+    return !shapes_identical(&nest->domain, &group->domain) ||
+           reduces_innermost(&group->domain, order, group->reduced);
 }
 
 static bool same_element(const Member *a, const Access *by_a, const Member *b, const Access *by_b) {
@@ -83,16 +83,16 @@ static bool same_element(const Member *a, const Access *by_a, const Member *b, c
 }
 
 static bool runs_per_element(const Member *member) {
-    return member->grain == PER_ELEMENT || member->item->part->reduction;
+    return member->grain == PER_ELEMENT || member->item->nest->reduction;
 }
 
 /* Keeping reads ahead of stores */
 
 /* Whether all that `reader` reads of what `writer` updates is read by the thread that stores it. */
 static bool reads_in_step(const Plan *plan, const Member *reader, const Member *writer) {
-    FOR_EACH (store, writer->item->part->stores) {
+    FOR_EACH (store, writer->item->nest->stores) {
         const Buffer *target = store->access.buffer;
-        FOR_EACH (step, reader->item->part->steps) {
+        FOR_EACH (step, reader->item->nest->steps) {
             const Access *read = (*step)->access;
             if (target->kind != BUFFER_INPUT || !read ||
                 !buffers_overlap(plan, read->buffer, target))
@@ -117,7 +117,7 @@ static bool is_written_meanwhile(const Group *group, const Item *reader, uint32_
 
 static bool reads_stay_safe(const Group *group, const Member *member) {
     const Plan *plan = group->joiner->plan;
-    FOR_EACH (step, member->item->part->steps) {
+    FOR_EACH (step, member->item->nest->steps) {
         if (!(*step)->access) continue;
         const Buffer *buffer = (*step)->access->buffer;
         const Partners partners = partners_of(plan, buffer);
@@ -132,12 +132,12 @@ static bool reads_stay_safe(const Group *group, const Member *member) {
     return true;
 }
 
-/* Taking a part in */
+/* Taking a nest in */
 
 /* Whether `user` can have what `maker` stores straight from it. A guard does not matter, since
  * nothing uses a value where that fails. */
 static bool can_hand_over(Group *group, const Member *maker, const Member *user) {
-    const Part *made_by = maker->item->part, *used_by = user->item->part;
+    const LoopNest *made_by = maker->item->nest, *used_by = user->item->nest;
     const Access *result = result_of(made_by);
     bool reads = false;
     FOR_EACH (step, used_by->steps) {
@@ -156,21 +156,21 @@ static bool can_hand_over(Group *group, const Member *maker, const Member *user)
     return group->reach <= (is_softmax ? JOIN_MAXIMA : JOIN_ROWS);
 }
 
-static bool has_room(const Group *group, const Part *part) {
-    int64_t steps = part->steps.count;
-    int folds = part->reduction != NULL;
+static bool has_room(const Group *group, const LoopNest *nest) {
+    int64_t steps = nest->steps.count;
+    int reductions = nest->reduction != NULL;
     for (int i = 0; i < group->count; i++) {
-        steps += group->members[i].item->part->steps.count;
-        folds += group->members[i].item->part->reduction != NULL;
+        steps += group->members[i].item->nest->steps.count;
+        reductions += group->members[i].item->nest->reduction != NULL;
     }
     return group->count == 0 ||
-           (group->count < MAX_MEMBERS && folds <= MAX_FOLDS && steps <= MAX_GROUP_STEPS);
+           (group->count < MAX_MEMBERS && reductions <= MAX_REDUCTIONS && steps <= MAX_GROUP_STEPS);
 }
 
 /* Whether later kernels can read from memory what it makes, all of which is one buffer. */
 static bool is_maker(const Group *group, const Item *item) {
-    const Store *store = &item->part->stores.items[0];
-    return item->part->stores.count == 1 && store->buffer && !store->indexed &&
+    const Store *store = &item->nest->stores.items[0];
+    return item->nest->stores.count == 1 && store->buffer && !store->indexed &&
            group->joiner->uses.items[store->access.buffer->id].writers.count == 1;
 }
 
@@ -179,7 +179,7 @@ static bool admit(Group *group, Item *item);
 /* Nothing may read the result before the group has run. Readers that would run just after it come
  * along if they can. */
 static bool serve_readers(Group *group, Member *maker) {
-    const Buffer *result = result_of(maker->item->part)->buffer;
+    const Buffer *result = result_of(maker->item->nest)->buffer;
     const Items *readers = &group->joiner->uses.items[result->id].readers;
     maker->stored = result->kind != BUFFER_TEMPORARY;
     FOR_EACH (reader, *readers) {
@@ -205,11 +205,11 @@ static bool serve_readers(Group *group, Member *maker) {
 
 /* A member that comes along must not read what an earlier one makes. */
 static bool reads_a_member(const Group *group, const Item *item) {
-    FOR_EACH (step, item->part->steps) {
+    FOR_EACH (step, item->nest->steps) {
         for (int i = 0; (*step)->access && i < group->count; i++) {
             const Item *other = group->members[i].item;
             if (other->slot->time < item->slot->time &&
-                result_of(other->part)->buffer == (*step)->access->buffer)
+                result_of(other->nest)->buffer == (*step)->access->buffer)
                 return true;
         }
     }
@@ -220,10 +220,10 @@ static bool admit(Group *group, Item *item) {
     Member member = {item, .stored = true};
     bool moves = item->slot != group->slot, needed_rows = group->needs_rows;
     int count = group->count;
-    if (!has_room(group, item->part) || !place(group, &member) || reads_a_member(group, item) ||
+    if (!has_room(group, item->nest) || !place(group, &member) || reads_a_member(group, item) ||
         (moves && !is_maker(group, item)))
         return false;
-    if ((moves && !serve_readers(group, &member)) || !has_room(group, item->part) ||
+    if ((moves && !serve_readers(group, &member)) || !has_room(group, item->nest) ||
         !reads_stay_safe(group, &member)) {
         group->count = count;
         group->needs_rows = needed_rows;
@@ -242,17 +242,17 @@ static void consider(const Group *group, Item *item, Item **latest) {
         *latest = item;
 }
 
-/* The latest part not yet tried that makes what a member reads, or is a reduction of it. */
+/* The latest nest not yet tried that makes what a member reads, or is a reduction of it. */
 static Item *next_candidate(const Group *group, const Items *neighbours) {
     Item *latest = NULL;
     for (int i = 0; i < group->count; i++) {
-        FOR_EACH (step, group->members[i].item->part->steps) {
+        FOR_EACH (step, group->members[i].item->nest->steps) {
             if (!(*step)->access) continue;
             const Uses *uses = &group->joiner->uses.items[(*step)->access->buffer->id];
             if (uses->writers.count == 1) consider(group, uses->writers.items[0], &latest);
             uint32_t seen = reads_throughout(*step) ? 0 : NEAREST_READERS;
             for (uint32_t r = uses->readers.count; r-- > 0 && seen++ < NEAREST_READERS;)
-                if (uses->readers.items[r]->part->reduction)
+                if (uses->readers.items[r]->nest->reduction)
                     consider(group, uses->readers.items[r], &latest);
         }
     }
@@ -264,16 +264,16 @@ bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, R
     group->joiner = joiner;
     group->slot = seed->slot;
     group->reach = reach;
-    group->domain = model->part->domain;
-    group->folded = folded_axes(model->part);
+    group->domain = model->nest->domain;
+    group->reduced = reduced_axes(model->nest);
     group->count = 0;
     group->has_columns = group->needs_rows = false;
     joiner->groups++;
-    order_part(joiner->plan, model->part, group->order);
-    if (reach <= JOIN_ROWS && !folds_innermost(&group->domain, group->order, group->folded))
+    order_nest(joiner->plan, model->nest, group->order);
+    if (reach <= JOIN_ROWS && !reduces_innermost(&group->domain, group->order, group->reduced))
         return false;
     if (!admit(group, seed)) return false;
-    if (seed->part->steps.count > MAX_GROUP_STEPS) return seed == model;
+    if (seed->nest->steps.count > MAX_GROUP_STEPS) return seed == model;
     for (Item *item; (item = next_candidate(group, &model->slot->siblings));) {
         item->tried = joiner->groups;
         admit(group, item);

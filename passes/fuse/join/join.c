@@ -13,12 +13,12 @@ static void note_use(Joiner *joiner, Item *item, const Buffer *buffer, bool writ
     if (items->count == 0 || items->items[items->count - 1] != item) VEC_PUSH(cx, *items, item);
 }
 
-static Item *add_item(Joiner *joiner, Slot *slot, Part *part, bool movable) {
+static Item *add_item(Joiner *joiner, Slot *slot, LoopNest *nest, bool movable) {
     Item *item = NEW(joiner->plan->cx, Item);
-    *item = (Item){part, slot, .movable = movable};
+    *item = (Item){nest, slot, .movable = movable};
     VEC_PUSH(joiner->plan->cx, slot->items, item);
-    FOR_EACH (store, part->stores) note_use(joiner, item, store->access.buffer, true);
-    FOR_EACH (step, part->steps) {
+    FOR_EACH (store, nest->stores) note_use(joiner, item, store->access.buffer, true);
+    FOR_EACH (step, nest->steps) {
         if ((*step)->access) note_use(joiner, item, (*step)->access->buffer, false);
     }
     return item;
@@ -39,41 +39,40 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
         Kernel *kernel = plan->kernels.items[i];
         slots[i] = add_slot(joiner, i ? slots[i - 1] : head, kernel, GAP);
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (part, kernel->phases[phase]) {
-                plan->reductions += (*part)->reduction && !kernel->library;
-                add_item(joiner, slots[i], *part,
+            FOR_EACH (nest, kernel->phases[phase]) {
+                plan->reductions += (*nest)->reduction && !kernel->library;
+                add_item(joiner, slots[i], *nest,
                          phase == PHASE_GRID && kernel_is_generated(kernel) &&
-                             (*part)->hold.repair == REPAIR_NONE &&
-                             !(*part)->stores.items[0].merge);
+                             (*nest)->pending.repair == REPAIR_NONE &&
+                             !(*nest)->stores.items[0].merge);
             }
         }
     }
     return slots;
 }
 
-static Item *run_before(Joiner *joiner, const Slot *next, Part *part) {
-    const Folding *folding = part->folding;
+static Item *run_before(Joiner *joiner, const Slot *next, LoopNest *nest) {
+    const RowSchedule *rows = nest->rows;
     Kernel *kernel = NEW(joiner->plan->cx, Kernel);
-    kernel->cluster =
-        folding && folding->home == ROW_IN_SHARED ? (int)folding->splits->constant : 1;
-    kernel->threads = folding ? folding->threads : 0;
-    kernel->resident = folding ? folding->resident : 0;
-    VEC_PUSH(joiner->plan->cx, kernel->phases[PHASE_GRID], part);
-    return add_item(joiner, add_slot(joiner, next->before, kernel, 1), part, !folding);
+    kernel->cluster = rows && rows->storage == ROW_IN_SHARED ? (int)rows->splits->constant : 1;
+    kernel->threads = rows ? rows->threads : 0;
+    kernel->resident = rows ? rows->resident : 0;
+    VEC_PUSH(joiner->plan->cx, kernel->phases[PHASE_GRID], nest);
+    return add_item(joiner, add_slot(joiner, next->before, kernel, 1), nest, !rows);
 }
 
-static void replace_members(const Group *group, Part *part, const Parts *rest) {
+static void replace_members(const Group *group, LoopNest *nest, const Nests *rest) {
     Joiner *joiner = group->joiner;
     for (const Member *member = group->members; member < group->members + group->count; member++) {
         member->item->gone = true;
         member->item->movable = false;
-        uint32_t result = member->item->part->stores.items[0].access.buffer->id;
+        uint32_t result = member->item->nest->stores.items[0].access.buffer->id;
         if (member->grain == PER_COLUMN)
             joiner->uses.items[result].writers.count = 0;
         else if (!member->stored)
             joiner->plan->buffers.items[result]->kind = BUFFER_DROPPED;
     }
-    run_before(joiner, group->slot, part);
+    run_before(joiner, group->slot, nest);
     Items siblings = {0};
     FOR_EACH (finish, *rest) {
         VEC_PUSH(joiner->plan->cx, siblings, run_before(joiner, group->slot, *finish));
@@ -84,15 +83,15 @@ static void replace_members(const Group *group, Part *part, const Parts *rest) {
 static bool settle(const Group *group) {
     Plan *plan = group->joiner->plan;
     bool streamed = group->reach > JOIN_ROWS;
-    Part *part = merge_group(group, streamed);
-    Parts rest = {0};
-    if (!part || (!streamed && part->folding->empty)) return false;
+    LoopNest *nest = merge_group(group, streamed);
+    Nests rest = {0};
+    if (!nest || (!streamed && nest->rows->empty)) return false;
     if (streamed)
-        schedule_streamed(plan, part);
-    else if (group->has_columns ? !schedule_columns(plan, part, &rest)
-                                : !schedule_rows(plan, part, !group->needs_rows))
+        schedule_streamed(plan, nest);
+    else if (group->has_columns ? !schedule_columns(plan, nest, &rest)
+                                : !schedule_rows(plan, nest, !group->needs_rows))
         return false;
-    replace_members(group, part, &rest);
+    replace_members(group, nest, &rest);
     return true;
 }
 
@@ -104,28 +103,28 @@ static void join_round(Group *group, Joiner *joiner, Item *seed, const Item *mod
     }
 }
 
-/* The latest reduction, not yet joined, that the part reads and whose shape has as many elements
+/* The latest reduction, not yet joined, that the nest reads and whose shape has as many elements
  * as its own or, unless `in_full`, more. */
 static const Item *find_model(const Joiner *joiner, const Item *item, bool in_full) {
     Exprs *pool = joiner->plan->exprs;
     const Item *model = NULL;
-    if (item->part->reduction) return item;
-    FOR_EACH (step, item->part->steps) {
+    if (item->nest->reduction) return item;
+    FOR_EACH (step, item->nest->steps) {
         if (!(*step)->access) continue;
         const Items *writers = &joiner->uses.items[(*step)->access->buffer->id].writers;
         const Item *writer = writers->count == 1 ? writers->items[0] : NULL;
-        if (!writer || !writer->movable || !writer->part->reduction) continue;
-        Axes axes = in_full ? all_axes(writer->part->domain.rank) : ~folded_axes(writer->part);
-        if (shape_count(pool, &writer->part->domain, axes) ==
-                shape_elements(pool, &item->part->domain) &&
+        if (!writer || !writer->movable || !writer->nest->reduction) continue;
+        Axes axes = in_full ? all_axes(writer->nest->domain.rank) : ~reduced_axes(writer->nest);
+        if (shape_count(pool, &writer->nest->domain, axes) ==
+                shape_elements(pool, &item->nest->domain) &&
             (!model || writer->slot->time > model->slot->time))
             model = writer;
     }
     return model;
 }
 
-/* Parts that use a whole row save the most, so they choose first. */
-static void join_parts_of(Group *group, Joiner *joiner, const Slot *slot) {
+/* Nests that use a whole row save the most, so they choose first. */
+static void join_nests_of(Group *group, Joiner *joiner, const Slot *slot) {
     for (int in_full = 1; in_full >= 0; in_full--) {
         FOR_EACH (item, slot->items) {
             const Item *model = (*item)->movable ? find_model(joiner, *item, in_full) : NULL;
@@ -134,13 +133,13 @@ static void join_parts_of(Group *group, Joiner *joiner, const Slot *slot) {
     }
 }
 
-/* Whether any part is left. */
+/* Whether any nest is left. */
 static bool remove_joined(const Slot *slot) {
-    Parts *parts = &slot->kernel->phases[PHASE_GRID];
+    Nests *nests = &slot->kernel->phases[PHASE_GRID];
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < parts->count; i++)
-        if (!slot->items.items[i]->gone) parts->items[kept++] = parts->items[i];
-    parts->count = kept;
+    for (uint32_t i = 0; i < nests->count; i++)
+        if (!slot->items.items[i]->gone) nests->items[kept++] = nests->items[i];
+    nests->count = kept;
     return kept + slot->kernel->phases[PHASE_LAST].count > 0;
 }
 
@@ -166,6 +165,6 @@ void join_reductions(Plan *plan) {
     Slot **slots = list_kernels(&joiner, &head);
     Group *group = NEW(plan->cx, Group);
     for (const Slot *slot = slots[plan->kernels.count - 1]; slot != &head; slot = slot->before)
-        join_parts_of(group, &joiner, slot);
+        join_nests_of(group, &joiner, slot);
     collect_kernels(plan, &head, slots);
 }

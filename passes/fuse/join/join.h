@@ -1,5 +1,5 @@
-/* Joining. Each reduction starts in a kernel of its own. A group of parts that go over the same
- * rows becomes one part, which reads them once, in a kernel where the last of them ran.
+/* Joining. Each reduction starts in a kernel of its own. A group of nests that go over the same
+ * rows becomes one nest, which reads them once, in a kernel where the last of them ran.
  *
  * That moves reads later, so it is done only where the alias check's verdicts still hold. */
 #ifndef FW_PASSES_FUSE_JOIN_JOIN_H
@@ -15,13 +15,13 @@ typedef VEC(Item *) Items;
 typedef struct Slot {
     Kernel *kernel;
     int64_t time;   /* rises along the list */
-    Items items;    /* its parts */
+    Items items;    /* its nests */
     Items siblings; /* reductions of one shape that were made together with its own */
     struct Slot *before, *after;
 } Slot;
 
 struct Item {
-    Part *part;
+    LoopNest *nest;
     Slot *slot;
     bool movable;   /* it can join a group, and has not */
     bool gone;      /* it has */
@@ -61,7 +61,7 @@ typedef struct {
     const Slot *slot; /* which it runs just before */
     Reach reach;
     Shape domain;
-    Axes folded;
+    Axes reduced;
     int8_t order[MAX_RANK];
     Member members[MAX_MEMBERS]; /* users before what they use */
     int count;
@@ -72,7 +72,7 @@ typedef struct {
  * leaves the two apart. */
 bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, Reach reach);
 
-/* merge.c: the group as one part. If it is `streamed`, NULL where a fold would need another. */
-Part *merge_group(const Group *group, bool streamed);
+/* merge.c: the group as one nest. If it is `streamed`, NULL where a fold would need another. */
+LoopNest *merge_group(const Group *group, bool streamed);
 
 #endif

@@ -3,10 +3,10 @@
 
 enum { MOST_SLOTS = 16384, MOST_HELD_BYTES = 64 * 1024, GPU_VECTOR_BYTES = 16 };
 
-int64_t most_slots(const Part *part, int sides) {
-    if (part->stores.count > MOST_HELD_BYTES / GPU_THREADS) return 0;
-    int64_t steps = iteration_steps(part), bytes = 0, slots = MOST_SLOTS;
-    FOR_EACH (store, part->stores) {
+int64_t most_slots(const LoopNest *nest, int sides) {
+    if (nest->stores.count > MOST_HELD_BYTES / GPU_THREADS) return 0;
+    int64_t steps = iteration_steps(nest), bytes = 0, slots = MOST_SLOTS;
+    FOR_EACH (store, nest->stores) {
         bytes += dtype_bytes(store->access.buffer->dtype) +
                  (store->locator ? dtype_bytes(DTYPE_I64) : 0);
     }
@@ -16,14 +16,14 @@ int64_t most_slots(const Part *part, int sides) {
     return slots < GPU_THREADS ? 0 : slots;
 }
 
-int64_t usual_slots(const Part *part, int64_t most) {
-    int64_t slots = (int64_t)GPU_THREADS * GPU_VECTOR_BYTES / widest_element(part);
+int64_t usual_slots(const LoopNest *nest, int64_t most) {
+    int64_t slots = (int64_t)GPU_THREADS * GPU_VECTOR_BYTES / widest_element(nest);
     return slots < most ? slots : most;
 }
 
-Bands bands_begin(const Plan *plan, Part *part) {
+Bands bands_begin(const Plan *plan, LoopNest *nest) {
     Bands bands = {0};
-    order_axes(plan, part, find_guide(plan, part), bands.order);
+    order_axes(plan, nest, find_guide(plan, nest), bands.order);
     return bands;
 }
 
@@ -32,13 +32,13 @@ void bands_add(Bands *bands, Axes axes, Expr run) {
     bands->runs.extents[bands->runs.rank++] = run;
 }
 
-void band_split(const Plan *plan, const Part *part, const Bands *bands, Axes axes, Expr position,
-                Index *index) {
+void band_split(const Plan *plan, const LoopNest *nest, const Bands *bands, Axes axes,
+                Expr position, Index *index) {
     int8_t order[MAX_RANK];
     int count = 0;
-    for (int i = 0; i < part->domain.rank; i++)
+    for (int i = 0; i < nest->domain.rank; i++)
         if (has_axis(axes, bands->order[i])) order[count++] = bands->order[i];
-    index_split(plan->exprs, position, &part->domain, order, count, index);
+    index_split(plan->exprs, position, &nest->domain, order, count, index);
 }
 
 static Expr lead_of(const Plan *plan, const Bands *bands, int band) {
@@ -46,11 +46,11 @@ static Expr lead_of(const Plan *plan, const Bands *bands, int band) {
                                                        : expr_constant(plan->exprs, 0);
 }
 
-Shape tile_counts(const Plan *plan, const Part *part, const Bands *bands) {
+Shape tile_counts(const Plan *plan, const LoopNest *nest, const Bands *bands) {
     Exprs *pool = plan->exprs;
     Shape counts = bands->runs;
     for (int band = 0; band < counts.rank; band++) {
-        Expr extent = shape_count(pool, &part->domain, bands->axes[band]),
+        Expr extent = shape_count(pool, &nest->domain, bands->axes[band]),
              run = bands->runs.extents[band];
         extent = expr_add(pool, extent, lead_of(plan, bands, band));
         counts.extents[band] =
@@ -71,22 +71,22 @@ Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t s
     *place = (Place){.guard = narrow_guard(plan, NULL, slot, shape_elements(pool, runs))};
     index_split(pool, copier.whole.index.at[0], counts, order, counts->rank, &place->tiles);
     index_split(pool, slot, runs, order, runs->rank, &place->locals);
-    copier.part->tile.slots = slots;
+    copier.nest->tile.slots = slots;
     return copier;
 }
 
-Spot spot_at(const Plan *plan, const Part *part, const Bands *bands, const Place *place) {
+Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place) {
     Exprs *pool = plan->exprs;
     Spot spot = {.guard = place->guard};
     for (int band = 0; band < bands->runs.rank; band++) {
-        Expr extent = shape_count(pool, &part->domain, bands->axes[band]),
+        Expr extent = shape_count(pool, &nest->domain, bands->axes[band]),
              run = bands->runs.extents[band];
         Expr position =
             expr_add(pool, expr_mul(pool, place->tiles.at[band], run), place->locals.at[band]);
         position = expr_sub(pool, position, lead_of(plan, bands, band));
         if (run != extent && !expr_is(run, 1))
             spot.guard = narrow_guard(plan, spot.guard, position, extent);
-        band_split(plan, part, bands, bands->axes[band], position, &spot.index);
+        band_split(plan, nest, bands, bands->axes[band], position, &spot.index);
     }
     return spot;
 }

@@ -1,14 +1,14 @@
-/* The repair `pair`: a part over half the domain, in which each iteration also does its mirror's
+/* The repair `pair`: a nest over half the domain, in which each iteration also does its mirror's
  * work. One that is its own mirror stores its element twice, from one thread. */
 #include "passes/schedule/tile/tile.h"
 
 /* Flips and halves */
 
-static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirror, int cut,
+static Index mirror_image(const Plan *plan, const LoopNest *nest, const Mirror *mirror, int cut,
                           Index index) {
     Exprs *pool = plan->exprs;
-    for (int axis = 0; axis < part->domain.rank; axis++) {
-        Expr extent = part->domain.extents[axis], *at = &index.at[axis];
+    for (int axis = 0; axis < nest->domain.rank; axis++) {
+        Expr extent = nest->domain.extents[axis], *at = &index.at[axis];
         if (has_axis(mirror->flipped, axis)) *at = index_reversed(pool, *at, extent);
         if (!has_axis(mirror->halved, axis)) continue;
         *at = expr_add(pool, *at, expr_div(pool, extent, expr_constant(pool, 2)));
@@ -20,21 +20,21 @@ static Index mirror_image(const Plan *plan, const Part *part, const Mirror *mirr
 
 /* Takes the first half of one halved axis or else, since an odd axis has a middle, of all the
  * flipped axes as one. */
-Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror) {
+LoopNest *pair_halves(Plan *plan, LoopNest *nest, const Mirror *mirror) {
     Exprs *pool = plan->exprs;
-    Bands bands = bands_begin(plan, part);
+    Bands bands = bands_begin(plan, nest);
     Axes band = mirror->halved ? mirror->halved & -mirror->halved : mirror->flipped;
-    Shape half = part->domain;
+    Shape half = nest->domain;
     int cut = __builtin_ctz(band);
     for (int axis = 0; axis < half.rank; axis++)
         if (has_axis(band, axis)) half.extents[axis] = expr_constant(pool, 1);
-    half.extents[cut] = expr_ceil_div(pool, shape_count(pool, &part->domain, band), 2);
+    half.extents[cut] = expr_ceil_div(pool, shape_count(pool, &nest->domain, band), 2);
     Copier copier = copier_begin(plan, &half);
     Spot spot = copier.whole;
-    band_split(plan, part, &bands, band, copier.whole.index.at[cut], &spot.index);
-    copy_part(&copier, part, &spot);
-    spot.index = mirror_image(plan, part, mirror, cut, spot.index);
-    copy_part(&copier, part, &spot);
+    band_split(plan, nest, &bands, band, copier.whole.index.at[cut], &spot.index);
+    copy_nest(&copier, nest, &spot);
+    spot.index = mirror_image(plan, nest, mirror, cut, spot.index);
+    copy_nest(&copier, nest, &spot);
     return copier_finish(&copier);
 }
 
@@ -43,18 +43,18 @@ Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror) {
 enum { BAND_OTHERS, BAND_FLIPPED, BAND_ROWS, BAND_COLUMNS };
 
 /* Of two partners, the inner one is among the columns. The rows take their partners' order. */
-static Bands swap_bands(const Plan *plan, Part *part) {
-    const Mirror *mirror = &part->hold.mirror;
-    Bands bands = bands_begin(plan, part);
+static Bands swap_bands(const Plan *plan, LoopNest *nest) {
+    const Mirror *mirror = &nest->pending.mirror;
+    Bands bands = bands_begin(plan, nest);
     Axes rows = 0, columns = 0;
-    for (int i = part->domain.rank - 1; i >= 0; i--) {
+    for (int i = nest->domain.rank - 1; i >= 0; i--) {
         int8_t axis = bands.order[i];
         if (!has_axis(mirror->swapped & ~rows, axis)) continue;
         columns |= (Axes)1 << axis;
         rows |= (Axes)1 << mirror->partners[axis];
     }
     Expr one = expr_constant(plan->exprs, 1);
-    bands_add(&bands, all_axes(part->domain.rank) & ~mirror->swapped & ~mirror->flipped, one);
+    bands_add(&bands, all_axes(nest->domain.rank) & ~mirror->swapped & ~mirror->flipped, one);
     bands_add(&bands, mirror->flipped & ~mirror->swapped, one);
     bands_add(&bands, rows, one);
     bands_add(&bands, columns, one);
@@ -62,18 +62,19 @@ static Bands swap_bands(const Plan *plan, Part *part) {
 }
 
 /* Rows are counted as their partners are, so that a tile's mirror is a tile. */
-static Spot swap_spot(const Plan *plan, const Part *part, const Bands *bands, const Place *place) {
-    const Mirror *mirror = &part->hold.mirror;
+static Spot swap_spot(const Plan *plan, const LoopNest *nest, const Bands *bands,
+                      const Place *place) {
+    const Mirror *mirror = &nest->pending.mirror;
     Bands as_columns = *bands;
     as_columns.axes[BAND_ROWS] = bands->axes[BAND_COLUMNS];
-    Spot spot = spot_at(plan, part, &as_columns, place);
+    Spot spot = spot_at(plan, nest, &as_columns, place);
     as_columns.runs.rank = BAND_COLUMNS;
-    Index rows = spot_at(plan, part, &as_columns, place).index;
-    for (int axis = 0; axis < part->domain.rank; axis++) {
+    Index rows = spot_at(plan, nest, &as_columns, place).index;
+    for (int axis = 0; axis < nest->domain.rank; axis++) {
         if (!has_axis(bands->axes[BAND_ROWS], axis)) continue;
         Expr at = rows.at[mirror->partners[axis]];
         spot.index.at[axis] = has_axis(mirror->flipped, axis)
-                                  ? index_reversed(plan->exprs, at, part->domain.extents[axis])
+                                  ? index_reversed(plan->exprs, at, nest->domain.extents[axis])
                                   : at;
     }
     return spot;
@@ -106,41 +107,41 @@ static void find_first_side(const Plan *plan, const Shape *counts, Place *place)
         expr_sub(pool, column, expr_mul(pool, side, expr_div(pool, column, side)));
 }
 
-static bool is_innermost(const Part *part, const Bands *bands, Axes axes) {
-    int i = part->domain.rank - 1;
-    while (extent_is_unit(part->domain.extents[bands->order[i]])) i--;
+static bool is_innermost(const LoopNest *nest, const Bands *bands, Axes axes) {
+    int i = nest->domain.rank - 1;
+    while (extent_is_unit(nest->domain.extents[bands->order[i]])) i--;
     return has_axis(axes, bands->order[i]);
 }
 
 /* With no square tile, each iteration is one element and its mirror. */
-static Part *pair_across_diagonal(Plan *plan, Kernel *kernel, Part *part) {
+static LoopNest *pair_across_diagonal(Plan *plan, Kernel *kernel, LoopNest *nest) {
     Exprs *pool = plan->exprs;
-    Bands bands = swap_bands(plan, part);
-    int edge = is_innermost(part, &bands, bands.axes[BAND_COLUMNS])
-                   ? choose_edge(plan, kernel, part, &bands, 2)
+    Bands bands = swap_bands(plan, nest);
+    int edge = is_innermost(nest, &bands, bands.axes[BAND_COLUMNS])
+                   ? choose_edge(plan, kernel, nest, &bands, 2)
                    : 0;
     if (edge)
         bands.runs.extents[BAND_ROWS] = bands.runs.extents[BAND_COLUMNS] =
             expr_constant(pool, edge);
-    Shape counts = tile_counts(plan, part, &bands);
+    Shape counts = tile_counts(plan, nest, &bands);
     counts.extents[BAND_ROWS] = counts.extents[BAND_COLUMNS];
     counts.extents[BAND_COLUMNS] =
         expr_offset(pool, expr_div(pool, counts.extents[BAND_ROWS], expr_constant(pool, 2)), 1);
     Place place = {.locals = index_of_domain(pool, &bands.runs)};
     Copier copier = edge ? tiles_begin(plan, &counts, &bands.runs, (int64_t)edge * edge, &place)
                          : copier_begin(plan, &counts);
-    if (edge) copier.part->tile = (Tile){(int64_t)edge * edge, WAIT_BLOCK, .edge = edge};
+    if (edge) copier.nest->tile = (Tile){(int64_t)edge * edge, WAIT_BLOCK, .edge = edge};
     if (!edge) place.tiles = copier.whole.index;
     find_first_side(plan, &counts, &place);
     for (int side = 0; side < 2; side++) {
-        Spot spot = swap_spot(plan, part, &bands, &place);
+        Spot spot = swap_spot(plan, nest, &bands, &place);
         Place turned = place;
         swap_last_bands(&turned.locals);
-        Spot across = swap_spot(plan, part, &bands, &turned);
+        Spot across = swap_spot(plan, nest, &bands, &turned);
         if (edge)
-            copy_square(&copier, part, &bands, &spot, &across);
+            copy_square(&copier, nest, &bands, &spot, &across);
         else
-            copy_part(&copier, part, &spot);
+            copy_nest(&copier, nest, &spot);
         swap_last_bands(&place.tiles);
         place.tiles.at[BAND_FLIPPED] =
             index_reversed(pool, place.tiles.at[BAND_FLIPPED], counts.extents[BAND_FLIPPED]);
@@ -148,7 +149,7 @@ static Part *pair_across_diagonal(Plan *plan, Kernel *kernel, Part *part) {
     return copier_finish(&copier);
 }
 
-Part *tile_pair(Plan *plan, Kernel *kernel, Part *part) {
-    return part->hold.mirror.swapped ? pair_across_diagonal(plan, kernel, part)
-                                     : fold_in_half(plan, part, &part->hold.mirror);
+LoopNest *tile_pair(Plan *plan, Kernel *kernel, LoopNest *nest) {
+    return nest->pending.mirror.swapped ? pair_across_diagonal(plan, kernel, nest)
+                                        : pair_halves(plan, nest, &nest->pending.mirror);
 }

@@ -16,14 +16,14 @@ enum {
 #define LARGEST_HALO (1.0 / 4)
 
 /* A tile takes all of the moved axes, and all that lies inside them if that fits too. */
-bool lay_out_barrier(Plan *plan, Part *part, Axes moved, Bands *bands) {
+bool lay_out_barrier(Plan *plan, LoopNest *nest, Axes moved, Bands *bands) {
     Exprs *pool = plan->exprs;
     Signature *signature = &plan->signature;
-    const Shape *domain = &part->domain;
-    int64_t most = most_slots(part, 1);
+    const Shape *domain = &nest->domain;
+    int64_t most = most_slots(nest, 1);
     if (most == 0) return false;
-    int64_t usual = usual_slots(part, most);
-    *bands = bands_begin(plan, part);
+    int64_t usual = usual_slots(nest, most);
+    *bands = bands_begin(plan, nest);
     Axes inner = 0;
     for (int i = domain->rank - 1; i >= 0 && !has_axis(moved, bands->order[i]); i--)
         inner |= (Axes)1 << bands->order[i];
@@ -49,30 +49,30 @@ bool lay_out_barrier(Plan *plan, Part *part, Axes moved, Bands *bands) {
 
 bool lay_out_grid(Plan *plan, Kernel *kernel) {
     Exprs *pool = plan->exprs;
-    const Parts *parts = &kernel->phases[PHASE_GRID];
-    int64_t *slots = NEW_ARRAY(plan->cx, int64_t, parts->count);
+    const Nests *nests = &kernel->phases[PHASE_GRID];
+    int64_t *slots = NEW_ARRAY(plan->cx, int64_t, nests->count);
     for (bool fits = false; !fits;) {
         Expr blocks = expr_constant(pool, 0);
         bool grew = false;
-        for (uint32_t i = 0; i < parts->count; i++) {
-            const Part *part = parts->items[i];
-            int64_t most = most_slots(part, 1);
+        for (uint32_t i = 0; i < nests->count; i++) {
+            const LoopNest *nest = nests->items[i];
+            int64_t most = most_slots(nest, 1);
             if (most == 0) return false;
             grew |= slots[i] < most;
-            if (slots[i] < most) slots[i] = slots[i] ? 2 * slots[i] : usual_slots(part, most);
+            if (slots[i] < most) slots[i] = slots[i] ? 2 * slots[i] : usual_slots(nest, most);
             blocks = expr_add(pool, blocks,
-                              expr_ceil_div(pool, shape_elements(pool, &part->domain), slots[i]));
+                              expr_ceil_div(pool, shape_elements(pool, &nest->domain), slots[i]));
         }
         if (!grew) return false;
         /* Whatever a block needs, a multiprocessor can run one. */
         fits = ask_at_most(&plan->signature, blocks,
                            expr_constant(pool, plan->target.multiprocessors));
     }
-    for (uint32_t i = 0; i < parts->count; i++) {
-        Part *part = parts->items[i];
-        part->hold = (Hold){REPAIR_GRID_SYNC, .bands = bands_begin(plan, part)};
-        part->hold.bands.slots = slots[i];
-        bands_add(&part->hold.bands, all_axes(part->domain.rank), expr_constant(pool, slots[i]));
+    for (uint32_t i = 0; i < nests->count; i++) {
+        LoopNest *nest = nests->items[i];
+        nest->pending = (PendingRepair){REPAIR_GRID_SYNC, .bands = bands_begin(plan, nest)};
+        nest->pending.bands.slots = slots[i];
+        bands_add(&nest->pending.bands, all_axes(nest->domain.rank), expr_constant(pool, slots[i]));
     }
     return true;
 }
@@ -88,10 +88,10 @@ static int reach_in_band(const Shift *shift, Axes band) {
 }
 
 /* Each shifted axis is a band, as is each run of axes between them. */
-static void band_shifted_axes(const Part *part, Axes shifted, Bands *bands) {
-    Axes longs = long_axes(&part->domain);
+static void band_shifted_axes(const LoopNest *nest, Axes shifted, Bands *bands) {
+    Axes longs = long_axes(&nest->domain);
     bool apart = true;
-    for (int i = 0; i < part->domain.rank; i++) {
+    for (int i = 0; i < nest->domain.rank; i++) {
         Axes axis = (Axes)1 << bands->order[i];
         if (!(longs & axis)) continue;
         if (apart || (shifted & axis)) bands_add(bands, 0, NULL);
@@ -99,7 +99,7 @@ static void band_shifted_axes(const Part *part, Axes shifted, Bands *bands) {
         apart = shifted & axis;
     }
     if (bands->runs.rank == 0) bands_add(bands, 0, NULL);
-    bands->axes[0] |= all_axes(part->domain.rank) & ~longs;
+    bands->axes[0] |= all_axes(nest->domain.rank) & ~longs;
 }
 
 typedef struct {
@@ -129,39 +129,39 @@ static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, i
 
 /* A stencil's destination seldom starts where its tensor does. Tiles that start where the tensor's
  * lines do can store whole vectors. */
-static Expr aligning_lead(const Plan *plan, const Part *part) {
+static Expr aligning_lead(const Plan *plan, const LoopNest *nest) {
     Exprs *pool = plan->exprs;
-    Expr first = expr_by_varying(pool, plan->cx, part->stores.items[0].access.offset).fixed;
+    Expr first = expr_by_varying(pool, plan->cx, nest->stores.items[0].access.offset).fixed;
     Expr line = expr_constant(pool, LINE);
     return expr_sub(pool, first, expr_mul(pool, expr_div(pool, first, line), line));
 }
 
-bool lay_out_halo(Plan *plan, Part *part, Hold *hold) {
+bool lay_out_halo(Plan *plan, LoopNest *nest, PendingRepair *pending) {
     Axes shifted = 0;
-    FOR_EACH (shift, hold->shifts) {
-        for (int axis = 0; axis < part->domain.rank; axis++)
+    FOR_EACH (shift, pending->shifts) {
+        for (int axis = 0; axis < nest->domain.rank; axis++)
             shifted |= (Axes)(shift->reach[axis] != 0) << axis;
     }
-    int64_t most = most_slots(part, 1);
+    int64_t most = most_slots(nest, 1);
     if (most > MOST_HALO_SLOTS) most = MOST_HALO_SLOTS;
     if (most == 0 || __builtin_popcount(shifted) > MAX_SHIFTED_AXES) return false;
-    Bands *bands = &hold->bands;
-    *bands = bands_begin(plan, part);
-    band_shifted_axes(part, shifted, bands);
+    Bands *bands = &pending->bands;
+    *bands = bands_begin(plan, nest);
+    band_shifted_axes(nest, shifted, bands);
     Growth growth[MAX_RANK] = {0};
     for (int band = 0; band < bands->runs.rank; band++) {
-        Expr extent = shape_count(plan->exprs, &part->domain, bands->axes[band]);
+        Expr extent = shape_count(plan->exprs, &nest->domain, bands->axes[band]);
         growth[band] = (Growth){1, ask_power_of_two(&plan->signature, extent, 1, most), 0};
-        FOR_EACH (shift, hold->shifts)
+        FOR_EACH (shift, pending->shifts)
             growth[band].reaches += abs(reach_in_band(shift, bands->axes[band]));
     }
     double share =
-        grow_tile(growth, bands->runs.rank, usual_slots(part, most), most, &bands->slots);
+        grow_tile(growth, bands->runs.rank, usual_slots(nest, most), most, &bands->slots);
     if (bands->slots < GPU_THREADS) bands->slots = GPU_THREADS;
     for (int band = 0; band < bands->runs.rank; band++)
         bands->runs.extents[band] = expr_constant(plan->exprs, growth[band].run);
     const Growth *last = &growth[bands->runs.rank - 1];
-    if (last->run != last->whole) bands->lead = aligning_lead(plan, part);
+    if (last->run != last->whole) bands->lead = aligning_lead(plan, nest);
     return share <= LARGEST_HALO;
 }
 
@@ -172,29 +172,29 @@ typedef struct {
     Shape runs;
 } Edge;
 
-static const Buffer *save_edge(Plan *plan, const Part *part, const Step *read, const Edge *edge,
-                               Parts *saves) {
-    const Bands *bands = &part->hold.bands;
-    Shape counts = tile_counts(plan, part, bands);
+static const Buffer *save_edge(Plan *plan, const LoopNest *nest, const Step *read, const Edge *edge,
+                               Nests *saves) {
+    const Bands *bands = &nest->pending.bands;
+    Shape counts = tile_counts(plan, nest, bands);
     Place place;
     Copier copier = tiles_begin(plan, &counts, &edge->runs,
                                 shape_elements(plan->exprs, &edge->runs)->constant, &place);
-    copier.part->tile = (Tile){0};
+    copier.nest->tile = (Tile){0};
     place.locals.at[edge->band] = expr_add(plan->exprs, place.locals.at[edge->band], edge->first);
-    Spot spot = spot_at(plan, part, bands, &place);
+    Spot spot = spot_at(plan, nest, bands, &place);
     const Buffer *buffer =
         add_repair_buffer(plan, &plan->verdicts[read->access->shift->update], BUFFER_TEMPORARY,
-                          "halo", read->access->buffer->dtype, &copier.part->domain);
+                          "halo", read->access->buffer->dtype, &copier.nest->domain);
     copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &spot));
     VEC_PUSH(plan->cx, *saves, copier_finish(&copier));
     return buffer;
 }
 
-static const Step *read_with_halo(Copy *copy, const Step *read, const Place *place, Parts *saves) {
+static const Step *read_with_halo(Copy *copy, const Step *read, const Place *place, Nests *saves) {
     Copier *copier = copy->copier;
     Plan *plan = copier->plan;
     Exprs *pool = plan->exprs;
-    const Bands *bands = &copy->from->hold.bands;
+    const Bands *bands = &copy->from->pending.bands;
     Edge edges[MAX_RANK];
     int count = 0;
     Spot inside = copy->spot;
@@ -231,40 +231,41 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
 
 /* Where a `cat` joins the two halves of a moved axis, as in rotary embedding, an iteration that
  * takes an element of each needs no guards, and loads what they share once. */
-static Part *join_halves(Plan *plan, Part *part) {
+static LoopNest *join_halves(Plan *plan, LoopNest *nest) {
     Exprs *pool = plan->exprs;
-    FOR_EACH (step, part->steps) {
-        Axes halved = part->hold.moved & (*step)->axes;
+    FOR_EACH (step, nest->steps) {
+        Axes halved = nest->pending.moved & (*step)->axes;
         if ((*step)->kind != STEP_CHOOSE || __builtin_popcount(halved) != 1) continue;
         int axis = __builtin_ctz(halved);
-        Expr extent = part->domain.extents[axis],
+        Expr extent = nest->domain.extents[axis],
              twice = expr_scale(pool, (*step)->condition.extent, 2);
         if ((!expr_is_constant(extent) && extent->kind != EXPR_SYMBOL) ||
             !sizes_equal(plan, extent, twice))
             continue;
         /* A program meets few head sizes, and only a constant one lets the guards go. */
-        Part *whole = expr_is_constant(extent) ? part : pin_size(plan, part, axis);
-        Part *joined = fold_in_half(plan, whole, &(Mirror){.halved = halved});
-        return lay_out_barrier(plan, joined, part->hold.moved, &joined->hold.bands) ? joined : part;
+        LoopNest *whole = expr_is_constant(extent) ? nest : pin_size(plan, nest, axis);
+        LoopNest *joined = pair_halves(plan, whole, &(Mirror){.halved = halved});
+        return lay_out_barrier(plan, joined, nest->pending.moved, &joined->pending.bands) ? joined
+                                                                                          : nest;
     }
-    return part;
+    return nest;
 }
 
-Part *tile_held(Plan *plan, Part *part, Parts *saves) {
-    if (part->hold.repair == REPAIR_BARRIER) part = join_halves(plan, part);
-    const Bands *bands = &part->hold.bands;
-    Shape counts = tile_counts(plan, part, bands);
+LoopNest *tile_for_repair(Plan *plan, LoopNest *nest, Nests *saves) {
+    if (nest->pending.repair == REPAIR_BARRIER) nest = join_halves(plan, nest);
+    const Bands *bands = &nest->pending.bands;
+    Shape counts = tile_counts(plan, nest, bands);
     Place place;
     Copier copier = tiles_begin(plan, &counts, &bands->runs, bands->slots, &place);
-    copier.part->tile.wait = part->hold.repair == REPAIR_GRID_SYNC ? WAIT_GRID : WAIT_BLOCK;
-    Spot spot = spot_at(plan, part, bands, &place);
-    Copy *copy = copy_begin(&copier, part, &spot);
-    FOR_EACH (entry, part->steps) {
+    copier.nest->tile.wait = nest->pending.repair == REPAIR_GRID_SYNC ? WAIT_GRID : WAIT_BLOCK;
+    Spot spot = spot_at(plan, nest, bands, &place);
+    Copy *copy = copy_begin(&copier, nest, &spot);
+    FOR_EACH (entry, nest->steps) {
         const Step *step = *entry;
         copy->steps[step->id] = step->access && step->access->shift
                                     ? read_with_halo(copy, step, &place, saves)
                                     : copy_step(copy, step);
     }
-    FOR_EACH (store, part->stores) copy_store(copy, store);
+    FOR_EACH (store, nest->stores) copy_store(copy, store);
     return copier_finish(&copier);
 }

@@ -12,12 +12,12 @@ enum {
 
 /* The outer axes that the reads which follow only the inner ones ignore, if those reads load more
  * than all the other accesses move. */
-static Axes find_rows(const Plan *plan, Part *part, const Bands *bands) {
-    Axes longs = long_axes(&part->domain), inner = 0, shared = longs, rows = 0;
+static Axes find_rows(const Plan *plan, LoopNest *nest, const Bands *bands) {
+    Axes longs = long_axes(&nest->domain), inner = 0, shared = longs, rows = 0;
     int balance = 0;
-    for (int i = 0; i < part->domain.rank; i++)
+    for (int i = 0; i < nest->domain.rank; i++)
         if (has_axis(longs, bands->order[i])) inner = (Axes)1 << bands->order[i];
-    Accesses accesses = part_accesses(plan, part);
+    Accesses accesses = nest_accesses(plan, nest);
     FOR_EACH (entry, accesses) {
         const Access *access = *entry;
         int bytes = dtype_bytes(access->buffer->dtype);
@@ -27,18 +27,18 @@ static Axes find_rows(const Plan *plan, Part *part, const Bands *bands) {
         balance += bytes;
         shared &= ~access->axes;
     }
-    for (int i = 0; i < part->domain.rank && !has_axis(longs & ~shared, bands->order[i]); i++)
+    for (int i = 0; i < nest->domain.rank && !has_axis(longs & ~shared, bands->order[i]); i++)
         rows |= longs & (Axes)1 << bands->order[i];
     return balance > 0 ? rows : 0;
 }
 
-Part *tile_reuse(Plan *plan, Part *part) {
+LoopNest *tile_reuse(Plan *plan, LoopNest *nest) {
     Exprs *pool = plan->exprs;
-    const Bands bands = bands_begin(plan, part);
-    Axes rows = find_rows(plan, part, &bands);
-    Expr count = shape_count(pool, &part->domain, rows),
-         row = shape_count(pool, &part->domain, ~rows);
-    if (!rows || iteration_steps(part) * REUSED_ROWS * 16 > MAX_VECTOR_STEPS ||
+    const Bands bands = bands_begin(plan, nest);
+    Axes rows = find_rows(plan, nest, &bands);
+    Expr count = shape_count(pool, &nest->domain, rows),
+         row = shape_count(pool, &nest->domain, ~rows);
+    if (!rows || iteration_steps(nest) * REUSED_ROWS * 16 > MAX_VECTOR_STEPS ||
         size_at_most(plan, expr_mul(pool, count, row), FEWEST_ELEMENTS - 1) ||
         size_at_most(plan, row, SHORTEST_ROW - 1) || size_at_most(plan, count, FEWEST_ROWS))
         return NULL;
@@ -47,16 +47,16 @@ Part *tile_reuse(Plan *plan, Part *part) {
     for (int i = 0; i < REUSED_ROWS; i++) {
         Expr at = expr_offset(pool, expr_scale(pool, copier.whole.index.at[0], REUSED_ROWS), i);
         Spot spot = {.guard = i ? narrow_guard(plan, NULL, at, count) : NULL};
-        band_split(plan, part, &bands, rows, at, &spot.index);
-        band_split(plan, part, &bands, ~rows, copier.whole.index.at[1], &spot.index);
-        Copy *copy = copy_begin(&copier, part, &spot);
+        band_split(plan, nest, &bands, rows, at, &spot.index);
+        band_split(plan, nest, &bands, ~rows, copier.whole.index.at[1], &spot.index);
+        Copy *copy = copy_begin(&copier, nest, &spot);
         if (i == 0) first = copy;
-        FOR_EACH (step, part->steps) {
+        FOR_EACH (step, nest->steps) {
             uint32_t id = (*step)->id;
             copy->steps[id] =
                 i && !((*step)->axes & rows) ? first->steps[id] : copy_step(copy, *step);
         }
-        FOR_EACH (store, part->stores) copy_store(copy, store);
+        FOR_EACH (store, nest->stores) copy_store(copy, store);
     }
     return copier_finish(&copier);
 }

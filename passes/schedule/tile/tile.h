@@ -1,4 +1,4 @@
-/* Tiles. A tiled part is an ordinary part over [block, slot], built from the steps of the one that
+/* Tiles. A tiled nest is an ordinary nest over [block, slot], built from the steps of the one that
  * it replaces. One block runs all the slots of a tile, and can hold their values until it stores.
  */
 #ifndef FW_PASSES_SCHEDULE_TILE_TILE_H
@@ -15,50 +15,50 @@ typedef struct {
     const Guard *guard;
 } Place;
 
-/* The most slots that a block can hold, with this part's steps and stores `sides` times
+/* The most slots that a block can hold, with this nest's steps and stores `sides` times
  * over; 0 if it cannot hold one for each thread. */
-int64_t most_slots(const Part *part, int sides);
+int64_t most_slots(const LoopNest *nest, int sides);
 /* One vector for each thread, or `most` if that is less. */
-int64_t usual_slots(const Part *part, int64_t most);
-/* No bands yet, and the order of the part's loops. */
-Bands bands_begin(const Plan *plan, Part *part);
+int64_t usual_slots(const LoopNest *nest, int64_t most);
+/* No bands yet, and the order of the nest's loops. */
+Bands bands_begin(const Plan *plan, LoopNest *nest);
 void bands_add(Bands *bands, Axes axes, Expr run);
 /* Sets the coordinates on a band's axes from a position in it. */
-void band_split(const Plan *plan, const Part *part, const Bands *bands, Axes axes, Expr position,
-                Index *index);
+void band_split(const Plan *plan, const LoopNest *nest, const Bands *bands, Axes axes,
+                Expr position, Index *index);
 /* The tiles along each band. */
-Shape tile_counts(const Plan *plan, const Part *part, const Bands *bands);
-/* Starts a part over [block, slot], and says where each of its iterations is. */
+Shape tile_counts(const Plan *plan, const LoopNest *nest, const Bands *bands);
+/* Starts a nest over [block, slot], and says where each of its iterations is. */
 Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t slots, Place *place);
-/* The iteration of `part` that is there. */
-Spot spot_at(const Plan *plan, const Part *part, const Bands *bands, const Place *place);
+/* The iteration of `nest` that is there. */
+Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place);
 
 /* holds.c. The first three say whether the repair's tiles fit, and lay them out if so. */
 
-bool lay_out_barrier(Plan *plan, Part *part, Axes moved, Bands *bands);
-bool lay_out_halo(Plan *plan, Part *part, Hold *hold);
+bool lay_out_barrier(Plan *plan, LoopNest *nest, Axes moved, Bands *bands);
+bool lay_out_halo(Plan *plan, LoopNest *nest, PendingRepair *pending);
 bool lay_out_grid(Plan *plan, Kernel *kernel);
-/* Adds to `saves` the parts that must run before any kernel stores. */
-Part *tile_held(Plan *plan, Part *part, Parts *saves);
+/* Adds to `saves` the nests that must run before any kernel stores. */
+LoopNest *tile_for_repair(Plan *plan, LoopNest *nest, Nests *saves);
 
 /* pair.c */
 
-/* A part in which each iteration also does its mirror's work. The mirror swaps no axes. */
-Part *fold_in_half(Plan *plan, Part *part, const Mirror *mirror);
-Part *tile_pair(Plan *plan, Kernel *kernel, Part *part);
+/* A nest in which each iteration also does its mirror's work. The mirror swaps no axes. */
+LoopNest *pair_halves(Plan *plan, LoopNest *nest, const Mirror *mirror);
+LoopNest *tile_pair(Plan *plan, Kernel *kernel, LoopNest *nest);
 
 /* transpose.c */
 
 /* The edge, 64 or 32, of a square tile over the last two bands whose exchanges fit in the kernel's
  * shared memory, which it then takes. 0 if there is none. */
-int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int sides);
-/* As copy_part, but that what lies along the last band but one is read that way, and exchanged. */
-void copy_square(Copier *copier, const Part *part, const Bands *bands, const Spot *spot,
+int choose_edge(Plan *plan, Kernel *kernel, LoopNest *nest, const Bands *bands, int sides);
+/* As copy_nest, but that what lies along the last band but one is read that way, and exchanged. */
+void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Spot *spot,
                  const Spot *across);
-/* NULL if the part needs no such tiles. */
-Part *tile_transpose(Plan *plan, Kernel *kernel, Part *part);
+/* NULL if the nest needs no such tiles. */
+LoopNest *tile_transpose(Plan *plan, Kernel *kernel, LoopNest *nest);
 
-/* reuse.c: NULL unless the part gains by taking several rows in each iteration. */
-Part *tile_reuse(Plan *plan, Part *part);
+/* reuse.c: NULL unless the nest gains by taking several rows in each iteration. */
+LoopNest *tile_reuse(Plan *plan, LoopNest *nest);
 
 #endif

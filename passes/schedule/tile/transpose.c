@@ -11,41 +11,42 @@ enum {
 };
 
 /* The long axes at the end of `order`, back to the first that is among `others`. */
-static Axes innermost_axes(const Part *part, const int8_t *order, Axes others) {
+static Axes innermost_axes(const LoopNest *nest, const int8_t *order, Axes others) {
     Axes axes = 0;
-    for (int i = part->domain.rank - 1; i >= 0 && !has_axis(others, order[i]); i--)
+    for (int i = nest->domain.rank - 1; i >= 0 && !has_axis(others, order[i]); i--)
         axes |= (Axes)1 << order[i];
-    return axes & long_axes(&part->domain);
+    return axes & long_axes(&nest->domain);
 }
 
 /* The axis along which a direct read's neighbours lie, as a bit; otherwise 0. */
-static Axes fastest_axis(const Plan *plan, const Part *part, const Step *step, int8_t *order) {
+static Axes fastest_axis(const Plan *plan, const LoopNest *nest, const Step *step, int8_t *order) {
     if (!step->access || step->access->indirect) return 0;
-    order_axes(plan, part, step->access, order);
-    for (int i = part->domain.rank - 1; i >= 0; i--)
-        if (has_axis(long_axes(&part->domain), order[i]))
+    order_axes(plan, nest, step->access, order);
+    for (int i = nest->domain.rank - 1; i >= 0; i--)
+        if (has_axis(long_axes(&nest->domain), order[i]))
             return (Axes)1 << order[i] & ~step->access->ignored;
     return 0;
 }
 
-static bool is_exchanged(const Plan *plan, const Part *part, const Bands *bands, const Step *step) {
+static bool is_exchanged(const Plan *plan, const LoopNest *nest, const Bands *bands,
+                         const Step *step) {
     int8_t order[MAX_RANK];
     const Axes *columns = &bands->axes[bands->runs.rank - 1];
-    return (fastest_axis(plan, part, step, order) & columns[-1]) &&
+    return (fastest_axis(plan, nest, step, order) & columns[-1]) &&
            (*columns & ~step->access->ignored);
 }
 
-static bool is_longer(Plan *plan, const Part *part, Axes axes, int64_t length) {
-    return !ask_at_most(&plan->signature, shape_count(plan->exprs, &part->domain, axes),
+static bool is_longer(Plan *plan, const LoopNest *nest, Axes axes, int64_t length) {
+    return !ask_at_most(&plan->signature, shape_count(plan->exprs, &nest->domain, axes),
                         expr_constant(plan->exprs, length));
 }
 
 /* A GPU keeps a square of each read that it exchanges, and a CPU of every direct one. */
-static int64_t square_bytes(const Plan *plan, const Part *part, const Bands *bands, int edge) {
+static int64_t square_bytes(const Plan *plan, const LoopNest *nest, const Bands *bands, int edge) {
     int64_t bytes = 0;
-    FOR_EACH (step, part->steps) {
+    FOR_EACH (step, nest->steps) {
         const Access *read = (*step)->access;
-        if (plan->target.gpu ? !is_exchanged(plan, part, bands, *step) : !read || read->indirect)
+        if (plan->target.gpu ? !is_exchanged(plan, nest, bands, *step) : !read || read->indirect)
             continue;
         DType dtype = read->buffer->dtype;
         bytes += (int64_t)edge * exchange_pitch(edge, dtype) * dtype_bytes(dtype);
@@ -53,30 +54,30 @@ static int64_t square_bytes(const Plan *plan, const Part *part, const Bands *ban
     return bytes;
 }
 
-/* Parts whose squares are alike share their arrays, since a block runs only one of them. */
-static uint64_t hash_squares(const Plan *plan, const Part *part, const Bands *bands,
+/* Nests whose squares are alike share their arrays, since a block runs only one of them. */
+static uint64_t hash_squares(const Plan *plan, const LoopNest *nest, const Bands *bands,
                              int64_t bytes) {
     uint64_t hash = hash_word((uint64_t)bytes);
-    FOR_EACH (step, part->steps) {
-        if (is_exchanged(plan, part, bands, *step))
+    FOR_EACH (step, nest->steps) {
+        if (is_exchanged(plan, nest, bands, *step))
             hash = hash_word(hash + (*step)->access->buffer->dtype);
     }
     return hash;
 }
 
-int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int sides) {
+int choose_edge(Plan *plan, Kernel *kernel, LoopNest *nest, const Bands *bands, int sides) {
     const Axes *columns = &bands->axes[bands->runs.rank - 1];
     bool gpu = plan->target.gpu;
     int64_t room = gpu ? SHARED_BYTES - kernel->shared_bytes : CPU_SQUARE_BYTES;
     for (int edge = gpu ? LARGE_EDGE : CPU_EDGE; edge >= SMALL_EDGE; edge /= 2) {
-        int64_t bytes = sides * square_bytes(plan, part, bands, edge);
-        uint64_t squares = hash_squares(plan, part, bands, bytes * sides);
+        int64_t bytes = sides * square_bytes(plan, nest, bands, edge);
+        uint64_t squares = hash_squares(plan, nest, bands, bytes * sides);
         if (gpu && squares == kernel->squares) bytes = 0;
         int least = edge == CPU_EDGE     ? 2 * CPU_EDGE
                     : edge == LARGE_EDGE ? SMALL_EDGE
                                          : SHORTEST_SIDE - 1;
-        if (bytes > room || (int64_t)edge * edge > most_slots(part, sides) ||
-            !is_longer(plan, part, columns[0], least) || !is_longer(plan, part, columns[-1], least))
+        if (bytes > room || (int64_t)edge * edge > most_slots(nest, sides) ||
+            !is_longer(plan, nest, columns[0], least) || !is_longer(plan, nest, columns[-1], least))
             continue;
         if (gpu) kernel->shared_bytes += bytes;
         kernel->squares = squares;
@@ -85,26 +86,26 @@ int choose_edge(Plan *plan, Kernel *kernel, Part *part, const Bands *bands, int 
     return 0;
 }
 
-void copy_square(Copier *copier, const Part *part, const Bands *bands, const Spot *spot,
+void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Spot *spot,
                  const Spot *across) {
-    Copy *copy = copy_begin(copier, part, spot), *turned = copy_begin(copier, part, across);
-    FOR_EACH (step, part->steps) {
+    Copy *copy = copy_begin(copier, nest, spot), *turned = copy_begin(copier, nest, across);
+    FOR_EACH (step, nest->steps) {
         copy->steps[(*step)->id] =
-            is_exchanged(copier->plan, part, bands, *step)
+            is_exchanged(copier->plan, nest, bands, *step)
                 ? copier_step(copier, (Step){STEP_EXCHANGE, .args = {copy_step(turned, *step)}})
                 : copy_step(copy, *step);
     }
-    FOR_EACH (store, part->stores) copy_store(copy, store);
+    FOR_EACH (store, nest->stores) copy_store(copy, store);
 }
 
 /* The first read that crosses the stores decides the rows. */
-static bool find_bands(Plan *plan, Part *part, Bands *bands) {
-    FOR_EACH (step, part->steps) {
+static bool find_bands(Plan *plan, LoopNest *nest, Bands *bands) {
+    FOR_EACH (step, nest->steps) {
         int8_t order[MAX_RANK];
-        Axes fastest = fastest_axis(plan, part, *step, order);
-        Axes columns = fastest ? innermost_axes(part, bands->order, fastest) : 0;
+        Axes fastest = fastest_axis(plan, nest, *step, order);
+        Axes columns = fastest ? innermost_axes(nest, bands->order, fastest) : 0;
         if (!columns || !(columns & ~(*step)->access->ignored)) continue;
-        Axes rows = innermost_axes(part, order, columns);
+        Axes rows = innermost_axes(nest, order, columns);
         bands_add(bands, ~rows & ~columns, expr_constant(plan->exprs, 1));
         bands_add(bands, rows, NULL);
         bands_add(bands, columns, NULL);
@@ -113,19 +114,19 @@ static bool find_bands(Plan *plan, Part *part, Bands *bands) {
     return false;
 }
 
-Part *tile_transpose(Plan *plan, Kernel *kernel, Part *part) {
-    Bands bands = bands_begin(plan, part);
-    int edge = find_bands(plan, part, &bands) ? choose_edge(plan, kernel, part, &bands, 1) : 0;
+LoopNest *tile_transpose(Plan *plan, Kernel *kernel, LoopNest *nest) {
+    Bands bands = bands_begin(plan, nest);
+    int edge = find_bands(plan, nest, &bands) ? choose_edge(plan, kernel, nest, &bands, 1) : 0;
     if (edge == 0) return NULL;
     bands.runs.extents[1] = bands.runs.extents[2] = expr_constant(plan->exprs, edge);
-    Shape counts = tile_counts(plan, part, &bands);
+    Shape counts = tile_counts(plan, nest, &bands);
     Place place;
     Copier copier = tiles_begin(plan, &counts, &bands.runs, (int64_t)edge * edge, &place);
-    copier.part->tile.edge = edge;
+    copier.nest->tile.edge = edge;
     Place turned = place;
     turned.locals.at[1] = place.locals.at[2];
     turned.locals.at[2] = place.locals.at[1];
-    Spot spot = spot_at(plan, part, &bands, &place), across = spot_at(plan, part, &bands, &turned);
-    copy_square(&copier, part, &bands, &spot, &across);
+    Spot spot = spot_at(plan, nest, &bands, &place), across = spot_at(plan, nest, &bands, &turned);
+    copy_square(&copier, nest, &bands, &spot, &across);
     return copier_finish(&copier);
 }
