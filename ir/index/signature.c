@@ -30,8 +30,11 @@ static UpdateNumbers *find_writers(Context *cx, const Graph *graph, const Layout
 Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout) {
     Context *cx = pool->cx;
     Signature signature = {.exprs = pool, .writers = find_writers(cx, graph, layout)};
-    signature.layout.patterns = context_copy(
-        cx, layout->patterns, graph->inputs.count + graph->outputs.count, sizeof(StridePattern));
+    signature.argument_count = graph->inputs.count + graph->outputs.count;
+    signature.separating_symbols =
+        layout->overlaps.count ? layout_symbol_count(graph) : graph->sizes.count;
+    signature.layout.patterns =
+        context_copy(cx, layout->patterns, signature.argument_count, sizeof(StridePattern));
     signature.layout.symbols =
         context_copy(cx, layout->symbols, layout_symbol_count(graph), sizeof(int64_t));
     Partners *partners = signature.partners = NEW_ARRAY(cx, Partners, graph->inputs.count);
@@ -104,17 +107,25 @@ static bool same_bytes(const void *a, const void *b, size_t count, size_t size) 
     return count == 0 || memcmp(a, b, count * size) == 0;
 }
 
-bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,
-                       int64_t *slots) {
+bool signature_matches(Context *cx, const Signature *signature, const Layout *layout) {
     const Layout *own = &signature->layout;
+    int64_t *slots = NEW_ARRAY(cx, int64_t, signature->tape.steps.count);
     if (own->overlaps.count != layout->overlaps.count ||
         !same_bytes(own->overlaps.items, layout->overlaps.items, own->overlaps.count,
                     sizeof(Overlap)) ||
-        !same_bytes(own->patterns, layout->patterns, argument_count, sizeof(StridePattern)) ||
+        !same_bytes(own->patterns, layout->patterns, signature->argument_count,
+                    sizeof(StridePattern)) ||
         !tape_run(&signature->tape, layout->symbols, NULL, slots))
         return false;
     FOR_EACH (fact, signature->facts) {
         if ((slots[fact->slot] >= 0) != fact->non_negative) return false;
+    }
+    if (signature->separations.count == 0 ||
+        same_bytes(own->symbols, layout->symbols, signature->separating_symbols, sizeof(int64_t)))
+        return true;
+    FOR_EACH (known, signature->separations) {
+        Meeting meeting = meet_in_call(cx, &known->pair, layout->symbols, 1, NULL);
+        if ((meeting == MEET_NEVER) != known->misses) return false;
     }
     return true;
 }

@@ -6,7 +6,7 @@
 #ifndef FW_IR_INDEX_SIGNATURE_H
 #define FW_IR_INDEX_SIGNATURE_H
 
-#include "ir/graph.h"
+#include "ir/index/collide.h"
 #include "ir/index/tape.h"
 
 enum {
@@ -49,6 +49,12 @@ typedef struct {
     bool non_negative;
 } Fact;
 
+/* A fact that takes the solver: whether a read misses a write. */
+typedef struct {
+    AccessPair pair;
+    bool misses;
+} Separation;
+
 typedef VEC(uint32_t) UpdateNumbers;
 
 typedef struct {
@@ -63,7 +69,10 @@ typedef struct {
     Layout layout;          /* of the call that the plan was made for */
     Partners *partners;     /* by input: those that it overlaps, which may include itself */
     UpdateNumbers *writers; /* by input: the updates of it, and of the inputs that overlap it */
+    uint32_t argument_count;
     VEC(Fact) facts;
+    VEC(Separation) separations;
+    size_t separating_symbols; /* the first so many, which are all that those depend on */
     Tape tape;
     VEC(int64_t) values; /* of its slots, in the call that the plan was made for */
     Table asked;
@@ -82,8 +91,7 @@ Signature signature_start(Exprs *pool, const Graph *graph, const Layout *layout)
 
 /* An input is identical to itself, unless two of its elements share memory. */
 OverlapKind signature_overlap(const Signature *signature, uint32_t input, uint32_t other_input);
-/* `slots` has room for the signature's tape. */
-bool signature_matches(const Signature *signature, const Layout *layout, size_t argument_count,
-                       int64_t *slots);
+/* Any thread may ask, with a context of its own. */
+bool signature_matches(Context *cx, const Signature *signature, const Layout *layout);
 
 #endif

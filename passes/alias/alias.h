@@ -2,29 +2,13 @@
 #ifndef FW_PASSES_ALIAS_ALIAS_H
 #define FW_PASSES_ALIAS_ALIAS_H
 
+#include "passes/loops/depend.h"
 #include "passes/passes.h"
 
 /* The updates whose inputs may have bytes in common with the buffer. */
 static inline UpdateNumbers writers_of(const Plan *plan, const Buffer *buffer) {
     return buffer->kind == BUFFER_INPUT ? plan->signature.writers[buffer->id] : (UpdateNumbers){0};
 }
-
-/* collide.c */
-
-typedef enum { MEET_NEVER, MEET_PERHAPS, MEET_SURELY } Meeting;
-
-typedef struct {
-    int64_t read[MAX_RANK], write[MAX_RANK]; /* the iterations */
-} Collision;
-
-/* Whether the two touch one byte, in the call that `symbols` describes or, if that is NULL, in any.
- * Iterations of one nest count only if they are `gap` or more apart in row-major order, and without
- * `symbols` that is 1. With `symbols`, the plan is left as it is. `collision` may be NULL. */
-Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
-                       const int64_t *symbols, int64_t gap, Collision *collision);
-/* The same with a gap of 1, in any call or else in the plan's own. It remembers its answers, since
- * like tensors raise like questions. */
-Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool in_any_call);
 
 /* owner.c */
 

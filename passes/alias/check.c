@@ -3,8 +3,6 @@
  * hazard, unless it provably misses all that the update writes. */
 #include "passes/alias/alias.h"
 
-#include <string.h>
-
 /* Comparing each read with each update of its input takes quadratic time. So where an input has
  * many updates, the work is counted, in comparisons of bounds. */
 enum {
@@ -164,44 +162,30 @@ bool is_read_later(const Verdict *verdict) {
     return false;
 }
 
-/* In the call that `symbols` describes or, if that is NULL, in the plan's own. */
-static bool all_miss(const Plan *plan, const Site *write, const Sites *reads,
-                     const int64_t *symbols) {
-    FOR_EACH (read, *reads) {
-        Meeting meeting = symbols ? find_collision(plan, read, write, symbols, 1, NULL)
-                                  : sites_meet(plan, read, write, false);
-        if (meeting != MEET_NEVER) return false;
+static void rely_on(Plan *plan, const Site *read, const Site *write, bool misses) {
+    VEC_PUSH(plan->cx, plan->signature.separations,
+             (Separation){pair_of(plan, read, write), misses});
+}
+
+/* Reads that may race at other sizes or addresses are harmless if all miss in this call, and the
+ * plan then serves only such calls. A repair can change the order of a sum, so a plan with
+ * reductions also serves only calls that need its repairs: no result depends on earlier calls. */
+static void judge_in_call(Plan *plan, Verdict *verdict) {
+    FOR_EACH (read, verdict->racing) {
+        if (sites_meet(plan, read, &verdict->write, false) == MEET_NEVER) continue;
+        if (plan->reductions > 0) rely_on(plan, read, &verdict->write, false);
+        return;
     }
-    return true;
+    FOR_EACH (read, verdict->racing) rely_on(plan, read, &verdict->write, true);
+    verdict->verdict = FW_VERDICT_SAFE;
+    verdict->grounds |= GROUND_IN_CALL;
+    verdict->racing = (Sites){0};
 }
 
 void check_aliases(Plan *plan) {
     plan->verdicts = judge_updates(plan);
     for (uint32_t i = 0; !plan->options.all_sizes && i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
-        if (verdict->racing.count == 0 || verdict->unjudged ||
-            !all_miss(plan, &verdict->write, &verdict->racing, NULL))
-            continue;
-        verdict->verdict = FW_VERDICT_SAFE;
-        verdict->excused = verdict->racing;
-        verdict->racing = (Sites){0};
+        if (verdict->racing.count > 0 && !verdict->unjudged) judge_in_call(plan, verdict);
     }
-}
-
-bool plan_proofs_hold(Context *cx, const Plan *plan, const int64_t *symbols) {
-    const Layout *own = &plan->signature.layout;
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        const Verdict *verdict = &plan->verdicts[i];
-        bool must_race = plan->reductions > 0 && verdict->racing.count > 0 && !verdict->unjudged;
-        if (verdict->excused.count == 0 && !must_race) continue;
-        /* Addresses and strides matter only where arguments overlap. */
-        size_t count =
-            own->overlaps.count ? layout_symbol_count(plan->original) : plan->original->sizes.count;
-        if (memcmp(own->symbols, symbols, count * sizeof *symbols) == 0) return true;
-        const Sites *reads = must_race ? &verdict->racing : &verdict->excused;
-        Plan asked = *plan;
-        asked.cx = cx;
-        if (all_miss(&asked, &verdict->write, reads, symbols) == must_race) return false;
-    }
-    return true;
 }

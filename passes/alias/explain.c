@@ -37,14 +37,12 @@ static const char *describe_read(Context *cx, const Witness *witness) {
 static const char *describe_safety(Context *cx, const Verdict *verdict) {
     static const char *const grounds[GROUND_COUNT] = {
         "is in an earlier kernel", "is in the iteration that stores the element",
-        "is of another update's destination", "provably misses what other iterations store"};
+        "is of another update's destination", "provably misses what other iterations store",
+        "misses what other iterations store in this call"};
     Text text = {.cx = cx};
     for (int i = 0; i < GROUND_COUNT; i++)
         if (verdict->grounds >> i & 1)
             text_printf(&text, "%s%s", text.length ? ", or " : "", grounds[i]);
-    if (verdict->excused.count > 0)
-        text_printf(&text, "%smisses what other iterations store in this call",
-                    text.length ? ", or " : "");
     if (text.length == 0) return "nothing reads its old value";
     return context_format(cx, "each read of its memory %s", text_string(&text));
 }

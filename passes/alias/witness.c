@@ -24,10 +24,12 @@ Witness find_witness(const Plan *plan, const Verdict *verdict) {
     for (int far = 1; far >= 0 && !verdict->unjudged; far--) {
         FOR_EACH (read, verdict->racing) {
             Collision collision = {0};
-            if (find_collision(plan, read, &verdict->write, plan->signature.layout.symbols,
-                               far ? MOST_LANES : 1, &collision) == MEET_SURELY)
-                return (Witness){touch_at(plan, read, collision.read),
-                                 touch_at(plan, &verdict->write, collision.write), true, far};
+            const AccessPair pair = pair_of(plan, read, &verdict->write);
+            if (meet_in_call(plan->cx, &pair, plan->signature.layout.symbols, far ? MOST_LANES : 1,
+                             &collision) == MEET_SURELY)
+                return (Witness){touch_at(plan, read, collision.iterations[READER]),
+                                 touch_at(plan, &verdict->write, collision.iterations[WRITER]),
+                                 true, far};
         }
     }
     return (Witness){.read.site = verdict->racing.items[0], .write.site = verdict->write};

@@ -366,5 +366,6 @@ void use_library(Plan *plan) {
             scratch = add_buffer(plan, BUFFER_TEMPORARY, "library_scratch", &bytes);
         product.call.scratch = scratch;
         call_library(&product, *kernel);
+        plan->reductions--;
     }
 }

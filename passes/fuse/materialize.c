@@ -190,6 +190,7 @@ static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
     const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
     LoopNest *nest = new_nest(plan, &value->shape);
     nest->reduction = reduces(node) ? node : NULL;
+    plan->reductions += reduces(node);
     if (nest_is_product(nest))
         nest->domain.extents[nest->domain.rank++] =
             node->operands[0]->shape.extents[node->shape.rank - 1];

@@ -286,15 +286,20 @@ typedef struct {
 typedef VEC(Site) Sites;
 
 /* Why a read cannot see a store. */
-enum { GROUND_EARLIER = 1, GROUND_IN_STEP = 2, GROUND_ELSEWHERE = 4, GROUND_SOLVED = 8 };
-enum { GROUND_COUNT = 4 };
+enum {
+    GROUND_EARLIER = 1,
+    GROUND_IN_STEP = 2,
+    GROUND_ELSEWHERE = 4,
+    GROUND_SOLVED = 8,
+    GROUND_IN_CALL = 16
+};
+enum { GROUND_COUNT = 5 };
 
 typedef struct Verdict {
     fw_verdict verdict;
     Site write;
     unsigned grounds;
     Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
-    Sites excused; /* those that miss it only in some calls: see plan_proofs_hold */
     bool unjudged; /* there were too many reads to compare, so `racing` may lack some */
     Repair repair;
     Accesses saved;  /* by a halo, whole */
@@ -348,11 +353,6 @@ static inline const Update *verdict_update(const Plan *plan, const Verdict *verd
     return &plan->graph->updates.items[verdict - plan->verdicts];
 }
 
-/* Whether another call, which has the plan's signature, also keeps its excused reads apart from
- * the stores. A repair can change the order of a sum, so a plan that folds serves only calls that
- * need its repairs, and no result depends on the calls before. Any thread may ask, and
- * a failure leaves through its `cx`. */
-bool plan_proofs_hold(Context *cx, const Plan *plan, const int64_t *symbols);
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);
 /* The value of a size in the call that the plan was made for. */

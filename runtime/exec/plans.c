@@ -20,15 +20,9 @@ typedef struct {
 /* Searching */
 
 static bool serves(const Prepared *known, const Request *request) {
-    Context *cx = request->cx;
-    const Graph *graph = request->program->rules->graph;
-    const Signature *signature = &known->plan->signature;
     return known->backend == request->backend &&
            memcmp(&known->plan->target, request->target, sizeof(Target)) == 0 &&
-           signature_matches(signature, request->layout,
-                             (size_t)graph->inputs.count + graph->outputs.count,
-                             NEW_ARRAY(cx, int64_t, signature->tape.steps.count)) &&
-           plan_proofs_hold(cx, known->plan, request->layout->symbols);
+           signature_matches(request->cx, &known->plan->signature, request->layout);
 }
 
 static void begin_use(fw_program *program, Prepared *prepared) {

@@ -265,7 +265,7 @@ static void judge_case(void *argument) {
     tally.cases++;
     tally.safe += !unsafe;
     tally.accepted += accepted;
-    tally.for_all_sizes += accepted && verdict->excused.count == 0;
+    tally.for_all_sizes += accepted && !(verdict->grounds & GROUND_IN_CALL);
     if (accepted && unsafe) fail(cx, FW_ERR_INTERNAL, "this is called safe:\n%s", text);
     if (accepted) return;
     Witness witness = find_witness(plan, verdict);

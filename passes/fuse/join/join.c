@@ -40,7 +40,6 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
         slots[i] = add_slot(joiner, i ? slots[i - 1] : head, kernel, GAP);
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (nest, kernel->phases[phase]) {
-                plan->reductions += (*nest)->reduction && !kernel->library;
                 add_item(joiner, slots[i], *nest,
                          phase == PHASE_GRID && kernel_is_generated(kernel) &&
                              (*nest)->pending.repair == REPAIR_NONE &&

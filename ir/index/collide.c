@@ -3,19 +3,21 @@
  * At one call's sizes, every index map is linear in its variables and quotients, and the answer is
  * exact. For all sizes, the named sizes are unknowns too. A product of two unknowns then becomes an
  * unknown of its own, which admits more solutions: only the answer "never" is sure. */
-#include "passes/alias/alias.h"
-#include "passes/alias/solver.h"
+#include "ir/index/collide.h"
 
-enum { FORM_TERMS = MAX_UNKNOWNS + 1, READER = 0, WRITER = 1 };
+#include "ir/index/solver.h"
+#include "ir/index/tape.h"
+
+enum { FORM_TERMS = MAX_UNKNOWNS + 1 };
 
 typedef const int64_t *Form; /* the terms of a row */
 
 typedef struct {
     Context cx;
     System system;
-    const Plan *plan;
-    const Site *sites[2];
-    const int64_t *symbols; /* NULL for all sizes, which alone adds to the plan's expressions */
+    const AccessPair *pair;
+    const int64_t *symbols; /* NULL for all sizes, which alone needs the pool */
+    Exprs *pool;
     int64_t gap;
     Table numbers; /* from an expression and its side to a place in `forms` */
     VEC(Form) forms;
@@ -92,7 +94,7 @@ static Form form_of_quotient(Question *q, Expr e, int side) {
     table_set(&q->cx, &q->numbers, key, sizeof key, q->forms.count); /* for the product below */
     VEC_PUSH(&q->cx, q->forms, quotient);
     if (!e->varying && e->b->low < 1) return quotient;
-    whole = form_of(q, expr_mul(q->plan->exprs, e, e->b), side);
+    whole = form_of(q, expr_mul(q->pool, e, e->b), side);
     state_within(q, minus(q, dividend, whole), divisor);
     return quotient;
 }
@@ -149,8 +151,7 @@ static Form form_of(Question *q, Expr e, int side) {
 /* The question */
 
 static void state_executed(Question *q, int side) {
-    const Site *site = q->sites[side];
-    const Shape *domain = &site->nest->domain;
+    const Shape *domain = q->pair->sides[side].domain;
     for (int axis = 0; axis < domain->rank; axis++) {
         Form extent = form_of(q, domain->extents[axis], side), *at = &q->iterations[side][axis];
         *at = new_unknown(q);
@@ -158,7 +159,7 @@ static void state_executed(Question *q, int side) {
         if (side == READER) *at = plus(q, minus(q, extent, *at), -1);
         state_within(q, *at, extent);
     }
-    for (const Guard *guard = site->access->guard; guard; guard = guard->outer) {
+    for (const Guard *guard = q->pair->sides[side].guard; guard; guard = guard->outer) {
         Form index = form_of(q, guard->index, side);
         state_within(q, index, form_of(q, guard->extent, side));
     }
@@ -170,37 +171,34 @@ static void state_equal(Question *q, Expr in_reader, Expr in_writer) {
 }
 
 static void state_same_element(Question *q) {
-    const Access *read = q->sites[READER]->access, *write = q->sites[WRITER]->access;
-    const Shape *shape = &write->buffer->shape;
-    for (int axis = 0; axis < shape->rank; axis++)
-        state_equal(q, read->index.at[axis], write->index.at[axis]);
+    const Index *read = q->pair->sides[READER].index, *write = q->pair->sides[WRITER].index;
+    const Shape *shape = q->pair->sides[WRITER].shape;
+    for (int axis = 0; axis < shape->rank; axis++) state_equal(q, read->at[axis], write->at[axis]);
     /* This adds nothing, but where a reshape makes the coordinates products, it is linear. */
     if (!q->symbols && shape->rank > 1)
-        state_equal(q, index_join(q->plan->exprs, &read->index, shape),
-                    index_join(q->plan->exprs, &write->index, shape));
+        state_equal(q, index_join(q->pool, read, shape), index_join(q->pool, write, shape));
 }
 
 static void state_same_byte(Question *q) {
     Form firsts[2];
     int64_t bytes[2];
     for (int side = READER; side <= WRITER; side++) {
-        const Access *access = q->sites[side]->access;
-        bytes[side] = dtype_bytes(access->buffer->dtype);
-        Form address = form_of(q, access->buffer->address, side);
-        firsts[side] =
-            sum_of(q, address, bytes[side], form_of(q, access->offset, side), bytes[side]);
-        firsts[side] = plus(q, firsts[side], misalignment(q->plan, access->buffer));
+        const AccessMap *map = &q->pair->sides[side];
+        bytes[side] = map->bytes;
+        Form address = form_of(q, map->address, side);
+        firsts[side] = sum_of(q, address, map->bytes, form_of(q, map->offset, side), map->bytes);
+        firsts[side] = plus(q, firsts[side], map->misalignment);
     }
     state_within(q, plus(q, minus(q, firsts[READER], firsts[WRITER]), bytes[READER] - 1),
                  constant_form(q, bytes[READER] + bytes[WRITER] - 1));
 }
 
 static void state_apart(Question *q) {
-    const Shape *domain = &q->sites[READER]->nest->domain;
+    const Shape *domain = q->pair->sides[READER].domain;
     Form positions[2] = {constant_form(q, 0), constant_form(q, 0)};
     Rows choice = {0};
     for (int axis = 0; axis < domain->rank; axis++) {
-        if (q->gap == 1)
+        if (q->gap == 1 && has_axis(q->pair->unordered, axis))
             offer_either_way(q, &choice, q->iterations[READER][axis], q->iterations[WRITER][axis],
                              1);
         for (int side = READER; q->gap > 1 && side <= WRITER; side++)
@@ -216,64 +214,33 @@ static void answer(void *argument) {
     static const int64_t one[FORM_TERMS] = {1};
     q->one = one;
     q->system = (System){&q->cx, .width = 1};
-    const Site *read = q->sites[READER], *write = q->sites[WRITER];
     state_executed(q, READER);
     state_executed(q, WRITER);
-    if (same_tensor(q->plan, read->access->buffer, write->access->buffer))
-        state_same_element(q);
-    else
-        state_same_byte(q);
-    if (read->nest == write->nest) state_apart(q);
+    (q->pair->same_tensor ? state_same_element : state_same_byte)(q);
+    if (q->pair->one_loop) state_apart(q);
     int64_t values[FORM_TERMS];
     q->found = system_solve(&q->system, values);
-    if (!q->found || !q->collision) return;
-    for (int axis = 0; axis < read->nest->domain.rank; axis++)
-        q->collision->read[axis] = system_value(&q->system, q->iterations[READER][axis], values);
-    for (int axis = 0; axis < write->nest->domain.rank; axis++)
-        q->collision->write[axis] = system_value(&q->system, q->iterations[WRITER][axis], values);
+    for (int side = READER; q->found && q->collision && side <= WRITER; side++)
+        for (int axis = 0; axis < q->pair->sides[side].domain->rank; axis++)
+            q->collision->iterations[side][axis] =
+                system_value(&q->system, q->iterations[side][axis], values);
 }
 
-Meeting find_collision(const Plan *plan, const Site *read, const Site *write,
-                       const int64_t *symbols, int64_t gap, Collision *collision) {
-    if (!symbols && !same_tensor(plan, read->access->buffer, write->access->buffer))
-        return MEET_PERHAPS;
-    Question q = {.plan = plan,
-                  .sites = {read, write},
-                  .symbols = symbols,
-                  .gap = gap,
-                  .collision = collision};
-    fw_status status = context_protect(&q.cx, NULL, answer, &q);
-    context_release(&q.cx);
-    if (status == FW_ERR_NO_MEMORY) fail(plan->cx, status, "out of host memory");
-    if (status != FW_OK) return MEET_PERHAPS;
-    return !q.found ? MEET_NEVER : symbols && !q.indirect ? MEET_SURELY : MEET_PERHAPS;
+static Meeting ask(Context *cx, Question *q) {
+    fw_status status = context_protect(&q->cx, NULL, answer, q);
+    context_release(&q->cx);
+    if (status == FW_ERR_NO_MEMORY) fail(cx, status, "out of host memory");
+    if (status != FW_OK) return MEET_UNKNOWN;
+    return !q->found ? MEET_NEVER : q->symbols && !q->indirect ? MEET_SURELY : MEET_PERHAPS;
 }
 
-/* All that a question about one tensor takes from a site. Gives the end of what it wrote. */
-static const void **describe_site(const Site *site, const void **key) {
-    const Shape *domain = &site->nest->domain, *shape = &site->access->buffer->shape;
-    *key++ = site->access->guard;
-    for (int axis = 0; axis < domain->rank; axis++) *key++ = domain->extents[axis];
-    *key++ = NULL;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        *key++ = shape->extents[axis];
-        *key++ = site->access->index.at[axis];
-    }
-    *key++ = NULL;
-    return key;
+Meeting meet_in_call(Context *cx, const AccessPair *pair, const int64_t *symbols, int64_t gap,
+                     Collision *collision) {
+    return ask(cx,
+               &(Question){.pair = pair, .symbols = symbols, .gap = gap, .collision = collision});
 }
 
-Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool in_any_call) {
-    const int64_t *symbols = in_any_call ? NULL : plan->signature.layout.symbols;
-    if (!same_tensor(plan, read->access->buffer, write->access->buffer))
-        return find_collision(plan, read, write, symbols, 1, NULL);
-    const void *key[2 + 2 * (3 * MAX_RANK + 3)] = {symbols,
-                                                   (void *)(uintptr_t)(read->nest == write->nest)};
-    size_t size = (size_t)(describe_site(write, describe_site(read, key + 2)) - key) * sizeof *key;
-    uint32_t meeting;
-    if (table_find(&plan->known->meetings, (const void *)key, size, &meeting))
-        return (Meeting)meeting;
-    meeting = find_collision(plan, read, write, symbols, 1, NULL);
-    table_set(plan->cx, &plan->known->meetings, (const void *)key, size, meeting);
-    return (Meeting)meeting;
+Meeting meet_in_any_call(Exprs *pool, const AccessPair *pair) {
+    if (!pair->same_tensor) return MEET_PERHAPS;
+    return ask(pool->cx, &(Question){.pair = pair, .pool = pool, .gap = 1});
 }

@@ -1,6 +1,6 @@
 /* Decides whether linear equations and inequalities have a solution in integers. */
-#ifndef FW_PASSES_ALIAS_SOLVER_H
-#define FW_PASSES_ALIAS_SOLVER_H
+#ifndef FW_IR_INDEX_SOLVER_H
+#define FW_IR_INDEX_SOLVER_H
 
 #include "support/context.h"
 

@@ -1,6 +1,6 @@
 /* The Omega test (Pugh, 1991). Equations are solved by Euclid's algorithm, and then one unknown at
  * a time is projected out of the inequalities. Choices are made only when a solution breaks one. */
-#include "passes/alias/solver.h"
+#include "ir/index/solver.h"
 
 #include "ir/index/expr.h"
 
