@@ -6,34 +6,9 @@
 #include "ir/index/access.h"
 #include "ir/index/signature.h"
 #include "ir/kernel/kir.h"
+#include "ir/options.h"
 #include "ir/target.h"
 #include "kernels/tmem/tmem.h"
-
-typedef enum {
-    REPAIR_NONE,
-    REPAIR_BARRIER,
-    REPAIR_PAIR,
-    REPAIR_SEMAPHORE,
-    REPAIR_HALO,
-    REPAIR_GRID_SYNC,
-    REPAIR_SPLIT
-} Repair;
-enum { REPAIR_COUNT = REPAIR_SPLIT + 1 };
-const char *repair_name(Repair repair);
-
-/* What comes between a reduction and the other blocks that read it. */
-typedef enum { REMEDY_CHEAPEST, REMEDY_SPLIT, REMEDY_COOPERATIVE } Remedy;
-
-typedef struct {
-    fw_on_hazard on_hazard;
-    Remedy remedy;
-    Repair forced;  /* REPAIR_NONE takes the cheapest */
-    bool unguarded; /* leaves hazards as they are, to show that they are real */
-    bool no_hoist;
-    bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
-    bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
-    uint32_t cut_at; /* unless it is 0, nests are cut at this many parameters, for the tests */
-} PlanOptions;
 
 typedef enum {
     BUFFER_INPUT,

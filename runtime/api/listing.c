@@ -2,6 +2,7 @@
 #include "codegen/cuda.h"
 #include "passes/alias/witness.h"
 #include "runtime/api/builder.h"
+#include "runtime/api/program.h"
 #include "runtime/api/record.h"
 #include "runtime/call/example.h"
 #include "runtime/cuda/device.h"

@@ -1,5 +1,5 @@
-/* Options, and the choice of a back end. */
-#include "runtime/api/program.h"
+#include "runtime/api/options.h"
+
 #include "runtime/backend.h"
 #include "runtime/cuda/code/cache.h"
 #include "support/sized.h"

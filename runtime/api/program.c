@@ -1,4 +1,6 @@
 /* Making a program, and destroying it. */
+#include "runtime/api/program.h"
+
 #include "passes/alias/witness.h"
 #include "runtime/api/builder.h"
 #include "runtime/api/record.h"
@@ -96,4 +98,17 @@ void fw_program_destroy(fw_program *program) {
     cuda_end_leases(program);
     if (program != origin) free(program);
     program_release(origin);
+}
+
+const Executable *program_newest_executable(const fw_program *program) {
+    return program->prepared->executable;
+}
+
+void program_statistics(fw_program *program, size_t *plans, size_t *kernels) {
+    *plans = program->plans_made;
+    *kernels = program->code.kernel_count;
+}
+
+size_t fw_program_kernel_count(fw_program *program) {
+    return program ? program->origin->code.kernel_count : 0;
 }

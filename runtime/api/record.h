@@ -2,7 +2,8 @@
 #ifndef FW_RUNTIME_API_RECORD_H
 #define FW_RUNTIME_API_RECORD_H
 
-#include "runtime/api/program.h"
+#include "ir/graph.h"
+#include "runtime/api/options.h"
 
 /* A parsed copy of `graph` whose example call spells out every size. It has the sizes, scalars,
  * strides, alignments and shared storages of `call`, or with NULL those of the graph's own example.

@@ -1,7 +1,9 @@
 /* fw_check: a plan's verdicts and costs, as structs, as text and as JSON. */
 #include "passes/alias/witness.h"
 #include "runtime/api/builder.h"
+#include "runtime/api/program.h"
 #include "runtime/api/record.h"
+#include "runtime/compile/flatten.h"
 #include "runtime/exec/plans.h"
 
 #include <inttypes.h>
@@ -101,8 +103,7 @@ static void count_costs(const Plan *plan, fw_report *report) {
     Context *cx = plan->cx;
     report->kernel_count = plan->kernels.count;
     report->workspace_bytes =
-        launcher_size(cx, launcher_create(cx, plan), plan->signature.layout.symbols)
-            .workspace_bytes;
+        executable_size(cx, plan_flatten(plan), plan->signature.layout.symbols).workspace_bytes;
     FOR_EACH (kernel, plan->kernels) {
         if (!has_counter(*kernel)) continue;
         report->workspace_bytes += sizeof(uint32_t); /* which all the kernels share */

@@ -14,7 +14,7 @@ struct Compiled {
 
 typedef struct {
     Context scratch;
-    const Plan *plan;
+    const Executable *executable;
     Entry *entries;
     Text *texts;      /* by kernel */
     KirModule module; /* of the new kernels */
@@ -27,14 +27,14 @@ static bool is_on_gpu(const Backend *backend) { return backend->device_type == F
 static void print_kernels(void *argument) {
     Acquisition *job = argument;
     Context *cx = &job->scratch;
-    const KirModule *module = &job->plan->module;
+    const KirModule *module = &job->executable->module;
     Text *texts = job->texts = NEW_ARRAY(cx, Text, module->kernels.count);
     Text whole = {.cx = cx};
     if (job->fresh->backend == &sim_backend) kir_print(&whole, module);
     uint64_t hash = whole.length ? hash_bytes(whole.bytes, whole.length, 0) : 0;
     for (uint32_t i = 0; i < module->kernels.count; i++) {
         texts[i].cx = cx;
-        text_add(&texts[i], job->plan->target.arch);
+        text_add(&texts[i], job->executable->target.arch);
         if (whole.length) text_printf(&texts[i], " %u of %" PRIx64, i, hash);
         kir_print_code(&texts[i], module->kernels.items[i]);
     }
@@ -43,7 +43,7 @@ static void print_kernels(void *argument) {
 static void find_owners(void *argument) {
     Acquisition *job = argument;
     Compiled *fresh = job->fresh;
-    for (uint32_t i = 0; i < job->plan->module.kernels.count; i++) {
+    for (uint32_t i = 0; i < job->executable->module.kernels.count; i++) {
         const Text *text = &job->texts[i];
         Entry *entry = &job->entries[i];
         Compiled *owner = fresh;
@@ -55,7 +55,7 @@ static void find_owners(void *argument) {
         if (owner) continue;
         entry->position = job->module.kernels.count;
         table_set(&fresh->cx, &fresh->positions, text->bytes, text->length, entry->position);
-        VEC_PUSH(&fresh->cx, job->module.kernels, job->plan->module.kernels.items[i]);
+        VEC_PUSH(&fresh->cx, job->module.kernels, job->executable->module.kernels.items[i]);
     }
 }
 
@@ -64,7 +64,7 @@ static fw_status compile_new_kernels(Acquisition *job, fw_error *error) {
     TRY(context_protect(&job->fresh->cx, error, find_owners, job));
     if (job->module.kernels.count == 0) return FW_OK;
     void *code;
-    TRY(job->fresh->backend->compile(&job->module, &job->plan->target, &code, error));
+    TRY(job->fresh->backend->compile(&job->module, &job->executable->target, &code, error));
     job->fresh->code = code;
     return FW_OK;
 }
@@ -75,16 +75,16 @@ static void destroy(Compiled *compiled) {
     free(compiled);
 }
 
-fw_status code_acquire(CodeStore *store, const Backend *backend, const Plan *plan, Entry *entries,
-                       fw_error *error) {
+fw_status code_acquire(CodeStore *store, const Backend *backend, const Executable *executable,
+                       Entry *entries, fw_error *error) {
     Compiled *fresh = malloc(sizeof *fresh);
     if (!fresh) return OUT_OF_MEMORY(error);
     *fresh =
         (Compiled){.backend = backend, .next = is_on_gpu(backend) ? store->on_gpu : store->on_host};
-    Acquisition job = {.plan = plan, .entries = entries, .fresh = fresh};
+    Acquisition job = {.executable = executable, .entries = entries, .fresh = fresh};
     fw_status status = compile_new_kernels(&job, error);
     context_release(&job.scratch);
-    for (uint32_t i = 0; status == FW_OK && i < plan->module.kernels.count; i++) {
+    for (uint32_t i = 0; status == FW_OK && i < executable->module.kernels.count; i++) {
         entries[i].code = entries[i].owner->code;
         entries[i].owner->users++;
     }

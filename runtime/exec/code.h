@@ -1,19 +1,18 @@
-/* A program's compiled code. Kernels that print the same share theirs, within a plan and across
- * plans. One thread at a time may change a store.
+/* A program's compiled code. Kernels that print the same share theirs, within an executable and
+ * across them. One thread at a time may change a store.
  *
  * A GPU's code stays until the store is destroyed: a launch may still be queued, or lie in a
  * captured graph, and only the program as a whole keeps track of those. */
 #ifndef FW_RUNTIME_EXEC_CODE_H
 #define FW_RUNTIME_EXEC_CODE_H
 
-#include "passes/loops/plan.h"
-#include "runtime/backend.h"
+#include "runtime/exec/executable.h"
 
 #include <stdatomic.h>
 
-typedef struct Compiled Compiled; /* the kernels that were new in one plan */
+typedef struct Compiled Compiled; /* the kernels that were new in one executable */
 
-/* Where the code for one of a plan's kernels is. */
+/* Where the code for one of an executable's kernels is. */
 typedef struct {
     void *code;
     uint32_t position; /* in that code's module */
@@ -27,9 +26,9 @@ typedef struct {
     atomic_size_t kernel_count; /* of all that it has compiled */
 } CodeStore;
 
-/* Fills in an entry for each kernel of the plan's module, and compiles those that are new. */
-fw_status code_acquire(CodeStore *store, const Backend *backend, const Plan *plan, Entry *entries,
-                       fw_error *error);
+/* Fills in an entry for each kernel of the module, and compiles those that are new. */
+fw_status code_acquire(CodeStore *store, const Backend *backend, const Executable *executable,
+                       Entry *entries, fw_error *error);
 void code_release(CodeStore *store, const Entry *entries, uint32_t count);
 /* Follows the release of all entries. */
 void code_store_destroy(CodeStore *store);

@@ -3,7 +3,9 @@
 #ifndef FW_RUNTIME_EXEC_GATE_H
 #define FW_RUNTIME_EXEC_GATE_H
 
-#include "runtime/api/program.h"
+#include "ir/graph.h"
+#include "ir/target.h"
+#include "runtime/api/options.h"
 
 /* Lets `on` or `off` overrule the device. */
 static inline void gate_apply(const Options *options, Target *target) {

@@ -1,6 +1,6 @@
 #include "runtime/exec/plans.h"
 
-#include "passes/alias/witness.h"
+#include "runtime/compile/compile.h"
 #include "runtime/os/settings.h"
 
 #include <stdlib.h>
@@ -21,8 +21,8 @@ typedef struct {
 
 static bool serves(const Prepared *known, const Request *request) {
     return known->backend == request->backend &&
-           memcmp(&known->plan->target, request->target, sizeof(Target)) == 0 &&
-           signature_matches(request->cx, &known->plan->signature, request->layout);
+           memcmp(&known->executable->target, request->target, sizeof(Target)) == 0 &&
+           signature_matches(request->cx, &known->executable->signature, request->layout);
 }
 
 static void begin_use(fw_program *program, Prepared *prepared) {
@@ -49,7 +49,7 @@ static fw_status search(Request *request) {
 /* Adding and evicting */
 
 static void destroy(fw_program *program, Prepared *prepared) {
-    code_release(&program->code, prepared->entries, prepared->plan->module.kernels.count);
+    code_release(&program->code, prepared->entries, prepared->executable->module.kernels.count);
     context_release(&prepared->cx);
     free(prepared);
 }
@@ -73,15 +73,13 @@ static void prepare(void *argument) {
     fw_program *program = request->program;
     Prepared *prepared = request->prepared;
     Context *cx = &prepared->cx;
-    const Plan *plan = plan_create(cx, program->rules->graph, request->target, request->layout,
-                                   &program->options.plan);
-    plan_require_accepted(plan);
+    const Executable *executable = executable_compile(cx, program->rules->graph, request->target,
+                                                      request->layout, &program->options.plan);
     prepared->backend = request->backend;
-    prepared->plan = plan;
-    prepared->launcher = launcher_create(cx, plan);
-    prepared->entries = NEW_ARRAY(cx, Entry, plan->module.kernels.count);
-    fail_unless_ok(
-        cx, code_acquire(&program->code, request->backend, plan, prepared->entries, cx->error));
+    prepared->executable = executable;
+    prepared->entries = NEW_ARRAY(cx, Entry, executable->module.kernels.count);
+    fail_unless_ok(cx, code_acquire(&program->code, request->backend, executable, prepared->entries,
+                                    cx->error));
 }
 
 static fw_status add(Request *request, fw_error *error) {
@@ -135,15 +133,4 @@ void plans_destroy(fw_program *program) {
     code_store_destroy(&program->code);
     pthread_rwlock_destroy(&program->links);
     pthread_mutex_destroy(&program->adding);
-}
-
-const Plan *program_newest_plan(const fw_program *program) { return program->prepared->plan; }
-
-void program_statistics(fw_program *program, size_t *plans, size_t *kernels) {
-    *plans = program->plans_made;
-    *kernels = program->code.kernel_count;
-}
-
-size_t fw_program_kernel_count(fw_program *program) {
-    return program ? program->origin->code.kernel_count : 0;
 }

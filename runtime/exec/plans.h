@@ -3,20 +3,19 @@
 #ifndef FW_RUNTIME_EXEC_PLANS_H
 #define FW_RUNTIME_EXEC_PLANS_H
 
-#include "runtime/api/program.h"
+#include "runtime/api/options.h"
 #include "runtime/call/binding.h"
 #include "runtime/exec/code.h"
 #include "runtime/exec/launch.h"
 
 #include <pthread.h>
 
-/* A plan that is ready to launch. Its users read it with no lock. */
+/* A plan's executable, with its code compiled. Its users read it with no lock. */
 typedef struct Prepared {
     Context cx;
     const Backend *backend;
-    const Plan *plan;
-    const Launcher *launcher;
-    Entry *entries; /* by kernel of the plan's module */
+    const Executable *executable;
+    Entry *entries; /* by kernel of the executable's module */
     atomic_uint users;
     _Atomic uint64_t last_use; /* by the program's clock */
     struct Prepared *next;

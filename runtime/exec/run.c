@@ -190,7 +190,7 @@ static Target open_queue(Run *run) {
 static Batch bind_batch(Run *run, const Sizing *sizing) {
     allocate_results(run);
     allocate(run, sizing->workspace_bytes, &run->workspace);
-    Batch batch = launcher_bind(&run->cx, sizing, run->binding.views, run->workspace);
+    Batch batch = sizing_bind(&run->cx, sizing, run->binding.views, run->workspace);
     batch.program = run->program;
     batch.fault = &run->fault;
     return batch;
@@ -201,7 +201,7 @@ static fw_status simulate(Run *run, const Decision *decision) {
     run->queue.sim = run->sim;
     Sizing apart = sizing_apart(cx, &decision->sizing);
     Batch batch = bind_batch(run, &apart);
-    launcher_describe(cx, &apart, run->binding.views, run->workspace, &batch);
+    sizing_describe(cx, &apart, run->binding.views, run->workspace, &batch);
     const View *saved = undo_save(cx, &run->binding);
     fw_status status = submit(run, decision->prepared->entries, &batch);
     if (status == FW_ERR_NO_MEMORY) undo_restore(&run->binding, saved);
@@ -223,7 +223,7 @@ static void decide_and_launch(Run *run) {
     Layout layout = layout_of_call(cx, &run->binding);
     run->prepared = plans_acquire(cx, run->program->origin, run->backend, &target, &layout);
     Decision decision = {run->binding, run->queue.device, run->prepared,
-                         launcher_size(cx, run->prepared->launcher, layout.symbols)};
+                         executable_size(cx, run->prepared->executable, layout.symbols)};
     recent_keep(&run->recent, &decision);
     launch(run, &decision);
 }
@@ -235,7 +235,7 @@ static bool repeat_last_call(Run *run) {
     run->backend = known->prepared->backend;
     run->queue = (Queue){known->device, .stream = run->call.stream};
     Target target = open_queue(run);
-    if (memcmp(&target, &known->prepared->plan->target, sizeof target) != 0) {
+    if (memcmp(&target, &known->prepared->executable->target, sizeof target) != 0) {
         run->backend->close(&run->queue);
         run->opened = false;
         return false;

@@ -8,57 +8,25 @@ enum {
     LOOSEST_FIT = 4 /* classes; a larger slot is kept for a temporary that needs it */
 };
 
-typedef struct {
-    uint32_t buffer;
-    bool begins;
-} Event;
-
-struct Lifetimes {
-    VEC(Event) events;
-    uint32_t buffer_count;
-};
-
-typedef VEC(uint32_t) Numbers;
-
-static void note_use(const Plan *plan, Numbers *used, uint32_t buffer) {
-    if (plan->buffers.items[buffer]->kind == BUFFER_TEMPORARY) VEC_PUSH(plan->cx, *used, buffer);
-}
-
-static Numbers temporaries_of(const Plan *plan, const Kernel *kernel) {
-    Numbers used = {0};
-    const LibraryCall *call = kernel->library;
-    for (int i = 0; call && i <= MATRIX_COUNT; i++) {
-        const Buffer *buffer = i < MATRIX_COUNT ? call->matrices[i].buffer : call->scratch;
-        if (buffer) note_use(plan, &used, buffer->id);
+Lifetimes workspace_lifetimes(Context *cx, const Executable *executable) {
+    Lifetimes events = {0};
+    uint32_t *uses_left = NEW_ARRAY(cx, uint32_t, executable->buffers.count);
+    bool *begun = NEW_ARRAY(cx, bool, executable->buffers.count);
+    FOR_EACH (launch, executable->launches) {
+        FOR_EACH (use, launch->uses) uses_left[use->buffer]++;
     }
-    if (call) return used;
-    FOR_EACH (param, kernel->code->params) {
-        for (uint32_t row = 0; param_reaches_buffer(*param) && row < param_count(*param); row++)
-            note_use(plan, &used, param_entry(*param, row)->index);
-    }
-    return used;
-}
-
-Lifetimes *lifetimes_create(Context *cx, const Plan *plan) {
-    Lifetimes *lifetimes = NEW(cx, Lifetimes);
-    lifetimes->buffer_count = plan->buffers.count;
-    Numbers *used = NEW_ARRAY(cx, Numbers, plan->kernels.count);
-    uint32_t *uses_left = NEW_ARRAY(cx, uint32_t, plan->buffers.count);
-    bool *begun = NEW_ARRAY(cx, bool, plan->buffers.count);
-    for (uint32_t i = 0; i < plan->kernels.count; i++) {
-        used[i] = temporaries_of(plan, plan->kernels.items[i]);
-        FOR_EACH (buffer, used[i]) uses_left[*buffer]++;
-    }
-    for (uint32_t i = 0; i < plan->kernels.count; i++) {
-        FOR_EACH (buffer, used[i]) {
-            if (!begun[*buffer]) VEC_PUSH(cx, lifetimes->events, (Event){*buffer, true});
-            begun[*buffer] = true;
+    FOR_EACH (launch, executable->launches) {
+        FOR_EACH (use, launch->uses) {
+            if (use->buffer < executable->argument_count || begun[use->buffer]) continue;
+            begun[use->buffer] = true;
+            VEC_PUSH(cx, events, (LifetimeEvent){use->buffer, true});
         }
-        FOR_EACH (buffer, used[i]) {
-            if (--uses_left[*buffer] == 0) VEC_PUSH(cx, lifetimes->events, (Event){*buffer, false});
+        FOR_EACH (use, launch->uses) {
+            if (begun[use->buffer] && --uses_left[use->buffer] == 0)
+                VEC_PUSH(cx, events, (LifetimeEvent){use->buffer, false});
         }
     }
-    return lifetimes;
+    return events;
 }
 
 size_t workspace_spread(Context *cx, size_t *places, size_t count) {
@@ -87,12 +55,12 @@ static uint32_t *best_list(uint32_t *lists, size_t bytes) {
 }
 
 /* Slots count from 1, and slot 0 is empty. */
-size_t workspace_share(Context *cx, const Lifetimes *lifetimes, size_t *places) {
-    uint32_t most = lifetimes->events.count / 2 + 1, count = 1, lists[SIZE_CLASSES] = {0};
+size_t workspace_share(Context *cx, const Executable *executable, size_t *places) {
+    uint32_t most = executable->lifetimes.count / 2 + 1, count = 1, lists[SIZE_CLASSES] = {0};
     size_t *slots = NEW_ARRAY(cx, size_t, most);
     uint32_t *next = NEW_ARRAY(cx, uint32_t, most);
-    uint32_t *slot_of = NEW_ARRAY(cx, uint32_t, lifetimes->buffer_count);
-    FOR_EACH (event, lifetimes->events) {
+    uint32_t *slot_of = NEW_ARRAY(cx, uint32_t, executable->buffers.count);
+    FOR_EACH (event, executable->lifetimes) {
         size_t bytes = places[event->buffer];
         uint32_t *slot = &slot_of[event->buffer];
         if (event->begins) {
@@ -107,6 +75,6 @@ size_t workspace_share(Context *cx, const Lifetimes *lifetimes, size_t *places) 
         }
     }
     size_t total = workspace_spread(cx, slots, count);
-    for (uint32_t i = 0; i < lifetimes->buffer_count; i++) places[i] = slots[slot_of[i]];
+    for (uint32_t i = 0; i < executable->buffers.count; i++) places[i] = slots[slot_of[i]];
     return total;
 }

@@ -3,16 +3,14 @@
 #ifndef FW_RUNTIME_EXEC_WORKSPACE_H
 #define FW_RUNTIME_EXEC_WORKSPACE_H
 
-#include "passes/loops/plan.h"
+#include "runtime/exec/executable.h"
 
-/* When each temporary of a plan begins and ends. */
-typedef struct Lifetimes Lifetimes;
-
-Lifetimes *lifetimes_create(Context *cx, const Plan *plan);
+/* From the uses of its launches. */
+Lifetimes workspace_lifetimes(Context *cx, const Executable *executable);
 
 /* Both of these take each temporary's size in `places`, by buffer, and leave its offset there. They
  * give the bytes in all. */
-size_t workspace_share(Context *cx, const Lifetimes *lifetimes, size_t *places);
+size_t workspace_share(Context *cx, const Executable *executable, size_t *places);
 size_t workspace_spread(Context *cx, size_t *places, size_t count);
 
 #endif

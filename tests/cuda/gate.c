@@ -69,7 +69,7 @@ static bool call_trusts(fw_backend backend, const char *tmem) {
     OK(program_create(trial->graph, &options, &program, &error));
     ck_assert_int_eq(fw_run(program, &call, &error),
                      backend == FW_BACKEND_CUDA ? FW_ERR_DEVICE : FW_OK);
-    bool trusts = program_newest_plan(program)->target.tmem_trusted;
+    bool trusts = program_newest_executable(program)->target.tmem_trusted;
     fw_program_destroy(program);
     return trusts;
 }

@@ -50,6 +50,22 @@ def test_the_readme_lists_every_page():
     assert {page.name for page in PAGES[1:]} == set(listed)
 
 
+def test_execution_never_sees_a_plan():
+    chains = {str(path.relative_to(ROOT)): [] for path in tracked("runtime/exec/*.[ch]")}
+    assert chains
+    waiting = list(chains)
+    while waiting:
+        file = waiting.pop()
+        for name in re.findall(r'#include "(.+)"', (ROOT / file).read_text()):
+            places = (ROOT / name, ROOT / "include" / name, (ROOT / file).parent / name)
+            found = next(place.resolve() for place in places if place.exists())
+            header = str(found.relative_to(ROOT))
+            if header not in chains:
+                chains[header] = [*chains[file], file]
+                waiting.append(header)
+    assert [[*chain, name] for name, chain in chains.items() if name.startswith("passes/")] == []
+
+
 def test_includes_flow_one_way():
     manual = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| `(\w+)/` \|.*\|(.*)\|$", manual, re.MULTILINE)

@@ -1,5 +1,6 @@
 /* What one launch holds: twins and their tables, and the stages of a cooperative kernel. The
  * program is built for each back end, as JUDGED_BACKEND. */
+#include "runtime/compile/flatten.h"
 #include "runtime/exec/launch.h"
 #include "tests/main.h"
 #include "tools/judge/compare.h"
@@ -156,7 +157,7 @@ static void check_steps(void *argument) {
     text_add(&text, "y = neg(v16)\nreturn y\n}\ncall {\nsize N = 1024\n}");
     const Trial *start = start_of(text_string(&text));
     const Plan *plan = plan_of(start, REMEDY_CHEAPEST);
-    Sizing sizing = launcher_size(&cx, launcher_create(&cx, plan), plan->signature.layout.symbols);
+    Sizing sizing = executable_size(&cx, plan_flatten(plan), plan->signature.layout.symbols);
     ck_assert_uint_eq(plan->kernels.count, 17);
     ck_assert_uint_eq(sizing.workspace_bytes, sizeof(float[2][1024]));
 

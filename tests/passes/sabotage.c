@@ -1,5 +1,6 @@
 /* Takes one piece of synchronisation out of each repair's and each reduction's kernels. The
  * simulator must object, and must not while the piece is there. */
+#include "runtime/compile/flatten.h"
 #include "runtime/cuda/device.h"
 #include "runtime/exec/launch.h"
 #include "tests/main.h"
@@ -91,11 +92,11 @@ static void simulate(void *argument) {
 
     View *views = NEW_ARRAY(cx, View, trial->graph->inputs.count);
     for (uint32_t i = 0; i < trial->graph->inputs.count; i++) views[i] = trial_input(trial, i);
-    Sizing sizing = launcher_size(cx, launcher_create(cx, plan), plan->signature.layout.symbols);
+    Sizing sizing = executable_size(cx, plan_flatten(plan), plan->signature.layout.symbols);
     sizing = sizing_apart(cx, &sizing);
     char *workspace = context_alloc(cx, sizing.workspace_bytes, 1);
-    Batch batch = launcher_bind(cx, &sizing, views, workspace);
-    launcher_describe(cx, &sizing, views, workspace, &batch);
+    Batch batch = sizing_bind(cx, &sizing, views, workspace);
+    sizing_describe(cx, &sizing, views, workspace, &batch);
     bool skips = attempt->cuts && cut == NO_FIRST_KERNEL;
     batch.launches += skips;
     batch.launch_count -= skips;

@@ -115,7 +115,7 @@ static const Trial *run(Check *check, const Trial *start, fw_program *program) {
         trial_succeeded(cx, trial_run_program(cx, start, program, check->backend, NULL));
     /* A check that fell back to other kernels would prove nothing. */
     Text source = {.cx = cx};
-    cuda_print(&source, &program_newest_plan(program)->module);
+    cuda_print(&source, &program_newest_executable(program)->module);
     bool uses_tmem = strstr(text_string(&source), "tcgen05.alloc") != NULL;
     if (uses_tmem != (program == check->with))
         fail(cx, FW_ERR_INTERNAL, "the plan %s tensor memory",

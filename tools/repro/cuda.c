@@ -2,6 +2,7 @@
 #include "codegen/cuda.h"
 
 #include "passes/alias/witness.h"
+#include "runtime/compile/flatten.h"
 #include "runtime/exec/launch.h"
 #include "tools/judge/elements.h"
 #include "tools/repro/data.h"
@@ -20,7 +21,7 @@ enum { MAX_HASHES = 256, EXACT_SAMPLES = 64, INEXACT_SAMPLES = 2048 };
  * the status after them. */
 typedef struct {
     Text *text;
-    const Plan *plan;
+    const Graph *graph;
     const Example *example;
     ReproData data;
     Sizing sizing;
@@ -29,8 +30,7 @@ typedef struct {
 
 static void print_argument(const Writer *w, const KirParam *param, uint64_t word) {
     const char *type = dtype_name(param->dtype);
-    uint32_t inputs = w->plan->graph->inputs.count,
-             arguments = inputs + w->plan->graph->outputs.count;
+    uint32_t inputs = w->graph->inputs.count, arguments = inputs + w->graph->outputs.count;
     if (param->kind == PARAM_SCALAR || (param->size && dtype_is(param->dtype, CLASS_SIGNED))) {
         text_printf(w->text, "harness::from_bits<%s>(0x%" PRIx64 ")", type, word);
     } else if (!param_is_address(param) && !param->map) {
@@ -82,12 +82,12 @@ static void print_map(const Writer *w, const KirParam *param, const BoundMap *ma
 /* With every storage at address 0, an address is an offset. */
 static void print_launches(const Writer *w) {
     Context *cx = w->text->cx;
-    const Graph *graph = w->plan->graph;
+    const Graph *graph = w->graph;
     View *views = NEW_ARRAY(cx, View, (size_t)graph->inputs.count + graph->outputs.count);
     for (uint32_t i = 0; i < graph->inputs.count; i++)
         views[i].data = graph->inputs.items[i].by_value ? trial_input(w->data.start, i).data
                                                         : (char *)w->example->inputs[i].byte_offset;
-    Batch batch = launcher_bind(cx, &w->sizing, views, NULL);
+    Batch batch = sizing_bind(cx, &w->sizing, views, NULL);
     text_add(w->text, "\nstatic void launch(char *const *memory) {\n");
     for (const Launch *launch = batch.launches; launch < batch.launches + batch.launch_count;
          launch++) {
@@ -127,11 +127,11 @@ static void print_storages(const Writer *w) {
         print_pattern(text, &w->data, i, "     ");
         text_add(text, "},\n");
     }
-    for (uint32_t i = 0; i < w->plan->graph->outputs.count; i++) {
+    for (uint32_t i = 0; i < w->graph->outputs.count; i++) {
         const View *view = &w->example->outputs[i];
         int64_t bytes = view_elements(view) * dtype_bytes(view->dtype);
         text_printf(text, "    {%" PRId64 ", \"%s\"}, // %s\n", bytes, bytes ? "7b" : "",
-                    w->plan->graph->outputs.items[i].name);
+                    w->graph->outputs.items[i].name);
     }
     text_printf(text,
                 "    {%zu, \"%s\"}, // the workspace\n    {%zu, \"00\"}, // the counters and the "
@@ -214,9 +214,9 @@ void repro_print_cuda(Text *text, const Graph *recorded, const Options *options)
     on_gpu.backend = FW_BACKEND_SIM; /* whose plans call no library */
     const Plan *plan = plan_for_call(cx, recorded, &on_gpu, NULL);
     plan_require_accepted(plan);
-    Writer w = {.text = text, .plan = plan, .data = repro_data(cx, recorded)};
+    Writer w = {.text = text, .graph = recorded, .data = repro_data(cx, recorded)};
     w.example = w.data.start->example;
-    w.sizing = launcher_size(cx, launcher_create(cx, plan), plan->signature.layout.symbols);
+    w.sizing = executable_size(cx, plan_flatten(plan), plan->signature.layout.symbols);
     w.results = w.example->storages.count;
     w.workspace = w.results + recorded->outputs.count;
     w.counter = w.workspace + 1;

@@ -2,6 +2,7 @@
 #ifndef FW_TOOLS_REPRO_REPRO_H
 #define FW_TOOLS_REPRO_REPRO_H
 
+#include "runtime/api/program.h"
 #include "runtime/api/record.h"
 
 /* fw_repro, on a Graph. Whether it is unguarded is in `options`. */
