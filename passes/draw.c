@@ -10,7 +10,9 @@ static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t n
                                                            [STEP_CHOOSE] = "choose",
                                                            [STEP_LOCATE] = "locate",
                                                            [STEP_EXCHANGE] = "turn"};
-        const char *label = kinds[step->kind] ? kinds[step->kind] : op_name(step->node->op);
+        const char *label = kinds[step->kind]           ? kinds[step->kind]
+                            : step->kind == STEP_REDUCE ? combiner_name(step->combiner)
+                                                        : op_name(step->node->op);
         text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
         if (step->kind == STEP_READ)
             text_printf(edges, "  b%u -> s%u_%u;\n", step->access->buffer->id, number, step->id);
@@ -20,12 +22,12 @@ static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t n
                             step->id);
     }
     FOR_EACH (store, nest->stores) {
-        if (nest->opaque) {
+        if (nest->kind == NEST_EXTERNAL) {
             text_printf(nodes, "    w%u [label=\"%s\"];\n", number, op_name(store->value->op));
             text_printf(edges, "  w%u -> b%u;\n", number, store->access.buffer->id);
             continue;
         }
-        const char *label = nest->reduction              ? op_name(nest->reduction->op)
+        const char *label = nest_reduction(nest)         ? op_name(nest_reduction(nest)->op)
                             : store->grain == PER_COLUMN ? op_name(store->value->op)
                             : store->destination         ? "update"
                                                          : "";

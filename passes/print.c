@@ -38,7 +38,7 @@ static void print_loops(Text *text, const LoopNest *nest) {
     text_add(text, "    loops:");
     for (int i = 0; i < nest->domain.rank; i++) text_printf(text, " i%d", s->order[i]);
     if (nest->domain.rank == 0) text_add(text, " none");
-    if (nest->rows) print_rows(text, nest);
+    if (nest->kind == NEST_ROWS) print_rows(text, nest);
     if (s->lanes > 1) text_printf(text, "; %d lanes, %d apart", s->lanes, s->spacing);
     if (s->unroll > 1) text_printf(text, "; %d trips", s->unroll);
     if (s->blocks) text_printf(text, "; blocks: %s", expr_string(text->cx, s->blocks));
@@ -51,15 +51,20 @@ static void print_nest(Text *text, const Plan *plan, LoopNest *nest, Phase phase
     static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
                                            "scattered"};
     text_printf(text, "  over %s%s", shape_string(text->cx, &nest->domain), phases[phase]);
-    if (nest->reduction) text_printf(text, ", %s", op_name(nest->reduction->op));
     if (nest->fused) text_printf(text, ", one of %u twins", nest->fused->nests.count);
-    if (nest->tile.slots) text_add(text, ", a tile to each block");
-    if (nest->tile.wait)
-        text_add(text, nest->tile.wait == WAIT_GRID ? ", with a grid barrier" : ", with a barrier");
+    static const char *const waits[] = {"", ", with a barrier", ", with a grid barrier"};
+    switch (nest->kind) {
+    case NEST_REDUCE:
+    case NEST_MATMUL: text_printf(text, ", %s", op_name(nest_reduction(nest)->op)); break;
+    case NEST_TILE: text_printf(text, ", a tile to each block%s", waits[nest->tile.wait]); break;
+    case NEST_POINTWISE:
+    case NEST_ROWS:
+    case NEST_EXTERNAL: break;
+    }
     FOR_EACH (step, nest->steps) {
         if ((*step)->kind == STEP_REDUCE)
-            text_printf(text, ", %s%s", (*step)->node->op == OP_EXP ? "sum of " : "",
-                        op_name((*step)->node->op));
+            text_printf(text, ", %s%s", (*step)->combiner.kind == COMBINE_SUM_EXP ? "sum of " : "",
+                        combiner_name((*step)->combiner));
         if ((*step)->kind == STEP_EXCHANGE)
             text_printf(text, ", turning %s", (*step)->args[0]->access->buffer->name);
     }
@@ -94,21 +99,23 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
         const Kernel *kernel = plan->kernels.items[i];
         text_printf(text, "kernel %u%s", i,
                     kernel_has_semaphore(kernel) ? ", with a semaphore" : "");
-        if (kernel->library) text_add(text, plan->target.gpu ? ", by cuBLASLt" : ", by CBLAS");
-        if (kernel->intrinsic) text_printf(text, ", by %s", kernel->intrinsic);
+        if (kernel->kind == KERNEL_LIBRARY)
+            text_add(text, plan->target.gpu ? ", by cuBLASLt" : ", by CBLAS");
+        if (kernel->kind == KERNEL_INTRINSIC) text_printf(text, ", by %s", kernel->intrinsic.name);
         if (scheduled && kernel->code)
             text_printf(text, ": %" PRId64 " x %d threads", plan_value(plan, kernel->code->blocks),
                         kernel->threads);
-        if (scheduled && kernel_is_generated(kernel))
+        if (scheduled && kernel->kind == KERNEL_GENERATED)
             text_printf(text, ", %d-bit indices", 8 * dtype_bytes(plan->index_type));
         text_add(text, "\n");
-        if (scheduled && kernel->tmem) tmem_print_map(text, kernel->tmem);
+        if (scheduled && kernel->kind == KERNEL_INTRINSIC && kernel->intrinsic.tmem)
+            tmem_print_map(text, kernel->intrinsic.tmem);
         for (const Kernel *stage = kernel; stage; stage = stage->next) {
             if (stage != kernel) text_add(text, "  after a grid barrier\n");
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
                 FOR_EACH (nest, stage->phases[phase])
                     print_nest(text, plan, *nest, (Phase)phase,
-                               scheduled && kernel_is_generated(kernel));
+                               scheduled && kernel->kind == KERNEL_GENERATED);
             }
         }
     }

@@ -60,7 +60,7 @@ static bool find_matching_runs(Exprs *pool, const Shape *from, int from_begin, i
 }
 
 /* Works a run of axes at a time, so that an axis that a reshape leaves alone needs no division. */
-static Index through_reshape(Exprs *pool, const Index *index, const Shape *from, const Shape *to) {
+Index index_reshaped(Exprs *pool, const Index *index, const Shape *from, const Shape *to) {
     static const int8_t axes[MAX_RANK + 1] = {0, 1,  2,  3,  4,  5,  6,  7, 8,
                                               9, 10, 11, 12, 13, 14, 15, 16};
     Index result = {0};
@@ -81,7 +81,7 @@ Index index_of_operand(Exprs *pool, const Node *node, uint32_t operand, const In
                        Expr offset) {
     const Shape *shape = &node->operands[operand]->shape;
     const Attributes *attributes = &node->attributes;
-    if (node->op == OP_RESHAPE) return through_reshape(pool, index, &node->shape, shape);
+    if (node->op == OP_RESHAPE) return index_reshaped(pool, index, &node->shape, shape);
 
     Index result = {0};
     Expr zero = expr_constant(pool, 0);
@@ -122,7 +122,7 @@ Index index_of_destination(Exprs *pool, const Node *destination, const Index *in
 static Index index_in_view(Exprs *pool, const Node *view, const Index *index) {
     const Shape *from = &view->operands[0]->shape;
     const Attributes *attributes = &view->attributes;
-    if (view->op == OP_RESHAPE) return through_reshape(pool, index, from, &view->shape);
+    if (view->op == OP_RESHAPE) return index_reshaped(pool, index, from, &view->shape);
     if (view->op == OP_FLIP) return index_of_operand(pool, view, 0, index, NULL);
     Index result = {0};
     for (int axis = 0; axis < view->shape.rank; axis++) result.at[axis] = expr_constant(pool, 0);

@@ -26,6 +26,8 @@ Expr index_join(Exprs *pool, const Index *index, const Shape *shape);
 /* Sets the coordinates on `count` axes, listed outermost first, from a position among them. */
 void index_split(Exprs *pool, Expr position, const Shape *shape, const int8_t *axes, int count,
                  Index *index);
+/* The index into `to` that has the same row-major position as `index` has in `from`. */
+Index index_reshaped(Exprs *pool, const Index *index, const Shape *from, const Shape *to);
 
 /* Where a pointwise op or a view finds its operand, for its result's element at `index`. For CAT,
  * `offset` is the extent of the pieces before. For CAT and PAD the coordinate on `dim` may be out

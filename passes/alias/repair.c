@@ -33,7 +33,7 @@ static const Buffer *save(Repairs *repairs, const LoopNest *nest, const Step *re
     Plan *plan = repairs->plan;
     Shape shape = saved_shape(plan, nest, read->access);
     const Buffer *buffer = add_repair_buffer(plan, read->access->saved_for, BUFFER_TEMPORARY, "old",
-                                             read->access->buffer->dtype, &shape);
+                                             (TensorType){read->access->buffer->dtype, shape});
     Copier copier = copier_begin(plan, &shape);
     copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &copier.whole));
     finish_into(&copier, &repairs->saves);
@@ -68,7 +68,7 @@ static const Step *carry(Copy *copy, Copier *later, Verdict *verdict, const Step
     bool staged = verdict->repair == REPAIR_SEMAPHORE;
     Buffer *buffer =
         add_repair_buffer(now->plan, verdict, staged ? BUFFER_SCRATCH : BUFFER_TEMPORARY, "new",
-                          dtype, &now->nest->domain);
+                          (TensorType){dtype, now->nest->domain});
     buffer->capacity = verdict->scratch;
     copier_keep(now, buffer, &now->whole, copy->steps[step->id]);
     return copier_read(later, buffer, &later->whole);

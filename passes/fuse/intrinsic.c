@@ -36,12 +36,12 @@ static bool describe(Plan *plan, const Shape *shape, const Access *access, bool 
 
 /* Its rows are padded to whole vectors if they must be. */
 static Buffer *add_padded_stage(Plan *plan, const Node *node, bool in_vectors, const char *role) {
-    Node padded = *node;
+    TensorType padded = type_of(node);
     Expr *columns = &padded.shape.extents[node->shape.rank - 1];
     int lanes = VECTOR_BYTES / dtype_bytes(node->dtype);
     if (in_vectors && !ask_multiple(&plan->signature, *columns, lanes))
         *columns = expr_scale(plan->exprs, expr_ceil_div(plan->exprs, *columns, lanes), lanes);
-    return add_stage(plan, &padded, node->dtype, role);
+    return add_stage(plan, role, node->id, padded);
 }
 
 static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *node) {
@@ -52,7 +52,7 @@ static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *n
 /* An opaque nest that makes this one access. */
 static LoopNest *touch(const Plan *plan, const Node *node, const Access *access, bool writes) {
     LoopNest *nest = new_nest(plan, &node->shape);
-    nest->opaque = true;
+    nest->kind = NEST_EXTERNAL;
     if (writes)
         VEC_PUSH(plan->cx, nest->stores,
                  (Store){node, .buffer = access->buffer, .update = NO_UPDATE, .span = access->span,
@@ -117,10 +117,11 @@ static void give_workspace(Caller *c) {
     Use *use = &c->use;
     Expr count = use->intrinsic->workspace ? use->intrinsic->workspace(use) : NULL;
     if (!count) return;
-    const Node like = {use->node->id, .shape = {1, {count}}};
-    const Access access =
-        whole_access(c->plan, add_stage(c->plan, &like, DTYPE_F32, "workspace"), &like);
-    describe(c->plan, &like.shape, &access, false, &use->workspace);
+    const Buffer *buffer =
+        add_stage(c->plan, "workspace", use->node->id, (TensorType){DTYPE_F32, {1, {count}}});
+    const Index index = index_of_domain(c->plan->exprs, &buffer->shape);
+    const Access access = make_access(c->plan, buffer, &index, NULL, use->node->span);
+    describe(c->plan, &buffer->shape, &access, false, &use->workspace);
 }
 
 static void give_tensor_memory(Caller *c) {
@@ -163,8 +164,9 @@ void call_intrinsic(Plan *plan, const Node *node, const Node *second) {
     if (c.before.count > 0) add_nests(plan, add_kernel(plan), &c.before);
     FOR_EACH (code, c.use.kernels) {
         Kernel *kernel = add_kernel(plan);
-        kernel->intrinsic = c.use.intrinsic->name;
-        kernel->tmem = c.use.tmem;
+        kernel->kind = KERNEL_INTRINSIC;
+        kernel->intrinsic.name = c.use.intrinsic->name;
+        kernel->intrinsic.tmem = c.use.tmem;
         kernel->code = *code;
         kernel->threads = (*code)->threads;
         add_nests(plan, kernel, &c.reads);

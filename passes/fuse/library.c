@@ -92,7 +92,7 @@ static bool describe(const Product *p, const Access *access, Role role, Matrix *
 
 /* NULL for a bias that there is not. */
 static const Node *node_of(const Product *p, uint32_t matrix) {
-    const Node *node = p->nest->reduction;
+    const Node *node = p->nest->matmul.node;
     if (matrix == MATRIX_RESULT) return node;
     return matrix < node->operand_count ? node->operands[matrix] : NULL;
 }
@@ -104,7 +104,7 @@ static void describe_all(Product *p) {
     for (uint32_t i = 0; i < MATRIX_COUNT; i++) {
         if (!node_of(p, i)) continue;
         const Access *access =
-            i == MATRIX_RESULT ? &nest->stores.items[0].access : nest->factors[i]->access;
+            i == MATRIX_RESULT ? &nest->stores.items[0].access : nest->matmul.factors[i]->access;
         p->staged |= (unsigned)!describe(p, access, roles[i], &p->call.matrices[i]) << i;
     }
 }
@@ -114,7 +114,7 @@ static Axes batch_axes(const Product *p) { return all_axes(p->nest->domain.rank 
 /* What a copy of the matrix holds. One that the whole batch shares is copied once. */
 static Shape copied_shape(const Product *p, uint32_t matrix) {
     Shape shape = node_of(p, matrix)->shape;
-    if (matrix > MATRIX_B || p->nest->factors[matrix]->axes & batch_axes(p)) return shape;
+    if (matrix > MATRIX_B || p->nest->matmul.factors[matrix]->axes & batch_axes(p)) return shape;
     for (int axis = 0; axis < shape.rank - 2; axis++)
         shape.extents[axis] = expr_constant(p->plan->exprs, 1);
     return shape;
@@ -251,22 +251,23 @@ static void avoid_slow_kernels(Product *p) {
 static const Buffer *make_stage(Product *p, uint32_t number) {
     Plan *plan = p->plan;
     Matrix *matrix = &p->call.matrices[number];
-    Node like = {node_of(p, number)->id, .shape = copied_shape(p, number)};
-    Expr *extents = like.shape.extents, zero = expr_constant(plan->exprs, 0);
-    int last = like.shape.rank - 1, inner = last - matrix->transposed;
+    TensorType type = {p->wide && number > MATRIX_B ? DTYPE_F32 : p->call.dtype,
+                       copied_shape(p, number)};
+    Expr *extents = type.shape.extents, zero = expr_constant(plan->exprs, 0);
+    int last = type.shape.rank - 1, inner = last - matrix->transposed;
     const LibraryCall *call = &p->call;
     extents[last] = number == MATRIX_A ? call->depth : call->columns;
     if (number != MATRIX_BIAS) extents[last - 1] = number == MATRIX_B ? call->depth : call->rows;
     if (p->padded) extents[inner] = whole_vectors(plan, extents[inner]);
-    Buffer *stage = add_stage(plan, &like, p->wide && number > MATRIX_B ? DTYPE_F32 : call->dtype,
-                              number == MATRIX_RESULT ? "product" : "operand");
+    Buffer *stage = add_stage(plan, number == MATRIX_RESULT ? "product" : "operand",
+                              node_of(p, number)->id, type);
     if (matrix->transposed) {
         stage->order[inner] = (int8_t)last;
         stage->order[last] = (int8_t)inner;
         stage->strides[inner] = stage->strides[last];
         stage->strides[last] = extents[inner];
     }
-    bool batched = number != MATRIX_BIAS && long_axes(&like.shape) & batch_axes(p);
+    bool batched = number != MATRIX_BIAS && long_axes(&type.shape) & batch_axes(p);
     *matrix = (Matrix){stage, zero, batched ? stage->strides[last - 2] : zero, extents[inner],
                        matrix->transposed};
     return stage;
@@ -294,13 +295,13 @@ static LoopNest *fill_stage(Plan *plan, const Node *operand, const Buffer *stage
 static void call_library(Product *p, Kernel *kernel) {
     Plan *plan = p->plan;
     LoopNest *nest = p->nest;
-    const Node *node = nest->reduction;
+    const Node *node = nest->matmul.node;
     Kernel *before = p->staged & ~BIT_RESULT ? add_kernel(plan) : NULL;
     for (uint32_t i = 0; before && i < node->operand_count; i++) {
         if (!(p->staged >> i & 1)) continue;
-        nest->staged[i] = make_stage(p, i);
+        nest->matmul.staged[i] = make_stage(p, i);
         VEC_PUSH(plan->cx, before->phases[PHASE_GRID],
-                 fill_stage(plan, node->operands[i], nest->staged[i], node->span));
+                 fill_stage(plan, node->operands[i], nest->matmul.staged[i], node->span));
     }
     VEC_PUSH(plan->cx, plan->kernels, kernel);
     if (p->staged & BIT_RESULT) {
@@ -313,7 +314,8 @@ static void call_library(Product *p, Kernel *kernel) {
     }
     nest->steps.count = 0;
     inline_nest(plan, nest);
-    kernel->library = context_copy(plan->cx, &p->call, 1, sizeof p->call);
+    kernel->kind = KERNEL_LIBRARY;
+    kernel->call = context_copy(plan->cx, &p->call, 1, sizeof p->call);
 }
 
 /* Generated code reads an unaligned operand in place, which for a few rows is the faster way. */
@@ -332,7 +334,7 @@ static bool is_better_generated(const Product *p) {
 static bool plan_call(Product *p) {
     Plan *plan = p->plan;
     const Shape *domain = &p->nest->domain;
-    DType dtype = p->nest->reduction->dtype;
+    DType dtype = p->nest->matmul.node->dtype;
     const LibraryCall *call = &p->call;
     p->call =
         (LibraryCall){.dtype = dtype_is(dtype, CLASS_HALF) && !plan->target.gpu ? DTYPE_F32 : dtype,
@@ -356,14 +358,13 @@ void use_library(Plan *plan) {
     const Buffer *scratch = NULL;
     FOR_EACH (kernel, kernels) {
         Product product = {plan, .nest = (*kernel)->phases[PHASE_GRID].items[0]};
-        if (!nest_is_product(product.nest) || !plan_call(&product)) {
+        if (product.nest->kind != NEST_MATMUL || !plan_call(&product)) {
             VEC_PUSH(plan->cx, plan->kernels, *kernel);
             continue;
         }
-        Node bytes = {.dtype = DTYPE_U8,
-                      .shape = {1, {expr_constant(plan->exprs, GPU_SCRATCH_BYTES)}}};
+        TensorType bytes = {DTYPE_U8, {1, {expr_constant(plan->exprs, GPU_SCRATCH_BYTES)}}};
         if (plan->target.gpu && !scratch)
-            scratch = add_buffer(plan, BUFFER_TEMPORARY, "library_scratch", &bytes);
+            scratch = add_buffer(plan, BUFFER_TEMPORARY, "library_scratch", bytes);
         product.call.scratch = scratch;
         call_library(&product, *kernel);
         plan->reductions--;

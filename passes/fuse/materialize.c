@@ -55,10 +55,6 @@ static uint8_t *find_cheap(const Plan *plan) {
     return depths;
 }
 
-static bool reduces(const Node *node) {
-    return op_kind(node->op) == KIND_REDUCTION || op_kind(node->op) == KIND_PRODUCT;
-}
-
 /* Whether a library can usually follow this view of a dense tensor by its strides. */
 static bool keeps_matrices(const Node *view) {
     for (int axis = 0; view->op == OP_PERMUTE && axis < view->shape.rank - 2; axis++)
@@ -167,7 +163,7 @@ static const Buffer *make_storage(Plan *plan, const Node *node, const Usage *usa
     if (usage->result) return usage->result;
     const char *name =
         node->name ? node->name : context_format(plan->cx, "%s_%u", op_name(node->op), node->id);
-    Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, node);
+    Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, type_of(node));
     Expr stride = expr_constant(plan->exprs, 1);
     for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
         int8_t axis = storage->order[i] = usage->like->order[i];
@@ -189,11 +185,16 @@ static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
         make_storage(plan, node, &usage[node->id]);
     const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
     LoopNest *nest = new_nest(plan, &value->shape);
-    nest->reduction = reduces(node) ? node : NULL;
-    plan->reductions += reduces(node);
-    if (nest_is_product(nest))
+    if (op_kind(node->op) == KIND_REDUCTION) {
+        nest->kind = NEST_REDUCE;
+        nest->reduction = node;
+    } else if (node->op == OP_MATMUL) {
+        nest->kind = NEST_MATMUL;
+        nest->matmul.node = node;
         nest->domain.extents[nest->domain.rank++] =
             node->operands[0]->shape.extents[node->shape.rank - 1];
+    }
+    plan->reductions += nest_reduces(nest);
     add_alone(plan, nest,
               (Store){.value = value, .buffer = storage, .update = NO_UPDATE, .span = node->span});
 }
@@ -216,14 +217,13 @@ static void find_winners(Plan *plan, const Node *node) {
     if (node->attributes.unique ||
         ask_at_most(&plan->signature, named->extents[dim], expr_constant(plan->exprs, 1)))
         return;
-    Node like = {.dtype = DTYPE_I64, .shape = *named};
-    like.shape.extents[dim] = node->shape.extents[node->attributes.dim];
-    const Buffer *winners = plan->winners[node->id] =
-        add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "winners_%u", node->id), &like);
+    TensorType type = {DTYPE_I64, *named};
+    type.shape.extents[dim] = node->shape.extents[node->attributes.dim];
+    const Buffer *winners = plan->winners[node->id] = add_stage(plan, "winners", node->id, type);
     for (int pass = 0; pass < 2; pass++)
         add_alone(plan, new_nest(plan, named),
                   (Store){node, .buffer = winners, .update = NO_UPDATE, .indexed = true,
-                          .merge = pass ? OP_MAX : OP_SET, .span = node->span});
+                          .merge = pass ? STORE_MAX : STORE_ANY, .span = node->span});
 }
 
 /* The update by this scatter of an input whose old value nothing else needs, or NO_UPDATE. It can

@@ -31,7 +31,8 @@ static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel 
 }
 
 static bool can_be_stage(const Kernel *kernel) {
-    return kernel_is_generated(kernel) && kernel->cluster == 1 && !kernel_waits_for_grid(kernel);
+    return kernel->kind == KERNEL_GENERATED && kernel->cluster == 1 &&
+           !kernel_waits_for_grid(kernel);
 }
 
 static bool is_small(Plan *plan, const Kernel *kernel) {

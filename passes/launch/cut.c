@@ -54,8 +54,8 @@ static void close_piece(Cutter *c) {
     FOR_EACH (step, c->computed) {
         Value *value = &c->values[(*step)->id];
         if (value->users == 0) continue;
-        const Node like = {plan->buffers.count, .shape = c->old->domain};
-        value->carried = add_stage(plan, &like, dtype_of(*step), "carried");
+        value->carried = add_stage(plan, "carried", plan->buffers.count,
+                                   (TensorType){dtype_of(*step), c->old->domain});
         copier_keep(&c->copier, value->carried, &c->copier.whole, c->copy->steps[(*step)->id]);
     }
     if (c->copier.nest->stores.count == 0) return;
@@ -144,7 +144,7 @@ static Value *list_values(const Plan *plan, const LoopNest *nest, const Steps *o
 }
 
 static bool must_stay(const LoopNest *nest, const Store *store) {
-    return store->destination || store->indexed || nest->reduction;
+    return store->destination || store->indexed || nest_reduction(nest);
 }
 
 /* Adds a kernel for each earlier piece, and to `staying` those that take the nest's place. */
@@ -169,7 +169,8 @@ static void cut_nest(Plan *plan, const LoopNest *nest, Nests *staying) {
         Nests *nests = i < earlier ? &add_kernel(plan)->phases[PHASE_GRID] : staying;
         VEC_PUSH(plan->cx, *nests, piece);
         if (i < earlier) continue;
-        piece->reduction = nest->reduction;
+        piece->kind = nest->kind;
+        piece->reduction = nest_reduction(nest);
         piece->pending = nest->pending;
     }
 }
@@ -178,7 +179,7 @@ static void cut_nest(Plan *plan, const LoopNest *nest, Nests *staying) {
 static bool is_too_wide(const Plan *plan, const LoopNest *nest) {
     if (!plan->options.cut_at && nest->steps.count + nest->stores.count <= FEW_STEPS) return false;
     uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
-    return !nest->opaque && !nest_is_product(nest) &&
+    return nest->kind != NEST_EXTERNAL && nest->kind != NEST_MATMUL &&
            count_parameters(plan, nest, nest->stores.items, nest->stores.count) > most &&
            !has_separate_scalars(plan, nest);
 }

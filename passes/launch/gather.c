@@ -15,7 +15,7 @@ typedef struct {
 static int64_t counters_needed(const Kernel *kernel) {
     const LoopNest *nest =
         kernel->phases[PHASE_GRID].count ? kernel->phases[PHASE_GRID].items[0] : NULL;
-    const RowSchedule *rows = nest ? nest->rows : NULL;
+    const RowSchedule *rows = nest && nest->kind == NEST_ROWS ? nest->rows : NULL;
     if (!rows || rows->outer || rows->storage == ROW_IN_SHARED || reduces_columns(nest)) return -1;
     return !rows->partials ? 0 : expr_is_constant(rows->tiles) ? rows->tiles->constant : -1;
 }

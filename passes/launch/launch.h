@@ -19,7 +19,7 @@ void chain_kernels(Plan *plan);
 
 static inline bool kernel_waits_for_grid(const Kernel *kernel) {
     FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
-        if ((*nest)->tile.wait == WAIT_GRID) return true;
+        if (nest_wait(*nest) == WAIT_GRID) return true;
     }
     return false;
 }

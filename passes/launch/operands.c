@@ -10,7 +10,7 @@ typedef struct {
 
 static bool is_elementwise(const Kernel *kernel) {
     FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
-        if ((*nest)->opaque || nest_reduces(*nest)) return false;
+        if ((*nest)->kind != NEST_POINTWISE) return false;
     }
     return true;
 }
@@ -57,7 +57,7 @@ void gather_operands(Plan *plan) {
                          NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count)};
     for (uint32_t i = 0, first = 0; i < plan->first_storing; i++) {
         if (is_elementwise(plan->kernels.items[i])) continue;
-        for (uint32_t at = first; plan->kernels.items[i]->intrinsic && at < i; at++)
+        for (uint32_t at = first; plan->kernels.items[i]->kind == KERNEL_INTRINSIC && at < i; at++)
             move_nests(&order, at, first);
         first = i + 1;
     }

@@ -58,7 +58,7 @@ void pack_nests(Plan *plan) {
     for (uint32_t i = 0; i < old.count; i++) {
         Kernel *kernel = old.items[i];
         uint32_t nests = kernel->phases[PHASE_GRID].count + kernel->phases[PHASE_LAST].count;
-        if (nests > 1 && kernel_is_generated(kernel) && !kernel_waits_for_grid(kernel))
+        if (nests > 1 && kernel->kind == KERNEL_GENERATED && !kernel_waits_for_grid(kernel))
             pack_kernel(plan, kernel);
         numbers[i] = plan->kernels.count;
         VEC_PUSH(plan->cx, plan->kernels, kernel);

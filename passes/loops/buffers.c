@@ -1,40 +1,39 @@
 /* Buffers: the arguments, with the strides that the signature gives them, and temporaries. */
 #include "passes/loops/loops.h"
 
-static Buffer *new_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like) {
+static Buffer *new_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type) {
     Buffer *buffer = NEW(plan->cx, Buffer);
     *buffer = (Buffer){.kind = kind,
                        .id = plan->buffers.count,
                        .name = name,
-                       .dtype = like->dtype,
-                       .shape = like->shape,
+                       .dtype = type.dtype,
+                       .shape = type.shape,
                        .address = expr_constant(plan->exprs, 0)};
     VEC_PUSH(plan->cx, plan->buffers, buffer);
     return buffer;
 }
 
-Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like) {
-    Buffer *buffer = new_buffer(plan, kind, name, like);
+Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type) {
+    Buffer *buffer = new_buffer(plan, kind, name, type);
     Expr stride = expr_constant(plan->exprs, 1);
-    for (int axis = like->shape.rank - 1; axis >= 0; axis--) {
+    for (int axis = type.shape.rank - 1; axis >= 0; axis--) {
         buffer->order[axis] = (int8_t)axis;
         buffer->strides[axis] = stride;
-        stride = expr_mul(plan->exprs, stride, like->shape.extents[axis]);
+        stride = expr_mul(plan->exprs, stride, type.shape.extents[axis]);
     }
     return buffer;
 }
 
-Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role) {
-    Node like = {.dtype = dtype, .shape = value->shape};
-    return add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "%s_%u", role, value->id),
-                      &like);
+Buffer *add_stage(Plan *plan, const char *role, uint32_t number, TensorType type) {
+    return add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "%s_%u", role, number),
+                      type);
 }
 
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
-                          DType dtype, const Shape *shape) {
+                          TensorType type) {
     const char *name =
         context_format(plan->cx, "%s_%s", prefix, verdict->write.access->buffer->name);
-    Buffer *buffer = add_buffer(plan, kind, name, &(Node){.dtype = dtype, .shape = *shape});
+    Buffer *buffer = add_buffer(plan, kind, name, type);
     if (kind == BUFFER_TEMPORARY) VEC_PUSH(plan->cx, verdict->temporaries, buffer);
     return buffer;
 }
@@ -51,7 +50,7 @@ static Expr layout_symbol(const Plan *plan, uint32_t index, const char *name) {
 /* `symbol` is the argument's first, and moves on to the next argument's. */
 static void bind_argument(Plan *plan, BufferKind kind, const char *name, const Node *node,
                           uint32_t *symbol) {
-    Buffer *buffer = new_buffer(plan, kind, name, node);
+    Buffer *buffer = new_buffer(plan, kind, name, type_of(node));
     const StridePattern *pattern = &plan->signature.layout.patterns[buffer->id];
     buffer->address = layout_symbol(plan, (*symbol)++, context_format(plan->cx, "&%s", name));
     for (int i = node->shape.rank - 1; i >= 0; i--) {

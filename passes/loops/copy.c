@@ -37,7 +37,7 @@ const Step *copier_step(Copier *copier, Step step) {
     Context *cx = copier->plan->cx;
     LoopNest *nest = copier->nest;
     const Access *access = step.access;
-    const void *key[] = {(void *)(uintptr_t)step.kind,
+    const void *key[] = {(void *)((uintptr_t)step.combiner.kind << 8 | step.kind),
                          step.node,
                          step.args[0],
                          step.args[1],
@@ -162,7 +162,8 @@ void copy_located(Copy *copy, const Step *step, const Step *value) {
 }
 
 const Step *copy_step(Copy *copy, const Step *step) {
-    Step fresh = {step->kind, .node = step->node, .condition = step->condition};
+    Step fresh = {step->kind, .node = step->node, .condition = step->condition,
+                  .combiner = step->combiner};
     for (int i = 0; i < MAX_ARITY; i++)
         if (step->args[i]) fresh.args[i] = copy->steps[step->args[i]->id];
     if (step->index) fresh.index = expr_rewrite(&copy->rewrite, step->index);

@@ -65,13 +65,13 @@ static const Step *locate(Inliner *in, Step step) {
 }
 
 /* The element of `node` that `located` names along `dim`, where `from` is wanted. */
-static Element located_element(const Inliner *in, const Node *node, const Element *from, int dim,
-                               const Step *located) {
+static Element located_element(const Inliner *in, const Node *node, const Shape *shape,
+                               const Element *from, int dim, const Step *located) {
     Guard in_range = {located->condition.index, located->condition.extent, from->guard};
     Element element = {node, intern_guard(in->plan, in_range), from->index};
     element.index.at[dim] = in_range.index;
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        if (extent_is_unit(node->shape.extents[axis]))
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (extent_is_unit(shape->extents[axis]))
             element.index.at[axis] = expr_constant(in->plan->exprs, 0);
     return element;
 }
@@ -88,7 +88,7 @@ static Frame next_gathered(Inliner *in, Frame *frame) {
                           .args = {frame->args[0]},
                           .condition = {NULL, x->shape.extents[dim], element->guard}});
     frame->condition = (Guard){located->condition.index, located->condition.extent, NULL};
-    return (Frame){located_element(in, x, element, dim, located), .user = node->span};
+    return (Frame){located_element(in, x, &x->shape, element, dim, located), .user = node->span};
 }
 
 static Frame next_operand(Inliner *in, Frame *frame) {
@@ -165,7 +165,7 @@ static const Step *inline_element(Inliner *in, const Element *wanted) {
 /* One term of a matrix product. */
 static const Step *inline_term(Inliner *in, const Index *iteration) {
     LoopNest *nest = in->nest;
-    const Node *node = nest->reduction;
+    const Node *node = nest->matmul.node;
     int rows = node->shape.rank - 2;
     Expr n = iteration->at[rows + 1], k = iteration->at[rows + 2];
     for (uint32_t i = 0; i < node->operand_count; i++) {
@@ -173,12 +173,14 @@ static const Step *inline_term(Inliner *in, const Index *iteration) {
         if (i == MATRIX_A) element.index.at[rows + 1] = k;
         if (i == MATRIX_B) element.index.at[rows] = k;
         if (i == MATRIX_BIAS) element.index.at[0] = n;
-        nest->factors[i] = nest->staged[i] ? add_read(in, nest->staged[i], &element, node->span)
-                                           : inline_element(in, &element);
+        nest->matmul.factors[i] = nest->matmul.staged[i]
+                                      ? add_read(in, nest->matmul.staged[i], &element, node->span)
+                                      : inline_element(in, &element);
     }
-    return add_step(in->plan, in->nest,
-                    (Step){STEP_COMPUTE, .node = node,
-                           .args = {nest->factors[MATRIX_A], nest->factors[MATRIX_B]}});
+    return add_step(
+        in->plan, in->nest,
+        (Step){STEP_COMPUTE, .node = node,
+               .args = {nest->matmul.factors[MATRIX_A], nest->matmul.factors[MATRIX_B]}});
 }
 
 static Index index_of_result(Exprs *pool, const Node *reduction, const Index *index, int rank) {
@@ -207,9 +209,8 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
                  .condition.extent = node->shape.extents[node->attributes.dim]};
     store->locator = locate(in, step);
     const Buffer *winners = in->plan->winners[node->id];
-    const Node like = {.shape = winners ? winners->shape : node->shape};
-    Element entry = located_element(in, &like, &named, index_dim, store->locator);
-    entry.node = node;
+    Element entry = located_element(in, node, winners ? &winners->shape : &node->shape, &named,
+                                    index_dim, store->locator);
     if (store->merge) {
         store->step =
             add_step(in->plan, in->nest, (Step){STEP_INDEX, .node = node, .index = position});
@@ -221,7 +222,7 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
                               .index = position,
                               .condition = step.condition});
     store->step = inline_element(in, &moved);
-    return located_element(in, node, &moved, dim, store->locator);
+    return located_element(in, node, &node->shape, &moved, dim, store->locator);
 }
 
 static void inline_stores(Context *scratch, void *argument) {
@@ -235,7 +236,7 @@ static void inline_stores(Context *scratch, void *argument) {
         Element element = {store->value, NULL, iteration};
         if (store->indexed)
             element = inline_scattered(&in, store, &iteration);
-        else if (nest_is_product(nest))
+        else if (nest->kind == NEST_MATMUL)
             store->step = inline_term(&in, &iteration);
         else if (store->source)
             store->step = add_read(&in, store->source, &element, store->span);
@@ -246,7 +247,7 @@ static void inline_stores(Context *scratch, void *argument) {
         if (store->destination) {
             buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
             index = index_of_destination(plan->exprs, store->destination, &element.index);
-        } else if (nest->reduction && !nest_is_product(nest)) {
+        } else if (nest->kind == NEST_REDUCE) {
             index = index_of_result(plan->exprs, nest->reduction, &iteration, nest->domain.rank);
         }
         store->access = make_access(plan, buffer, &index, element.guard, store->span);

@@ -6,14 +6,18 @@
 
 /* Gives each argument a buffer, whose strides follow the signature. */
 void bind_arguments(Plan *plan);
+static inline TensorType type_of(const Node *node) {
+    return (TensorType){node->dtype, node->shape};
+}
+
 int misalignment(const Plan *plan, const Buffer *buffer); /* the bytes that its `address` omits */
 /* A dense, row-major temporary or scratch buffer. */
-Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, const Node *like);
-/* A temporary, named for its `role`, that holds a copy of the value. */
-Buffer *add_stage(Plan *plan, const Node *value, DType dtype, const char *role);
+Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type);
+/* A temporary named like "operand_7". */
+Buffer *add_stage(Plan *plan, const char *role, uint32_t number, TensorType type);
 /* One that the update's repair needs, named for its target. */
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
-                          DType dtype, const Shape *shape);
+                          TensorType type);
 
 enum { MAX_NESTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
 
@@ -102,22 +106,37 @@ static inline bool reads_old_value(const Step *step) {
     return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
 }
 
-static inline bool nest_reduces(const LoopNest *nest) { return nest->reduction || nest->rows; }
-
-static inline bool nest_is_product(const LoopNest *nest) {
-    return nest->reduction && nest->reduction->op == OP_MATMUL;
+/* The node that a NEST_REDUCE or a NEST_MATMUL computes, and otherwise NULL. */
+static inline const Node *nest_reduction(const LoopNest *nest) {
+    if (nest->kind == NEST_MATMUL) return nest->matmul.node;
+    return nest->kind == NEST_REDUCE ? nest->reduction : NULL;
 }
 
-/* The axes that a nest folds, and the extent of VARIABLE_POSITION. */
+static inline bool nest_reduces(const LoopNest *nest) {
+    return nest->kind == NEST_ROWS || nest_reduction(nest);
+}
+
+static inline Wait nest_wait(const LoopNest *nest) {
+    return nest->kind == NEST_TILE ? nest->tile.wait : WAIT_NONE;
+}
+
 static inline Axes reduced_axes(const LoopNest *nest) {
-    const Node *node = nest->reduction;
-    if (nest->rows) return nest->rows->axes;
-    return !node ? 0 : node->op == OP_MATMUL ? (Axes)1 << node->shape.rank : node->attributes.axes;
+    switch (nest->kind) {
+    case NEST_REDUCE: return nest->reduction->attributes.axes;
+    case NEST_MATMUL: return (Axes)1 << nest->matmul.node->shape.rank;
+    case NEST_ROWS: return nest->rows->axes;
+    case NEST_POINTWISE:
+    case NEST_TILE:
+    case NEST_EXTERNAL: break;
+    }
+    return 0;
 }
+
+/* The extent of VARIABLE_POSITION. */
 static inline Expr nest_positions(const Plan *plan, const LoopNest *nest) {
-    if (nest->tile.slots) return nest->domain.extents[1];
+    if (nest->kind == NEST_TILE) return nest->domain.extents[1];
     return shape_count(plan->exprs, &nest->domain,
-                       nest->rows ? nest->rows->run : ~reduced_axes(nest));
+                       nest->kind == NEST_ROWS ? nest->rows->run : ~reduced_axes(nest));
 }
 
 #endif

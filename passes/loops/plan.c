@@ -9,6 +9,17 @@ const char *repair_name(Repair repair) {
     return names[repair];
 }
 
+static const Op combined_ops[COMBINER_COUNT] = {OP_SUM,  OP_PROD, OP_MAX, OP_MIN,
+                                                OP_MEAN, OP_VAR,  OP_EXP, OP_MATMUL};
+
+Combiner combiner_of(const Node *reduction) {
+    CombinerKind kind = COMBINE_SUM;
+    while (combined_ops[kind] != reduction->op) kind++;
+    return (Combiner){kind, reduction->dtype};
+}
+
+const char *combiner_name(Combiner combiner) { return op_name(combined_ops[combiner.kind]); }
+
 int plan_first_rejected(const Plan *plan) {
     for (uint32_t i = 0; i < plan->graph->updates.count; i++)
         if (plan->verdicts[i].verdict == FW_VERDICT_REJECTED) return (int)i;

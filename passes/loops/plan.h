@@ -19,6 +19,11 @@ typedef enum {
 } BufferKind;
 
 typedef struct {
+    DType dtype;
+    Shape shape;
+} TensorType;
+
+typedef struct {
     BufferKind kind;
     uint32_t id; /* its position in the plan; for an argument, also the argument's number */
     const char *name;
@@ -33,13 +38,17 @@ typedef struct {
 /* How the lanes of a vector lie in memory. */
 typedef enum { LANES_SAME, LANES_ADJACENT, LANES_REVERSED, LANES_SCATTERED } LanePattern;
 
+/* What a store leaves where several iterations have one element: there are none, any, the greatest.
+ */
+typedef enum { STORE_PLAIN, STORE_ANY, STORE_MAX } Merge;
+
 typedef struct {
     const Buffer *buffer;
     Index index;
     const Guard *guard;
     Expr offset; /* in elements, from the buffer's address */
     Span span;
-    Op merge; /* of a store that iterations may share: OP_SET or OP_MAX, as in the kernel IR */
+    Merge merge;
     /* broadcast */
     Axes ignored;  /* the axes of the domain that the offset does not depend on */
     Axes axes;     /* those that the offset or the guard does */
@@ -68,10 +77,30 @@ typedef enum {
      * fault. */
     STEP_LOCATE,
     STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
-    /* The reduction `node` of args[0], over the row. A variance is taken about args[1], and a
-     * product adds that as its bias. If `node` is an exp, this sums exp(args[0] - their max). */
+    /* Combines args[0] over the row, for the reduction `node`. A variance is taken about args[1],
+     * and a dot product adds that as its bias. */
     STEP_REDUCE
 } StepKind;
+
+typedef enum {
+    COMBINE_SUM,
+    COMBINE_PROD,
+    COMBINE_MAX,
+    COMBINE_MIN,
+    COMBINE_MEAN,
+    COMBINE_VAR,
+    COMBINE_SUM_EXP, /* the sum of exp(element - the greatest), in one pass */
+    COMBINE_DOT,
+    COMBINER_COUNT
+} CombinerKind;
+
+typedef struct {
+    CombinerKind kind;
+    DType dtype; /* of the result */
+} Combiner;
+
+Combiner combiner_of(const Node *reduction);
+const char *combiner_name(Combiner combiner);
 
 /* One scalar operation of one iteration. */
 typedef struct Step {
@@ -82,6 +111,7 @@ typedef struct Step {
     Access *access;
     Expr index;
     Guard condition;
+    Combiner combiner;
     Axes axes;    /* broadcast: those of the domain that it depends on */
     bool uniform; /* vectorize: all lanes have one value */
 } Step;
@@ -99,7 +129,7 @@ typedef struct {
     const Buffer *buffer;    /* all of this */
     int update;              /* whose destination it writes */
     bool indexed;            /* `value` scatters, and only what it moves is stored */
-    Op merge;                /* with `indexed`: each index's position is stored instead */
+    Merge merge;             /* with `indexed`: each index's position is stored instead */
     Grain grain;
     Span span;
     /* inline */
@@ -114,6 +144,8 @@ typedef struct {
     int unroll;             /* how many times it does so */
     int group_size;         /* the threads of a block that share a row, where the nest folds */
     Expr blocks;
+    /* From the domain's variables to the loops', and on to a vector's: see VARIABLE_POSITION. */
+    Rewrite *to_loops, *to_vector;
 } Schedule;
 
 /* Groups of a domain's axes. Each band is flattened, and a tile takes a run of each. */
@@ -149,9 +181,8 @@ typedef struct {
 
 typedef enum { WAIT_NONE, WAIT_BLOCK, WAIT_GRID } Wait;
 
-/* A tiled nest's domain is [block, slot]. */
 typedef struct {
-    int64_t slots; /* 0 for any other nest */
+    int64_t slots; /* in one block */
     Wait wait;     /* between its last read and its first store */
     int edge;      /* of the square that a STEP_EXCHANGE turns */
     int widest;    /* element, in bytes, of the nest that was tiled, where broadcasts showed */
@@ -189,26 +220,41 @@ typedef struct {
 
 enum { MATRIX_A, MATRIX_B, MATRIX_BIAS, MATRIX_RESULT, MATRIX_COUNT };
 
-/* A loop over one domain. Each iteration runs exactly once, in one thread, and does all its reads
- * before any of its stores. */
+/* A matrix product is a reduction over [batch..., M, N, K]. The arrays are by operand. */
 typedef struct {
-    Shape domain;
-    bool opaque;           /* it only tells of one access that a hand-written kernel makes */
-    const Node *reduction; /* if set, the only store's value is folded over its axes */
-    RowSchedule *rows;     /* join: takes the place of that */
-    /* A matrix product is a reduction over [batch..., M, N, K]. By operand: */
+    const Node *node;
     const Buffer *staged[MATRIX_RESULT]; /* the copy that is read in its place, if there is one */
-    const Step *factors[MATRIX_RESULT];  /* inline: its element */
+    const Step *factors[MATRIX_RESULT];  /* its element */
+} Matmul;
+
+typedef enum {
+    NEST_POINTWISE,
+    NEST_REDUCE, /* its only store's value is reduced over some axes */
+    NEST_MATMUL,
+    NEST_ROWS,    /* has STEP_REDUCEs. Joining makes these of the two before, unless a library runs
+                     them */
+    NEST_TILE,    /* its domain is [block, slot] */
+    NEST_EXTERNAL /* only describes one access that a hand-written kernel makes */
+} NestKind;
+
+/* The loops over one domain. Each iteration runs exactly once, in one thread, and does all its
+ * reads before any of its stores. */
+typedef struct {
+    NestKind kind;
+    Shape domain;
+    VEC(Step *) steps; /* operands come first */
     VEC(Store) stores;
-    Table stored;      /* see stores_over */
-    VEC(Step *) steps; /* inline: operands come first */
-    uint32_t located;  /* variables, from VARIABLE_COUNT on */
+    Table stored;     /* see stores_over */
+    uint32_t located; /* variables, from VARIABLE_COUNT on */
     PendingRepair pending;
-    Tile tile;
+    union {
+        const Node *reduction; /* NEST_REDUCE */
+        Matmul matmul;
+        RowSchedule *rows;
+        Tile tile;
+    };
     Schedule schedule;
     struct FusedNests *fused; /* other nests that run the same code on other tensors */
-    /* From the domain's variables to the loops', and on to a vector's: see passes/passes.h. */
-    Rewrite *to_loops, *to_vector;
 } LoopNest;
 
 typedef VEC(LoopNest *) Nests;
@@ -235,17 +281,28 @@ typedef struct {
     const Buffer *scratch; /* NULL on a CPU */
 } LibraryCall;
 
+typedef enum {
+    KERNEL_GENERATED,
+    KERNEL_LIBRARY,  /* a call runs in place of its one nest */
+    KERNEL_INTRINSIC /* its code is hand-written, and its nests are NEST_EXTERNAL */
+} KernelKind;
+
 typedef struct Kernel {
+    KernelKind kind;
     Nests phases[PHASE_COUNT];
     int threads;
-    int cluster, resident;      /* as in the kernel IR */
-    struct Kernel *next;        /* runs in the same launch, after a grid barrier */
-    int64_t shared_bytes;       /* promised so far */
-    uint64_t squares;           /* a hash of the latest tile that was promised some */
-    const LibraryCall *library; /* if set, this runs in place of its one nest */
-    const char *intrinsic;      /* if set, its `code` is that intrinsic's, and its nests opaque */
-    const Tmem *tmem;           /* of that intrinsic, if it has any */
-    KirKernel *code;            /* lower, for the others; or chain_kernels */
+    int cluster, resident; /* as in the kernel IR */
+    struct Kernel *next;   /* runs in the same launch, after a grid barrier */
+    int64_t shared_bytes;  /* promised so far */
+    uint64_t squares;      /* a hash of the latest tile that was promised some */
+    KirKernel *code;
+    union {
+        const LibraryCall *call; /* KERNEL_LIBRARY */
+        struct {
+            const char *name;
+            const Tmem *tmem; /* NULL if it has no tensor memory */
+        } intrinsic;
+    };
 } Kernel;
 
 typedef VEC(Kernel *) Kernels;
@@ -314,10 +371,6 @@ typedef struct {
 /* Runs the pipeline. `graph` must outlive the plan, which copies the rest. */
 Plan *plan_create(Context *cx, const Graph *graph, const Target *target, const Layout *layout,
                   const PlanOptions *options);
-
-static inline bool kernel_is_generated(const Kernel *kernel) {
-    return !kernel->library && !kernel->intrinsic;
-}
 
 /* Whether the kernel's blocks count themselves, so that the last can store. */
 static inline bool kernel_has_semaphore(const Kernel *kernel) {

@@ -11,13 +11,16 @@
 #include <math.h>
 
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y) {
-    x = lower_cast(b, x, working_dtype(product));
+    x = lower_cast(b, x, working_dtype(combiner_of(product)));
     return kir_binary(b, KIR_MUL, x, lower_cast(b, y, x->dtype));
 }
 
 static KirOp operation(const Reduction *reduction) {
-    Op op = reduction->step->node->op;
-    return op == OP_PROD ? KIR_MUL : op == OP_MAX ? KIR_MAX : op == OP_MIN ? KIR_MIN : KIR_ADD;
+    CombinerKind op = reduction->step->combiner.kind;
+    return op == COMBINE_PROD  ? KIR_MUL
+           : op == COMBINE_MAX ? KIR_MAX
+           : op == COMBINE_MIN ? KIR_MIN
+                               : KIR_ADD;
 }
 
 static KirInst *neutral(KirBuilder *b, KirOp op, DType dtype) {
@@ -34,10 +37,10 @@ static KirInst *largest_finite(KirBuilder *b, DType dtype, double sign) {
 Accumulator acc_neutral(KirBuilder *b, const Reduction *reduction, int lanes) {
     DType dtypes[ACC_WORDS];
     Accumulator acc = {0};
-    for (int i = acc_dtypes(reduction->step->node, reduction->wide, dtypes); i-- > 0;)
+    for (int i = acc_dtypes(reduction->step->combiner, reduction->wide, dtypes); i-- > 0;)
         acc.words[i] = kir_splat(b, neutral(b, operation(reduction), dtypes[i]), lanes);
     /* Finite, so that elements of -inf count for 0 whether or not they come first. */
-    if (reduction->step->node->op == OP_EXP)
+    if (reduction->step->combiner.kind == COMBINE_SUM_EXP)
         acc.words[0] = kir_splat(b, largest_finite(b, dtypes[0], -1), lanes);
     return acc;
 }
@@ -59,15 +62,15 @@ static KirInst *rescaled(KirBuilder *b, Accumulator acc, KirInst *most) {
 }
 
 Accumulator acc_merge(KirBuilder *b, const Reduction *reduction, Accumulator x, Accumulator y) {
-    Op op = reduction->step->node->op;
-    if (op == OP_EXP) {
+    CombinerKind op = reduction->step->combiner.kind;
+    if (op == COMBINE_SUM_EXP) {
         KirInst *most = kir_binary(b, KIR_MAX, x.words[0], y.words[0]),
                 *first = rescaled(b, x, most);
         return (Accumulator){{most, add(b, first, rescaled(b, y, most))}};
     }
     Accumulator merged = {{kir_binary(b, operation(reduction), x.words[0], y.words[0])}};
     if (x.words[1]) merged.words[1] = y.words[1] ? add(b, x.words[1], y.words[1]) : x.words[1];
-    if (x.words[1] && op != OP_VAR)
+    if (x.words[1] && op != COMBINE_VAR)
         merged.words[1] =
             add(b, merged.words[1], rounding_error(b, x.words[0], y.words[0], merged.words[0]));
     return merged;
@@ -145,14 +148,15 @@ static Accumulator add_exponentials(KirBuilder *b, Accumulator acc, Piece *piece
 
 Accumulator acc_add(KirBuilder *b, const Reduction *reduction, Piece *pieces, int count, int lanes,
                     KirInst *about) {
-    const Node *node = reduction->step->node;
+    Combiner combiner = reduction->step->combiner;
     DType dtypes[ACC_WORDS];
-    acc_dtypes(node, reduction->wide, dtypes);
+    acc_dtypes(combiner, reduction->wide, dtypes);
     for (int i = 0; i < count; i++)
-        pieces[i].value = lower_cast(b, pieces[i].value, working_dtype(node));
-    if (node->op == OP_EXP) return add_exponentials(b, reduction->acc, pieces, count, lanes);
+        pieces[i].value = lower_cast(b, pieces[i].value, working_dtype(combiner));
+    if (combiner.kind == COMBINE_SUM_EXP)
+        return add_exponentials(b, reduction->acc, pieces, count, lanes);
     Accumulator added =
-        node->op == OP_VAR
+        combiner.kind == COMBINE_VAR
             ? add_deviations(b, reduction, pieces, count, lanes, about)
             : (Accumulator){{kir_convert(
                   b, reduce_pieces(b, operation(reduction), pieces, count, lanes), dtypes[0])}};
@@ -176,21 +180,21 @@ static KirInst *variance(KirBuilder *b, const Reduction *reduction, KirInst *cou
 
 KirInst *acc_result(Lowering *l, const Reduction *reduction, Expr length, KirInst *bias) {
     KirBuilder *b = &l->b;
-    const Node *node = reduction->step->node;
+    Combiner combiner = reduction->step->combiner;
     KirInst *total = reduction->acc.words[0], *second = reduction->acc.words[1];
     KirInst *count = kir_convert(b, size_value(l, length, DTYPE_I64), total->dtype);
-    if (node->op == OP_VAR) {
+    if (combiner.kind == COMBINE_VAR) {
         total = variance(b, reduction, count);
-    } else if (node->op == OP_EXP) {
+    } else if (combiner.kind == COMBINE_SUM_EXP) {
         /* It is 0 only if every element is -inf, and then each term is NaN. */
         total =
             kir_select(b, kir_with(b, KIR_EQ, second, 0), kir_float(b, second->dtype, NAN), second);
     } else if (second) {
         total = kir_select(b, kir_binary(b, KIR_EQ, second, second), add(b, total, second), total);
     }
-    if (node->op == OP_MEAN) total = kir_binary(b, KIR_DIV, total, count);
+    if (combiner.kind == COMBINE_MEAN) total = kir_binary(b, KIR_DIV, total, count);
     if (bias) total = add(b, total, lower_cast(b, bias, total->dtype));
-    return lower_cast(b, total, node->dtype);
+    return lower_cast(b, total, combiner.dtype);
 }
 
 Accumulator acc_cells(KirBuilder *b, Accumulator first) {

@@ -46,9 +46,10 @@ KirInst *lower_index(Scope *scope, Expr e) {
 }
 
 KirInst *lower_coordinate(Scope *scope, Expr e) {
-    e = expr_rewrite(scope->nest->to_loops, e);
-    return lower_index(
-        scope, scope->variables[VARIABLE_LANE] ? expr_rewrite(scope->nest->to_vector, e) : e);
+    e = expr_rewrite(scope->nest->schedule.to_loops, e);
+    return lower_index(scope, scope->variables[VARIABLE_LANE]
+                                  ? expr_rewrite(scope->nest->schedule.to_vector, e)
+                                  : e);
 }
 
 /* NULL for a guard that always holds. A negative index wraps past any extent. */
@@ -101,7 +102,7 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
 /* What every iteration reads can be read ahead of them all, even by threads that have none. That
  * is not so if a reduction may be empty, or if the nest may store to the element. */
 static bool can_read_ahead(const Scope *scope, const Access *access) {
-    return !access->offset->varying && !access->guard && !scope->nest->rows &&
+    return !access->offset->varying && !access->guard && scope->nest->kind != NEST_ROWS &&
            stores_over(scope->lowering->plan, scope->nest, access->buffer) == 0;
 }
 
@@ -139,7 +140,7 @@ void lower_store(Scope *scope, const Access *access, KirInst *value) {
     KirBuilder *b = &scope->lowering->b;
     KirInst store = memory_access(scope, KIR_STORE, access);
     value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
-    store.math = access->merge;
+    if (access->merge) store.math = access->merge == STORE_MAX ? OP_MAX : OP_SET;
     store.streaming = access->streaming && is_run(scope, access);
     store.args[2] = in_memory_order(scope, access, value);
     kir_emit(b, store);

@@ -100,26 +100,34 @@ static void lower_adjacent(Lowering *l, const LoopNest *nest, KirInst *block) {
     kir_end(b, control);
 }
 
-void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) {
+/* One block runs all of a nest that a semaphore defers. */
+static void lower_in_one_block(Lowering *l, const LoopNest *nest, KirInst *thread) {
     Expr positions = nest_positions(l->plan, nest);
-    if (phase != PHASE_GRID && extent_is_unit(positions)) {
+    if (extent_is_unit(positions)) {
         lower_at(l, nest, kir_int(&l->b, l->plan->index_type, 0));
-    } else if (phase != PHASE_GRID) {
-        KirInst *own =
-            open_nest(l, nest, kir_binary(&l->b, KIR_LT, start, index_size(l, positions)));
-        if (positions->high <= l->b.kernel->threads)
-            lower_at(l, nest, start);
+        return;
+    }
+    KirInst *own = open_nest(l, nest, kir_binary(&l->b, KIR_LT, thread, index_size(l, positions)));
+    if (positions->high <= l->b.kernel->threads)
+        lower_at(l, nest, thread);
+    else
+        lower_scalar_loop(l, nest, thread, l->b.kernel->threads)->rolled = true;
+    kir_end(&l->b, own);
+}
+
+void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) {
+    switch (nest->kind) {
+    case NEST_POINTWISE:
+        if (phase != PHASE_GRID)
+            lower_in_one_block(l, nest, start);
         else
-            lower_scalar_loop(l, nest, start, l->b.kernel->threads)->rolled = true;
-        kir_end(&l->b, own);
-    } else if (nest_reduces(nest)) {
-        lower_reduction(l, nest, start);
-    } else if (nest->tile.slots) {
-        lower_tile(l, nest, start);
-    } else if (nest->schedule.spacing > 1) {
-        lower_spaced(l, nest, start);
-    } else {
-        lower_adjacent(l, nest, start);
+            (nest->schedule.spacing > 1 ? lower_spaced : lower_adjacent)(l, nest, start);
+        return;
+    case NEST_ROWS: lower_reduction(l, nest, start); return;
+    case NEST_TILE: lower_tile(l, nest, start); return;
+    case NEST_REDUCE:
+    case NEST_MATMUL:
+    case NEST_EXTERNAL: fail(l->b.cx, FW_ERR_INTERNAL, "a nest has no schedule to lower");
     }
 }
 
@@ -229,7 +237,7 @@ static bool can_arrive_early(const Lowering *l, const Kernel *kernel) {
         kernel->phases[PHASE_GRID].count > 1)
         return false;
     const LoopNest *nest = kernel->phases[PHASE_GRID].items[0];
-    return !nest_reduces(nest) && !nest->tile.slots && nest->schedule.spacing == 1 &&
+    return nest->kind == NEST_POINTWISE && nest->schedule.spacing == 1 &&
            defers_few_scalars(l, kernel);
 }
 
@@ -280,7 +288,7 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
 }
 
 static void tally_stores(Lowering *l, const LoopNest *nest) {
-    const Buffer **partials = nest->rows ? nest->rows->partials : NULL;
+    const Buffer **partials = nest->kind == NEST_ROWS ? nest->rows->partials : NULL;
     FOR_EACH (store, nest->stores) tally_store(l->plan, &l->written, store->access.buffer);
     for (uint32_t i = 0; partials && i < ACC_WORDS * nest->steps.count; i++)
         if (partials[i]) tally_store(l->plan, &l->written, partials[i]);
@@ -335,13 +343,13 @@ KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
 
 void lower(Plan *plan) {
     FOR_EACH (kernel, plan->kernels) {
-        if ((*kernel)->library) continue;
+        if ((*kernel)->kind == KERNEL_LIBRARY) continue;
         if (!(*kernel)->code) (*kernel)->code = lower_kernel(plan, *kernel);
         KirKernel *code = (*kernel)->code;
         code->name = context_format(plan->cx, "fw_%.64s_k%td", plan->graph->name,
                                     kernel - plan->kernels.items);
         FOR_EACH (param, code->params) {
-            if (!(*param)->size || (*kernel)->intrinsic) continue;
+            if (!(*param)->size || (*kernel)->kind == KERNEL_INTRINSIC) continue;
             (*param)->about = expr_abridged(plan->cx, (*param)->size, ABOUT_LENGTH);
         }
         if (kernel_param_bytes(code) > MAX_PARAM_BYTES)

@@ -23,7 +23,7 @@ static void need_stores(const Row *row, Grain grain, bool *needed) {
 /* Columns */
 
 static Reduction column_reduction(Lowering *l, const Store *store) {
-    const Step step = {STEP_REDUCE, .node = store->value};
+    const Step step = {STEP_REDUCE, .node = store->value, .combiner = combiner_of(store->value)};
     return (Reduction){.step = context_copy(l->b.cx, &step, 1, sizeof step)};
 }
 
@@ -50,7 +50,7 @@ static void accumulate(const Row *row, const Iterations *iters, Reduction *reduc
         /* What a thread with no row adds up goes nowhere. */
         if (pieces[i].mask == row->coords.valid) pieces[i].mask = NULL;
     }
-    KirInst *about = step->node->op == OP_VAR ? row->own.values[step->args[1]->id] : NULL;
+    KirInst *about = step->combiner.kind == COMBINE_VAR ? row->own.values[step->args[1]->id] : NULL;
     reduction->acc = acc_add(b, reduction, pieces, (int)iters->count, lanes, about);
 }
 
@@ -99,7 +99,8 @@ static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
     bool *needed = new_needs(row);
     FOR_EACH (reduction, *reductions) {
         needed[reduction->step->args[0]->id] = true;
-        if (reduction->step->node->op == OP_VAR) needed[reduction->step->args[1]->id] = true;
+        if (reduction->step->combiner.kind == COMBINE_VAR)
+            needed[reduction->step->args[1]->id] = true;
         if (rows->storage != ROW_IN_REGISTERS)
             reduction->acc = acc_neutral(&row->lowering->b, reduction, row->own.scope.lanes);
     }
@@ -137,7 +138,8 @@ static int last_stage(const Row *row) {
 
 static void finish_reductions(Row *row, const Reductions *reductions) {
     FOR_EACH (reduction, *reductions) {
-        const Step *bias = reduction->step->node->op == OP_MATMUL ? reduction->step->args[1] : NULL;
+        const Step *bias =
+            reduction->step->combiner.kind == COMBINE_DOT ? reduction->step->args[1] : NULL;
         if (bias) {
             bool *needed = new_needs(row);
             needed[bias->id] = true;

@@ -47,6 +47,7 @@ static LoopNest *finish_columns(Plan *plan, const LoopNest *nest, const Store *s
     copier.nest->stores.items[0].grain = PER_ELEMENT;
     Node *reduction = context_copy(plan->cx, store->value, 1, sizeof(Node));
     reduction->attributes.axes = 1;
+    copier.nest->kind = NEST_REDUCE;
     copier.nest->reduction = reduction;
     return copier_finish(&copier);
 }
@@ -61,7 +62,7 @@ bool schedule_columns(Plan *plan, LoopNest *nest, Nests *rest) {
     int totals = 0, multiprocessors = plan->target.multiprocessors;
     FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN)
-            totals += elements * dtype_bytes(working_dtype(store->value)) / 4;
+            totals += elements * dtype_bytes(working_dtype(combiner_of(store->value))) / 4;
     }
     if (totals > MOST_TOTALS ||
         size_at_most(plan, rows->tiles, (int64_t)FEWEST_ROWS * multiprocessors - 1))
@@ -78,10 +79,10 @@ bool schedule_columns(Plan *plan, LoopNest *nest, Nests *rest) {
         {expr_variable(pool, VARIABLE_BLOCK, "team", groups), column_of(plan, nest)}};
     FOR_EACH (store, nest->stores) {
         if (store->grain != PER_COLUMN) continue;
-        const Node like = {.dtype = working_dtype(store->value),
-                           .shape = {2, {groups, row_length(plan, nest)}}};
+        const TensorType type = {working_dtype(combiner_of(store->value)),
+                                 {2, {groups, row_length(plan, nest)}}};
         const char *name = context_format(plan->cx, "%s_by_team", store->buffer->name);
-        const Buffer *buffer = add_buffer(plan, BUFFER_TEMPORARY, name, &like);
+        const Buffer *buffer = add_buffer(plan, BUFFER_TEMPORARY, name, type);
         VEC_PUSH(plan->cx, *rest, finish_columns(plan, nest, store, buffer));
         store->buffer = buffer;
         store->access = make_access(plan, buffer, &index, NULL, store->span);

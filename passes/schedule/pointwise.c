@@ -23,7 +23,8 @@ int widest_element(const LoopNest *nest) {
 int64_t iteration_steps(const LoopNest *nest) {
     int64_t steps = nest->steps.count;
     FOR_EACH (step, nest->steps) {
-        if ((*step)->access && (*step)->access->guard && !nest->tile.slots) steps += GUARD_STEPS;
+        if ((*step)->access && (*step)->access->guard && nest->kind != NEST_TILE)
+            steps += GUARD_STEPS;
         if ((*step)->kind == STEP_COMPUTE && (*step)->node->op == OP_PHILOX) steps += PHILOX_STEPS;
     }
     return steps;
@@ -31,9 +32,10 @@ int64_t iteration_steps(const LoopNest *nest) {
 
 static int choose_lanes(const Plan *plan, const LoopNest *nest, int threads) {
     if (nest->stores.items[0].merge) return 1;
-    int lanes =
-        plan->target.vector_bytes / (nest->tile.slots ? nest->tile.widest : widest_element(nest));
-    int64_t most = nest->tile.slots ? nest->tile.slots / threads : nest_positions(plan, nest)->high;
+    int lanes = plan->target.vector_bytes /
+                (nest->kind == NEST_TILE ? nest->tile.widest : widest_element(nest));
+    int64_t most =
+        nest->kind == NEST_TILE ? nest->tile.slots / threads : nest_positions(plan, nest)->high;
     int64_t steps = iteration_steps(nest);
     while (lanes > 1 && (lanes > most || lanes * steps > MAX_VECTOR_STEPS)) lanes /= 2;
     return lanes;
@@ -41,10 +43,9 @@ static int choose_lanes(const Plan *plan, const LoopNest *nest, int threads) {
 
 void schedule_pointwise(Plan *plan, LoopNest *nest, int threads) {
     Schedule *schedule = &nest->schedule;
-    const Tile *tile = &nest->tile;
     schedule->lanes = choose_lanes(plan, nest, threads);
-    if (tile->slots) {
-        schedule->unroll = (int)(tile->slots / threads / schedule->lanes);
+    if (nest->kind == NEST_TILE) {
+        schedule->unroll = (int)(nest->tile.slots / threads / schedule->lanes);
         schedule->blocks = nest->domain.extents[0];
         return;
     }

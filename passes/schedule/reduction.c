@@ -52,6 +52,7 @@ static Axes find_run(Plan *plan, LoopNest *nest) {
 }
 
 void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order) {
+    nest->kind = NEST_ROWS;
     RowSchedule *rows = nest->rows = NEW(plan->cx, RowSchedule);
     *rows = (RowSchedule){.axes = reduced,
                           .outer = !reduces_innermost(&nest->domain, order, reduced),
@@ -85,8 +86,8 @@ static Expr run_start(Plan *plan, const LoopNest *nest) {
         if (!reads_throughout(*step) || (*step)->access->guard) continue;
         const Buffer *buffer = (*step)->access->buffer;
         Expr stride, start;
-        expr_split(pool, expr_rewrite(nest->to_loops, (*step)->access->offset), position, &stride,
-                   &start);
+        expr_split(pool, expr_rewrite(nest->schedule.to_loops, (*step)->access->offset), position,
+                   &stride, &start);
         if (!expr_is(stride, 1) || expr_mentions(plan->cx, start, position)) continue;
         for (int axis = 0; axis < buffer->shape.rank; axis++)
             if (size_at_most(plan, buffer->strides[axis], -1)) return NULL;
@@ -142,25 +143,26 @@ Expr subloop_total(const Plan *plan, const LoopNest *nest, int subloop) {
     return expr_mul(plan->exprs, count_runs(plan, nest), nest->rows->subloops[subloop].count);
 }
 
-DType working_dtype(const Node *reduction) {
-    if (!dtype_is(reduction->dtype, CLASS_FLOAT))
-        return reduction->dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
-    bool is_wide =
-        reduction->dtype == DTYPE_F64 || reduction->op == OP_PROD || reduction->op == OP_MATMUL;
+DType working_dtype(Combiner combiner) {
+    if (!dtype_is(combiner.dtype, CLASS_FLOAT))
+        return combiner.dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
+    bool is_wide = combiner.dtype == DTYPE_F64 || combiner.kind == COMBINE_PROD ||
+                   combiner.kind == COMBINE_DOT;
     return is_wide ? DTYPE_F64 : DTYPE_F32;
 }
 
 /* A thread that may add millions of floats in a row adds them in f64. If that is their own type,
  * it carries its rounding errors along. */
-int acc_dtypes(const Node *reduction, bool wide, DType dtypes[ACC_WORDS]) {
-    DType working = dtypes[0] = dtypes[1] = working_dtype(reduction);
-    if (reduction->op == OP_MAX || reduction->op == OP_MIN || !dtype_is(working, CLASS_FLOAT))
+int acc_dtypes(Combiner combiner, bool wide, DType dtypes[ACC_WORDS]) {
+    DType working = dtypes[0] = dtypes[1] = working_dtype(combiner);
+    if (combiner.kind == COMBINE_MAX || combiner.kind == COMBINE_MIN ||
+        !dtype_is(working, CLASS_FLOAT))
         return 1;
     if (wide) dtypes[1] = DTYPE_F64;
-    if (reduction->op == OP_EXP) return 2;
+    if (combiner.kind == COMBINE_SUM_EXP) return 2;
     dtypes[0] = dtypes[1];
-    return reduction->op == OP_VAR ||
-                   (wide && reduction->dtype == DTYPE_F64 && reduction->op != OP_PROD)
+    return combiner.kind == COMBINE_VAR ||
+                   (wide && combiner.dtype == DTYPE_F64 && combiner.kind != COMBINE_PROD)
                ? 2
                : 1;
 }

@@ -39,10 +39,10 @@ static inline bool reads_throughout(const Step *step) {
 enum { ACC_WORDS = 2 };
 
 /* The type that a few neighbouring elements are folded in. */
-DType working_dtype(const Node *reduction);
+DType working_dtype(Combiner combiner);
 /* The types of what a thread knows of a fold; gives their number. `wide` is for a thread that may
  * add more than some dozens of sums, one after another. */
-int acc_dtypes(const Node *reduction, bool wide, DType dtypes[ACC_WORDS]);
+int acc_dtypes(Combiner combiner, bool wide, DType dtypes[ACC_WORDS]);
 
 /* rows.c: false if a row does not fit on the chip, or with `in_registers` in those. */
 bool schedule_rows(Plan *plan, LoopNest *nest, bool in_registers);

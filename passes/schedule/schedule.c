@@ -46,21 +46,23 @@ static void flatten_axes(const Plan *plan, const LoopNest *nest, Axes axes, uint
  * coordinates cancel. */
 void flatten_loops(const Plan *plan, LoopNest *nest) {
     Index coordinates = {0};
-    Axes tiles = nest->tile.slots ? 1 : 0, run = nest->rows ? nest->rows->run : ~tiles;
+    Axes tiles = nest->kind == NEST_TILE ? 1 : 0,
+         run = nest->kind == NEST_ROWS ? nest->rows->run : ~tiles;
     flatten_axes(plan, nest, tiles, VARIABLE_BLOCK, "b", &coordinates);
     flatten_axes(plan, nest, run, VARIABLE_POSITION, "p", &coordinates);
     flatten_axes(plan, nest, ~reduced_axes(nest) & ~run & ~tiles, VARIABLE_KEPT, "r", &coordinates);
     flatten_axes(plan, nest, reduced_axes(nest) & ~run, VARIABLE_REDUCED, "k", &coordinates);
-    nest->to_loops = rewrite_coordinates(plan, &coordinates);
+    nest->schedule.to_loops = rewrite_coordinates(plan, &coordinates);
 }
 
 static void schedule_nest(Plan *plan, LoopNest *nest, Site site) {
-    if (nest->opaque) return;
+    if (nest->kind == NEST_EXTERNAL) return;
     if (nest_reduces(nest))
         return; /* a library has it, or else it was scheduled as it was joined */
     int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     nest->schedule = (Schedule){.lanes = 1, .spacing = 1, .unroll = 1, .group_size = 1};
-    order_axes(plan, nest, nest->tile.slots ? NULL : find_guide(plan, nest), nest->schedule.order);
+    order_axes(plan, nest, nest->kind == NEST_TILE ? NULL : find_guide(plan, nest),
+               nest->schedule.order);
     flatten_loops(plan, nest);
     if (site.phase == PHASE_GRID) schedule_pointwise(plan, nest, threads);
 }

@@ -15,7 +15,7 @@ enum {
 const Access *find_guide(const Plan *plan, LoopNest *nest);
 /* The axes of the domain as they lie in the memory of `guide`, outermost first. */
 void order_axes(const Plan *plan, const LoopNest *nest, const Access *guide, int8_t *order);
-/* Sets nest->to_loops, from the order of its loops. */
+/* Sets nest->schedule.to_loops, from the order of its loops. */
 void flatten_loops(const Plan *plan, LoopNest *nest);
 /* In bytes, among the accesses that are not broadcast. */
 int widest_element(const LoopNest *nest);

@@ -24,7 +24,7 @@ static int acc_bytes(const LoopNest *nest) {
     int bytes = 0;
     FOR_EACH (step, nest->steps) {
         DType dtypes[ACC_WORDS];
-        int words = (*step)->kind == STEP_REDUCE ? acc_dtypes((*step)->node, true, dtypes) : 0;
+        int words = (*step)->kind == STEP_REDUCE ? acc_dtypes((*step)->combiner, true, dtypes) : 0;
         for (int i = 0; i < words; i++) bytes += dtype_bytes(dtypes[i]);
     }
     return bytes;
@@ -104,14 +104,14 @@ static void add_partials(Plan *plan, const LoopNest *nest) {
     FOR_EACH (entry, nest->steps) {
         const Step *step = *entry;
         DType dtypes[ACC_WORDS];
-        int words = step->kind == STEP_REDUCE ? acc_dtypes(step->node, true, dtypes) : 0;
+        int words = step->kind == STEP_REDUCE ? acc_dtypes(step->combiner, true, dtypes) : 0;
         for (int i = 0; i < words; i++) {
-            const Node like = {.dtype = dtypes[i],
-                               .shape = {2, {rows->splits, row_count(plan, nest)}}};
-            const char *name = context_format(plan->cx, "%s_%u_by_block%s", op_name(step->node->op),
-                                              step->node->id, i ? "_2" : "");
+            const TensorType type = {dtypes[i], {2, {rows->splits, row_count(plan, nest)}}};
+            const char *name =
+                context_format(plan->cx, "%s_%u_by_block%s", combiner_name(step->combiner),
+                               step->node->id, i ? "_2" : "");
             rows->partials[ACC_WORDS * step->id + i] =
-                add_buffer(plan, BUFFER_TEMPORARY, name, &like);
+                add_buffer(plan, BUFFER_TEMPORARY, name, type);
         }
     }
 }

@@ -76,11 +76,11 @@ static Expr replace_position(Rewrite *rewrite, Expr atom) {
 }
 
 static Expr in_vector(const LoopNest *nest, Expr e) {
-    return expr_rewrite(nest->to_vector, expr_rewrite(nest->to_loops, e));
+    return expr_rewrite(nest->schedule.to_vector, expr_rewrite(nest->schedule.to_loops, e));
 }
 
 Expr vector_guard_index(const LoopNest *nest, const Guard *guard) {
-    const Vectorizer *v = nest->to_vector->user;
+    const Vectorizer *v = nest->schedule.to_vector->user;
     Expr index = in_vector(nest, guard->index);
     const uint32_t key[] = {index->id, guard->extent->id};
     void **entry = registry_entry(v->plan->cx, v->guards, key, sizeof key);
@@ -166,13 +166,13 @@ static void space_lanes(Plan *plan, LoopNest *nest, const Accesses *accesses, in
         access->alignment = dtype_bytes(access->buffer->dtype);
     }
     FOR_EACH (store, nest->stores) store->access.streaming = false;
-    nest->to_vector = NULL;
-    if (!nest->tile.slots) return;
+    nest->schedule.to_vector = NULL;
+    if (nest->kind != NEST_TILE) return;
     Expr thread = expr_variable(pool, VARIABLE_VECTOR, "t", expr_constant(pool, threads));
     Expr lane =
         expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, nest->tile.slots / threads));
-    nest->to_vector = NEW(plan->cx, Rewrite);
-    *nest->to_vector =
+    nest->schedule.to_vector = NEW(plan->cx, Rewrite);
+    *nest->schedule.to_vector =
         (Rewrite){pool, replace_slot,
                   .user = (void *)expr_add(pool, thread, expr_scale(pool, lane, threads))};
 }
@@ -184,7 +184,7 @@ static Rewrite *rewrite_to_vector(Plan *plan, const LoopNest *nest) {
     Expr vectors = expr_div(pool, nest_positions(plan, nest), expr_constant(pool, lanes));
     Expr vector = expr_variable(pool, VARIABLE_VECTOR, "v", vectors);
     Expr lane = expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes));
-    Expr lead = nest->rows ? nest->rows->lead : expr_constant(pool, 0);
+    Expr lead = nest->kind == NEST_ROWS ? nest->rows->lead : expr_constant(pool, 0);
     const void *key[] = {vector, lane, lead, nest->located ? nest : NULL};
     void **entry = registry_entry(plan->cx, &plan->known->vectors, (const void *)key, sizeof key);
     if (*entry) return *entry;
@@ -201,14 +201,14 @@ static void vectorize_nest(Plan *plan, LoopNest *nest, Site site) {
     FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
     if (nest->schedule.lanes <= 1) return;
 
-    nest->to_vector = rewrite_to_vector(plan, nest);
-    Vectorizer *v = nest->to_vector->user;
+    nest->schedule.to_vector = rewrite_to_vector(plan, nest);
+    Vectorizer *v = nest->schedule.to_vector->user;
     FOR_EACH (step, nest->steps) vectorize_step(v, nest, *step);
     FOR_EACH (store, nest->stores)
         vectorize_access(v, nest, &store->access, store->grain == PER_ELEMENT);
 
     /* The order of a fold's additions must not depend on alignment. */
-    if (plan->target.gpu && !nest->rows && needs_spacing(nest, &accesses))
+    if (plan->target.gpu && nest->kind != NEST_ROWS && needs_spacing(nest, &accesses))
         space_lanes(plan, nest, &accesses, plan->kernels.items[site.kernel]->threads);
 }
 

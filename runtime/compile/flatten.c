@@ -143,8 +143,8 @@ const Executable *plan_flatten(const Plan *plan) {
     FOR_EACH (entry, plan->kernels) {
         const Kernel *kernel = *entry;
         VEC_PUSH(cx, executable->launches,
-                 kernel->library ? flatten_library_call(&f, kernel->library)
-                                 : flatten_kernel(&f, kernel));
+                 kernel->kind == KERNEL_LIBRARY ? flatten_library_call(&f, kernel->call)
+                                                : flatten_kernel(&f, kernel));
     }
     executable->lifetimes = workspace_lifetimes(cx, executable);
     return executable;

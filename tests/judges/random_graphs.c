@@ -151,11 +151,12 @@ static void note_plan(Round *round, const Graph *graph) {
         round->has[FEATURE_IDENTICAL] |= overlap->kind == OVERLAP_IDENTICAL;
     }
     FOR_EACH (kernel, plan->kernels) {
-        if (!kernel_is_generated(*kernel)) continue;
+        if ((*kernel)->kind != KERNEL_GENERATED) continue;
         FOR_EACH (nest, (*kernel)->phases[PHASE_GRID]) {
             round->has[FEATURE_BLOCKS] |= plan_value(plan, (*nest)->schedule.blocks) > 1;
-            round->has[FEATURE_ROWS] |= (*nest)->rows && (*nest)->rows->storage != ROW_STREAMED;
-            round->has[FEATURE_SQUARES] |= (*nest)->tile.edge > 0;
+            round->has[FEATURE_ROWS] |=
+                (*nest)->kind == NEST_ROWS && (*nest)->rows->storage != ROW_STREAMED;
+            round->has[FEATURE_SQUARES] |= (*nest)->kind == NEST_TILE && (*nest)->tile.edge > 0;
         }
     }
 }

@@ -19,7 +19,7 @@ static const Member *find_member(const Group *group, const Item *item) {
 /* How a nest lies in the group */
 
 static void order_nest(const Plan *plan, LoopNest *nest, int8_t *order) {
-    const Step *factor = nest->factors[MATRIX_B];
+    const Step *factor = nest->kind == NEST_MATMUL ? nest->matmul.factors[MATRIX_B] : NULL;
     order_axes(plan, nest, factor ? factor->access : find_guide(plan, nest), order);
 }
 
@@ -27,18 +27,16 @@ static void order_nest(const Plan *plan, LoopNest *nest, int8_t *order) {
 static bool lay_over(const Group *group, Axes axes, Member *member) {
     const Plan *plan = group->joiner->plan;
     const Index whole = index_of_domain(plan->exprs, &group->domain);
-    const Node operand = {.shape = member->item->nest->domain}, *operands = &operand;
-    Node view = {.op = OP_RESHAPE, .operand_count = 1, .operands = &operands};
+    const Shape *own = &member->item->nest->domain;
+    Shape shape = {0};
     Index index = {0};
     for (int axis = 0; axis < group->domain.rank; axis++) {
         if (!has_axis(axes, axis)) continue;
-        index.at[view.shape.rank] = whole.at[axis];
-        view.shape.extents[view.shape.rank++] = group->domain.extents[axis];
+        index.at[shape.rank] = whole.at[axis];
+        shape.extents[shape.rank++] = group->domain.extents[axis];
     }
-    if (shape_elements(plan->exprs, &view.shape) != shape_elements(plan->exprs, &operand.shape))
-        return false;
-    if (!shapes_identical(&view.shape, &operand.shape))
-        index = index_of_operand(plan->exprs, &view, 0, &index, NULL);
+    if (shape_elements(plan->exprs, &shape) != shape_elements(plan->exprs, own)) return false;
+    if (!shapes_identical(&shape, own)) index = index_reshaped(plan->exprs, &index, &shape, own);
     member->spot.index = index;
     member->map = rewrite_coordinates(plan, &index);
     return true;
@@ -47,7 +45,7 @@ static bool lay_over(const Group *group, Axes axes, Member *member) {
 static bool place_reduction(const Group *group, Member *member) {
     const LoopNest *nest = member->item->nest;
     Axes longs = long_axes(&group->domain), reduced = reduced_axes(nest);
-    Op op = nest->reduction->op;
+    Op op = nest_reduction(nest)->op;
     if (!shapes_identical(&nest->domain, &group->domain)) return false;
     lay_over(group, all_axes(group->domain.rank), member);
     member->grain = reduced == group->reduced ? PER_ROW : PER_COLUMN;
@@ -61,7 +59,7 @@ static bool place_reduction(const Group *group, Member *member) {
 static bool place(const Group *group, Member *member) {
     LoopNest *nest = member->item->nest;
     if (!member->item->movable) return false;
-    if (nest->reduction) return place_reduction(group, member);
+    if (nest_reduction(nest)) return place_reduction(group, member);
     member->grain = PER_ROW;
     if (lay_over(group, ~group->reduced, member)) return true;
     member->grain = PER_ELEMENT;
@@ -83,7 +81,7 @@ static bool same_element(const Member *a, const Access *by_a, const Member *b, c
 }
 
 static bool runs_per_element(const Member *member) {
-    return member->grain == PER_ELEMENT || member->item->nest->reduction;
+    return member->grain == PER_ELEMENT || nest_reduction(member->item->nest);
 }
 
 /* Keeping reads ahead of stores */
@@ -150,18 +148,18 @@ static bool can_hand_over(Group *group, const Member *maker, const Member *user)
     if (maker->grain == PER_COLUMN || (maker->grain == PER_ELEMENT && !runs_per_element(user)))
         return false;
     if (!runs_per_element(user)) return true;
-    bool is_softmax = made_by->reduction && made_by->reduction->op == OP_MAX &&
-                      used_by->reduction && used_by->reduction->op == OP_SUM;
+    bool is_softmax = nest_reduction(made_by) && nest_reduction(made_by)->op == OP_MAX &&
+                      nest_reduction(used_by) && nest_reduction(used_by)->op == OP_SUM;
     group->needs_rows |= !is_softmax;
     return group->reach <= (is_softmax ? JOIN_MAXIMA : JOIN_ROWS);
 }
 
 static bool has_room(const Group *group, const LoopNest *nest) {
     int64_t steps = nest->steps.count;
-    int reductions = nest->reduction != NULL;
+    int reductions = nest_reduction(nest) != NULL;
     for (int i = 0; i < group->count; i++) {
         steps += group->members[i].item->nest->steps.count;
-        reductions += group->members[i].item->nest->reduction != NULL;
+        reductions += nest_reduction(group->members[i].item->nest) != NULL;
     }
     return group->count == 0 ||
            (group->count < MAX_MEMBERS && reductions <= MAX_REDUCTIONS && steps <= MAX_GROUP_STEPS);
@@ -252,7 +250,7 @@ static Item *next_candidate(const Group *group, const Items *neighbours) {
             if (uses->writers.count == 1) consider(group, uses->writers.items[0], &latest);
             uint32_t seen = reads_throughout(*step) ? 0 : NEAREST_READERS;
             for (uint32_t r = uses->readers.count; r-- > 0 && seen++ < NEAREST_READERS;)
-                if (uses->readers.items[r]->nest->reduction)
+                if (nest_reduction(uses->readers.items[r]->nest))
                     consider(group, uses->readers.items[r], &latest);
         }
     }

@@ -41,7 +41,7 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (nest, kernel->phases[phase]) {
                 add_item(joiner, slots[i], *nest,
-                         phase == PHASE_GRID && kernel_is_generated(kernel) &&
+                         phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
                              (*nest)->pending.repair == REPAIR_NONE &&
                              !(*nest)->stores.items[0].merge);
             }
@@ -51,7 +51,7 @@ static Slot **list_kernels(Joiner *joiner, Slot *head) {
 }
 
 static Item *run_before(Joiner *joiner, const Slot *next, LoopNest *nest) {
-    const RowSchedule *rows = nest->rows;
+    const RowSchedule *rows = nest->kind == NEST_ROWS ? nest->rows : NULL;
     Kernel *kernel = NEW(joiner->plan->cx, Kernel);
     kernel->cluster = rows && rows->storage == ROW_IN_SHARED ? (int)rows->splits->constant : 1;
     kernel->threads = rows ? rows->threads : 0;
@@ -107,12 +107,12 @@ static void join_round(Group *group, Joiner *joiner, Item *seed, const Item *mod
 static const Item *find_model(const Joiner *joiner, const Item *item, bool in_full) {
     Exprs *pool = joiner->plan->exprs;
     const Item *model = NULL;
-    if (item->nest->reduction) return item;
+    if (nest_reduction(item->nest)) return item;
     FOR_EACH (step, item->nest->steps) {
         if (!(*step)->access) continue;
         const Items *writers = &joiner->uses.items[(*step)->access->buffer->id].writers;
         const Item *writer = writers->count == 1 ? writers->items[0] : NULL;
-        if (!writer || !writer->movable || !writer->nest->reduction) continue;
+        if (!writer || !writer->movable || !nest_reduction(writer->nest)) continue;
         Axes axes = in_full ? all_axes(writer->nest->domain.rank) : ~reduced_axes(writer->nest);
         if (shape_count(pool, &writer->nest->domain, axes) ==
                 shape_elements(pool, &item->nest->domain) &&

@@ -26,21 +26,19 @@ static Copy *copy_member(Merger *m, const Member *member, const Spot *spot) {
     return copy;
 }
 
-/* The fold is `like`, but for its op and its type. */
-static const Step *reduce_as(Merger *m, const Node *like, Op op, DType dtype, const Step *operand,
-                             const Step *second) {
-    FOR_EACH (reduction, m->reductions) {
-        const Node *node = (*reduction)->node;
-        if (node->op == op && node->dtype == dtype && (*reduction)->args[0] == operand && !second)
-            return *reduction;
+static const Step *add_reduction(Merger *m, const Node *node, Combiner combiner,
+                                 const Step *operand, const Step *second) {
+    FOR_EACH (known, m->reductions) {
+        Combiner its = (*known)->combiner;
+        if (its.kind == combiner.kind && its.dtype == combiner.dtype &&
+            (*known)->args[0] == operand && !second)
+            return *known;
     }
-    Node *node = context_copy(m->copier.plan->cx, like, 1, sizeof *like);
-    node->op = op;
-    node->dtype = dtype;
-    const Step *reduction =
-        copier_step(&m->copier, (Step){STEP_REDUCE, .node = node, .args = {operand, second}});
-    VEC_PUSH(m->copier.plan->cx, m->reductions, reduction);
-    return reduction;
+    const Step *step =
+        copier_step(&m->copier, (Step){STEP_REDUCE, .node = node, .args = {operand, second},
+                                       .combiner = combiner});
+    VEC_PUSH(m->copier.plan->cx, m->reductions, step);
+    return step;
 }
 
 static bool computes(const Step *step, Op op) {
@@ -53,7 +51,9 @@ static const Step *softmax_operand(const Step *term) {
         dtype_is(term->node->dtype, CLASS_HALF))
         return NULL;
     const Step *x = term->args[0]->args[0], *most = term->args[0]->args[1];
-    return most->kind == STEP_REDUCE && most->node->op == OP_MAX && most->args[0] == x ? x : NULL;
+    return most->kind == STEP_REDUCE && most->combiner.kind == COMBINE_MAX && most->args[0] == x
+               ? x
+               : NULL;
 }
 
 /* A streamed row's mean comes too late, so its variance is taken about its first element. */
@@ -67,22 +67,25 @@ static const Step *first_element(Merger *m, const Member *member) {
 
 static const Step *reduce_member(Merger *m, const Member *member, const Copy *copy) {
     const LoopNest *nest = member->item->nest;
-    const Node *node = nest->reduction;
+    const Node *node = nest_reduction(nest);
     const Step *operand = copy->steps[nest->stores.items[0].step->id], *second = NULL;
     if (m->streamed && node->op == OP_SUM && softmax_operand(operand))
-        return reduce_as(m, node, OP_EXP, node->dtype, softmax_operand(operand), NULL);
-    if (nest->factors[MATRIX_BIAS]) second = copy->steps[nest->factors[MATRIX_BIAS]->id];
+        return add_reduction(m, node, (Combiner){COMBINE_SUM_EXP, node->dtype},
+                             softmax_operand(operand), NULL);
+    if (nest->kind == NEST_MATMUL && nest->matmul.factors[MATRIX_BIAS])
+        second = copy->steps[nest->matmul.factors[MATRIX_BIAS]->id];
     if (node->op == OP_VAR)
-        second = m->streamed ? first_element(m, member)
-                             : reduce_as(m, node, OP_MEAN, DTYPE_F32, operand, NULL);
-    return reduce_as(m, node, node->op, node->dtype, operand, second);
+        second = m->streamed
+                     ? first_element(m, member)
+                     : add_reduction(m, node, (Combiner){COMBINE_MEAN, DTYPE_F32}, operand, NULL);
+    return add_reduction(m, node, combiner_of(node), operand, second);
 }
 
 static void merge_member(Merger *m, const Member *member) {
     const LoopNest *nest = member->item->nest;
     const Store *first = &nest->stores.items[0];
     Copy *copy = copy_member(m, member, &member->spot);
-    if (nest->reduction && member->grain == PER_ROW)
+    if (nest_reduction(nest) && member->grain == PER_ROW)
         copy->steps[first->step->id] = reduce_member(m, member, copy);
     if (member->item->slot != m->group->slot)
         VEC_PUSH(m->copier.plan->cx, m->made,
@@ -92,7 +95,7 @@ static void merge_member(Merger *m, const Member *member) {
         copy_store(copy, first + i);
         Store *store = &m->copier.nest->stores.items[m->copier.nest->stores.count - 1];
         store->grain = member->grain;
-        if (member->grain == PER_COLUMN) store->value = nest->reduction;
+        if (member->grain == PER_COLUMN) store->value = nest_reduction(nest);
     }
 }
 

@@ -71,6 +71,7 @@ Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t s
     *place = (Place){.guard = narrow_guard(plan, NULL, slot, shape_elements(pool, runs))};
     index_split(pool, copier.whole.index.at[0], counts, order, counts->rank, &place->tiles);
     index_split(pool, slot, runs, order, runs->rank, &place->locals);
+    copier.nest->kind = NEST_TILE;
     copier.nest->tile.slots = slots;
     return copier;
 }

@@ -179,12 +179,12 @@ static const Buffer *save_edge(Plan *plan, const LoopNest *nest, const Step *rea
     Place place;
     Copier copier = tiles_begin(plan, &counts, &edge->runs,
                                 shape_elements(plan->exprs, &edge->runs)->constant, &place);
-    copier.nest->tile = (Tile){0};
+    copier.nest->kind = NEST_POINTWISE; /* its rows are too short for a block each */
     place.locals.at[edge->band] = expr_add(plan->exprs, place.locals.at[edge->band], edge->first);
     Spot spot = spot_at(plan, nest, bands, &place);
     const Buffer *buffer =
         add_repair_buffer(plan, &plan->verdicts[read->access->shift->update], BUFFER_TEMPORARY,
-                          "halo", read->access->buffer->dtype, &copier.nest->domain);
+                          "halo", (TensorType){read->access->buffer->dtype, copier.nest->domain});
     copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &spot));
     VEC_PUSH(plan->cx, *saves, copier_finish(&copier));
     return buffer;

@@ -2,9 +2,17 @@
 #include "passes/schedule/tile/tile.h"
 
 static LoopNest *tile_nest(Plan *plan, Kernel *kernel, LoopNest *nest, Nests *saves) {
+    switch (nest->kind) {
+    case NEST_POINTWISE: break;
+    case NEST_REDUCE:
+    case NEST_MATMUL:
+    case NEST_ROWS:
+    case NEST_TILE:
+    case NEST_EXTERNAL: return nest;
+    }
     if (nest->pending.repair == REPAIR_PAIR) return tile_pair(plan, kernel, nest);
     if (nest->pending.repair != REPAIR_NONE) return tile_for_repair(plan, nest, saves);
-    if (nest->opaque || nest_reduces(nest) || nest->stores.items[0].merge) return nest;
+    if (nest->stores.items[0].merge) return nest;
     LoopNest *tiled = tile_transpose(plan, kernel, nest);
     if (!tiled) tiled = tile_reuse(plan, nest);
     return tiled ? tiled : nest;
@@ -16,7 +24,7 @@ void tile(Plan *plan) {
         FOR_EACH (nest, (*kernel)->phases[PHASE_GRID]) {
             int widest = widest_element(*nest);
             *nest = tile_nest(plan, *kernel, *nest, &saves);
-            (*nest)->tile.widest = widest;
+            if ((*nest)->kind == NEST_TILE) (*nest)->tile.widest = widest;
         }
     }
     insert_nests(plan, plan->first_storing, &saves);
