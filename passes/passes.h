@@ -2,7 +2,7 @@
 #ifndef FW_PASSES_PASSES_H
 #define FW_PASSES_PASSES_H
 
-#include "passes/loops/loops.h"
+#include "passes/loops/depend.h"
 
 /* Copies the graph into the plan, with fewer and plainer nodes. */
 void simplify(Plan *plan);

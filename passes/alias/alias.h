@@ -2,7 +2,6 @@
 #ifndef FW_PASSES_ALIAS_ALIAS_H
 #define FW_PASSES_ALIAS_ALIAS_H
 
-#include "passes/loops/depend.h"
 #include "passes/passes.h"
 
 /* The updates whose inputs may have bytes in common with the buffer. */

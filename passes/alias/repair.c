@@ -150,7 +150,7 @@ void repair_hazards(Plan *plan) {
         (*kernel)->phases[PHASE_GRID] = (Nests){0};
         FOR_EACH (nest, nests) repair_nest(&repairs, *kernel, *nest);
     }
-    insert_nests(plan, plan->kernels.count, &repairs.copies);
-    insert_nests(plan, plan->first_storing, &repairs.saves);
+    if (repairs.copies.count > 0) add_kernel(plan)->phases[PHASE_GRID] = repairs.copies;
+    insert_saves(plan, &repairs.saves);
     require_repaired(plan);
 }

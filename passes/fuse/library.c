@@ -303,7 +303,7 @@ static void call_library(Product *p, Kernel *kernel) {
         VEC_PUSH(plan->cx, before->phases[PHASE_GRID],
                  fill_stage(plan, node->operands[i], nest->matmul.staged[i], node->span));
     }
-    VEC_PUSH(plan->cx, plan->kernels, kernel);
+    append_kernel(plan, kernel);
     if (p->staged & BIT_RESULT) {
         Store *store = &nest->stores.items[0];
         Store copy = {.source = make_stage(p, MATRIX_RESULT), .buffer = store->buffer};
@@ -353,20 +353,18 @@ static bool plan_call(Product *p) {
 
 void use_library(Plan *plan) {
     if (!plan->target.has_library) return;
-    Kernels kernels = plan->kernels;
-    plan->kernels = (Kernels){0};
     const Buffer *scratch = NULL;
-    FOR_EACH (kernel, kernels) {
-        Product product = {plan, .nest = (*kernel)->phases[PHASE_GRID].items[0]};
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
+        Product product = {plan, .nest = edit.kernel->phases[PHASE_GRID].items[0]};
         if (product.nest->kind != NEST_MATMUL || !plan_call(&product)) {
-            VEC_PUSH(plan->cx, plan->kernels, *kernel);
+            append_kernel(plan, edit.kernel);
             continue;
         }
         TensorType bytes = {DTYPE_U8, {1, {expr_constant(plan->exprs, GPU_SCRATCH_BYTES)}}};
         if (plan->target.gpu && !scratch)
             scratch = add_buffer(plan, BUFFER_TEMPORARY, "library_scratch", bytes);
         product.call.scratch = scratch;
-        call_library(&product, *kernel);
+        call_library(&product, edit.kernel);
         plan->reductions--;
     }
 }

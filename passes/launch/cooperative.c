@@ -75,5 +75,5 @@ void chain_kernels(Plan *plan) {
              "only a GPU has the reduction remedy 'cooperative'; 'split' runs anywhere");
     if (!plan->target.gpu || plan->options.remedy == REMEDY_SPLIT) return;
     for (uint32_t end = plan->kernels.count; end > 0;) end = chain_up_to(plan, end - 1);
-    close_up_kernels(plan);
+    drop_empty_kernels(plan);
 }

@@ -185,22 +185,15 @@ static bool is_too_wide(const Plan *plan, const LoopNest *nest) {
 }
 
 void cut_wide_nests(Plan *plan) {
-    const Kernels old = plan->kernels;
-    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, old.count), filling = 0;
-    plan->kernels = (Kernels){0};
-    for (uint32_t i = 0; i < old.count; i++) {
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
         Nests staying = {0};
-        FOR_EACH (nest, old.items[i]->phases[PHASE_GRID]) {
+        FOR_EACH (nest, edit.kernel->phases[PHASE_GRID]) {
             if (is_too_wide(plan, *nest))
                 cut_nest(plan, *nest, &staying);
             else
                 VEC_PUSH(plan->cx, staying, *nest);
         }
-        old.items[i]->phases[PHASE_GRID] = staying;
-        numbers[i] = plan->kernels.count;
-        VEC_PUSH(plan->cx, plan->kernels, old.items[i]);
-        if (i < plan->first_storing) filling = plan->kernels.count;
+        edit.kernel->phases[PHASE_GRID] = staying;
+        append_kernel(plan, edit.kernel);
     }
-    plan->first_storing = filling;
-    renumber_kernels(plan, numbers);
 }

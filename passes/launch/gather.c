@@ -4,10 +4,9 @@
 
 typedef struct {
     Plan *plan;
-    Kernel *kernel;                 /* that the next may join */
-    uint32_t number;                /* of that gathering, from 1 */
-    int64_t counters;               /* that it uses */
-    uint32_t *read_in, *written_in; /* by buffer: the latest gathering to do so */
+    Kernel *kernel;   /* that the next may join */
+    int64_t counters; /* that it uses */
+    Effects effects;  /* of its nests */
 } Gathering;
 
 /* Negative if the kernel needs a launch to itself: for its shared memory, its wave of blocks, or a
@@ -18,23 +17,6 @@ static int64_t counters_needed(const Kernel *kernel) {
     const RowSchedule *rows = nest && nest->kind == NEST_ROWS ? nest->rows : NULL;
     if (!rows || rows->outer || rows->storage == ROW_IN_SHARED || reduces_columns(nest)) return -1;
     return !rows->partials ? 0 : expr_is_constant(rows->tiles) ? rows->tiles->constant : -1;
-}
-
-static bool conflicts(const Gathering *g, uint32_t buffer, bool writes) {
-    return g->written_in[buffer] == g->number || (writes && g->read_in[buffer] == g->number);
-}
-
-static bool is_independent(const Gathering *g, const LoopNest *nest, const Accesses *accesses) {
-    for (uint32_t i = 0; i < accesses->count; i++) {
-        const Buffer *buffer = accesses->items[i]->buffer;
-        const Partners partners = partners_of(g->plan, buffer);
-        bool writes = i < nest->stores.count;
-        if (conflicts(g, buffer->id, writes)) return false;
-        FOR_EACH (partner, partners) {
-            if (conflicts(g, partner->input, writes)) return false;
-        }
-    }
-    return true;
 }
 
 /* A larger block has more thread groups, and folds each row as before. */
@@ -56,25 +38,20 @@ static void take_in(Gathering *g, Kernel *kernel) {
 }
 
 void gather_reductions(Plan *plan) {
-    Gathering g = {plan, .read_in = NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count),
-                   .written_in = NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count)};
-    for (uint32_t i = 0; i < plan->kernels.count; i++) {
-        Kernel *kernel = plan->kernels.items[i];
-        int64_t counters = counters_needed(kernel);
-        LoopNest *nest = counters >= 0 ? kernel->phases[PHASE_GRID].items[0] : NULL;
-        const Accesses accesses = nest ? nest_accesses(plan, nest) : (Accesses){0};
+    Gathering g = {.plan = plan};
+    Moment now = {.time = 1};
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
+        int64_t counters = counters_needed(edit.kernel);
+        LoopNest *nest = counters >= 0 ? edit.kernel->phases[PHASE_GRID].items[0] : NULL;
         if (nest && g.kernel && FIRST_REDUCE_COUNTER + g.counters + counters <= COUNTER_WORDS &&
-            is_independent(&g, nest, &accesses)) {
+            !must_follow(plan, &g.effects, nest)) {
             nest->rows->first_counter = (int)g.counters;
-            take_in(&g, kernel);
-            plan->kernels.items[i] = NULL;
+            take_in(&g, edit.kernel);
         } else {
-            g = (Gathering){plan, nest ? kernel : NULL, g.number + 1, 0, g.read_in, g.written_in};
+            g = (Gathering){plan, .kernel = nest ? edit.kernel : NULL};
+            append_kernel(plan, edit.kernel);
         }
         g.counters += counters;
-        for (uint32_t a = 0; nest && a < accesses.count; a++)
-            (a < nest->stores.count ? g.written_in : g.read_in)[accesses.items[a]->buffer->id] =
-                g.number;
+        if (nest) effects_add(plan, &g.effects, nest, &now);
     }
-    close_up_kernels(plan);
 }

@@ -3,11 +3,6 @@
  * that follows all that it depends on. */
 #include "passes/launch/launch.h"
 
-typedef struct {
-    Plan *plan;
-    uint32_t *read_by, *written_by; /* by buffer: the number of kernels up to the last to do so */
-} Order;
-
 static bool is_elementwise(const Kernel *kernel) {
     FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
         if ((*nest)->kind != NEST_POINTWISE) return false;
@@ -15,37 +10,16 @@ static bool is_elementwise(const Kernel *kernel) {
     return true;
 }
 
-static uint32_t after_buffer(const Order *order, uint32_t at, uint32_t buffer, bool writes) {
-    if (order->written_by[buffer] > at) at = order->written_by[buffer];
-    return writes && order->read_by[buffer] > at ? order->read_by[buffer] : at;
-}
-
-/* Gives the nest's kernel, which is not before `at`. */
-static uint32_t place(const Order *order, LoopNest *nest, uint32_t at) {
-    Plan *plan = order->plan;
-    const Accesses accesses = nest_accesses(plan, nest);
-    for (uint32_t i = 0; i < accesses.count; i++) {
-        const Buffer *buffer = accesses.items[i]->buffer;
-        const Partners partners = partners_of(plan, buffer);
-        at = after_buffer(order, at, buffer->id, i < nest->stores.count);
-        FOR_EACH (partner, partners)
-            at = after_buffer(order, at, partner->input, i < nest->stores.count);
-    }
-    for (uint32_t i = 0; i < accesses.count; i++) {
-        uint32_t *last = i < nest->stores.count ? order->written_by : order->read_by;
-        uint32_t id = accesses.items[i]->buffer->id;
-        if (last[id] <= at) last[id] = at + 1;
-    }
-    VEC_PUSH(plan->cx, plan->kernels.items[at]->phases[PHASE_GRID], nest);
-    return at;
-}
-
-static void move_nests(const Order *order, uint32_t number, uint32_t first) {
-    Plan *plan = order->plan;
-    const Nests nests = plan->kernels.items[number]->phases[PHASE_GRID];
-    plan->kernels.items[number]->phases[PHASE_GRID] = (Nests){0};
+/* A kernel's time is its number plus 1, so the time to follow is the number of the one to join. */
+static void move_nests(Plan *plan, Effects *effects, Kernel *from, uint32_t first) {
+    const Nests nests = from->phases[PHASE_GRID];
+    from->phases[PHASE_GRID] = (Nests){0};
     FOR_EACH (nest, nests) {
-        uint32_t at = place(order, *nest, first);
+        uint32_t at = (uint32_t)must_follow(plan, effects, *nest);
+        if (at < first) at = first;
+        effects_add(plan, effects, *nest,
+                    context_copy(plan->cx, &(Moment){.time = at + 1}, 1, sizeof(Moment)));
+        VEC_PUSH(plan->cx, plan->kernels.items[at]->phases[PHASE_GRID], *nest);
         FOR_EACH (store, (*nest)->stores) {
             if (store->destination) plan->verdicts[store->update].write.kernel = at;
         }
@@ -53,15 +27,12 @@ static void move_nests(const Order *order, uint32_t number, uint32_t first) {
 }
 
 void gather_operands(Plan *plan) {
-    const Order order = {plan, NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count),
-                         NEW_ARRAY(plan->cx, uint32_t, plan->buffers.count)};
     for (uint32_t i = 0, first = 0; i < plan->first_storing; i++) {
         if (is_elementwise(plan->kernels.items[i])) continue;
+        Effects effects = {0};
         for (uint32_t at = first; plan->kernels.items[i]->kind == KERNEL_INTRINSIC && at < i; at++)
-            move_nests(&order, at, first);
+            move_nests(plan, &effects, plan->kernels.items[at], first);
         first = i + 1;
     }
-    for (uint32_t i = 0; i < plan->first_storing; i++)
-        if (plan->kernels.items[i]->phases[PHASE_GRID].count == 0) plan->kernels.items[i] = NULL;
-    close_up_kernels(plan);
+    drop_empty_kernels(plan);
 }

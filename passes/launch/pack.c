@@ -52,16 +52,11 @@ static void pack_kernel(Plan *plan, Kernel *kernel) {
 }
 
 void pack_nests(Plan *plan) {
-    const Kernels old = plan->kernels;
-    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, old.count);
-    plan->kernels = (Kernels){0};
-    for (uint32_t i = 0; i < old.count; i++) {
-        Kernel *kernel = old.items[i];
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
+        Kernel *kernel = edit.kernel;
         uint32_t nests = kernel->phases[PHASE_GRID].count + kernel->phases[PHASE_LAST].count;
         if (nests > 1 && kernel->kind == KERNEL_GENERATED && !kernel_waits_for_grid(kernel))
             pack_kernel(plan, kernel);
-        numbers[i] = plan->kernels.count;
-        VEC_PUSH(plan->cx, plan->kernels, kernel);
+        append_kernel(plan, kernel);
     }
-    renumber_kernels(plan, numbers);
 }

@@ -30,7 +30,7 @@ static bool stands_alone(const Plan *plan, const LoopNest *nest, const Store *st
                          const Needs *needs) {
     for (uint32_t i = 0; i < needs->count; i++) {
         const Access *read = nest->steps.items[needs->items[i]]->access;
-        if (read && stores_over(plan, nest, read->buffer) >
+        if (read && nest_stores_over(plan, nest, read->buffer) >
                         buffers_overlap(plan, read->buffer, store->access.buffer))
             return false;
     }

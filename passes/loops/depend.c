@@ -1,5 +1,99 @@
 #include "passes/loops/depend.h"
 
+bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b) {
+    if (a->kind != BUFFER_INPUT || b->kind != BUFFER_INPUT) return a == b;
+    return signature_overlap(&plan->signature, a->id, b->id) != OVERLAP_NONE;
+}
+
+bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b) {
+    return a->kind == BUFFER_INPUT && b->kind == BUFFER_INPUT &&
+           signature_overlap(&plan->signature, a->id, b->id) == OVERLAP_IDENTICAL;
+}
+
+/* Buffers */
+
+Uses *uses_of(const Plan *plan, Effects *effects, uint32_t buffer) {
+    void **entry = registry_entry(plan->cx, effects, &buffer, sizeof buffer);
+    if (!*entry) *entry = NEW(plan->cx, Uses);
+    return *entry;
+}
+
+void effects_add_one(const Plan *plan, Effects *effects, const Buffer *buffer, bool writes,
+                     Moment *moment) {
+    Uses *uses = uses_of(plan, effects, buffer->id);
+    Moments *list = writes ? &uses->writes : &uses->reads;
+    uses->stores += writes;
+    if (moment && (list->count == 0 || list->items[list->count - 1] != moment))
+        VEC_PUSH(plan->cx, *list, moment);
+}
+
+void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Moment *moment) {
+    const Accesses accesses = nest_accesses(plan, nest);
+    for (uint32_t i = 0; i < accesses.count; i++)
+        effects_add_one(plan, effects, accesses.items[i]->buffer, i < nest->stores.count, moment);
+}
+
+/* Steps `*at`, from 0, through the uses of the buffer and of the inputs that overlap it. */
+static const Uses *next_alias(const Plan *plan, const Effects *effects, const Buffer *buffer,
+                              uint32_t *at) {
+    const Partners others =
+        buffer->kind == BUFFER_INPUT ? plan->signature.partners[buffer->id] : (Partners){0};
+    while (*at <= others.count) {
+        uint32_t turn = (*at)++, id = turn ? others.items[turn - 1].input : buffer->id, number;
+        if ((turn == 0 || id != buffer->id) &&
+            table_find(&effects->numbers, &id, sizeof id, &number))
+            return effects->values.items[number];
+    }
+    return NULL;
+}
+
+static int64_t latest(const Moments *moments, int64_t time, int64_t before) {
+    FOR_EACH (moment, *moments) {
+        if (!(*moment)->gone && (*moment)->time > time && (*moment)->time < before)
+            time = (*moment)->time;
+    }
+    return time;
+}
+
+int64_t last_conflict(const Plan *plan, const Effects *effects, const Buffer *buffer,
+                      bool for_store, int64_t before) {
+    int64_t time = 0;
+    uint32_t at = 0;
+    for (const Uses *uses; (uses = next_alias(plan, effects, buffer, &at));) {
+        time = latest(&uses->writes, time, before);
+        if (for_store) time = latest(&uses->reads, time, before);
+    }
+    return time;
+}
+
+int64_t must_follow(const Plan *plan, const Effects *effects, const LoopNest *nest) {
+    const Accesses accesses = nest_accesses(plan, nest);
+    int64_t time = 0;
+    for (uint32_t i = 0; i < accesses.count; i++) {
+        int64_t own = last_conflict(plan, effects, accesses.items[i]->buffer,
+                                    i < nest->stores.count, INT64_MAX);
+        if (own > time) time = own;
+    }
+    return time;
+}
+
+uint32_t stores_over(const Plan *plan, const Effects *effects, const Buffer *buffer) {
+    uint32_t stores = 0, at = 0;
+    for (const Uses *uses; (uses = next_alias(plan, effects, buffer, &at));) stores += uses->stores;
+    return stores;
+}
+
+uint32_t nest_stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer) {
+    if (nest->stores.count == 1)
+        return buffers_overlap(plan, buffer, nest->stores.items[0].access.buffer);
+    Effects *stored = (Effects *)&nest->stored;
+    if (stored->values.count == 0) {
+        FOR_EACH (store, nest->stores)
+            effects_add_one(plan, stored, store->access.buffer, true, NULL);
+    }
+    return stores_over(plan, stored, buffer);
+}
+
 /* Elements */
 
 static AccessMap map_of(const Plan *plan, const Site *site) {

@@ -1,8 +1,49 @@
-/* The dependence test: can this access meet that one? */
+/* The dependence test: can this access meet that one? It is asked of whole buffers, by the passes
+ * that move nests, and of elements, by the alias check. Both see inputs that overlap. */
 #ifndef FW_PASSES_LOOPS_DEPEND_H
 #define FW_PASSES_LOOPS_DEPEND_H
 
 #include "passes/loops/loops.h"
+
+/* Whether they may have bytes in common. */
+bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
+/* Whether their elements share memory exactly where their coordinates are equal. */
+bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
+
+/* Buffers. `Effects` lists when each is read and written. All zeros is an empty one. */
+
+/* When a nest runs, on its pass's own clock, which starts above 0. A struct may begin with one. */
+typedef struct {
+    int64_t time;
+    bool gone; /* the nest has been taken out, and no longer counts */
+} Moment;
+
+typedef VEC(Moment *) Moments;
+
+typedef struct {
+    Moments reads, writes; /* each once, in the order in which they were added */
+    uint32_t stores;
+} Uses;
+
+/* Of this very buffer, and not of those that overlap it. */
+Uses *uses_of(const Plan *plan, Effects *effects, uint32_t buffer);
+/* Notes all the nest's accesses. */
+void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Moment *moment);
+/* Notes one. `moment` may be NULL where only stores_over will be asked. */
+void effects_add_one(const Plan *plan, Effects *effects, const Buffer *buffer, bool writes,
+                     Moment *moment);
+/* The latest time, below `before`, at which the buffer's memory is written or, for a store, also
+ * read. It is 0 if there is none. */
+int64_t last_conflict(const Plan *plan, const Effects *effects, const Buffer *buffer,
+                      bool for_store, int64_t before);
+/* The latest time that one of the nest's accesses must follow, or 0. */
+int64_t must_follow(const Plan *plan, const Effects *effects, const LoopNest *nest);
+/* How many stores reach the buffer's memory. */
+uint32_t stores_over(const Plan *plan, const Effects *effects, const Buffer *buffer);
+/* The same for one nest, whose stores must not change afterwards. */
+uint32_t nest_stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer);
+
+/* Elements */
 
 /* If both sites are in one nest, only iterations that nothing orders count. */
 AccessPair pair_of(const Plan *plan, const Site *read, const Site *write);

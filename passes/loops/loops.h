@@ -22,14 +22,30 @@ Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const c
 enum { MAX_NESTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
 
 Kernel *add_kernel(Plan *plan);
-/* These two follow the alias check, and keep its kernel numbers right. The first makes a kernel of
- * independent nests. The second takes out each NULL, whose number goes to the kernel before. */
-void insert_nests(Plan *plan, uint32_t at, const Nests *nests);
-void close_up_kernels(Plan *plan);
+void append_kernel(Plan *plan, Kernel *kernel);
+
+/* The one way to change the list of kernels, which keeps `first_storing` and the verdicts' kernel
+ * numbers right:
+ *
+ *     for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);)
+ *         append what takes the place of edit.kernel, which may be nothing
+ *
+ * The last kernel that has been appended by the end of a turn inherits the old one's number. */
+typedef struct {
+    Plan *plan;
+    Kernels old;
+    uint32_t *numbers, turns, first_storing;
+    Kernel *kernel;
+} KernelEditor;
+
+KernelEditor edit_kernels(Plan *plan);
+bool next_kernel(KernelEditor *editor);
+/* Puts independent nests, which save old values, in a kernel at `first_storing`. */
+void insert_saves(Plan *plan, const Nests *saves);
+/* Takes out those that are NULL or have no nests. */
+void drop_empty_kernels(Plan *plan);
 /* Of this kernel alone, whatever is chained to it. */
 Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
-/* For a pass that lists the kernels anew. `numbers` is by old number. */
-void renumber_kernels(const Plan *plan, const uint32_t *numbers);
 LoopNest *new_nest(const Plan *plan, const Shape *domain);
 /* Works out a nest's steps and accesses from its stores. */
 void inline_nest(const Plan *plan, LoopNest *nest);
@@ -60,20 +76,7 @@ typedef void NestVisitor(Plan *plan, LoopNest *nest, Site site);
 void visit_nests(Plan *plan, NestVisitor *visit);
 
 /* The stores, then the reads. */
-Accesses nest_accesses(const Plan *plan, LoopNest *nest);
-/* Whether two buffers may have bytes in common. */
-bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b);
-/* Whether their elements share memory exactly where their coordinates are equal. */
-bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
-/* A tally counts stores by buffer, and gives those to buffers that overlap a given one. */
-void tally_store(const Plan *plan, Table *tally, const Buffer *buffer);
-uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer);
-/* The same for the stores of a nest, which must not change afterwards. */
-uint32_t stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer);
-
-static inline Partners partners_of(const Plan *plan, const Buffer *buffer) {
-    return buffer->kind == BUFFER_INPUT ? plan->signature.partners[buffer->id] : (Partners){0};
-}
+Accesses nest_accesses(const Plan *plan, const LoopNest *nest);
 
 static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
     return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));

@@ -1,8 +1,6 @@
 /* Making and walking the pieces of a plan. */
 #include "passes/loops/loops.h"
 
-#include <string.h>
-
 const char *repair_name(Repair repair) {
     static const char *const names[REPAIR_COUNT] = {"none", "barrier",   "pair", "semaphore",
                                                     "halo", "grid_sync", "split"};
@@ -30,43 +28,52 @@ int64_t plan_value(const Plan *plan, Expr size) {
     return expr_value(plan->cx, size, plan->signature.layout.symbols);
 }
 
+void append_kernel(Plan *plan, Kernel *kernel) { VEC_PUSH(plan->cx, plan->kernels, kernel); }
+
 Kernel *add_kernel(Plan *plan) {
     Kernel *kernel = NEW(plan->cx, Kernel);
     kernel->cluster = 1;
-    VEC_PUSH(plan->cx, plan->kernels, kernel);
+    append_kernel(plan, kernel);
     return kernel;
 }
 
-void renumber_kernels(const Plan *plan, const uint32_t *numbers) {
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+KernelEditor edit_kernels(Plan *plan) {
+    KernelEditor editor = {plan, plan->kernels, NEW_ARRAY(plan->cx, uint32_t, plan->kernels.count),
+                           .first_storing = plan->first_storing};
+    plan->kernels = (Kernels){0};
+    return editor;
+}
+
+bool next_kernel(KernelEditor *editor) {
+    Plan *plan = editor->plan;
+    uint32_t count = plan->kernels.count, *numbers = editor->numbers;
+    if (editor->turns > 0) numbers[editor->turns - 1] = count - (count > 0);
+    if (editor->turns == editor->first_storing) plan->first_storing = count;
+    if (editor->turns < editor->old.count) {
+        editor->kernel = editor->old.items[editor->turns++];
+        return true;
+    }
+    for (uint32_t i = 0; plan->verdicts && i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         verdict->write.kernel = numbers[verdict->write.kernel];
         FOR_EACH (read, verdict->racing) read->kernel = numbers[read->kernel];
     }
+    return false;
 }
 
-void insert_nests(Plan *plan, uint32_t at, const Nests *nests) {
-    if (nests->count == 0) return;
-    uint32_t count = plan->kernels.count, *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
-    Kernel *kernel = add_kernel(plan), **place = plan->kernels.items + at;
-    memmove((void *)(place + 1), (void *)place, (count - at) * sizeof(void *));
-    *place = kernel;
-    kernel->phases[PHASE_GRID] = *nests;
-    for (uint32_t i = 0; i < count; i++) numbers[i] = i + (i >= at);
-    renumber_kernels(plan, numbers);
-}
-
-void close_up_kernels(Plan *plan) {
-    Kernels *kernels = &plan->kernels;
-    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, kernels->count), kept = 0, filling = 0;
-    for (uint32_t i = 0; i < kernels->count; i++) {
-        if (kernels->items[i]) kernels->items[kept++] = kernels->items[i];
-        if (i < plan->first_storing) filling = kept;
-        numbers[i] = kept - (kept > 0);
+void insert_saves(Plan *plan, const Nests *saves) {
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
+        if (saves->count > 0 && edit.turns == edit.first_storing + 1)
+            add_kernel(plan)->phases[PHASE_GRID] = *saves;
+        append_kernel(plan, edit.kernel);
     }
-    kernels->count = kept;
-    plan->first_storing = filling;
-    renumber_kernels(plan, numbers);
+}
+
+void drop_empty_kernels(Plan *plan) {
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);)
+        if (edit.kernel &&
+            edit.kernel->phases[PHASE_GRID].count + edit.kernel->phases[PHASE_LAST].count > 0)
+            append_kernel(plan, edit.kernel);
 }
 
 LoopNest *new_nest(const Plan *plan, const Shape *domain) {
@@ -95,7 +102,7 @@ void visit_nests(Plan *plan, NestVisitor *visit) {
     }
 }
 
-Accesses nest_accesses(const Plan *plan, LoopNest *nest) {
+Accesses nest_accesses(const Plan *plan, const LoopNest *nest) {
     Accesses accesses = {.capacity = nest->stores.count};
     FOR_EACH (step, nest->steps) accesses.capacity += (*step)->kind == STEP_READ;
     accesses.items = context_alloc(plan->cx, accesses.capacity, sizeof(void *));
@@ -104,42 +111,4 @@ Accesses nest_accesses(const Plan *plan, LoopNest *nest) {
         if ((*step)->kind == STEP_READ) VEC_PUSH(plan->cx, accesses, (*step)->access);
     }
     return accesses;
-}
-
-bool buffers_overlap(const Plan *plan, const Buffer *a, const Buffer *b) {
-    if (a->kind != BUFFER_INPUT || b->kind != BUFFER_INPUT) return a == b;
-    return signature_overlap(&plan->signature, a->id, b->id) != OVERLAP_NONE;
-}
-
-bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b) {
-    return a->kind == BUFFER_INPUT && b->kind == BUFFER_INPUT &&
-           signature_overlap(&plan->signature, a->id, b->id) == OVERLAP_IDENTICAL;
-}
-
-void tally_store(const Plan *plan, Table *tally, const Buffer *buffer) {
-    uint32_t count = 0;
-    table_find(tally, &buffer->id, sizeof buffer->id, &count);
-    table_set(plan->cx, tally, &buffer->id, sizeof buffer->id, count + 1);
-}
-
-uint32_t tally_over(const Plan *plan, const Table *tally, const Buffer *buffer) {
-    uint32_t total = 0, count;
-    table_find(tally, &buffer->id, sizeof buffer->id, &total);
-    const Partners partners = partners_of(plan, buffer);
-    FOR_EACH (partner, partners) {
-        if (partner->input != buffer->id &&
-            table_find(tally, &partner->input, sizeof partner->input, &count))
-            total += count;
-    }
-    return total;
-}
-
-uint32_t stores_over(const Plan *plan, const LoopNest *nest, const Buffer *buffer) {
-    if (nest->stores.count == 1)
-        return buffers_overlap(plan, buffer, nest->stores.items[0].access.buffer);
-    Table *tally = (Table *)&nest->stored;
-    if (tally->count == 0) {
-        FOR_EACH (store, nest->stores) tally_store(plan, tally, store->access.buffer);
-    }
-    return tally_over(plan, tally, buffer);
 }

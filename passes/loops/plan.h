@@ -227,6 +227,8 @@ typedef struct {
     const Step *factors[MATRIX_RESULT];  /* its element */
 } Matmul;
 
+typedef Registry Effects; /* see passes/loops/depend.h */
+
 typedef enum {
     NEST_POINTWISE,
     NEST_REDUCE, /* its only store's value is reduced over some axes */
@@ -244,7 +246,7 @@ typedef struct {
     Shape domain;
     VEC(Step *) steps; /* operands come first */
     VEC(Store) stores;
-    Table stored;     /* see stores_over */
+    Effects stored;   /* see nest_stores_over */
     uint32_t located; /* variables, from VARIABLE_COUNT on */
     PendingRepair pending;
     union {

@@ -103,7 +103,7 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
  * is not so if a reduction may be empty, or if the nest may store to the element. */
 static bool can_read_ahead(const Scope *scope, const Access *access) {
     return !access->offset->varying && !access->guard && scope->nest->kind != NEST_ROWS &&
-           stores_over(scope->lowering->plan, scope->nest, access->buffer) == 0;
+           nest_stores_over(scope->lowering->plan, scope->nest, access->buffer) == 0;
 }
 
 static KirInst *lower_read(Scope *scope, const Access *access) {

@@ -287,11 +287,12 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     if (kernel_has_semaphore(stage)) lower_semaphore(l, stage, launched);
 }
 
-static void tally_stores(Lowering *l, const LoopNest *nest) {
+static void note_stores(Lowering *l, const LoopNest *nest) {
     const Buffer **partials = nest->kind == NEST_ROWS ? nest->rows->partials : NULL;
-    FOR_EACH (store, nest->stores) tally_store(l->plan, &l->written, store->access.buffer);
+    FOR_EACH (store, nest->stores)
+        effects_add_one(l->plan, &l->written, store->access.buffer, true, NULL);
     for (uint32_t i = 0; partials && i < ACC_WORDS * nest->steps.count; i++)
-        if (partials[i]) tally_store(l->plan, &l->written, partials[i]);
+        if (partials[i]) effects_add_one(l->plan, &l->written, partials[i], true, NULL);
 }
 
 Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
@@ -313,7 +314,7 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (nest, stage->phases[phase]) {
                 VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*nest)->domain));
-                tally_stores(&l, *nest);
+                note_stores(&l, *nest);
             }
         }
     }

@@ -9,8 +9,8 @@
 typedef struct {
     Plan *plan;
     KirBuilder b;
-    Table written; /* a tally of the kernel's stores */
-    Expr blocks;   /* in all */
+    Effects written; /* by the kernel */
+    Expr blocks;     /* in all */
     Registry params;
 } Lowering;
 
@@ -98,7 +98,7 @@ static inline KirInst *index_size(Lowering *l, Expr size) {
     return size_value(l, size, l->plan->index_type);
 }
 static inline bool is_read_only(const Lowering *l, const Buffer *buffer) {
-    return tally_over(l->plan, &l->written, buffer) == 0;
+    return stores_over(l->plan, &l->written, buffer) == 0;
 }
 static inline KirInst *block_index(Lowering *l) {
     return kir_emit(&l->b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});

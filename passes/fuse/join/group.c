@@ -104,25 +104,13 @@ static bool reads_in_step(const Plan *plan, const Member *reader, const Member *
     return true;
 }
 
-static bool is_written_meanwhile(const Group *group, const Item *reader, uint32_t buffer) {
-    if (reader->slot == group->slot) return false;
-    FOR_EACH (writer, group->joiner->uses.items[buffer].writers) {
-        int64_t time = (*writer)->slot->time;
-        if (!(*writer)->gone && time > reader->slot->time && time < group->slot->time) return true;
-    }
-    return false;
-}
-
 static bool reads_stay_safe(const Group *group, const Member *member) {
     const Plan *plan = group->joiner->plan;
     FOR_EACH (step, member->item->nest->steps) {
-        if (!(*step)->access) continue;
-        const Buffer *buffer = (*step)->access->buffer;
-        const Partners partners = partners_of(plan, buffer);
-        if (is_written_meanwhile(group, member->item, buffer->id)) return false;
-        FOR_EACH (partner, partners) {
-            if (is_written_meanwhile(group, member->item, partner->input)) return false;
-        }
+        if ((*step)->access && member->item->slot != group->slot &&
+            last_conflict(plan, &group->joiner->effects, (*step)->access->buffer, false,
+                          group->slot->time) > member->item->when.time)
+            return false;
     }
     for (const Member *other = group->members; other < group->members + group->count; other++)
         if (!reads_in_step(plan, member, other) || !reads_in_step(plan, other, member))
@@ -169,7 +157,7 @@ static bool has_room(const Group *group, const LoopNest *nest) {
 static bool is_maker(const Group *group, const Item *item) {
     const Store *store = &item->nest->stores.items[0];
     return item->nest->stores.count == 1 && store->buffer && !store->indexed &&
-           group->joiner->uses.items[store->access.buffer->id].writers.count == 1;
+           only_writer(group->joiner, store->access.buffer);
 }
 
 static bool admit(Group *group, Item *item);
@@ -178,20 +166,22 @@ static bool admit(Group *group, Item *item);
  * along if they can. */
 static bool serve_readers(Group *group, Member *maker) {
     const Buffer *result = result_of(maker->item->nest)->buffer;
-    const Items *readers = &group->joiner->uses.items[result->id].readers;
+    const Moments *reads = &uses_in(group->joiner, result)->reads;
     maker->stored = result->kind != BUFFER_TEMPORARY;
-    FOR_EACH (reader, *readers) {
-        if (!(*reader)->gone && !find_member(group, *reader) &&
-            (*reader)->slot->time < group->slot->time)
+    FOR_EACH (read, *reads) {
+        Item *reader = (Item *)*read;
+        if (!reader->when.gone && !find_member(group, reader) &&
+            reader->when.time < group->slot->time)
             return false;
     }
     for (int i = 0; i < group->count; i++)
         if (!can_hand_over(group, maker, &group->members[i])) return false;
-    FOR_EACH (reader, *readers) {
-        if ((*reader)->gone || find_member(group, *reader)) continue;
+    FOR_EACH (read, *reads) {
+        Item *reader = (Item *)*read;
+        if (reader->when.gone || find_member(group, reader)) continue;
         int count = group->count;
         bool needed_rows = group->needs_rows;
-        bool comes = (*reader)->slot == group->slot && admit(group, *reader) &&
+        bool comes = reader->slot == group->slot && admit(group, reader) &&
                      can_hand_over(group, maker, &group->members[group->count - 1]);
         if (comes) continue;
         group->count = count;
@@ -206,7 +196,7 @@ static bool reads_a_member(const Group *group, const Item *item) {
     FOR_EACH (step, item->nest->steps) {
         for (int i = 0; (*step)->access && i < group->count; i++) {
             const Item *other = group->members[i].item;
-            if (other->slot->time < item->slot->time &&
+            if (other->when.time < item->when.time &&
                 result_of(other->nest)->buffer == (*step)->access->buffer)
                 return true;
         }
@@ -235,8 +225,7 @@ static bool admit(Group *group, Item *item) {
 
 static void consider(const Group *group, Item *item, Item **latest) {
     if (item->movable && item->tried != group->joiner->groups &&
-        item->slot->time < group->slot->time &&
-        (!*latest || item->slot->time > (*latest)->slot->time))
+        item->when.time < group->slot->time && (!*latest || item->when.time > (*latest)->when.time))
         *latest = item;
 }
 
@@ -246,12 +235,14 @@ static Item *next_candidate(const Group *group, const Items *neighbours) {
     for (int i = 0; i < group->count; i++) {
         FOR_EACH (step, group->members[i].item->nest->steps) {
             if (!(*step)->access) continue;
-            const Uses *uses = &group->joiner->uses.items[(*step)->access->buffer->id];
-            if (uses->writers.count == 1) consider(group, uses->writers.items[0], &latest);
+            Item *writer = only_writer(group->joiner, (*step)->access->buffer);
+            if (writer) consider(group, writer, &latest);
+            const Moments *reads = &uses_in(group->joiner, (*step)->access->buffer)->reads;
             uint32_t seen = reads_throughout(*step) ? 0 : NEAREST_READERS;
-            for (uint32_t r = uses->readers.count; r-- > 0 && seen++ < NEAREST_READERS;)
-                if (nest_reduction(uses->readers.items[r]->nest))
-                    consider(group, uses->readers.items[r], &latest);
+            for (uint32_t r = reads->count; r-- > 0 && seen++ < NEAREST_READERS;) {
+                Item *reader = (Item *)reads->items[r];
+                if (nest_reduction(reader->nest)) consider(group, reader, &latest);
+            }
         }
     }
     FOR_EACH (neighbour, *neighbours) consider(group, *neighbour, &latest);

@@ -5,22 +5,11 @@
 /* Between the times of two kernels, for those that are put in. */
 #define GAP ((int64_t)1 << 32)
 
-static void note_use(Joiner *joiner, Item *item, const Buffer *buffer, bool writes) {
-    Context *cx = joiner->plan->cx;
-    while (joiner->uses.count <= buffer->id) VEC_PUSH(cx, joiner->uses, (Uses){0});
-    Uses *uses = &joiner->uses.items[buffer->id];
-    Items *items = writes ? &uses->writers : &uses->readers;
-    if (items->count == 0 || items->items[items->count - 1] != item) VEC_PUSH(cx, *items, item);
-}
-
 static Item *add_item(Joiner *joiner, Slot *slot, LoopNest *nest, bool movable) {
     Item *item = NEW(joiner->plan->cx, Item);
-    *item = (Item){nest, slot, .movable = movable};
+    *item = (Item){{.time = slot->time}, nest, slot, .movable = movable};
     VEC_PUSH(joiner->plan->cx, slot->items, item);
-    FOR_EACH (store, nest->stores) note_use(joiner, item, store->access.buffer, true);
-    FOR_EACH (step, nest->steps) {
-        if ((*step)->access) note_use(joiner, item, (*step)->access->buffer, false);
-    }
+    effects_add(joiner->plan, &joiner->effects, nest, &item->when);
     return item;
 }
 
@@ -31,23 +20,22 @@ static Slot *add_slot(Joiner *joiner, Slot *before, Kernel *kernel, int64_t gap)
     return before->after = slot;
 }
 
-/* Gives the slots by kernel, in a list that begins with `head`. */
-static Slot **list_kernels(Joiner *joiner, Slot *head) {
+/* Puts a slot for each kernel after `last`, and gives the last of them. */
+static Slot *list_kernels(Joiner *joiner, Slot *last) {
     Plan *plan = joiner->plan;
-    Slot **slots = context_alloc(plan->cx, plan->kernels.count, sizeof(void *));
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
         Kernel *kernel = plan->kernels.items[i];
-        slots[i] = add_slot(joiner, i ? slots[i - 1] : head, kernel, GAP);
+        last = add_slot(joiner, last, kernel, GAP);
         for (int phase = 0; phase < PHASE_COUNT; phase++) {
             FOR_EACH (nest, kernel->phases[phase]) {
-                add_item(joiner, slots[i], *nest,
+                add_item(joiner, last, *nest,
                          phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
                              (*nest)->pending.repair == REPAIR_NONE &&
                              !(*nest)->stores.items[0].merge);
             }
         }
     }
-    return slots;
+    return last;
 }
 
 static Item *run_before(Joiner *joiner, const Slot *next, LoopNest *nest) {
@@ -63,13 +51,13 @@ static Item *run_before(Joiner *joiner, const Slot *next, LoopNest *nest) {
 static void replace_members(const Group *group, LoopNest *nest, const Nests *rest) {
     Joiner *joiner = group->joiner;
     for (const Member *member = group->members; member < group->members + group->count; member++) {
-        member->item->gone = true;
+        member->item->when.gone = true;
         member->item->movable = false;
-        uint32_t result = member->item->nest->stores.items[0].access.buffer->id;
+        const Buffer *result = member->item->nest->stores.items[0].access.buffer;
         if (member->grain == PER_COLUMN)
-            joiner->uses.items[result].writers.count = 0;
+            uses_in(joiner, result)->writes.count = 0;
         else if (!member->stored)
-            joiner->plan->buffers.items[result]->kind = BUFFER_DROPPED;
+            joiner->plan->buffers.items[result->id]->kind = BUFFER_DROPPED;
     }
     run_before(joiner, group->slot, nest);
     Items siblings = {0};
@@ -104,19 +92,18 @@ static void join_round(Group *group, Joiner *joiner, Item *seed, const Item *mod
 
 /* The latest reduction, not yet joined, that the nest reads and whose shape has as many elements
  * as its own or, unless `in_full`, more. */
-static const Item *find_model(const Joiner *joiner, const Item *item, bool in_full) {
+static const Item *find_model(Joiner *joiner, const Item *item, bool in_full) {
     Exprs *pool = joiner->plan->exprs;
     const Item *model = NULL;
     if (nest_reduction(item->nest)) return item;
     FOR_EACH (step, item->nest->steps) {
         if (!(*step)->access) continue;
-        const Items *writers = &joiner->uses.items[(*step)->access->buffer->id].writers;
-        const Item *writer = writers->count == 1 ? writers->items[0] : NULL;
+        const Item *writer = only_writer(joiner, (*step)->access->buffer);
         if (!writer || !writer->movable || !nest_reduction(writer->nest)) continue;
         Axes axes = in_full ? all_axes(writer->nest->domain.rank) : ~reduced_axes(writer->nest);
         if (shape_count(pool, &writer->nest->domain, axes) ==
                 shape_elements(pool, &item->nest->domain) &&
-            (!model || writer->slot->time > model->slot->time))
+            (!model || writer->when.time > model->when.time))
             model = writer;
     }
     return model;
@@ -137,33 +124,22 @@ static bool remove_joined(const Slot *slot) {
     Nests *nests = &slot->kernel->phases[PHASE_GRID];
     uint32_t kept = 0;
     for (uint32_t i = 0; i < nests->count; i++)
-        if (!slot->items.items[i]->gone) nests->items[kept++] = nests->items[i];
+        if (!slot->items.items[i]->when.gone) nests->items[kept++] = nests->items[i];
     nests->count = kept;
     return kept + slot->kernel->phases[PHASE_LAST].count > 0;
 }
 
-/* A kernel that is gone leaves its number to the one before. */
-static void collect_kernels(Plan *plan, const Slot *head, Slot *const *slots) {
-    uint32_t count = plan->kernels.count, first_storing = 0, old = 0;
-    uint32_t *numbers = NEW_ARRAY(plan->cx, uint32_t, count);
-    plan->kernels = (Kernels){0};
-    for (const Slot *slot = head->after; slot; slot = slot->after) {
-        if (remove_joined(slot)) VEC_PUSH(plan->cx, plan->kernels, slot->kernel);
-        if (old == count || slot != slots[old]) continue;
-        numbers[old++] = plan->kernels.count - (plan->kernels.count > 0);
-        if (old == plan->first_storing) first_storing = plan->kernels.count;
-    }
-    plan->first_storing = first_storing;
-    renumber_kernels(plan, numbers);
-}
-
 void join_reductions(Plan *plan) {
-    if (plan->kernels.count == 0) return;
     Joiner joiner = {plan, .groups = 0};
     Slot head = {0};
-    Slot **slots = list_kernels(&joiner, &head);
     Group *group = NEW(plan->cx, Group);
-    for (const Slot *slot = slots[plan->kernels.count - 1]; slot != &head; slot = slot->before)
+    for (const Slot *slot = list_kernels(&joiner, &head); slot != &head; slot = slot->before)
         join_nests_of(group, &joiner, slot);
-    collect_kernels(plan, &head, slots);
+    const Slot *next = &head;
+    for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
+        do {
+            next = next->after;
+            if (remove_joined(next)) append_kernel(plan, next->kernel);
+        } while (next->kernel != edit.kernel);
+    }
 }

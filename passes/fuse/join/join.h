@@ -21,22 +21,28 @@ typedef struct Slot {
 } Slot;
 
 struct Item {
+    Moment when; /* first, so that the Effects can list items. It is gone once it joins a group */
     LoopNest *nest;
     Slot *slot;
     bool movable;   /* it can join a group, and has not */
-    bool gone;      /* it has */
     uint32_t tried; /* by the group with this number */
 };
 
 typedef struct {
-    Items readers, writers; /* in the order in which they were added */
-} Uses;
-
-typedef struct {
     Plan *plan;
-    VEC(Uses) uses; /* by buffer */
+    Effects effects;
     uint32_t groups;
 } Joiner;
+
+static inline Uses *uses_in(Joiner *joiner, const Buffer *buffer) {
+    return uses_of(joiner->plan, &joiner->effects, buffer->id);
+}
+
+/* NULL unless exactly one nest writes the buffer. */
+static inline Item *only_writer(Joiner *joiner, const Buffer *buffer) {
+    const Moments *writes = &uses_in(joiner, buffer)->writes;
+    return writes->count == 1 ? (Item *)writes->items[0] : NULL;
+}
 
 /* What a group may take in. Each is tried if the one before gives no schedule. */
 typedef enum {

@@ -27,5 +27,5 @@ void tile(Plan *plan) {
             if ((*nest)->kind == NEST_TILE) (*nest)->tile.widest = widest;
         }
     }
-    insert_nests(plan, plan->first_storing, &saves);
+    insert_saves(plan, &saves);
 }
