@@ -66,6 +66,13 @@ void require_same_dtype(Graph *graph, Op op, const Node *a, const Node *b, Span 
             op_name(op), dtype_name(a->dtype), dtype_name(b->dtype));
 }
 
+Node result_node(const Node **producer, uint32_t result) {
+    Node node = unary_node(OP_RESULT, producer, (*producer)->span);
+    node.attributes.result = result;
+    if ((*producer)->op == OP_ATTENTION) type_attention_result(&node);
+    return node;
+}
+
 Node *build_node(Graph *graph, const Node *node) {
     Expr elements = shape_elements(graph->exprs, &node->shape);
     bool too_large = elements->low > MAX_ELEMENTS, constant = true;

@@ -35,6 +35,8 @@ static inline Node unary_node(Op op, const Node **x, Span span) {
                   .operands = x,
                   .span = span};
 }
+/* A finished RESULT, which picks that one of the producer's later results. */
+Node result_node(const Node **producer, uint32_t result);
 /* Appends a finished node, unless it is too large. */
 Node *build_node(Graph *graph, const Node *node);
 
@@ -98,7 +100,8 @@ typedef struct {
 } Attention;
 
 const Node *build_attention(Graph *graph, const Attention *attention, Span span);
-const Node *build_lse(Graph *graph, const Node *attention, Span span);
+/* Gives a RESULT of attention its type. */
+void type_attention_result(Node *result);
 /* How many query heads share each key head. */
 Expr attention_group(Exprs *pool, Expr query_heads, Expr key_heads);
 

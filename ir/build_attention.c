@@ -1,4 +1,4 @@
-/* Builds attention and its second result. */
+/* Builds attention. */
 #include "ir/build.h"
 
 #include <math.h>
@@ -97,9 +97,7 @@ const Node *build_attention(Graph *graph, const Attention *attention, Span span)
     return build_node(graph, &node);
 }
 
-const Node *build_lse(Graph *graph, const Node *attention, Span span) {
-    Node node = unary_node(OP_LSE, &attention, span);
-    node.dtype = attention_wide_dtype(attention);
-    node.shape.extents[--node.shape.rank] = NULL;
-    return build_node(graph, &node);
+void type_attention_result(Node *result) {
+    result->dtype = attention_wide_dtype(result->operands[0]);
+    result->shape.extents[--result->shape.rank] = NULL;
 }

@@ -64,6 +64,13 @@ bool *graph_live_nodes(Context *cx, const Graph *graph) {
     return live;
 }
 
+Results *graph_results(Context *cx, const Graph *graph) {
+    Results *results = NEW_ARRAY(cx, Results, graph->nodes.count);
+    FOR_EACH (node, graph->nodes)
+        results[node_producer(*node)->id].at[(*node)->attributes.result] = *node;
+    return results;
+}
+
 void graph_set_example_size(Graph *graph, const char *name, int64_t value, Span span) {
     int position = graph_find_size(graph, name);
     if (position < 0) {

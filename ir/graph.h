@@ -39,11 +39,12 @@ typedef struct {
     Expr before;       /* PAD: elements added in front; a negative count crops */
     double correction; /* VAR */
     double scale;      /* ATTENTION, if it has one: finite, and of any sign. Else 1 / sqrt(D) */
-    uint16_t causal;   /* ATTENTION: a Causal */
-    uint16_t has_scale, has_lengths, has_mask; /* ATTENTION */
-    int dim;                                   /* SLICE, CAT, PAD and indexing ops */
+    uint8_t causal;    /* ATTENTION: a Causal */
+    uint8_t has_scale, has_lengths, has_mask; /* ATTENTION */
+    int dim;                                  /* SLICE, CAT, PAD and indexing ops */
     Axes axes;       /* FLIP, SQUEEZE and reductions: axes of the operand */
     uint32_t input;  /* INPUT: its position */
+    uint32_t result; /* RESULT: which one, from 1 */
     uint8_t keepdim; /* reductions */
     uint8_t unique;  /* SCATTER, INDEX_COPY: no two indices name one element */
     uint8_t no_wrap; /* indexing ops: a negative index is out of range */
@@ -59,11 +60,12 @@ typedef struct {
  * GATHER has the shape of its indices. SCATTER and INDEX_COPY have that of their first operand, and
  * put elements of the third into it: one for each index, or a whole row for each.
  * ATTENTION's operands are q [B, H, Q, D], k [B, Hk, K, D], v [B, Hk, K, Dv] and, if it has them,
- * key lengths [B] and a mask [B, H, Q, K]. LSE is the second result of the ATTENTION that is its
- * operand.
+ * key lengths [B] and a mask [B, H, Q, K]. Its second result is each row's log-sum-exp, [B, H, Q].
  * TMEM_PROBE's operand is f32 [128, C]. TMEM_MATMUL's are halves, [batch..., M, K] and
  * [batch..., K, N], and TMEM_CHAIN's are [batch..., M, D], [batch..., N, D] and [batch..., N, Dv].
- * All three give f32. */
+ * All three give f32.
+ * The node of an op with several results stands for the first. Each other that the graph uses is a
+ * RESULT, whose operand is that node. */
 typedef struct Node {
     uint32_t id; /* its position in the graph */
     Op op;
@@ -75,6 +77,21 @@ typedef struct Node {
     Span span;
     const char *name; /* NULL for a value that the source did not name */
 } Node;
+
+/* The nodes for one op's results, with NULL for those that the graph lacks. */
+typedef struct {
+    const Node *at[FW_MAX_RESULTS];
+} Results;
+
+/* The node that computes this value: itself, unless it is a RESULT. */
+static inline const Node *node_producer(const Node *node) {
+    return node->op == OP_RESULT ? node->operands[0] : node;
+}
+/* What listings call it: its op's name, or for a RESULT that result's. */
+static inline const char *node_label(const Node *node) {
+    const OpInfo *info = op_info(node_producer(node)->op);
+    return node->op == OP_RESULT ? info->later_results[node->attributes.result - 1] : info->name;
+}
 
 /* The elements that a SCATTER or an INDEX_COPY moves. */
 static inline const Shape *scattered_shape(const Node *node) {
@@ -92,7 +109,7 @@ static inline const Node *attention_lengths(const Node *node) {
 static inline const Node *attention_mask(const Node *node) {
     return node->attributes.has_mask ? node->operands[node->operand_count - 1] : NULL;
 }
-/* Of the scores, and of the LSE. */
+/* Of the scores, and of their log-sum-exp. */
 static inline DType attention_wide_dtype(const Node *node) {
     return node->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
 }
@@ -191,6 +208,8 @@ static inline bool graph_updates_input(const Graph *graph, uint32_t input) {
 }
 /* By node: whether it is an input, or a result or an update needs it. */
 bool *graph_live_nodes(Context *cx, const Graph *graph);
+/* By node. */
+Results *graph_results(Context *cx, const Graph *graph);
 /* Sets a size of the example call. Fails, naming the sizes that exist, if there is no such size. */
 void graph_set_example_size(Graph *graph, const char *name, int64_t value, Span span);
 

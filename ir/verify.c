@@ -1,5 +1,5 @@
 /* Checks the structure that every pass may rely on. */
-#include "ir/graph.h"
+#include "ir/build.h"
 
 typedef struct {
     const Graph *graph;
@@ -20,11 +20,12 @@ static int expected_rank(const Node *node) {
     int rank = 0, marked = __builtin_popcount(node->attributes.axes);
     for (uint32_t i = 0; i < node->operand_count; i++)
         if (node->operands[i]->shape.rank > rank) rank = node->operands[i]->shape.rank;
-    if (node->op == OP_INPUT || node->op == OP_RESHAPE || node->op == OP_BROADCAST)
+    if (node->op == OP_INPUT || node->op == OP_RESHAPE || node->op == OP_BROADCAST ||
+        node->op == OP_RESULT)
         return node->shape.rank;
     if (node->op == OP_SQUEEZE || op_kind(node->op) == KIND_REDUCTION)
         return node->attributes.keepdim ? rank : rank - marked;
-    return node->op == OP_IOTA ? 1 : node->op == OP_LSE ? rank - 1 : rank;
+    return node->op == OP_IOTA ? 1 : rank;
 }
 
 static void verify_attention(const Verifier *v, const Node *node) {
@@ -42,10 +43,13 @@ static void verify_attention(const Verifier *v, const Node *node) {
            "a mask has a bool or a float for each score");
 }
 
-static void verify_lse(const Verifier *v, const Node *node) {
-    const Node *attention = node->operands[0];
-    expect(v, attention->op == OP_ATTENTION && node->dtype == attention_wide_dtype(attention), node,
-           "it has the dtype of an attention's scores");
+static void verify_result(const Verifier *v, const Node *node) {
+    uint32_t result = node->attributes.result;
+    expect(v, result > 0 && result < op_result_count(node->operands[0]->op), node,
+           "its operand has that result");
+    const Node right = result_node(node->operands, result);
+    expect(v, node->dtype == right.dtype && shapes_identical(&node->shape, &right.shape), node,
+           "it has that result's type");
 }
 
 static void verify_tmem(const Verifier *v, const Node *node) {
@@ -110,8 +114,8 @@ static void verify_node(const Verifier *v, const Node *node) {
                "its axes exist");
     if (node->op == OP_ATTENTION)
         verify_attention(v, node);
-    else if (node->op == OP_LSE)
-        verify_lse(v, node);
+    else if (node->op == OP_RESULT)
+        verify_result(v, node);
     else if (op_is_tmem(node->op))
         verify_tmem(v, node);
     else

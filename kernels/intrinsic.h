@@ -12,7 +12,7 @@
 /* Of any operand or result, so that TMA can take the strides of a dense copy. */
 #define MAX_INTRINSIC_ELEMENTS ((int64_t)1 << 35)
 
-enum { MAX_INTRINSIC_OPERANDS = 4, MAX_INTRINSIC_RESULTS = 2 };
+enum { MAX_INTRINSIC_OPERANDS = 4 };
 
 /* Some of the elements of one of the plan's buffers. The offset and the strides count elements. */
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
     const Node *node;
     const Target *target;
     Signature *signature;
-    /* Only the launch rule has the rest. A second result is present if the graph needs it. */
-    Strided operands[MAX_INTRINSIC_OPERANDS], results[MAX_INTRINSIC_RESULTS], workspace;
+    /* Only the launch rule has the rest. A later result is present if the graph needs it. */
+    Strided operands[MAX_INTRINSIC_OPERANDS], results[FW_MAX_RESULTS], workspace;
     const Tmem *tmem;         /* as planned, if it declared any */
     VEC(KirKernel *) kernels; /* so far */
 } Use;

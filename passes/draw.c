@@ -23,7 +23,7 @@ static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t n
     }
     FOR_EACH (store, nest->stores) {
         if (nest->kind == NEST_EXTERNAL) {
-            text_printf(nodes, "    w%u [label=\"%s\"];\n", number, op_name(store->value->op));
+            text_printf(nodes, "    w%u [label=\"%s\"];\n", number, node_label(store->value));
             text_printf(edges, "  w%u -> b%u;\n", number, store->access.buffer->id);
             continue;
         }

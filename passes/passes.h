@@ -27,8 +27,7 @@ void vectorize(Plan *plan);
 void lower(Plan *plan);
 void reach_unaligned(Plan *plan);
 
-/* Adds the kernels for a compound node that has a home, as has its `second` result unless that is
- * NULL. */
-void call_intrinsic(Plan *plan, const Node *node, const Node *second);
+/* Adds the kernels of a compound op, each of whose results has a buffer. */
+void call_intrinsic(Plan *plan, const Results *results);
 
 #endif

@@ -435,7 +435,7 @@ static const Node *apply_attention(OpCall *call) {
             "attention: the scale must be a literal number; for any other, multiply q by it");
     if (scale) attention.scale = argument_literal(call->graph, scale, DTYPE_F64).f;
     const Node *result = build_attention(call->graph, &attention, call->span);
-    if (flag_attribute(call, "lse")) call->more[0] = build_lse(call->graph, result, call->span);
+    call->first_only = !flag_attribute(call, "lse");
     return result;
 }
 
@@ -511,12 +511,16 @@ Argument apply_op(Graph *graph, const char *name, Span name_span, const Argument
     Spelling spelling = find_spelling(graph, name, name_span);
     OpCall call = {graph, name,      spelling.op,
                    span,  arguments, .taken = NEW_ARRAY(graph->cx, bool, arguments->count)};
-    Argument first = value_argument(spelling.apply(&call), span);
+    const Node *first = spelling.apply(&call);
+    for (uint32_t k = 1; k < op_result_count(call.op) && !call.first_only; k++) {
+        const Node result = result_node(&first, k);
+        call.more[k - 1] = build_node(graph, &result);
+    }
     refuse_leftovers(&call);
     require_op_count(graph, span);
-    if (!call.more[0]) return first;
+    if (!call.more[0]) return value_argument(first, span);
     Arguments results = {0};
-    VEC_PUSH(graph->cx, results, first);
+    VEC_PUSH(graph->cx, results, value_argument(first, span));
     for (size_t i = 0; i < COUNT_OF(call.more) && call.more[i]; i++)
         VEC_PUSH(graph->cx, results, value_argument(call.more[i], span));
     return (Argument){ARGUMENT_RESULTS, span, .items = results.items, .count = results.count};

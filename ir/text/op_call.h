@@ -12,6 +12,7 @@ typedef struct {
     const Arguments *arguments;
     bool *taken; /* by argument */
     uint32_t next_position;
+    bool first_only;                      /* it leaves out the op's later results */
     const Node *more[FW_MAX_RESULTS - 1]; /* the results after the first */
 } OpCall;
 

@@ -7,9 +7,10 @@
 typedef struct {
     Text *text;
     const Graph *graph;
-    size_t start;       /* the text's length before */
-    const char **names; /* by node; NULL for a constant that is written where it is used */
-    Table owners;       /* the node that each name stands for */
+    const Results *results; /* by node */
+    size_t start;           /* the text's length before */
+    const char **names;     /* by node; NULL for a constant that is written where it is used */
+    Table owners;           /* the node that each name stands for */
     uint32_t generated;
 } Printer;
 
@@ -23,9 +24,10 @@ static bool claim(Printer *p, const char *name, uint32_t node) {
     return true;
 }
 
-static void generate_name(Printer *p, const Node *node) {
-    while (!p->names[node->id])
-        claim(p, context_format(p->text->cx, "t%u", ++p->generated), node->id);
+static const char *generate_name(Printer *p, uint32_t node) {
+    const char *name = context_format(p->text->cx, "t%u", ++p->generated);
+    while (!claim(p, name, node)) name = context_format(p->text->cx, "t%u", ++p->generated);
+    return name;
 }
 
 /* Whether a literal in this place would be read back with its dtype. */
@@ -55,7 +57,7 @@ static void choose_names(Printer *p) {
         needs_name[output->value->id] = true;
     }
     FOR_EACH (node, graph->nodes) {
-        if (needs_name[(*node)->id]) generate_name(p, *node);
+        if (needs_name[(*node)->id] && !p->names[(*node)->id]) generate_name(p, (*node)->id);
     }
 }
 
@@ -155,39 +157,33 @@ static void print_attributes(const Printer *p, const Node *node) {
     }
 }
 
-static bool is_second_result(const Node *node) {
-    return node->op == OP_LSE && node->operands[0]->id + 1 == node->id &&
-           node->operands[0]->op == OP_ATTENTION;
-}
-
 static void print_attention(const Printer *p, const Node *node) {
-    Text *text = p->text;
-    const Node *next =
-        node->id + 1 < p->graph->nodes.count ? p->graph->nodes.items[node->id + 1] : node;
     const Node *lengths = attention_lengths(node), *mask = attention_mask(node);
-    text_printf(text, "  %s", p->names[node->id]);
-    if (is_second_result(next)) text_printf(text, ", %s", p->names[next->id]);
-    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
-        text_printf(text, "%s%s", i ? ", " : " = attention(", p->names[node->operands[i]->id]);
     if (node->attributes.causal)
-        text_printf(text, ", causal=%s", causal_name(node->attributes.causal));
+        text_printf(p->text, ", causal=%s", causal_name(node->attributes.causal));
     if (node->attributes.has_scale) {
-        text_add(text, ", scale=");
-        text_double(text, node->attributes.scale, false);
+        text_add(p->text, ", scale=");
+        text_double(p->text, node->attributes.scale, false);
     }
-    if (mask) text_printf(text, ", mask=%s", p->names[mask->id]);
-    if (lengths) text_printf(text, ", key_lengths=%s", p->names[lengths->id]);
-    text_add(text, is_second_result(next) ? ", lse=true)\n" : ")\n");
+    if (mask) text_printf(p->text, ", mask=%s", p->names[mask->id]);
+    if (lengths) text_printf(p->text, ", key_lengths=%s", p->names[lengths->id]);
+    if (p->results[node->id].at[1]) text_add(p->text, ", lse=true");
 }
 
-static void print_node(const Printer *p, const Node *node) {
-    text_printf(p->text, "  %s = %s(", p->names[node->id],
-                node->attributes.ordered ? "stride_order" : op_name(node->op));
-    for (uint32_t i = 0; i < (node->op == OP_PAD ? 1 : node->operand_count); i++) {
+static void print_node(Printer *p, const Node *node) {
+    const Node *const *results = p->results[node->id].at;
+    bool attends = node->op == OP_ATTENTION;
+    /* Only attention can leave results out. Any other op's need names, even if they are unused. */
+    for (uint32_t k = 0; k < (attends && !results[1] ? 1 : op_result_count(node->op)); k++)
+        text_printf(p->text, "%s%s", k ? ", " : "  ",
+                    results[k] ? p->names[results[k]->id] : generate_name(p, NO_NODE));
+    text_printf(p->text, " = %s(", node->attributes.ordered ? "stride_order" : op_name(node->op));
+    uint32_t unnamed = node->op == OP_PAD ? 1 : attends ? ATTENTION_V + 1 : node->operand_count;
+    for (uint32_t i = 0; i < unnamed; i++) {
         text_add(p->text, i ? ", " : "");
         print_value(p, node->operands[i]);
     }
-    print_attributes(p, node);
+    (attends ? print_attention : print_attributes)(p, node);
     text_add(p->text, ")\n");
 }
 
@@ -254,7 +250,7 @@ static void require_room(const Printer *p) {
 }
 
 void graph_print(Text *text, const Graph *graph) {
-    Printer p = {text, graph, text->length,
+    Printer p = {text, graph, graph_results(text->cx, graph), text->length,
                  .names = NEW_ARRAY(text->cx, const char *, graph->nodes.count)};
     choose_names(&p);
     text_printf(text, "fusion %s(", graph->name);
@@ -268,8 +264,8 @@ void graph_print(Text *text, const Graph *graph) {
     text_add(text, ") {\n");
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
-        if (node->op == OP_INPUT || !p.names[node->id] || is_second_result(node)) continue;
-        (node->op == OP_ATTENTION ? print_attention : print_node)(&p, node);
+        if (node->op == OP_INPUT || !p.names[node->id] || node->op == OP_RESULT) continue;
+        print_node(&p, node);
         require_room(&p);
     }
     FOR_EACH (update, graph->updates) {

@@ -152,7 +152,7 @@ static const Node *reduce_keys(const Decomposer *s, Op op, const Node *x) {
     return build_node(s->graph, &node);
 }
 
-static const Node *decompose_attention(const Decomposer *s, const Node **lse) {
+static Results decompose_attention(const Decomposer *s) {
     const Node *scores = scores_of(s), *zero = number(s, 0);
     /* It is finite where a row sees nothing, so that the row's weights are 0 and not NaN. */
     const Node *peak = reduce_keys(s, OP_MAX, scores);
@@ -160,11 +160,11 @@ static const Node *decompose_attention(const Decomposer *s, const Node **lse) {
     const Node *weights = unary(s, OP_EXP, binary(s, OP_SUB, scores, peak));
     const Node *total = reduce_keys(s, OP_SUM, weights);
     const Expr *extents = s->node->shape.extents;
-    *lse = reshape(s, binary(s, OP_ADD, peak, unary(s, OP_LOG, total)),
-                   &(Shape){3, {extents[0], extents[1], extents[2]}});
+    const Node *lse = reshape(s, binary(s, OP_ADD, peak, unary(s, OP_LOG, total)),
+                              &(Shape){3, {extents[0], extents[1], extents[2]}});
     const Node *mean = binary(s, OP_DIV, multiply_groups(s, weights, values_of(s)), total);
     mean = choose(s, binary(s, OP_EQ, total, zero), zero, mean);
-    return reshape(s, cast(s, mean, s->node->dtype), &s->node->shape);
+    return (Results){{reshape(s, cast(s, mean, s->node->dtype), &s->node->shape), lse}};
 }
 
 /* The tensor-memory ops. A product of two halves is exact in f32, so they multiply widened copies.
@@ -186,14 +186,12 @@ static const Node *decompose_tmem(const Decomposer *s) {
     return reshape(s, multiply(s, left, right), &s->node->shape);
 }
 
-const Node *decompose(Graph *graph, const Node *node, const Node **second) {
-    if (op_is_tmem(node->op)) {
-        const Decomposer s = {graph, node, node->span, DTYPE_F32};
-        return unary(&s, OP_SEGMENT_SET, decompose_tmem(&s));
-    }
-    REQUIRE(graph->cx, node->op == OP_ATTENTION);
+Results decompose(Graph *graph, const Node *node) {
+    REQUIRE(graph->cx, node->op == OP_ATTENTION || op_is_tmem(node->op));
     const Decomposer s = {graph, node, node->span, attention_wide_dtype(node)};
-    const Node *result = decompose_attention(&s, second);
-    *second = unary(&s, OP_SEGMENT_SET, *second);
-    return unary(&s, OP_SEGMENT_SET, result);
+    Results results =
+        op_is_tmem(node->op) ? (Results){{decompose_tmem(&s)}} : decompose_attention(&s);
+    for (uint32_t k = op_result_count(node->op); k-- > 0;)
+        results.at[k] = unary(&s, OP_SEGMENT_SET, results.at[k]);
+    return results;
 }

@@ -4,10 +4,9 @@
 
 #include "ir/graph.h"
 
-/* The operands of `node` are in `graph`, though it need not be, and it is no LSE. Gives its result,
- * and sets `*second` if the op can have another. Only values that need a home read the operands, so
- * that all those reads come before the kernels that store updates. The results need homes too, as
- * an intrinsic's do. */
-const Node *decompose(Graph *graph, const Node *node, const Node **second);
+/* Gives all the results of `node`, whose operands are in `graph`, though it need not be. Only
+ * materialized values read the operands, so that all those reads come before the kernels that store
+ * updates. The results are materialized too, as an intrinsic's are. */
+Results decompose(Graph *graph, const Node *node);
 
 #endif

@@ -150,13 +150,14 @@ static void add_nests(Plan *plan, Kernel *kernel, const Nests *nests) {
     }
 }
 
-void call_intrinsic(Plan *plan, const Node *node, const Node *second) {
+void call_intrinsic(Plan *plan, const Results *results) {
+    const Node *node = results->at[0];
     Caller c = {plan, .use = {find_intrinsic(node, &plan->target, &plan->signature), node,
                               &plan->target, .signature = &plan->signature}};
     REQUIRE(plan->cx, c.use.intrinsic && node->operand_count <= MAX_INTRINSIC_OPERANDS);
     for (uint32_t i = 0; i < node->operand_count; i++) take_operand(&c, i);
-    give_result(&c, node, 0);
-    if (second) give_result(&c, second, 1);
+    for (int k = 0; k < FW_MAX_RESULTS; k++)
+        if (results->at[k]) give_result(&c, results->at[k], k);
     give_workspace(&c);
     give_tensor_memory(&c);
     c.use.intrinsic->launch(&c.use);

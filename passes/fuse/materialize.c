@@ -110,7 +110,6 @@ static void choose_kept(Context *scratch, void *argument) {
 typedef struct {
     const Buffer *result; /* the first that it is returned in */
     const Buffer *like;   /* an argument that it follows element by element */
-    const Node *second;   /* the other result of a compound op */
     bool is_read;         /* by more than the scatters that update it, or through another input */
     int update;           /* that stores it over all its first operand */
     bool is_factor;       /* of a product, or seen through a view, which may lead to one */
@@ -125,7 +124,6 @@ static Usage *find_usage(const Plan *plan) {
         *own = (Usage){.like = plan->materialized[node->id], .update = NO_UPDATE};
         for (uint32_t i = 0; i < node->operand_count; i++) {
             Usage *operand = &usage[node->operands[i]->id];
-            if (node->op == OP_LSE) operand->second = node;
             OpKind kind = op_kind(node->op);
             operand->is_factor |=
                 kind == KIND_PRODUCT || kind == KIND_COMPOUND || kind == KIND_VIEW;
@@ -162,7 +160,7 @@ static Usage *find_usage(const Plan *plan) {
 static const Buffer *make_storage(Plan *plan, const Node *node, const Usage *usage) {
     if (usage->result) return usage->result;
     const char *name =
-        node->name ? node->name : context_format(plan->cx, "%s_%u", op_name(node->op), node->id);
+        node->name ? node->name : context_format(plan->cx, "%s_%u", node_label(node), node->id);
     Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, type_of(node));
     Expr stride = expr_constant(plan->exprs, 1);
     for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
@@ -199,12 +197,12 @@ static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
               (Store){.value = value, .buffer = storage, .update = NO_UPDATE, .span = node->span});
 }
 
-static void keep_compound(Plan *plan, const Node *node, const Usage *usage) {
-    if (node->op == OP_LSE) return;
-    const Node *second = usage[node->id].second;
-    plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
-    if (second) plan->materialized[second->id] = make_storage(plan, second, &usage[second->id]);
-    call_intrinsic(plan, node, second);
+static void keep_compound(Plan *plan, const Results *results, const Usage *usage) {
+    for (int k = 0; k < FW_MAX_RESULTS; k++) {
+        const Node *node = results->at[k];
+        if (node) plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
+    }
+    call_intrinsic(plan, results);
 }
 
 /* Scatters */
@@ -256,13 +254,14 @@ void materialize(Plan *plan) {
     bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
     run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept});
     const Usage *usage = find_usage(plan);
+    const Results *results = graph_results(plan->cx, plan->graph);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
         if (op_scatters(node->op)) find_winners(plan, node);
-        if (!kept[node->id]) continue;
+        if (!kept[node->id] || node->op == OP_RESULT) continue;
         if (op_kind(node->op) == KIND_COMPOUND)
-            keep_compound(plan, node, usage);
+            keep_compound(plan, &results[node->id], usage);
         else
             (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
     }

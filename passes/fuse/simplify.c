@@ -16,10 +16,10 @@ typedef struct {
     Plan *plan;
     Graph *graph; /* being built */
     Rewrite into_plan, resolve;
-    Expr *meanings;       /* by named size: what it is known to equal, or NULL */
-    int *depths;          /* likewise: how far resolving another may recurse before it comes here */
-    const Node **copies;  /* by node of the graph being copied */
-    const Node **seconds; /* likewise: the second result of a compound op that was decomposed */
+    Expr *meanings;      /* by named size: what it is known to equal, or NULL */
+    int *depths;         /* likewise: how far resolving another may recurse before it comes here */
+    const Node **copies; /* by node of the graph being copied */
+    Results *decomposed; /* likewise, for a compound op that no intrinsic takes */
     Table numbering;
     Text key; /* empty, with the room that earlier nodes' keys took */
 } Copier;
@@ -156,13 +156,11 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
         for (int axis = 0; axis < node.shape.rank; axis++)
             node.shape.extents[axis] = copy_size(copier, node.shape.extents[axis]);
     }
-    if (node.op == OP_LSE) {
-        const Node *decomposed = copier->seconds[original->operands[0]->id];
-        if (decomposed) return decomposed;
-    } else if (op_kind(node.op) == KIND_COMPOUND &&
-               !find_intrinsic(&node, &copier->plan->target, &copier->plan->signature)) {
-        return decompose(copier->graph, &node, &copier->seconds[original->id]);
-    }
+    Results *decomposed = &copier->decomposed[node_producer(original)->id];
+    if (op_kind(node.op) == KIND_COMPOUND &&
+        !find_intrinsic(&node, &copier->plan->target, &copier->plan->signature))
+        *decomposed = decompose(copier->graph, &node);
+    if (decomposed->at[0]) return decomposed->at[node.attributes.result];
     if (node.op == OP_VAR && node.dtype == DTYPE_F64)
         return decompose_variance(copier->graph, &node);
     const Node *same = repeated_operand(&node);
@@ -180,7 +178,7 @@ static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *ow
     copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
     copier.depths = NEW_ARRAY(cx, int, from->sizes.count);
     const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));
-    copier.seconds = context_alloc(cx, from->nodes.count, sizeof(void *));
+    copier.decomposed = NEW_ARRAY(cx, Results, from->nodes.count);
     bool first = from->exprs != plan->exprs;
     if (first) learn_equalities(&copier, from);
 

@@ -17,7 +17,7 @@ void traffic_settle(Traffic *traffic, const Node *node);
 static inline bool must_materialize(const Node *node) {
     OpKind kind = op_kind(node->op);
     return kind == KIND_REDUCTION || kind == KIND_PRODUCT || kind == KIND_COMPOUND ||
-           op_scatters(node->op) || node->op == OP_SEGMENT_SET;
+           kind == KIND_RESULT || op_scatters(node->op) || node->op == OP_SEGMENT_SET;
 }
 
 #endif

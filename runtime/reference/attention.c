@@ -103,15 +103,13 @@ bool attention_next_row(AttentionRow *row) {
     return true;
 }
 
-const double *reference_attend(Context *cx, const Node *node, const View *operands,
-                               const View *result) {
-    double *lse = NEW_ARRAY(cx, double, (size_t)row_count(result));
+void reference_attend(Context *cx, const Node *node, const View *operands, const View *result,
+                      const View *lse) {
     for (AttentionRow row = attention_rows(cx, node, operands); attention_next_row(&row);) {
-        lse[row.position] = row.lse;
+        scalar_store(lse->dtype, (Scalar){.f = row.lse}, view_at(lse, row.index));
         int64_t index[4] = {row.index[0], row.index[1], row.index[2]};
         for (; index[3] < row.width; index[3]++)
             scalar_store(result->dtype, (Scalar){.f = row.result[index[3]]},
                          view_at(result, index));
     }
-    return lse;
 }

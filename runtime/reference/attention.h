@@ -28,8 +28,7 @@ AttentionRow attention_rows(Context *cx, const Node *node, const View *operands)
 /* Moves to the first row or the next, and works it out. Gives false if there is none. */
 bool attention_next_row(AttentionRow *row);
 
-/* Fills `result`, and gives the log-sum-exp of each row. */
-const double *reference_attend(Context *cx, const Node *node, const View *operands,
-                               const View *result);
+void reference_attend(Context *cx, const Node *node, const View *operands, const View *result,
+                      const View *lse);
 
 #endif

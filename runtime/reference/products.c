@@ -69,8 +69,13 @@ static void chain(Context *cx, const View *q, const View *k, const View *v, cons
     }
 }
 
-void reference_compound(Context *cx, const Node *node, Value *values) {
+void reference_compound(Context *cx, const Node *node, const Value *values) {
     const View *result = &values[node->id].view;
+    View *later = values[node->id].later;
+    for (uint32_t k = 0; k + 1 < op_result_count(node->op); k++) {
+        view_make_row_major(&later[k]);
+        later[k].data = context_alloc(cx, view_elements(&later[k]), dtype_bytes(later[k].dtype));
+    }
     View operands[MAX_ATTENTION_OPERANDS] = {0};
     for (uint32_t i = 0; i < node->operand_count; i++) operands[i] = *operand_view(node, values, i);
     if (node->op == OP_TMEM_PROBE) {
@@ -79,13 +84,8 @@ void reference_compound(Context *cx, const Node *node, Value *values) {
         multiply(&operands[0], &operands[1], NULL, result);
     } else if (node->op == OP_TMEM_CHAIN) {
         chain(cx, &operands[0], &operands[1], &operands[2], result);
-    } else if (node->op == OP_ATTENTION) {
-        values[node->id].lse = reference_attend(cx, node, operands, result);
     } else {
-        REQUIRE(cx, node->op == OP_LSE);
-        const double *next = values[node->operands[0]->id].lse;
-        FOR_EACH_INDEX (index, result) {
-            scalar_store(node->dtype, (Scalar){.f = *next++}, view_at(result, index));
-        }
+        REQUIRE(cx, node->op == OP_ATTENTION);
+        reference_attend(cx, node, operands, result, &later[0]);
     }
 }

@@ -81,6 +81,7 @@ static void compute(Evaluation *run, const Node *node) {
     case KIND_INDEXING: reference_index(node, run->values, &run->fault); break;
     case KIND_PRODUCT: reference_multiply(node, run->values); break;
     case KIND_COMPOUND: reference_compound(run->cx, node, run->values); break;
+    case KIND_RESULT: reference_copy(view, picked_view(node, run->values)); break;
     }
 }
 

@@ -249,8 +249,8 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_SCATTER:
     case OP_INDEX_COPY:
     case OP_MATMUL:
+    case OP_RESULT:
     case OP_ATTENTION:
-    case OP_LSE:
     case OP_TMEM_PROBE:
     case OP_TMEM_MATMUL:
     case OP_TMEM_CHAIN: break;

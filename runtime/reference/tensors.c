@@ -104,9 +104,11 @@ static void product_shape(Context *cx, const Node *node, const Value *values, Vi
     require_same_beside(cx, last, &a, b);
 }
 
-static void compound_shape(Context *cx, const Node *node, const Value *values, View *result) {
+static void compound_shape(Context *cx, const Node *node, const Value *values, Value *value) {
+    View *result = &value->view;
+    value->later = NEW_ARRAY(cx, View, op_result_count(node->op) - 1);
     memcpy(result->shape, operand_view(node, values, 0)->shape, sizeof(int64_t) * result->rank);
-    if (node->op == OP_LSE || node->op == OP_TMEM_PROBE) return;
+    if (node->op == OP_TMEM_PROBE) return;
     if (node->op == OP_TMEM_MATMUL) {
         product_shape(cx, node, values, result);
         return;
@@ -123,6 +125,8 @@ static void compound_shape(Context *cx, const Node *node, const Value *values, V
     }
     REQUIRE(cx, q->shape[0] == k->shape[0] && q->shape[3] == k->shape[3]);
     REQUIRE(cx, q->shape[1] == 0 || (k->shape[1] > 0 && q->shape[1] % k->shape[1] == 0));
+    value->later[0].dtype = attention_wide_dtype(node);
+    drop_axes(q, 1u << last, false, &value->later[0]);
 }
 
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values) {
@@ -147,7 +151,8 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
                sizeof declared.shape);
         break;
     case KIND_PRODUCT: product_shape(cx, node, values, &value->view); break;
-    case KIND_COMPOUND: compound_shape(cx, node, values, &value->view); break;
+    case KIND_COMPOUND: compound_shape(cx, node, values, value); break;
+    case KIND_RESULT: value->view = *picked_view(node, values); break;
     }
     if (value->view.rank != declared.rank ||
         memcmp(value->view.shape, declared.shape, sizeof(int64_t) * declared.rank) != 0) {

@@ -7,9 +7,9 @@
 
 /* A node on one call. These functions take an array of them, indexed by node id. */
 typedef struct {
-    View view;         /* row-major; `data` is NULL unless the elements are held */
-    int64_t shift;     /* SLICE and PAD: the operand's index of element 0 along the op's axis */
-    const double *lse; /* ATTENTION: its second result, row-major */
+    View view;     /* row-major; `data` is NULL unless the elements are held */
+    int64_t shift; /* SLICE and PAD: the operand's index of element 0 along the op's axis */
+    View *later;   /* the op's results after the first, which the context holds */
 } Value;
 
 #define FOR_EACH_INDEX(index, view)                                       \
@@ -21,6 +21,11 @@ static inline const View *operand_view(const Node *node, const Value *values, ui
     return &values[node->operands[position]->id].view;
 }
 
+/* What a RESULT picks. */
+static inline const View *picked_view(const Node *node, const Value *values) {
+    return &values[node->operands[0]->id].later[node->attributes.result - 1];
+}
+
 /* Works out the node's Value, but for its data, from those of its operands. Fails with
  * FW_ERR_INTERNAL where the graph has another shape for it. */
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values);
@@ -30,7 +35,7 @@ void reference_pointwise(const Node *node, const Value *values);
 void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
-void reference_compound(Context *cx, const Node *node, Value *values);
+void reference_compound(Context *cx, const Node *node, const Value *values);
 /* An index out of range goes in `fault`, unless that names this op or one earlier in the text. */
 void reference_index(const Node *node, const Value *values, IndexFault *fault);
 

@@ -21,7 +21,7 @@ static const Node **find_leads(Context *cx, const Graph *graph) {
     const Node **leads = NEW_ARRAY(cx, const Node *, graph->nodes.count);
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
-        if (node->op == OP_ATTENTION || node->op == OP_LSE) leads[node->id] = node;
+        if (node_producer(node)->op == OP_ATTENTION) leads[node->id] = node;
         for (uint32_t i = node->operand_count; is_traced(node->op) && i-- > 0;)
             if (leads[node->operands[i]->id]) leads[node->id] = node->operands[i];
     }
@@ -79,7 +79,7 @@ TracedRows trace_attention_rows(Context *cx, const Graph *graph, const int64_t *
     for (; leads[node->id] != node; node = leads[node->id]) *last++ = hop_at(cx, node, sizes);
     *last = hop_at(cx, node, sizes);
 
-    TracedRows rows = {.attention = node->op == OP_LSE ? node->operands[0] : node};
+    TracedRows rows = {.attention = node_producer(node)};
     memcpy(rows.shape, last->view.shape, sizeof rows.shape);
     rows.marked = NEW_ARRAY(cx, bool, (size_t)(rows.shape[0] * rows.shape[1] * rows.shape[2]));
     FOR_EACH_ELEMENT (at, &hops[0].view) {

@@ -93,8 +93,8 @@ typedef enum { OPTION_MASK, OPTION_LENGTHS, OPTION_CAUSAL, OPTION_SCALE, OPTION_
 static bool drop_option(Graph *graph, uint32_t at, int variant) {
     Node *node = graph->nodes.items[at];
     Attributes *given = &node->attributes;
-    uint16_t *const options[OPTION_COUNT] = {&given->has_mask, &given->has_lengths, &given->causal,
-                                             &given->has_scale};
+    uint8_t *const options[OPTION_COUNT] = {&given->has_mask, &given->has_lengths, &given->causal,
+                                            &given->has_scale};
     if (!*options[variant]) return false;
     if (variant == OPTION_LENGTHS)
         node->operands[ATTENTION_V + 1] = node->operands[node->operand_count - 1];

@@ -119,7 +119,7 @@ static bool is_approximate(Op op, DType dtype) {
 
 static Op random_op(Draft *draft, DType dtype, bool approximate) {
     for (;;) {
-        Op op = (Op)roll(&draft->dice, 0, OP_LSE);
+        Op op = (Op)roll(&draft->dice, 0, OP_ATTENTION);
         if (op_is_pointwise(op) && op != OP_CAST && dtype_is(dtype, op_info(op)->accepts) &&
             is_approximate(op, dtype) == approximate)
             return op;

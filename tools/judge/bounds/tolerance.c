@@ -1,6 +1,7 @@
 /* Gives each node of a trial's graph an interval, and has the reference work out both ends. */
 #include "tools/judge/compare.h"
 
+#include "ir/build.h"
 #include "ir/index/tape.h"
 #include "runtime/reference.h"
 #include "tools/judge/bounds/attention_bounds.h"
@@ -8,8 +9,6 @@
 
 /* Attention is bounded by loops of its own, on its operands' values. Those bounds then join the
  * graph as more inputs. */
-
-enum { ATTENTION_ENDS = 4 }; /* two for each result */
 
 typedef struct {
     Graph graph;
@@ -58,25 +57,22 @@ static Interval add_interval(Bounds *bounds, const Node *model, ViewRange *views
     return cast_interval(&bounds->graph, wide, model->dtype);
 }
 
-static void through_attention(Bounds *bounds, const Node *node) {
+static void through_attention(Bounds *bounds, const Results *results) {
+    const Node *node = results->at[0];
     View operands[MAX_ATTENTION_OPERANDS];
-    ViewRange ranges[MAX_ATTENTION_OPERANDS], result, lse;
+    ViewRange ranges[MAX_ATTENTION_OPERANDS], ends[FW_MAX_RESULTS];
     for (uint32_t i = 0; i < node->operand_count; i++) {
         Interval x = bounds->by_node[node->operands[i]->id];
         ranges[i].low = ranges[i].high = operands[i] = evaluate(bounds, node->operands[i]);
         if (!is_exact(x))
             ranges[i] = (ViewRange){evaluate(bounds, x.low), evaluate(bounds, x.high)};
     }
-    const Shape rows = {3,
-                        {node->shape.extents[0], node->shape.extents[1], node->shape.extents[2]}};
-    bounds->by_node[node->id] = add_interval(bounds, node, &result);
-    Interval second =
-        add_interval(bounds, &(Node){.dtype = attention_wide_dtype(node), .shape = rows}, &lse);
-    bound_attention(bounds->graph.cx, node, operands, ranges, &result, &lse);
-    FOR_EACH (user, bounds->start->graph->nodes) {
-        if ((*user)->op == OP_LSE && (*user)->operands[0] == node)
-            bounds->by_node[(*user)->id] = second;
+    for (uint32_t k = 0; k < op_result_count(node->op); k++) {
+        const Node model = k == 0 ? *node : result_node(&node, k);
+        Interval interval = add_interval(bounds, &model, &ends[k]);
+        if (results->at[k]) bounds->by_node[results->at[k]->id] = interval;
     }
+    bound_attention(bounds->graph.cx, node, operands, ranges, &ends[0], &ends[1]);
 }
 
 /* Runs the graph with one end of each interval in place of each result and each update's value. */
@@ -108,14 +104,16 @@ Tolerance tolerance_for_trial(Context *cx, const Trial *start) {
     bounds.graph.nodes.capacity = graph->nodes.count;
     bounds.graph.inputs.capacity = graph->inputs.count;
     size_t added = 0;
-    FOR_EACH (node, graph->nodes) added += (*node)->op == OP_ATTENTION ? ATTENTION_ENDS : 0;
+    FOR_EACH (node, graph->nodes)
+        added += (*node)->op == OP_ATTENTION ? 2 * op_result_count(OP_ATTENTION) : 0;
     bounds.inputs = NEW_ARRAY(cx, View, graph->inputs.count + added);
     for (uint32_t i = 0; i < graph->inputs.count; i++) bounds.inputs[i] = trial_input(start, i);
+    const Results *results = graph_results(cx, graph);
     FOR_EACH (entry, graph->nodes) {
         const Node *node = *entry;
         if (node->op == OP_ATTENTION)
-            through_attention(&bounds, node);
-        else if (node->op != OP_LSE)
+            through_attention(&bounds, &results[node->id]);
+        else if (!bounds.by_node[node->id].high) /* a RESULT may have come with its op */
             bounds.by_node[node->id] = through_node(&bounds.graph, node, bounds.by_node);
     }
 
