@@ -296,8 +296,9 @@ FW_API void fw_report_destroy(fw_report *report); /* accepts NULL */
 
 enum { FW_EMIT_NO_HOIST = 1 }; /* leaves loop-invariant work where the graph put it */
 
-/* `stage` is graph, segments, schedule, kernel, cuda, ptx, llvm or dot. Free the text with
- * fw_text_free. */
+/* `stage` is graph, segments, schedule, kernel, cuda, ptx, llvm or dot, or else "after PASS" for
+ * the plan as one of the passes of docs/architecture.md leaves it. Free the text with fw_text_free.
+ */
 FW_API fw_status fw_emit(const fw_graph *graph, const fw_options *options, const fw_call *call,
                          const char *stage, uint32_t flags, char **text, fw_error *error);
 

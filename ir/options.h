@@ -19,6 +19,8 @@ const char *repair_name(Repair repair);
 /* What comes between a reduction and the other blocks that read it. */
 typedef enum { REMEDY_CHEAPEST, REMEDY_SPLIT, REMEDY_COOPERATIVE } Remedy;
 
+struct Plan;
+
 typedef struct {
     fw_on_hazard on_hazard;
     Remedy remedy;
@@ -28,6 +30,8 @@ typedef struct {
     bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
     bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
     uint32_t cut_at; /* unless it is 0, nests are cut at this many parameters, for the tests */
+    const char *last_pass; /* unless it is NULL, the pipeline stops after this one */
+    void (*tamper)(struct Plan *plan, const char *pass); /* runs after each pass, for the tests */
 } PlanOptions;
 
 #endif

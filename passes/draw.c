@@ -5,15 +5,7 @@
 static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t number) {
     FOR_EACH (entry, nest->steps) {
         const Step *step = *entry;
-        static const char *const kinds[STEP_REDUCE + 1] = {[STEP_READ] = "read",
-                                                           [STEP_INDEX] = "index",
-                                                           [STEP_CHOOSE] = "choose",
-                                                           [STEP_LOCATE] = "locate",
-                                                           [STEP_EXCHANGE] = "turn"};
-        const char *label = kinds[step->kind]           ? kinds[step->kind]
-                            : step->kind == STEP_REDUCE ? combiner_name(step->combiner)
-                                                        : op_name(step->node->op);
-        text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, label);
+        text_printf(nodes, "    s%u_%u [label=\"%s\"];\n", number, step->id, step_name(step));
         if (step->kind == STEP_READ)
             text_printf(edges, "  b%u -> s%u_%u;\n", step->access->buffer->id, number, step->id);
         for (int i = 0; i < MAX_ARITY; i++)

@@ -3,11 +3,9 @@
 
 #include <inttypes.h>
 
-static void print_access(Text *text, const Access *access) {
-    text_add(text, access->buffer->name);
-    index_print(text, &access->index, access->buffer->shape.rank);
-    for (const Guard *guard = access->guard; guard; guard = guard->outer)
-        text_printf(text, " %s 0 <= %s < %s", guard == access->guard ? "if" : "and",
+static void print_guard(Text *text, const Guard *first) {
+    for (const Guard *guard = first; guard; guard = guard->outer)
+        text_printf(text, " %s 0 <= %s < %s", guard == first ? "if" : "and",
                     expr_string(text->cx, guard->index), expr_string(text->cx, guard->extent));
 }
 
@@ -17,6 +15,18 @@ static void print_axes(Text *text, const char *label, Axes axes) {
         text_printf(text, "%s i%d", label, axis);
         label = "";
     }
+}
+
+static void print_access(Text *text, const Access *access, bool has_lanes) {
+    static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
+                                           "scattered"};
+    text_printf(text, " %s", access->buffer->name);
+    index_print(text, &access->index, access->buffer->shape.rank);
+    print_guard(text, access->guard);
+    print_axes(text, "; ignores", access->ignored);
+    if (has_lanes && access->alignment)
+        text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes], access->alignment);
+    if (has_lanes && access->streaming) text_add(text, "; streaming");
 }
 
 static void print_rows(Text *text, const LoopNest *nest) {
@@ -45,11 +55,61 @@ static void print_loops(Text *text, const LoopNest *nest) {
     text_add(text, "\n");
 }
 
-static void print_nest(Text *text, const Plan *plan, LoopNest *nest, Phase phase, bool scheduled) {
+const char *step_name(const Step *step) {
+    switch (step->kind) {
+    case STEP_READ: return "read";
+    case STEP_INDEX: return "index";
+    case STEP_CHOOSE: return "choose";
+    case STEP_LOCATE: return "locate";
+    case STEP_EXCHANGE: return "turn";
+    case STEP_REDUCE: return combiner_name(step->combiner);
+    case STEP_SOURCE:
+    case STEP_COMPUTE: break;
+    }
+    return op_name(step->node->op);
+}
+
+static void print_step(Text *text, const Step *step) {
+    const Node *source = step->kind == STEP_SOURCE ? step->node : NULL;
+    text_printf(text, "    %%%u = %s", step->id, step_name(step));
+    for (int i = 0; i < MAX_ARITY && step->args[i]; i++)
+        text_printf(text, " %%%u", step->args[i]->id);
+    if (source || step->index) text_add(text, " ");
+    if (source && source->op == OP_INPUT) text_add(text, source->name);
+    if (source && source->op == OP_CONSTANT)
+        scalar_print(text, source->dtype, source->attributes.value);
+    if (source && source->op == OP_SIZE) expr_print(text, source->attributes.size);
+    if (step->index) expr_print(text, step->index);
+    if (step->condition.index)
+        print_guard(text, &(Guard){step->condition.index, step->condition.extent, NULL});
+}
+
+typedef struct {
+    bool scheduled, with_steps;
+} Detail;
+
+static void print_body(Text *text, const LoopNest *nest, Detail detail) {
+    bool has_lanes = detail.scheduled && nest->schedule.lanes > 1;
+    FOR_EACH (step, nest->steps) {
+        if (!detail.with_steps && !(*step)->access) continue;
+        if (detail.with_steps)
+            print_step(text, *step);
+        else
+            text_add(text, "    read ");
+        if ((*step)->access) print_access(text, (*step)->access, has_lanes);
+        text_add(text, "\n");
+    }
+    FOR_EACH (store, nest->stores) {
+        text_add(text, "    write");
+        if (detail.with_steps && store->step) text_printf(text, " %%%u to", store->step->id);
+        print_access(text, &store->access, has_lanes);
+        text_add(text, "\n");
+    }
+}
+
+static void print_nest(Text *text, const LoopNest *nest, Phase phase, Detail detail) {
     static const char *const phases[PHASE_COUNT] = {"", " in the last block",
                                                     " in that block, after a barrier"};
-    static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
-                                           "scattered"};
     text_printf(text, "  over %s%s", shape_string(text->cx, &nest->domain), phases[phase]);
     if (nest->fused) text_printf(text, ", one of %u twins", nest->fused->nests.count);
     static const char *const waits[] = {"", ", with a barrier", ", with a grid barrier"};
@@ -72,23 +132,14 @@ static void print_nest(Text *text, const Plan *plan, LoopNest *nest, Phase phase
     FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN) text_printf(text, ", %s across", op_name(store->value->op));
     }
+    if (detail.with_steps && nest->pending.repair)
+        text_printf(text, ", to be repaired by %s", repair_name(nest->pending.repair));
     text_add(text, "\n");
-    if (scheduled) print_loops(text, nest);
-    Accesses accesses = nest_accesses(plan, nest);
-    for (uint32_t i = 0; i < accesses.count; i++) {
-        uint32_t at = (i + nest->stores.count) % accesses.count; /* reads first */
-        const Access *access = accesses.items[at];
-        text_add(text, at < nest->stores.count ? "    write " : "    read  ");
-        print_access(text, access);
-        print_axes(text, "; ignores", access->ignored);
-        if (scheduled && nest->schedule.lanes > 1)
-            text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes],
-                        access->alignment);
-        text_add(text, scheduled && access->streaming ? "; streaming\n" : "\n");
-    }
+    if (detail.scheduled) print_loops(text, nest);
+    print_body(text, nest, detail);
 }
 
-static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
+static void print_kernels(Text *text, const Plan *plan, bool scheduled, bool with_steps) {
     FOR_EACH (buffer, plan->buffers) {
         if ((*buffer)->kind == BUFFER_TEMPORARY || (*buffer)->kind == BUFFER_SCRATCH)
             text_printf(text, "%s %s: %s\n",
@@ -114,12 +165,30 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled) {
             if (stage != kernel) text_add(text, "  after a grid barrier\n");
             for (int phase = 0; phase < PHASE_COUNT; phase++) {
                 FOR_EACH (nest, stage->phases[phase])
-                    print_nest(text, plan, *nest, (Phase)phase,
-                               scheduled && kernel->kind == KERNEL_GENERATED);
+                    print_nest(text, *nest, (Phase)phase,
+                               (Detail){scheduled && kernel->kind == KERNEL_GENERATED, with_steps});
             }
         }
     }
 }
 
-void plan_print_segments(Text *text, const Plan *plan) { print_kernels(text, plan, false); }
-void plan_print_schedule(Text *text, const Plan *plan) { print_kernels(text, plan, true); }
+void plan_print_segments(Text *text, const Plan *plan) { print_kernels(text, plan, false, false); }
+void plan_print_schedule(Text *text, const Plan *plan) { print_kernels(text, plan, true, false); }
+
+void plan_print(Text *text, const Plan *plan) {
+    if (plan->form == FORM_LOWERED)
+        kir_print(text, &plan->module);
+    else if (plan->kernels.count == 0)
+        graph_print(text, plan->graph);
+    else
+        print_kernels(text, plan, plan->form == FORM_SCHEDULED, true);
+    for (uint32_t i = 0;
+         plan->form == FORM_FUSED && plan->verdicts && i < plan->graph->updates.count; i++) {
+        FOR_EACH (read, plan->verdicts[i].racing) {
+            text_printf(text, "hazard: kernel %u reads", read->kernel);
+            print_access(text, read->access, false);
+            text_printf(text, ", which kernel %u may store first\n",
+                        plan->verdicts[i].write.kernel);
+        }
+    }
+}

@@ -11,7 +11,8 @@ add_library(fw_test_main STATIC main.c)
 target_link_libraries(fw_test_main PUBLIC PkgConfig::CHECK)
 
 # fusewire_test(NAME SOURCES ... LIBS ... [LABELS ...]) builds one Check program, test_NAME.
-# It runs in the source root, with a disk cache inside the build folder.
+# It runs in the source root, with a disk cache inside the build folder. Plans are verified
+# after every pass.
 function(fusewire_test name)
   cmake_parse_arguments(TEST "" "" "SOURCES;LIBS;LABELS" ${ARGN})
   add_executable(test_${name} ${TEST_SOURCES})
@@ -22,7 +23,7 @@ function(fusewire_test name)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77
     LABELS "${TEST_LABELS}"
-    ENVIRONMENT FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
+    ENVIRONMENT "FUSEWIRE_VERIFY=1;FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
 endfunction()
 
 # fusewire_pytest(NAME ARGS ... [LABELS ...]) runs pytest in the calling folder, on the command.
@@ -37,7 +38,7 @@ function(fusewire_pytest name)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77
     LABELS "${TEST_LABELS}"
-    ENVIRONMENT "FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE_COMMAND=$<TARGET_FILE:fusewire_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+    ENVIRONMENT "FUSEWIRE_VERIFY=1;FUSEWIRE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;FUSEWIRE_COMMAND=$<TARGET_FILE:fusewire_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endfunction()
 
 add_subdirectory(support)

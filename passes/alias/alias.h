@@ -17,8 +17,6 @@ int read_owner(const Plan *plan, const Shape *domain, const Access *read);
 
 /* check.c */
 
-/* For each update, its write and the reads that are not proved to come first. */
-Verdict *judge_updates(Plan *plan);
 /* Whether a read that races is in a later kernel than the store. */
 bool is_read_later(const Verdict *verdict);
 

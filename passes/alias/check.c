@@ -143,7 +143,8 @@ static void find_racing_reads(Plan *plan, LoopNest *nest, Site read) {
     }
 }
 
-Verdict *judge_updates(Plan *plan) {
+/* For each update, its write and the reads that are not proved to come first. */
+static Verdict *judge_updates(Plan *plan) {
     const Graph *graph = plan->graph;
     Judge judge = {*plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
                    NEW_ARRAY(plan->cx, Crowd, graph->inputs.count)};

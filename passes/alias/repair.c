@@ -1,4 +1,4 @@
-/* Applies the repairs that move a store later or a read earlier, and judges the result afresh.
+/* Applies the repairs that move a store later or a read earlier.
  * Those that lay a nest out anew are left, as its `pending`, for passes/schedule/tile/.
  *
  * semaphore: the store moves to the kernel's last block, perhaps by way of shared memory.
@@ -122,23 +122,6 @@ static void repair_nest(Repairs *repairs, Kernel *kernel, LoopNest *old) {
     }
 }
 
-/* What still races must be in a nest whose hold covers it, or was excused before. */
-static void require_repaired(Plan *plan) {
-    const Verdict *fresh = judge_updates(plan);
-    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
-        if (fresh[i].unjudged) continue;
-        const Site *write = &fresh[i].write;
-        Repair pending = write->nest->pending.repair;
-        FOR_EACH (read, fresh[i].racing) {
-            bool held =
-                pending == plan->verdicts[i].repair &&
-                (pending == REPAIR_GRID_SYNC ? read->kernel == write->kernel
-                                             : pending != REPAIR_NONE && read->nest == write->nest);
-            REQUIRE(plan->cx, held || sites_meet(plan, read, write, false) != MEET_SURELY);
-        }
-    }
-}
-
 void repair_hazards(Plan *plan) {
     if (plan->options.on_hazard == FW_ON_HAZARD_REJECT || plan->options.unguarded ||
         plan_first_rejected(plan) == NO_UPDATE)
@@ -152,5 +135,4 @@ void repair_hazards(Plan *plan) {
     }
     if (repairs.copies.count > 0) add_kernel(plan)->phases[PHASE_GRID] = repairs.copies;
     insert_saves(plan, &repairs.saves);
-    require_repaired(plan);
 }

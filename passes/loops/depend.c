@@ -109,11 +109,19 @@ static AccessMap map_of(const Plan *plan, const Site *site) {
                        misalignment(plan, buffer)};
 }
 
+/* Where two iterations of a nest must differ to run in no fixed order. Within a tile a barrier puts
+ * reads first, as does an exchange. What a row stores once comes after all its reads. */
+static Axes unordered_axes(const Site *read, const Site *write) {
+    const LoopNest *nest = write->nest;
+    if (nest->kind != NEST_TILE) return ~(reduced_axes(nest) & ~write->access->axes);
+    return nest->tile.wait || (nest->tile.edge && !read->access->indirect) ? 1 : ~0u;
+}
+
 AccessPair pair_of(const Plan *plan, const Site *read, const Site *write) {
     return (AccessPair){{map_of(plan, read), map_of(plan, write)},
                         same_tensor(plan, read->access->buffer, write->access->buffer),
                         read->nest == write->nest,
-                        all_axes(write->nest->domain.rank)};
+                        unordered_axes(read, write)};
 }
 
 /* All that a question about one tensor takes from one side. Gives the end of what it wrote. */

@@ -10,6 +10,15 @@
 #include "ir/target.h"
 #include "kernels/tmem/tmem.h"
 
+/* What holds of a plan once a pass has run. Each form keeps the rules of those before it. */
+typedef enum {
+    FORM_GRAPH,     /* the graph is well formed */
+    FORM_FUSED,     /* nests are too, and a temporary is written before it is read */
+    FORM_SAFE,      /* each value is stored, and an old value is read before its update lands */
+    FORM_SCHEDULED, /* each generated nest has its schedule, and its repair is laid out */
+    FORM_LOWERED    /* each kernel has its code */
+} PlanForm;
+
 typedef enum {
     BUFFER_INPUT,
     BUFFER_OUTPUT,
@@ -350,7 +359,8 @@ typedef struct {
     Table meetings;       /* see sites_meet */
 } PlanMemory;
 
-typedef struct {
+typedef struct Plan {
+    PlanForm form;
     Context *cx;
     Exprs *exprs;
     const Graph *original;
@@ -389,6 +399,8 @@ int plan_first_rejected(const Plan *plan);
 int64_t plan_value(const Plan *plan, Expr size);
 
 /* The listings that `emit` prints. */
+const char *step_name(const Step *step);
+void plan_print(Text *text, const Plan *plan); /* all that its form has */
 void plan_print_segments(Text *text, const Plan *plan);
 void plan_print_schedule(Text *text, const Plan *plan);
 void plan_print_dot(Text *text, const Plan *plan);

@@ -55,7 +55,9 @@ Plan *plan_for_call(Context *cx, const Graph *graph, const Options *options, con
     return plan_create(cx, graph, &target, &layout, &planning);
 }
 
-typedef enum { GRAPH, SEGMENTS, SCHEDULE, KERNEL, CUDA, PTX, LLVM, DOT, STAGE_COUNT } Stage;
+typedef enum { GRAPH, SEGMENTS, SCHEDULE, KERNEL, CUDA, PTX, LLVM, DOT, AFTER_PASS } Stage;
+
+#define AFTER "after "
 
 typedef struct {
     Context cx;
@@ -67,9 +69,10 @@ typedef struct {
 } Listing;
 
 static Stage find_stage(Context *cx, const char *name) {
-    static const char *const names[STAGE_COUNT] = {"graph", "segments", "schedule", "kernel",
-                                                   "cuda",  "ptx",      "llvm",     "dot"};
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
+    static const char *const names[AFTER_PASS] = {"graph", "segments", "schedule", "kernel",
+                                                  "cuda",  "ptx",      "llvm",     "dot"};
+    if (strncmp(name, AFTER, strlen(AFTER)) == 0) return AFTER_PASS;
+    for (int stage = 0; stage < AFTER_PASS; stage++)
         if (strcmp(names[stage], name) == 0) return (Stage)stage;
     fail(cx, FW_ERR_INVALID,
          "unknown stage '%s'; the stages are graph, segments, schedule, kernel, cuda, ptx, llvm "
@@ -100,8 +103,10 @@ static void list(void *argument) {
     if ((stage == CUDA || stage == PTX) && job->options.backend != FW_BACKEND_SIM)
         job->options.backend = FW_BACKEND_CUDA;
     if (stage == LLVM) job->options.backend = FW_BACKEND_CPU;
+    if (stage == AFTER_PASS) job->options.plan.last_pass = job->stage + strlen(AFTER);
     const Plan *plan = plan_for_call(cx, graph, &job->options, job->call);
-    if (stage != DOT) plan_require_accepted(plan);
+    if (stage != DOT && stage != AFTER_PASS) plan_require_accepted(plan);
+    if (stage == AFTER_PASS) plan_print(&text, plan);
     if (stage == SEGMENTS) plan_print_segments(&text, plan);
     if (stage == SCHEDULE) plan_print_schedule(&text, plan);
     if (stage == KERNEL) kir_print(&text, &plan->module);

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 from pages import FENCED, PAGES, ROOT
@@ -82,3 +83,21 @@ def test_includes_flow_one_way():
         if name not in allowed[folder]
     ]
     assert wrong == []
+
+
+def test_the_folders_of_passes_include_only_earlier_ones():
+    order = ["loops", "schedule", "fuse", "lower", "launch", "alias"]
+    assert set(order) == {path.name for path in (ROOT / "passes").iterdir() if path.is_dir()}
+    wrong = [
+        (str(path.relative_to(ROOT)), name)
+        for place, folder in enumerate(order)
+        for path in tracked(f"passes/{folder}/*.[ch]")
+        for name in re.findall(r'#include "passes/(\w+)/', path.read_text())
+        if name not in order[: place + 1]
+    ]
+    assert wrong == []
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(str(path.parent.relative_to(ROOT)) for path in tracked())
+    assert {folder: count for folder, count in counts.items() if count > 26} == {}

@@ -19,7 +19,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 dictionary() {
     cat "tests/fuzz/$1.dict"
     case $1 in
-    fw | builder) grep -ohE '"[a-z_0-9]+"' ir/{ops.h,dtype.h,graph.h,apply.c,parse.c} ;;
+    fw | builder) grep -ohE '"[a-z_0-9]+"' ir/{ops.h,dtype.h,graph.h,text/apply.c,text/parse.c} ;;
     ptx)
         grep -rohE --include='*.[ch]' '"[%.]?[a-zA-Z_0-9.:|]+"' sim |
             sed -E 's/[.|]/"\n"./g' | grep -vxE '"\.?"'
@@ -33,7 +33,7 @@ fuzz() {
     dictionary "$name" >"$folder/dictionary"
     # Otherwise LeakSanitizer can crash on the thread-local storage of a library from dlopen.
     ASAN_OPTIONS=intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1 \
-        FUSEWIRE_CACHE_DIR=$build/cache "$build/tests/fuzz_$name" "$folder/corpus" \
+        FUSEWIRE_VERIFY=1 FUSEWIRE_CACHE_DIR=$build/cache "$build/tests/fuzz_$name" "$folder/corpus" \
         "-seed_inputs=@$build/fuzz/$name.seeds" "-dict=$folder/dictionary" \
         "-artifact_prefix=$folder/" "-max_total_time=$seconds" -max_len=4096 -len_control=100 \
         -entropic_scale_per_exec_time=1 -timeout=25 -rss_limit_mb=2560 \

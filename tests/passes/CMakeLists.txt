@@ -1,4 +1,5 @@
 fusewire_test(verdicts SOURCES verdicts.c LIBS fw_runtime)
+fusewire_test(verifier SOURCES verifier.c LIBS fw_runtime)
 fusewire_test(plans SOURCES plans.c LIBS fw_tools)
 fusewire_test(growth SOURCES growth.c LIBS fw_runtime)
 fusewire_test(brute_force SOURCES brute_force.c LIBS fw_runtime fw_generator)

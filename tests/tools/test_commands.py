@@ -81,6 +81,20 @@ def test_emit_prints_each_stage(stage, words):
     assert words in fusewire("emit", COUNTER, "--stage", stage).stdout
 
 
+def test_emit_prints_the_plan_after_each_pass():
+    refusal = fusewire("emit", COUNTER, "--after", "nothing", status=2).stderr
+    passes = refusal.split("in order:")[1].split()
+    assert len(passes) >= 19
+    dumps = {name: fusewire("emit", COUNTER, "--after", name).stdout for name in passes}
+    assert all(dumps.values())
+    assert "step = add(c, 1.0)" in dumps["simplify"]
+    assert "write %2 to c[]" in dumps["segment"]
+    assert [name for name in passes if "hazard: " in dumps[name]] == ["check_aliases"]
+    assert "in the last block" in dumps["repair_hazards"]
+    assert "4 lanes" in dumps["schedule"] and "aligned to 16 bytes" in dumps["vectorize"]
+    assert dumps[passes[-1]] == fusewire("emit", COUNTER, "--stage", "kernel").stdout
+
+
 def test_no_hoist_leaves_the_counters_load_in_the_loop():
     def loads_before_loop(*words):
         kernel = fusewire("emit", COUNTER, "--stage", "kernel", "--device", "cpu", *words).stdout
@@ -124,6 +138,7 @@ def test_a_bad_definition_gets_its_place_and_cause(tmp_path, line, column, cause
         (["check", COUNTER, "--arch", "pentium"], "pentium"),
         (["check", COUNTER, "--repair", "hope"], "unknown repair"),
         (["emit", COUNTER, "--stage", "sass"], "unknown stage"),
+        (["emit", COUNTER, "--stage", "cuda", "--after", "tile"], "not both"),
         (["run", COUNTER, "--unguarded"], "does not take --unguarded"),
         (["repro", COUNTER, "--format", "rs"], "unknown format"),
         (["launch"], "unknown command"),

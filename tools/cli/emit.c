@@ -5,7 +5,11 @@
 
 static ExitStatus emit(Context *cx, const Invocation *invocation) {
     const char *stage = flag_value(invocation, FLAG_STAGE);
-    if (!stage) fail(cx, FW_ERR_INVALID, "emit needs --stage; see `fusewire emit --help`");
+    const char *pass = flag_value(invocation, FLAG_AFTER);
+    if (!stage == !pass)
+        fail(cx, FW_ERR_INVALID,
+             "emit needs --stage or --after, and not both; see `fusewire emit --help`");
+    if (pass) stage = context_format(cx, "after %s", pass);
     Options options = command_options(cx, invocation);
     const Graph *graph = command_graph(cx, invocation);
     char *text;
@@ -16,4 +20,4 @@ static ExitStatus emit(Context *cx, const Invocation *invocation) {
 }
 
 const Command emit_command = {"emit", "Print one stage of the compiler", true,
-                              ALLOW(STAGE) | ALLOW(NO_HOIST) | ALLOW(DEVICE), emit};
+                              ALLOW(STAGE) | ALLOW(AFTER) | ALLOW(NO_HOIST) | ALLOW(DEVICE), emit};

@@ -12,6 +12,8 @@
     X(REPEAT, "--repeat", "K", false, "run K times, and compare the runs bit for bit")            \
     X(JSON, "--json", NULL, false, "print JSON")                                                  \
     X(STAGE, "--stage", "NAME", false, "graph, segments, schedule, kernel, cuda, ptx, llvm, dot") \
+    X(AFTER, "--after", "PASS", false,                                                            \
+      "the plan as that pass leaves it; any other name lists them")                               \
     X(NO_HOIST, "--no-hoist", NULL, false, "leave loop-invariant work where the graph put it")    \
     X(FORMAT, "--format", "NAME", false, "fw (the default), cu or py")                            \
     X(REDUCE, "--reduce", NULL, false, "first shrink the fusion, while its finding stays")        \
