@@ -138,6 +138,8 @@ typedef struct {
     Span span;
 } Output;
 
+typedef VEC(Output) Outputs;
+
 typedef struct {
     const Node *destination; /* an input, or a chain of views of one */
     const Node *value;
@@ -183,7 +185,7 @@ typedef struct {
     bool edited; /* the source no longer describes it */
     VEC(Node *) nodes;
     VEC(Input) inputs;
-    VEC(Output) outputs;
+    Outputs outputs;
     VEC(Update) updates;
     VEC(NamedSize) sizes;
     VEC(SizeBinding) bindings; /* in a parsed graph, one for each size */

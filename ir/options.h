@@ -27,9 +27,10 @@ typedef struct {
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
     bool no_hoist;
-    bool asserts;    /* on a GPU, an index out of range is a device-side assertion */
-    bool all_sizes;  /* verdicts must hold beyond the sizes in hand */
-    uint32_t cut_at; /* unless it is 0, nests are cut at this many parameters, for the tests */
+    bool asserts;     /* on a GPU, an index out of range is a device-side assertion */
+    bool all_sizes;   /* verdicts must hold beyond the sizes in hand */
+    uint32_t cut_at;  /* unless it is 0, nests are cut at this many parameters, for the tests */
+    uint64_t shuffle; /* unless it is 0, a seed for random choices in place of the cost model's */
     const char *last_pass; /* unless it is NULL, the pipeline stops after this one */
     void (*tamper)(struct Plan *plan, const char *pass); /* runs after each pass, for the tests */
 } PlanOptions;

@@ -30,7 +30,7 @@ static void draw_nest(Text *nodes, Text *edges, const LoopNest *nest, uint32_t n
 
 /* A hazard joins the buffers that are read to the one that is written. */
 static void draw_hazard(Text *text, const Plan *plan, uint32_t number) {
-    const Verdict *verdict = &plan->verdicts[number];
+    const Verdict hazard = hazard_of(plan, &plan->verdicts[number]), *verdict = &hazard;
     const Source *source = &plan->graph->source;
     if (verdict->racing.count == 0) return;
     bool repaired = verdict->repair != REPAIR_NONE;

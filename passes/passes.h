@@ -12,9 +12,11 @@ void materialize(Plan *plan);
 void use_library(Plan *plan);
 /* Groups the results and updates into nests, and those into kernels. */
 void segment(Plan *plan);
-/* Gives each update its verdict. */
+/* Finds the reads that race with each update in this plan. */
 void check_aliases(Plan *plan);
-/* Gives each hazard a repair, if the policy allows. */
+/* Gives each update its verdict, which no other pass can move. */
+void give_verdicts(Plan *plan);
+/* Repairs every race, unless the policy rejects an update. */
 void repair_hazards(Plan *plan);
 /* Cuts each nest that would take more parameters than a launch has. */
 void cut_wide_nests(Plan *plan);

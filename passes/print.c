@@ -184,8 +184,11 @@ void plan_print(Text *text, const Plan *plan) {
         print_kernels(text, plan, plan->form == FORM_SCHEDULED, true);
     for (uint32_t i = 0;
          plan->form == FORM_FUSED && plan->verdicts && i < plan->graph->updates.count; i++) {
+        if (plan->verdicts[i].ruling)
+            text_printf(text, "hazard: the update of %s\n",
+                        plan->verdicts[i].write.access->buffer->name);
         FOR_EACH (read, plan->verdicts[i].racing) {
-            text_printf(text, "hazard: kernel %u reads", read->kernel);
+            text_printf(text, "race: kernel %u reads", read->kernel);
             print_access(text, read->access, false);
             text_printf(text, ", which kernel %u may store first\n",
                         plan->verdicts[i].write.kernel);

@@ -82,7 +82,6 @@ static int judge_read(const Plan *plan, Verdict *verdict, const Site *read, int 
         verdict->grounds |= GROUND_SOLVED;
         return SOLVER_WORK;
     } else {
-        verdict->verdict = FW_VERDICT_REJECTED;
         VEC_PUSH(plan->cx, verdict->racing, *read);
         return SOLVER_WORK;
     }
@@ -92,7 +91,6 @@ static int judge_read(const Plan *plan, Verdict *verdict, const Site *read, int 
 static void give_up(const Plan *plan, const Site *read, const UpdateNumbers *writers) {
     FOR_EACH (number, *writers) {
         Verdict *verdict = &plan->verdicts[*number];
-        verdict->verdict = FW_VERDICT_REJECTED;
         verdict->unjudged = true;
         if (verdict->racing.count == 0) VEC_PUSH(plan->cx, verdict->racing, *read);
     }
@@ -143,8 +141,7 @@ static void find_racing_reads(Plan *plan, LoopNest *nest, Site read) {
     }
 }
 
-/* For each update, its write and the reads that are not proved to come first. */
-static Verdict *judge_updates(Plan *plan) {
+Verdict *judge_updates(Plan *plan) {
     const Graph *graph = plan->graph;
     Judge judge = {*plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
                    NEW_ARRAY(plan->cx, Crowd, graph->inputs.count)};
@@ -163,7 +160,7 @@ bool is_read_later(const Verdict *verdict) {
     return false;
 }
 
-static void rely_on(Plan *plan, const Site *read, const Site *write, bool misses) {
+void rely_on(Plan *plan, const Site *read, const Site *write, bool misses) {
     VEC_PUSH(plan->cx, plan->signature.separations,
              (Separation){pair_of(plan, read, write), misses});
 }
@@ -178,7 +175,6 @@ static void judge_in_call(Plan *plan, Verdict *verdict) {
         return;
     }
     FOR_EACH (read, verdict->racing) rely_on(plan, read, &verdict->write, true);
-    verdict->verdict = FW_VERDICT_SAFE;
     verdict->grounds |= GROUND_IN_CALL;
     verdict->racing = (Sites){0};
 }

@@ -157,14 +157,17 @@ static const char *try_split(Choice *c) {
     return NULL;
 }
 
-static _Noreturn void refuse(const Plan *plan, const Verdict *verdict, const char *obstacle) {
+/* An update that is safe is never refused. Where the forced repair does not suit it, it is split.
+ */
+static void refuse_if_forced(const Plan *plan, const Verdict *verdict, const char *obstacle) {
+    if (!plan->options.forced || !verdict->ruling) return;
     GRAPH_FAIL(plan->graph, verdict->write.access->span,
                "'%s' cannot repair this update, since %s; 'split' always can",
                repair_name(plan->options.forced), obstacle);
 }
 
 static void offer(Plan *plan, Repair repair, Attempt *attempt) {
-    if (plan->options.forced && plan->options.forced != repair) return;
+    if (plan->options.forced && plan->options.forced != repair && repair != REPAIR_SPLIT) return;
     Table notes = {0};
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
@@ -174,7 +177,7 @@ static void offer(Plan *plan, Repair repair, Attempt *attempt) {
         const char *obstacle = verdict->unjudged && repair != REPAIR_SPLIT
                                    ? "its input has too many reads and updates to compare"
                                    : attempt(&choice);
-        if (obstacle && plan->options.forced) refuse(plan, verdict, obstacle);
+        if (obstacle) refuse_if_forced(plan, verdict, obstacle);
         if (obstacle) continue;
         nest->pending = choice.pending;
         verdict->repair = repair;
@@ -195,13 +198,12 @@ void choose_repairs(Plan *plan) {
     offer(plan, REPAIR_HALO, try_large_halo);
     offer(plan, REPAIR_SEMAPHORE, try_semaphore);
     for (Verdict *crowded = share_scratch(plan); crowded; crowded = share_scratch(plan))
-        if (plan->options.forced) refuse(plan, crowded, "the kernel's shared memory is used up");
+        refuse_if_forced(plan, crowded, "the kernel's shared memory is used up");
     offer(plan, REPAIR_GRID_SYNC, try_grid_sync);
     offer(plan, REPAIR_SPLIT, try_split);
     visit_nests(plan, mark_reads);
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
-        if (verdict->racing.count > 0) verdict->verdict = FW_VERDICT_REPAIRED;
         FOR_EACH (read, verdict->saved) (*read)->saved_for = verdict;
     }
 }

@@ -43,6 +43,9 @@ static const char *describe_safety(Context *cx, const Verdict *verdict) {
     for (int i = 0; i < GROUND_COUNT; i++)
         if (verdict->grounds >> i & 1)
             text_printf(&text, "%s%s", text.length ? ", or " : "", grounds[i]);
+    if (verdict->racing.count > 0)
+        text_printf(&text, "%scould run first, and is ordered by the compiler",
+                    text.length ? ", or " : "");
     if (text.length == 0) return "nothing reads its old value";
     return context_format(cx, "each read of its memory %s", text_string(&text));
 }
@@ -57,8 +60,9 @@ const char *explain_verdict(Context *cx, const Verdict *verdict) {
         [REPAIR_HALO] = "an earlier kernel saves the elements that other blocks read",
         [REPAIR_GRID_SYNC] = "no block stores until all have read",
         [REPAIR_SPLIT] = "the value goes to a temporary, and a last kernel copies it"};
-    return verdict->verdict == FW_VERDICT_SAFE ? describe_safety(cx, verdict)
-                                               : repairs[verdict->repair];
+    if (verdict->verdict == FW_VERDICT_SAFE) return describe_safety(cx, verdict);
+    if (verdict->repair && verdict->racing.count == 0) return "an earlier kernel does its reads";
+    return repairs[verdict->repair];
 }
 
 static const char *describe_remedy(Context *cx, const Verdict *verdict, const Witness *witness) {
@@ -93,7 +97,7 @@ void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const 
 void plan_require_accepted(const Plan *plan) {
     int rejected = plan_first_rejected(plan);
     if (rejected == NO_UPDATE || plan->options.unguarded) return;
-    const Verdict *verdict = &plan->verdicts[rejected];
+    const Verdict hazard = hazard_of(plan, &plan->verdicts[rejected]), *verdict = &hazard;
     Witness witness = find_witness(plan, verdict);
     Text text = {.cx = plan->cx};
     explain_hazard(&text, plan, verdict, &witness);

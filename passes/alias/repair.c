@@ -123,8 +123,8 @@ static void repair_nest(Repairs *repairs, Kernel *kernel, LoopNest *old) {
 }
 
 void repair_hazards(Plan *plan) {
-    if (plan->options.on_hazard == FW_ON_HAZARD_REJECT || plan->options.unguarded ||
-        plan_first_rejected(plan) == NO_UPDATE)
+    if (plan->graph->updates.count == 0 || plan->options.unguarded ||
+        (plan->options.on_hazard == FW_ON_HAZARD_REJECT && plan_first_rejected(plan) != NO_UPDATE))
         return;
     choose_repairs(plan);
     Repairs repairs = {.plan = plan};
@@ -135,4 +135,10 @@ void repair_hazards(Plan *plan) {
     }
     if (repairs.copies.count > 0) add_kernel(plan)->phases[PHASE_GRID] = repairs.copies;
     insert_saves(plan, &repairs.saves);
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        Verdict *verdict = &plan->verdicts[i];
+        if (!verdict->ruling) continue;
+        verdict->verdict = FW_VERDICT_REPAIRED;
+        if (!verdict->repair) verdict->repair = REPAIR_SPLIT; /* a kernel's end is there already */
+    }
 }

@@ -10,8 +10,6 @@ enum {
     SCRATCH_BYTES = 32 * 1024    /* in one kernel */
 };
 
-typedef VEC(Store) Stores;
-
 /* The updates whose stores may be seen by a read in this domain. `owner` is room for one. */
 static UpdateNumbers updates_under(const Plan *plan, const Shape *domain, const Access *read,
                                    uint32_t *owner) {

@@ -4,56 +4,8 @@
  * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
  * product's operands are kept since it reads each element many times, and a scatter since only
  * memory can turn its indices around. Other values are kept where that moves fewer bytes, which
- * passes/fuse/traffic.c weighs, or so that code and index maps do not grow without limit. */
+ * passes/fuse/traffic.c weighs, or where passes/fuse/routes.c demands it. */
 #include "passes/fuse/traffic.h"
-
-enum {
-    MAX_ROUTES = 16, /* a value is recomputed at no more indices than this, for one element */
-    MAX_VIEWS = 64,  /* in a chain that is followed by any number of routes */
-    MAX_NESTING = 24 /* of the views that add divisions or guards */
-};
-
-/* The chains of views through which a node is reached, as hashes. */
-typedef struct {
-    uint64_t routes[MAX_ROUTES + 1];
-    int route_count, nesting;
-} Demand;
-
-static void add_route(Demand *demand, uint64_t route) {
-    for (int i = 0; i < demand->route_count; i++)
-        if (demand->routes[i] == route) return;
-    if (demand->route_count <= MAX_ROUTES) demand->routes[demand->route_count++] = route;
-}
-
-static void pass_on(const Node *node, Demand *demands) {
-    const Demand *own = &demands[node->id];
-    int nesting = own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT ||
-                                  node->op == OP_PAD || node->op == OP_GATHER);
-    for (uint32_t i = 0; i < node->operand_count; i++) {
-        Demand *demand = &demands[node->operands[i]->id];
-        if (nesting > demand->nesting) demand->nesting = nesting;
-        for (int r = 0; r < own->route_count; r++) {
-            uint64_t route = own->routes[r];
-            if (op_kind(node->op) == KIND_VIEW || (node->op == OP_GATHER && i == 0))
-                route = hash_word(hash_word(route) + ((uint64_t)node->id << 32 | i));
-            add_route(demand, node->operands[i]->shape.rank > 0 ? route : 0);
-        }
-    }
-}
-
-/* By node: 1 for a source, and one more for each view of it. Such a value takes a single step,
- * however it is reached. 0 for any other, and past a depth that is long to follow each time. */
-static uint8_t *find_cheap(const Plan *plan) {
-    uint8_t *depths = NEW_ARRAY(plan->cx, uint8_t, plan->graph->nodes.count);
-    FOR_EACH (entry, plan->graph->nodes) {
-        const Node *node = *entry;
-        OpKind kind = op_kind(node->op);
-        int below =
-            kind == KIND_VIEW && node->operand_count == 1 ? depths[node->operands[0]->id] : 0;
-        depths[node->id] = kind == KIND_SOURCE ? 1 : below && below < MAX_VIEWS ? below + 1 : 0;
-    }
-    return depths;
-}
 
 /* Whether a library can usually follow this view of a dense tensor by its strides. */
 static bool keeps_matrices(const Node *view) {
@@ -75,34 +27,24 @@ static void keep_factor(const Node *factor, bool *kept) {
 typedef struct {
     Plan plan;  /* a copy, which allocates from the scratch */
     bool *kept; /* by node */
+    Traffic *traffic;
 } Choice;
 
+static Fate decide(void *user, const Node *node, bool must_keep) {
+    const Choice *c = user;
+    for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
+        keep_factor(node->operands[i], c->kept);
+    c->kept[node->id] |=
+        must_keep || by_cost(&c->plan, node->id, is_worth_keeping(c->traffic, node));
+    traffic_settle(c->traffic, node);
+    return c->kept[node->id] ? FATE_KEPT : FATE_INLINED;
+}
+
 static void choose_kept(Context *scratch, void *argument) {
-    Plan *plan = &((Choice *)argument)->plan;
-    bool *kept = ((Choice *)argument)->kept;
-    const Graph *graph = plan->graph;
-    plan->cx = scratch;
-    Demand *demands = NEW_ARRAY(plan->cx, Demand, graph->nodes.count);
-    const uint8_t *cheap = find_cheap(plan);
-    Traffic *traffic = traffic_begin(plan, kept);
-    FOR_EACH (output, graph->outputs) add_route(&demands[output->value->id], 0);
-    FOR_EACH (update, graph->updates) {
-        if (!update_is_indexed(update)) add_route(&demands[update->value->id], 0);
-        for (int i = 1; update_is_indexed(update) && i <= 2; i++)
-            add_route(&demands[update->value->operands[i]->id], 0);
-    }
-    for (uint32_t id = graph->nodes.count; id-- > 0;) {
-        const Node *node = graph->nodes.items[id];
-        Demand *demand = &demands[id];
-        if (demand->route_count == 0 || op_kind(node->op) == KIND_SOURCE) continue;
-        for (uint32_t i = 0; node->op == OP_MATMUL && i < node->operand_count; i++)
-            keep_factor(node->operands[i], kept);
-        kept[id] |= must_materialize(node) || (demand->route_count > MAX_ROUTES && !cheap[id]) ||
-                    demand->nesting >= MAX_NESTING || is_worth_keeping(traffic, node);
-        if (kept[id]) *demand = (Demand){.route_count = 1};
-        pass_on(node, demands);
-        traffic_settle(traffic, node);
-    }
+    Choice *c = argument;
+    c->plan.cx = scratch;
+    c->traffic = traffic_begin(&c->plan, c->kept);
+    walk_demands(&c->plan, &c->plan.graph->outputs, decide, c);
 }
 
 /* Homes */
@@ -252,7 +194,7 @@ static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
 
 void materialize(Plan *plan) {
     bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
-    run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept});
+    run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept, NULL});
     const Usage *usage = find_usage(plan);
     const Results *results = graph_results(plan->cx, plan->graph);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));

@@ -1,11 +1,10 @@
-/* Groups what a call stores into nests, and the nests into kernels. The grouping depends on no
- * size, stride or policy, so neither does a verdict on disjoint arguments.
+/* Groups what a call stores into nests, and the nests into kernels.
  *
  * Stores of one shape that have a tensor in common share a nest. A nest that broadcasts into a
  * larger one, as a step counter does into what it scales, rides in that nest's kernel: a launch of
  * its own would cost more than the repair. Other nests, however many, share a kernel if
  * neither writes what the other reads, and otherwise run with the reader first. */
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 
 #include <string.h>
 
@@ -32,51 +31,55 @@ static uint32_t *connect_nodes(const Plan *plan) {
             join_groups(parents, node, node->operands[i]);
     }
     FOR_EACH (update, graph->updates) join_groups(parents, update->value, update->destination);
+    for (uint32_t id = 0; id < graph->nodes.count; id++) parents[id] = find_group(parents, id);
     return parents;
 }
 
-typedef struct {
-    const Plan *plan;
-    uint32_t *parents;
-    Table numbers;
-    Nests nests;
-} Grouping;
-
-static void add_store(Grouping *grouping, Store store) {
-    Context *cx = grouping->plan->cx;
-    const Shape *shape = store.indexed ? scattered_shape(store.value) : &store.value->shape;
-    uintptr_t key[MAX_RANK + 1] = {shape->rank ? find_group(grouping->parents, store.value->id)
-                                               : 0};
+/* The entry for a number and a shape. */
+static void **entry_for(Context *cx, Registry *registry, uint32_t number, const Shape *shape) {
+    uintptr_t key[MAX_RANK + 1] = {number};
     for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = (uintptr_t)shape->extents[axis];
-    size_t size = (size_t)(shape->rank + 1) * sizeof *key;
-    uint32_t number = grouping->nests.count;
-    if (!grouping->nests.items || !table_find(&grouping->numbers, key, size, &number)) {
-        table_set(cx, &grouping->numbers, key, size, number);
-        VEC_PUSH(cx, grouping->nests, new_nest(grouping->plan, shape));
-    }
-    VEC_PUSH(cx, grouping->nests.items[number]->stores, store);
+    return registry_entry(cx, registry, key, (size_t)(shape->rank + 1) * sizeof *key);
 }
 
+Nests group_stores(const Plan *plan, const Stores *stores, const uint32_t *groups) {
+    Registry known = {0};
+    Nests nests = {0};
+    FOR_EACH (store, *stores) {
+        const Shape *shape = store->indexed ? scattered_shape(store->value) : &store->value->shape;
+        void **entry = entry_for(plan->cx, &known,
+                                 groups && shape->rank ? groups[store->value->id] : 0, shape);
+        if (!*entry) VEC_PUSH(plan->cx, nests, *entry = new_nest(plan, shape));
+        VEC_PUSH(plan->cx, ((LoopNest *)*entry)->stores, *store);
+    }
+    FOR_EACH (nest, nests) inline_nest(plan, *nest);
+    return nests;
+}
+
+Store store_of_update(const Plan *plan, uint32_t number) {
+    const Update *update = &plan->graph->updates.items[number];
+    return (Store){update->value, .destination = update->destination, .update = (int)number,
+                   .indexed = update_is_indexed(update), .span = update->span};
+}
+
+/* The stores that no kernel has made so far. */
 static Nests make_nests(const Plan *plan) {
     const Graph *graph = plan->graph;
-    Grouping grouping = {.plan = plan, .parents = connect_nodes(plan)};
+    const Buffer *const *buffers = (const Buffer *const *)plan->buffers.items;
+    Stores stores = {0};
     for (uint32_t i = 0; i < graph->outputs.count; i++) {
         const Output *output = &graph->outputs.items[i];
-        const Buffer *buffer = plan->buffers.items[graph->inputs.count + i];
-        if (plan->materialized[output->value->id] != buffer)
-            add_store(&grouping, (Store){output->value, .buffer = buffer, .update = NO_UPDATE,
-                                         .span = output->span});
+        Store store = {output->value, .buffer = buffers[graph->inputs.count + i],
+                       .update = NO_UPDATE, .span = output->span};
+        if (plan->materialized[store.value->id] != store.buffer) VEC_PUSH(plan->cx, stores, store);
     }
     for (uint32_t i = 0; i < graph->updates.count; i++) {
-        const Update *update = &graph->updates.items[i];
-        bool indexed = update_is_indexed(update);
-        if (indexed && plan->materialized[update->value->id] == plan->buffers.items[update->input])
-            continue; /* it has landed */
-        add_store(&grouping, (Store){update->value, .destination = update->destination,
-                                     .update = (int)i, .indexed = indexed, .span = update->span});
+        Store store = store_of_update(plan, i);
+        if (!store.indexed ||
+            plan->materialized[store.value->id] != buffers[graph->updates.items[i].input])
+            VEC_PUSH(plan->cx, stores, store);
     }
-    FOR_EACH (nest, grouping.nests) inline_nest(plan, *nest);
-    return grouping.nests;
+    return group_stores(plan, &stores, connect_nodes(plan));
 }
 
 /* Nests into kernels */
@@ -126,11 +129,7 @@ typedef struct {
 
 static Peers *find_peers(Placing *placing, const Buffer *buffer, const Shape *domain) {
     Context *cx = placing->plan->cx;
-    uintptr_t key[MAX_RANK + 1] = {buffer->id};
-    for (int axis = 0; axis < domain->rank; axis++)
-        key[axis + 1] = (uintptr_t)domain->extents[axis];
-    size_t size = (size_t)(domain->rank + 1) * sizeof *key;
-    void **entry = registry_entry(cx, &placing->peers, key, size);
+    void **entry = entry_for(cx, &placing->peers, buffer->id, domain);
     if (*entry) return *entry;
     Peers *peers = *entry = NEW(cx, Peers);
     peers->domain = domain;
@@ -158,7 +157,7 @@ static void add_member(Placing *placing, LoopNest *nest) {
     }
 }
 
-static bool broadcasts_into(const Shape *small, const Shape *large) {
+bool broadcasts_into(const Shape *small, const Shape *large) {
     if (__builtin_popcount(long_axes(small)) >= __builtin_popcount(long_axes(large))) return false;
     for (int axis = 0, at = 0; axis < small->rank; axis++) {
         if (extent_is_unit(small->extents[axis])) continue;
@@ -271,7 +270,8 @@ void segment(Plan *plan) {
                        .ready = NEW_ARRAY(plan->cx, bool, nests.count)};
     FOR_EACH (nest, nests) add_member(&placing, *nest);
     for (Member *member = placing.members; member < placing.members + placing.count; member++) {
-        member->piggybacks = find_carrier(member) != NULL;
+        member->piggybacks =
+            find_carrier(member) && by_cost(plan, (uint32_t)(member - placing.members), true);
         if (!member->piggybacks) enrol_main_nest(&placing, member);
     }
     place_main_nests(&placing);

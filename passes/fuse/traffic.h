@@ -2,7 +2,7 @@
 #ifndef FW_PASSES_FUSE_TRAFFIC_H
 #define FW_PASSES_FUSE_TRAFFIC_H
 
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 
 typedef struct Traffic Traffic;
 
@@ -12,12 +12,5 @@ Traffic *traffic_begin(const Plan *plan, const bool *kept);
 bool is_worth_keeping(Traffic *traffic, const Node *node);
 /* Once it is decided whether the node is kept. */
 void traffic_settle(Traffic *traffic, const Node *node);
-
-/* Whether its users can only read it from memory. */
-static inline bool must_materialize(const Node *node) {
-    OpKind kind = op_kind(node->op);
-    return kind == KIND_REDUCTION || kind == KIND_PRODUCT || kind == KIND_COMPOUND ||
-           kind == KIND_RESULT || op_scatters(node->op) || node->op == OP_SEGMENT_SET;
-}
 
 #endif

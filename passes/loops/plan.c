@@ -18,6 +18,25 @@ Combiner combiner_of(const Node *reduction) {
 
 const char *combiner_name(Combiner combiner) { return op_name(combined_ops[combiner.kind]); }
 
+/* The plan's own sites are the better ones to show, where it has them. */
+Verdict hazard_of(const Plan *plan, const Verdict *verdict) {
+    Verdict shown = *verdict;
+    shown.racing = (Sites){0};
+    if (!verdict->ruling) return shown;
+    FOR_EACH (read, verdict->racing) {
+        bool is_ruled = false;
+        FOR_EACH (ruled, verdict->ruling->racing)
+            is_ruled |= ruled->access->buffer == read->access->buffer &&
+                        ruled->access->span.begin == read->access->span.begin;
+        if (is_ruled) VEC_PUSH(plan->cx, shown.racing, *read);
+    }
+    if (shown.racing.count > 0) return shown;
+    shown.racing = verdict->ruling->racing;
+    shown.write = verdict->ruling->write;
+    shown.unjudged = verdict->ruling->unjudged;
+    return shown;
+}
+
 int plan_first_rejected(const Plan *plan) {
     for (uint32_t i = 0; i < plan->graph->updates.count; i++)
         if (plan->verdicts[i].verdict == FW_VERDICT_REJECTED) return (int)i;

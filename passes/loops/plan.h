@@ -146,6 +146,8 @@ typedef struct {
     Access access;
 } Store;
 
+typedef VEC(Store) Stores;
+
 typedef struct {
     int8_t order[MAX_RANK]; /* the axes of the domain, outermost loop first */
     int lanes;              /* iterations that a thread takes at once */
@@ -254,7 +256,7 @@ typedef struct {
     NestKind kind;
     Shape domain;
     VEC(Step *) steps; /* operands come first */
-    VEC(Store) stores;
+    Stores stores;
     Effects stored;   /* see nest_stores_over */
     uint32_t located; /* variables, from VARIABLE_COUNT on */
     PendingRepair pending;
@@ -339,7 +341,11 @@ enum {
 enum { GROUND_COUNT = 5 };
 
 typedef struct Verdict {
+    /* By the rule, whatever the plan. A ruling is NULL if the update is safe, and otherwise has the
+     * reads that make it a hazard. The other fields are about this plan, which may lack that
+     * hazard, or have one of its own making. */
     fw_verdict verdict;
+    const struct Verdict *ruling;
     Site write;
     unsigned grounds;
     Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
@@ -393,6 +399,9 @@ static inline const Update *verdict_update(const Plan *plan, const Verdict *verd
     return &plan->graph->updates.items[verdict - plan->verdicts];
 }
 
+/* The verdict, with only the racing reads that make its update a hazard. There are none if it is
+ * safe. */
+Verdict hazard_of(const Plan *plan, const Verdict *verdict);
 /* The first rejected update, or NO_UPDATE. */
 int plan_first_rejected(const Plan *plan);
 /* The value of a size in the call that the plan was made for. */

@@ -75,9 +75,11 @@ static size_t repair_bytes(const Plan *plan, const Verdict *verdict) {
 static const fw_update_report *report_update(const Plan *plan, const Verdict *verdict, Text *text,
                                              Text *json) {
     fw_update_report *update = NEW(plan->cx, fw_update_report);
-    const char *repair = verdict->repair == REPAIR_NONE ? NULL : repair_name(verdict->repair);
+    const char *repair =
+        verdict->verdict == FW_VERDICT_REPAIRED ? repair_name(verdict->repair) : NULL;
     *update = (fw_update_report){verdict->write.access->buffer->name, repair, verdict->verdict,
-                                 explain_verdict(plan->cx, verdict), repair_bytes(plan, verdict)};
+                                 explain_verdict(plan->cx, verdict),
+                                 repair ? repair_bytes(plan, verdict) : 0};
     text_printf(text, "\nupdate %s: %s", update->target, verdict_names[update->verdict]);
     if (repair) text_printf(text, " (%s) for %zu bytes of workspace", repair, update->repair_bytes);
     if (update->reason) text_printf(text, ": %s", update->reason);
@@ -88,12 +90,13 @@ static const fw_update_report *report_update(const Plan *plan, const Verdict *ve
                 source_position(&plan->graph->source, verdict->write.access->span).line,
                 verdict_names[update->verdict], json_words(plan->cx, repair), update->repair_bytes,
                 json_words(plan->cx, update->reason));
-    if (verdict->racing.count == 0) {
+    const Verdict hazard = hazard_of(plan, verdict);
+    if (hazard.racing.count == 0) {
         text_add(json, "null}");
         return update;
     }
-    Witness witness = find_witness(plan, verdict);
-    explain_hazard(text, plan, verdict, &witness);
+    Witness witness = find_witness(plan, &hazard);
+    explain_hazard(text, plan, &hazard, &witness);
     json_witness(json, plan, &witness);
     text_add(json, "}");
     return update;

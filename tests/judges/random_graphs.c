@@ -192,6 +192,14 @@ static void check_rejection(Round *round, Question question) {
     round->has[rejected ? FEATURE_REJECTED : FEATURE_ACCEPTED] = true;
 }
 
+/* With the cost model's choices made at random, and so with hazards of the plan's own making. */
+static void check_shuffled(Round *round, Question question) {
+    Options options = round->options;
+    options.plan.shuffle = round->seed + 1;
+    mark(round->cx, "with random choices of what to fuse", question,
+         trial_run(round->cx, question.start, &options, &round->sim));
+}
+
 /* As if a launch took only a few parameters. */
 static void check_cutting(Round *round, Question question) {
     Options options = round->options;
@@ -288,6 +296,7 @@ static void play(void *argument) {
         if (hazards || round->seed % 8 == 0) check_forced(round, question, (Repair)repair);
     if (!hazards && round->seed % 4 == 1) check_rejection(round, question);
     if (round->seed % 8 == 3) check_cutting(round, question);
+    if (round->seed % 6 == 4) check_shuffled(round, question);
     if (round->seed % (hazards ? 20 : 5) == 2) check_other_calls(round, &sample);
     if (round->seed % 7 == 6) check_unaligned(round, question);
 }

@@ -3,6 +3,7 @@ fusewire_test(verifier SOURCES verifier.c LIBS fw_runtime)
 fusewire_test(plans SOURCES plans.c LIBS fw_tools)
 fusewire_test(growth SOURCES growth.c LIBS fw_runtime)
 fusewire_test(brute_force SOURCES brute_force.c LIBS fw_runtime fw_generator)
+fusewire_test(invariance SOURCES invariance.c LIBS fw_runtime fw_generator)
 fusewire_test(executable SOURCES executable.c LIBS fw_tools)
 fusewire_test(sabotage SOURCES sabotage.c LIBS fw_tools)
 

@@ -267,8 +267,10 @@ static void judge_case(void *argument) {
     tally.accepted += accepted;
     tally.for_all_sizes += accepted && !(verdict->grounds & GROUND_IN_CALL);
     if (accepted && unsafe) fail(cx, FW_ERR_INTERNAL, "this is called safe:\n%s", text);
+    if (unsafe && verdict->racing.count == 0)
+        fail(cx, FW_ERR_INTERNAL, "the plan's race is not seen:\n%s", text);
     if (accepted) return;
-    Witness witness = find_witness(plan, verdict);
+    Witness witness = find_witness(plan, verdict->ruling);
     tally.proved += witness.proved;
     if (witness.proved && !is_real(&witness, arguments, &written, reads, count))
         fail(cx, FW_ERR_INTERNAL, "the witness is false:\n%s", text);

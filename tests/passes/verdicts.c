@@ -179,6 +179,83 @@ START_TEST(each_update_gets_its_verdict) {
 }
 END_TEST
 
+#define FOUR(type) "fusion f(x: " type "[N], y: " type "[N], z: " type "[N], w: " type "[N]) {\n"
+#define FLIPPED_SUM "t = add(add(add(flip(x, dims=[0]), y), z), w)\nupdate x = t\n"
+#define SCALED "fusion f(x: f32[N, 5], b: f32[5]) {\nupdate b = neg(b)\n"
+
+/* The rule of docs/aliasing.md, where a plan alone would say otherwise. */
+static const struct {
+    const char *text;
+    const char *verdicts; /* of each update: safe or hazard */
+} ruled[] = {
+    /* A value that reads its own destination, whether or not a plan keeps it in memory. */
+    {FOUR("f32") FLIPPED_SUM "}", "h"},
+    {FOUR("f32") FLIPPED_SUM "s = sum(t)\nreturn s\n}", "h"},
+    {FOUR("f16") FLIPPED_SUM "s = sum(t)\nreturn s\n}", "h"},
+    {SQUARE "t = neg(flip(x, dims=[0]))\nupdate x = t\ny = matmul(t, t)\nreturn y\n}", "h"},
+    /* A result or another update can always run first, */
+    {X "out = flip(x, dims=[0])\nupdate x = add(x, 1)\nreturn out\n}", "s"},
+    {X "out = reshape(flip(x, dims=[0]), shape=[1, N])\nupdate x = add(x, 1)\nreturn out\n}", "s"},
+    {XY "update x = add(x, 1)\nupdate y = flip(x, dims=[0])\n}", "ss"},
+    {INDEXED "y = index_select(x, i, dim=0)\nupdate x = neg(x)\nreturn y\n}", "s"},
+    {"fusion f(x: f32[N], z: f32[M]) {\ny = add(z, slice(x, dim=0, stop=1))\nupdate x = "
+     "neg(x)\nreturn y\n}",
+     "s"},
+    /* unless the update waits for it in turn, */
+    {XY "update x = y\nupdate y = flip(x, dims=[0])\n}", "hs"},
+    {FOUR("f32") "update x = y\nupdate y = z\nupdate z = flip(x, dims=[0])\nupdate w = flip(y, "
+                 "dims=[0])\n}",
+     "hsss"},
+    /* or is a counter to it. */
+    {SCALED "y = mul(x, b)\nreturn y\n}", "h"},
+    {SCALED "y = neg(reshape(mul(x, b), shape=[-1]))\nreturn y\n}", "h"},
+    {SCALED "y = mul(x, segment_set(b))\nreturn y\n}", "s"},
+    {SCALED "y = sum(mul(x, b))\nreturn y\n}", "s"},
+    /* Nothing can race where there is one element, or none. */
+    {X "update x = flip(x, dims=[0])\n}call {\n size N = 1\n}", "s"},
+    {SCALED "y = mul(x, b)\nreturn y\n}call {\n size N = 0\n}", "s"},
+};
+
+static void check_rule(void *argument) {
+    int number = *(int *)argument;
+    const Plan *plan = plan_of(ruled[number].text, (PlanOptions){0});
+    const Plan *strict =
+        plan_of(ruled[number].text, (PlanOptions){.on_hazard = FW_ON_HAZARD_REJECT});
+    ck_assert_uint_eq(plan->graph->updates.count, strlen(ruled[number].verdicts));
+    for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
+        bool safe = ruled[number].verdicts[i] == 's';
+        ck_assert_int_eq(plan->verdicts[i].verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REPAIRED);
+        ck_assert_int_eq(strict->verdicts[i].verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REJECTED);
+        const Verdict hazard = hazard_of(strict, &strict->verdicts[i]);
+        if (!safe) check_witness(strict, &hazard, false);
+    }
+}
+
+START_TEST(the_rule_decides_and_not_the_plan) {
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, check_rule, &_i) == FW_OK, "%s", error.message);
+    context_release(&cx);
+}
+END_TEST
+
+/* Its one loop reads other elements than it stores, which is the plan's doing. */
+static void check_silent_repair(void *argument) {
+    const Plan *plan =
+        plan_of(X "out = flip(x, dims=[0])\nupdate x = add(x, 1)\nreturn out\n}" HUGE,
+                *(PlanOptions *)argument);
+    ck_assert_int_eq(plan->verdicts->verdict, FW_VERDICT_SAFE);
+    ck_assert_int_eq(plan->verdicts->repair, plan->options.forced ? REPAIR_SPLIT : REPAIR_PAIR);
+}
+
+START_TEST(a_race_of_the_plans_own_making_is_repaired_under_any_options) {
+    PlanOptions options[] = {{0}, {.on_hazard = FW_ON_HAZARD_REJECT}, {.forced = REPAIR_SEMAPHORE}};
+    fw_error error;
+    ck_assert_msg(context_protect(&cx, &error, check_silent_repair, &options[_i]) == FW_OK, "%s",
+                  error.message);
+    context_release(&cx);
+}
+END_TEST
+
 enum { MANY = 40 };
 
 /* Each of many tensors is scaled by a counter of its own, which has this shape. */
@@ -237,6 +314,8 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("verdicts");
     TCase *tests = add_case(suite, "verdicts");
     tcase_add_loop_test(tests, each_update_gets_its_verdict, 0, COUNT_OF(cases));
+    tcase_add_loop_test(tests, the_rule_decides_and_not_the_plan, 0, COUNT_OF(ruled));
+    tcase_add_loop_test(tests, a_race_of_the_plans_own_making_is_repaired_under_any_options, 0, 3);
     tcase_add_loop_test(tests, many_counters_ride_in_one_kernel, 0, 2);
     tcase_add_loop_test(tests, a_forced_repair_that_cannot_work_is_an_error, 0, COUNT_OF(misfits));
     return suite;

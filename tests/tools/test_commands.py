@@ -89,7 +89,8 @@ def test_emit_prints_the_plan_after_each_pass():
     assert all(dumps.values())
     assert "step = add(c, 1.0)" in dumps["simplify"]
     assert "write %2 to c[]" in dumps["segment"]
-    assert [name for name in passes if "hazard: " in dumps[name]] == ["check_aliases"]
+    assert "race: kernel 0 reads c[]" in dumps["check_aliases"]
+    assert [name for name in passes if "hazard: " in dumps[name]] == ["give_verdicts"]
     assert "in the last block" in dumps["repair_hazards"]
     assert "4 lanes" in dumps["schedule"] and "aligned to 16 bytes" in dumps["vectorize"]
     assert dumps[passes[-1]] == fusewire("emit", COUNTER, "--stage", "kernel").stdout

@@ -25,7 +25,9 @@ static void find_hazard(void *argument) {
     Finding *finding = &probe->finding;
     const Plan *plan = plan_for_call(probe->cx, probe->graph, &finding->options, NULL);
     for (uint32_t i = 0; i < probe->graph->updates.count && !finding->proved; i++) {
-        const Verdict *verdict = &plan->verdicts[i];
+        /* Only a race that the plan has can be shown by running it. */
+        const Verdict ruled = hazard_of(plan, &plan->verdicts[i]);
+        const Verdict *verdict = plan->options.unguarded ? &plan->verdicts[i] : &ruled;
         const char *target = verdict->write.access->buffer->name;
         if (verdict->racing.count == 0 || (probe->wanted && strcmp(target, probe->wanted) != 0))
             continue;
