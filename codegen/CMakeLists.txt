@@ -1,2 +1,3 @@
-add_library(fw_codegen STATIC cuda.c cuda_helpers.c)
+add_library(fw_codegen STATIC cuda.c)
+fusewire_embed(fw_codegen cuda_helpers.cuh cuda_helpers)
 target_link_libraries(fw_codegen PUBLIC fw_ir m)

@@ -1,33 +1,101 @@
-/* Prints the kernel IR as CUDA C++, one line for each instruction. Constants, parameters and what
- * only moves lanes have no line: they are written where they are used. Each lane of a value is a
- * variable of its own, since arrays and loops take NVRTC a fifth longer. Only a run that is loaded
- * is a Vec. */
+/* Prints the kernel IR as CUDA C++, with a statement for each lane of each instruction. Each lane
+ * of a value is a variable of its own, since arrays and loops take NVRTC a fifth longer. Only a run
+ * that is loaded is a Vec. Constants, parameters and what only moves lanes have no statement: they
+ * are written where they are used. */
 #include "codegen/cuda.h"
 
-#include "codegen/cuda_helpers.h"
-
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+extern const char cuda_helpers[]; /* the text of cuda_helpers.cuh */
+
+enum { WIDTH = 100, INDENT = 4, LONGEST_STEM = 32, STRING_PIECE = 72 };
+
 typedef struct {
     Context *cx;
     Text text;
-    Prelude prelude;
     int depth;
-    int lane;                    /* being printed */
-    VEC(const KirInst *) faults; /* of the kernel, one for each op */
+    const char *about; /* a comment for the next line */
+    /* The rest are for one kernel's body. */
+    KirInst ***lanes; /* by id and lane: a constant, or a value whose name is its variable's */
+    Table stems;      /* how many variables have each */
+    Registry faults;  /* one for each op */
 } Printer;
 
 #define FORMAT(printer, ...) context_format((printer)->cx, __VA_ARGS__)
+#define LINE(printer, ...) print_line(printer, FORMAT(printer, __VA_ARGS__))
 
-static const char *type(Printer *p, DType dtype) { return prelude_type(&p->prelude, dtype); }
-static const char *helper(Printer *p, Helper which) { return prelude_helper(&p->prelude, which); }
+/* Lines */
 
-static void print_line(Printer *p, const char *code, const char *about) {
-    text_printf(&p->text, "%*s%s%s%s\n", 4 * p->depth, "", code, about ? " // " : "",
-                about ? about : "");
+/* How much of the code's first line to print where there is `room` for so much. */
+static int fitting_length(const char *code, int room) {
+    static const char *const breaks[] = {") ", ", ", " ", "["}; /* the best first */
+    int length = (int)strcspn(code, "\n");
+    for (size_t i = 0; length > room && i < COUNT_OF(breaks); i++)
+        for (int at = room - 1; at > (int)strspn(code, " "); at--)
+            if (strncmp(code + at, breaks[i], strlen(breaks[i])) == 0)
+                return at + (code[at] != ' ');
+    return length;
+}
+
+/* Wraps what is too long. After a newline, `code` has its own indentation. */
+static void print_line(Printer *p, const char *code) {
+    int indent = INDENT * p->depth;
+    const char *comment = p->about ? FORMAT(p, " // %s", p->about) : "";
+    bool above = p->about && indent + strlen(code) + strlen(comment) > WIDTH;
+    if (above) text_printf(&p->text, "%*s%s\n", indent, "", comment + 1);
+    while (*code) {
+        int length = fitting_length(code, WIDTH - indent);
+        text_printf(&p->text, "%*s%.*s%s\n", indent, "", length, code, above ? "" : comment);
+        code += length;
+        indent = *code == '\n' ? 0 : INDENT * (p->depth + 1);
+        code += *code == '\n' || *code == ' ';
+    }
+    p->about = NULL;
+}
+
+static void open_block(Printer *p, const char *head) {
+    LINE(p, "%s {", head);
+    p->depth++;
+}
+
+static void open_else(Printer *p) {
+    p->depth--;
+    open_block(p, "} else");
+}
+
+static void close_block(Printer *p) {
+    p->depth--;
+    print_line(p, "}");
+}
+
+/* Names */
+
+static const char *stem(Printer *p, const KirInst *inst) {
+    const char *operand = inst->args[0] ? inst->args[0]->name : NULL;
+    if (inst->name) return inst->name;
+    if (inst->op == KIR_LOAD || inst->op == KIR_ENTRY) return strchr(inst->param->name, '_') + 1;
+    if (inst->op == KIR_GET && operand) return operand;
+    if (inst->op == KIR_CONVERT)
+        return FORMAT(p, "%s_%s", operand ? operand : "as", dtype_name(inst->dtype));
+    return inst->math ? op_name(inst->math) : kir_op_info(inst->op)->name;
+}
+
+/* Like `mean_2`, for the third value named mean. No keyword, builtin or helper ends in an
+ * underscore and a number. Macros may, but they begin with a capital or an underscore, and
+ * parameters begin with "p" and a digit: such stems get a prefix. */
+static const char *new_variable(Printer *p, const KirInst *inst) {
+    const char *name = stem(p, inst);
+    bool is_free =
+        *name >= 'a' && *name <= 'z' && !(*name == 'p' && strspn(name + 1, "0123456789"));
+    name = FORMAT(p, "%s%.*s", is_free ? "" : "v_", LONGEST_STEM, name);
+    uint32_t number = 0;
+    table_find(&p->stems, name, strlen(name), &number);
+    table_set(p->cx, &p->stems, name, strlen(name), number + 1);
+    return FORMAT(p, "%s_%" PRIu32, name, number);
 }
 
 /* Operands */
@@ -58,7 +126,7 @@ static const char *float_literal(Printer *p, double value, bool single) {
 
 static const char *literal(Printer *p, DType dtype, Scalar value) {
     if (dtype == DTYPE_BOOL) return value.i ? "true" : "false";
-    if (dtype_is(dtype, CLASS_FLOAT)) return float_literal(p, value.f, dtype == DTYPE_F32);
+    if (dtype_is(dtype, CLASS_WIDE_FLOAT)) return float_literal(p, value.f, dtype == DTYPE_F32);
     if (dtype == DTYPE_U32) return FORMAT(p, "%" PRIu32 "u", (uint32_t)value.i);
     if (dtype == DTYPE_U64) return FORMAT(p, "%" PRIu64 "ull", (uint64_t)value.i);
     const char *suffix = dtype == DTYPE_I64 ? "ll" : "";
@@ -68,38 +136,39 @@ static const char *literal(Printer *p, DType dtype, Scalar value) {
     return FORMAT(p, value.i < 0 ? "(%" PRId64 "%s)" : "%" PRId64 "%s", value.i, suffix);
 }
 
-static bool is_inline(const KirInst *inst) {
-    return inst->op == KIR_CONSTANT || inst->op == KIR_PARAM || inst->op == KIR_LANE ||
-           inst->op == KIR_SPLAT || inst->op == KIR_REVERSE || inst->op == KIR_EXTRACT;
-}
-
-static bool is_run(const KirInst *access) {
-    return access->lanes > 1 && access->args[0]->lanes == 1;
-}
-
-static const char *name(Printer *p, const KirInst *inst) {
-    return FORMAT(p, "v%" PRIu32, inst->id);
-}
-
-static const char *in_lane(Printer *p, const KirInst *inst, int lane) {
+static KirInst *lane_of(Printer *p, KirInst *inst, int lane) {
+    if (!inst || inst->op == KIR_CONSTANT || inst->op == KIR_PARAM) return inst;
     if (inst->lanes == 1) lane = 0;
-    if (inst->op == KIR_CONSTANT) return literal(p, inst->dtype, inst->constant);
-    if (inst->op == KIR_PARAM) return inst->param->name;
-    if (inst->op == KIR_LANE) return literal(p, inst->dtype, (Scalar){.i = lane});
-    if (inst->op == KIR_SPLAT) return in_lane(p, inst->args[0], 0);
-    if (inst->op == KIR_REVERSE) return in_lane(p, inst->args[0], inst->lanes - 1 - lane);
-    if (inst->op == KIR_EXTRACT) return in_lane(p, inst->args[0], (int)inst->constant.i + lane);
-    if (inst->lanes == 1) return name(p, inst);
-    return FORMAT(p, inst->op == KIR_LOAD && is_run(inst) ? "%s.lane[%d]" : "%s_%d", name(p, inst),
-                  lane);
+    if (inst->op == KIR_SPLAT) return lane_of(p, inst->args[0], 0);
+    if (inst->op == KIR_REVERSE) return lane_of(p, inst->args[0], inst->lanes - 1 - lane);
+    if (inst->op == KIR_EXTRACT) return lane_of(p, inst->args[0], (int)inst->constant.i + lane);
+    return p->lanes[inst->id][lane];
 }
 
-/* NULL for an operand that was left out. */
+/* A copy of the instruction, with one lane of each operand. */
+static KirInst *in_lane(Printer *p, const KirInst *inst, int lane) {
+    KirInst *one = context_copy(p->cx, inst, 1, sizeof *inst);
+    for (int i = 0; i < KIR_MAX_ARITY; i++) one->args[i] = lane_of(p, inst->args[i], lane);
+    if (inst->op == KIR_LANE) *one = (KirInst){KIR_CONSTANT, inst->dtype, .constant.i = lane};
+    return one;
+}
+
+static const char *spelling(Printer *p, const KirInst *value) {
+    if (value->op == KIR_CONSTANT) return literal(p, value->dtype, value->constant);
+    return value->op == KIR_PARAM ? value->param->name : value->name;
+}
+
 static const char *operand(Printer *p, const KirInst *inst, int position) {
-    return inst->args[position] ? in_lane(p, inst->args[position], p->lane) : NULL;
+    return spelling(p, inst->args[position]);
 }
 
-/* Expressions, for one lane */
+/* An integer, in another type. */
+static const char *cast(Printer *p, DType dtype, const KirInst *value) {
+    if (value->op == KIR_CONSTANT) return literal(p, dtype, scalar_fit(dtype, value->constant));
+    return FORMAT(p, "(%s)%s", dtype_name(dtype), spelling(p, value));
+}
+
+/* The code of one lane */
 
 static const char *call(Printer *p, const char *function, const KirInst *inst) {
     if (!inst->args[1]) return FORMAT(p, "%s(%s)", function, operand(p, inst, 0));
@@ -109,7 +178,7 @@ static const char *call(Printer *p, const char *function, const KirInst *inst) {
 /* C++ computes in int what is narrower, and no operation here can overflow that. */
 static const char *narrowed(Printer *p, DType dtype, const char *expression) {
     if (dtype_bytes(dtype) >= 4 || dtype == DTYPE_BOOL) return expression;
-    return FORMAT(p, "(%s)(%s)", type(p, dtype), expression);
+    return FORMAT(p, "(%s)(%s)", dtype_name(dtype), expression);
 }
 
 static const char *infix(Printer *p, const KirInst *inst, const char *symbol) {
@@ -120,9 +189,9 @@ static const char *infix(Printer *p, const KirInst *inst, const char *symbol) {
 /* Signed overflow is undefined, and so is shifting a negative number left. */
 static const char *wrapping(Printer *p, const KirInst *inst, const char *symbol) {
     if (!dtype_is(inst->dtype, CLASS_SIGNED)) return infix(p, inst, symbol);
-    const char *bits = type(p, inst->dtype == DTYPE_I64 ? DTYPE_U64 : DTYPE_U32);
-    return FORMAT(p, "(%s)((%s)%s %s (%s)%s)", type(p, inst->dtype), bits, operand(p, inst, 0),
-                  symbol, bits, operand(p, inst, 1));
+    DType bits = inst->dtype == DTYPE_I64 ? DTYPE_U64 : DTYPE_U32;
+    return FORMAT(p, "(%s)(%s %s %s)", dtype_name(inst->dtype), cast(p, bits, inst->args[0]),
+                  symbol, cast(p, bits, inst->args[1]));
 }
 
 /* These are never fused with an add, whatever flags the source is compiled with. */
@@ -133,26 +202,22 @@ static const char *product(Printer *p, const KirInst *inst) {
 
 static const char *extremum(Printer *p, const KirInst *inst) {
     bool least = inst->op == KIR_MIN;
-    if (inst->dtype == DTYPE_F32)
-        return call(p, helper(p, least ? HELPER_MIN_F32 : HELPER_MAX_F32), inst);
-    if (inst->dtype == DTYPE_F64)
-        return call(p, helper(p, least ? HELPER_MIN_F64 : HELPER_MAX_F64), inst);
+    if (dtype_is(inst->dtype, CLASS_FLOAT))
+        return call(p, FORMAT(p, "%s_%s", least ? "min" : "max", dtype_name(inst->dtype)), inst);
     const char *a = operand(p, inst, 0), *b = operand(p, inst, 1);
     return FORMAT(p, "%s %s %s ? %s : %s", a, least ? "<" : ">", b, a, b);
 }
 
 static const char *conversion(Printer *p, const KirInst *inst) {
     DType from = inst->args[0]->dtype, to = inst->dtype;
-    if (from == DTYPE_F16) return call(p, helper(p, HELPER_F16_TO_F32), inst);
-    if (from == DTYPE_BF16) return call(p, helper(p, HELPER_BF16_TO_F32), inst);
-    if (to == DTYPE_F16) return call(p, helper(p, HELPER_F32_TO_F16), inst);
-    if (to == DTYPE_BF16) return call(p, helper(p, HELPER_F32_TO_BF16), inst);
+    if (dtype_is(from, CLASS_HALF) || dtype_is(to, CLASS_HALF))
+        return call(p, FORMAT(p, "%s_to_%s", dtype_name(from), dtype_name(to)), inst);
     /* A cast of a value that is out of range would be undefined. */
     if (from == DTYPE_F64 && to == DTYPE_F32) return call(p, "__double2float_rn", inst);
     if (dtype_is(from, CLASS_FLOAT) && dtype_is(to, CLASS_INT))
         return FORMAT(p, "__%s2%s_rz(%s)", from == DTYPE_F32 ? "float" : "double",
                       to == DTYPE_I32 ? "int" : "ll", operand(p, inst, 0));
-    return FORMAT(p, "(%s)%s", type(p, to), operand(p, inst, 0));
+    return FORMAT(p, "(%s)%s", dtype_name(to), operand(p, inst, 0));
 }
 
 static const char *bitcast(Printer *p, const KirInst *inst) {
@@ -165,36 +230,64 @@ static const char *bitcast(Printer *p, const KirInst *inst) {
 
 static const char *math(Printer *p, const KirInst *inst) {
     Op op = inst->math;
-    if (inst->dtype == DTYPE_I64)
-        return call(p, helper(p, op == OP_POW ? HELPER_POW_I64 : HELPER_GCD_I64), inst);
+    if (inst->dtype == DTYPE_I64) return call(p, op == OP_POW ? "pow_i64" : "gcd_i64", inst);
     const char *function = op == OP_ABS ? "fabs" : op == OP_ROUND ? "rint" : op_name(op);
     return call(p, FORMAT(p, "%s%s", function, inst->dtype == DTYPE_F32 ? "f" : ""), inst);
 }
 
-static const char *entry(Printer *p, const KirParam *table, const KirInst *row) {
-    return FORMAT(p, "%s.row[%s]", table->name, in_lane(p, row, 0));
+static const char *entry(Printer *p, const KirParam *table, KirInst *row) {
+    return FORMAT(p, "%s.row[%s]", table->name, spelling(p, row));
 }
 
 static const char *element(Printer *p, const KirInst *access) {
-    DType signed_index = access->args[0]->dtype == DTYPE_U32 ? DTYPE_I32 : DTYPE_I64;
     const KirParam *buffer = access->param;
-    return FORMAT(p, "%s[(%s)%s]", buffer->row ? entry(p, buffer, buffer->row) : buffer->name,
-                  type(p, signed_index), operand(p, access, 0));
+    KirInst *index = access->args[0], *row = lane_of(p, buffer->row, 0);
+    return FORMAT(p, "%s[%s]", row ? entry(p, buffer, row) : buffer->name,
+                  cast(p, index->dtype == DTYPE_U32 ? DTYPE_I32 : DTYPE_I64, index));
 }
 
 static const char *load(Printer *p, const KirInst *inst) {
     const char *value = element(p, inst);
-    if (inst->streaming) value = FORMAT(p, "%s(&%s)", helper(p, HELPER_LOAD_NEAR), value);
+    if (inst->streaming) value = FORMAT(p, "load_near(&%s)", value);
     return inst->args[1] ? FORMAT(p, "%s ? %s : 0", operand(p, inst, 1), value) : value;
 }
 
-static const char *on_counter(Printer *p, Helper which, const KirInst *inst) {
-    return FORMAT(p, "%s(%s + %s, %s)", helper(p, which), inst->param->name, operand(p, inst, 1),
+static const char *store(Printer *p, const KirInst *inst) {
+    if (!inst->math) return FORMAT(p, "%s = %s", element(p, inst), operand(p, inst, 2));
+    const char *merge = inst->math == OP_SET ? "store_any" : "atomicMax";
+    return FORMAT(p, "%s(&%s, %s)", merge, element(p, inst), operand(p, inst, 2));
+}
+
+static const char *on_counter(Printer *p, const char *helper, const KirInst *inst) {
+    return FORMAT(p, "%s(&%s[%s], %s)", helper, inst->param->name, operand(p, inst, 1),
                   operand(p, inst, 0));
 }
 
-static const char *expression(Printer *p, const KirInst *inst) {
+static const char *mail(Printer *p, const KirInst *inst) {
+    if (inst->op == KIR_MAILBOXES)
+        return FORMAT(p, "open_mailboxes<%" PRIu32 ">(%s)", inst->param->index, inst->param->name);
+    if (inst->op == KIR_RECEIVE)
+        return FORMAT(p, "receive(&%s[%" PRId64 "], %s)", inst->param->name, inst->constant.i,
+                      operand(p, inst, 0));
+    return FORMAT(p, "send(&%s, &%s[%" PRId64 "], %s, %s)", element(p, inst), inst->into->name,
+                  inst->constant.i, operand(p, inst, 1), operand(p, inst, 2));
+}
+
+static const char *fault(Printer *p, KirInst *inst) {
+    *registry_entry(p->cx, &p->faults, &inst->constant.i, sizeof inst->constant.i) = inst;
+    return FORMAT(p, "note_fault(fault, %s, {%s, %s, %" PRId64 "})", operand(p, inst, 0),
+                  operand(p, inst, 1), operand(p, inst, 2), inst->constant.i);
+}
+
+/* An expression, or what comes before the block of an IF or a LOOP. NULL if it needs no code. */
+static const char *code_of(Printer *p, KirInst *inst) {
     switch (inst->op) {
+    case KIR_CONSTANT:
+    case KIR_PARAM:
+    case KIR_LANE:
+    case KIR_SPLAT:
+    case KIR_REVERSE:
+    case KIR_EXTRACT: break;
     case KIR_ENTRY: return entry(p, inst->param, inst->args[0]);
     case KIR_BLOCKS: return "gridDim.x";
     case KIR_BLOCK: return "blockIdx.x";
@@ -227,196 +320,142 @@ static const char *expression(Printer *p, const KirInst *inst) {
     case KIR_BITCAST: return bitcast(p, inst);
     case KIR_MATH: return math(p, inst);
     case KIR_LOAD: return load(p, inst);
+    case KIR_STORE: return store(p, inst);
+    case KIR_PREFETCH: return FORMAT(p, "prefetch(&%s)", element(p, inst));
+    case KIR_FETCH:
+        return FORMAT(p, "fetch<%d, %d>(&%s[%s], &%s)", inst->alignment, inst->lanes,
+                      inst->into->name, operand(p, inst, 2), element(p, inst));
+    case KIR_AWAIT: return "asm volatile(\"cp.async.wait_all;\" ::: \"memory\")";
+    case KIR_MAILBOXES:
+    case KIR_SEND:
+    case KIR_RECEIVE: return mail(p, inst);
     case KIR_VARIABLE:
     case KIR_GET: return operand(p, inst, 0);
+    case KIR_SET: return FORMAT(p, "%s = %s", operand(p, inst, 0), operand(p, inst, 1));
+    case KIR_IF: return FORMAT(p, "if (%s)", operand(p, inst, 0));
+    case KIR_LOOP:
+        return FORMAT(p, "for (%s %s = %s; %s < %s; %s += %s)", dtype_name(inst->dtype), inst->name,
+                      operand(p, inst, 0), inst->name, operand(p, inst, 1), inst->name,
+                      operand(p, inst, 2));
     case KIR_SHUFFLE:
         return FORMAT(p, "__shfl_xor_sync(0xffffffffu, %s, %" PRId64 ")", operand(p, inst, 0),
                       inst->constant.i);
+    case KIR_BARRIER: return "__syncthreads()";
     case KIR_BARRIER_ANY: return FORMAT(p, "%s != 0", call(p, "__syncthreads_or", inst));
-    case KIR_ARRIVE: return on_counter(p, HELPER_ARRIVE, inst);
-    case KIR_CONSTANT:
-    case KIR_PARAM:
-    case KIR_LANE:
-    case KIR_SPLAT:
-    case KIR_REVERSE:
-    case KIR_EXTRACT:
-    case KIR_STORE:
-    case KIR_PREFETCH:
-    case KIR_FETCH:
-    case KIR_AWAIT:
-    case KIR_SEND:
-    case KIR_MAILBOXES:
-    case KIR_RECEIVE:
-    case KIR_SET:
-    case KIR_IF:
-    case KIR_LOOP:
-    case KIR_FAULT:
-    case KIR_GRID_BARRIER:
-    case KIR_BARRIER: break;
+    case KIR_GRID_BARRIER: return on_counter(p, "grid_barrier", inst);
+    case KIR_ARRIVE: return on_counter(p, "arrive", inst);
+    case KIR_FAULT: return fault(p, inst);
     }
-    fail(p->cx, FW_ERR_INTERNAL, "%s is not an expression", kir_op_info(inst->op)->name);
+    return NULL;
 }
 
 /* Statements */
 
-typedef const char *LanePrinter(Printer *p, const KirInst *inst);
-
-static const char *each_lane(Printer *p, const KirInst *inst, LanePrinter *print,
-                             const char *separator) {
-    Text text = {.cx = p->cx};
-    for (p->lane = 0; p->lane < inst->lanes; p->lane++)
-        text_printf(&text, "%s%s", p->lane ? separator : "", print(p, inst));
-    p->lane = 0;
-    return text_string(&text);
+static void print_masked(Printer *p, const KirInst *mask, const char *code) {
+    if (mask && mask->op != KIR_CONSTANT)
+        LINE(p, "if (%s) %s;", spelling(p, mask), code);
+    else if (!mask || mask->constant.i)
+        LINE(p, "%s;", code);
 }
 
-/* The simulator quotes the line of an access, so each lane's has its own. */
-static const char *new_line(Printer *p, int indent) {
-    return FORMAT(p, "\n%*s", 4 * (p->depth + indent), "");
-}
-
-static const char *definition(Printer *p, const KirInst *inst) {
-    return FORMAT(p, "%s = %s", in_lane(p, inst, p->lane), expression(p, inst));
-}
-
-static const char *assignment(Printer *p, const KirInst *set) {
-    return FORMAT(p, "%s = %s;", operand(p, set, 0), operand(p, set, 1));
-}
-
-static const char *mask_lane(Printer *p, const KirInst *access) { return operand(p, access, 1); }
-static const char *stored_lane(Printer *p, const KirInst *store) { return operand(p, store, 2); }
-
-static const char *masked(Printer *p, const KirInst *access, const char *statement) {
-    return access->args[1] ? FORMAT(p, "if (%s) %s", operand(p, access, 1), statement) : statement;
-}
-
-static const char *run_lane(Printer *p, const KirInst *access) {
-    const char *place = FORMAT(p, "(&%s)[%d]", element(p, access), p->lane);
-    return masked(p, access,
-                  access->op == KIR_LOAD ? FORMAT(p, "%s = %s;", in_lane(p, access, p->lane), place)
-                                         : FORMAT(p, "%s = %s;", place, stored_lane(p, access)));
-}
-
-/* Where lanes have masks of their own, the run moves whole only if all are set. */
-static const char *masked_run(Printer *p, const KirInst *access, const char *whole) {
+/* Where lanes have masks of their own, the run moves whole only if all are set. A run to store is
+ * put together under its mask: outside, that costs more instructions. */
+static void print_run(Printer *p, const KirInst *access, KirInst **lanes, const char *run) {
     const KirInst *mask = access->args[1];
-    if (!mask || mask->lanes == 1 || mask->op == KIR_SPLAT || mask->op == KIR_CONSTANT)
-        return masked(p, access, whole);
-    const char *by_lane = FORMAT(p, "{%s%s%s}", new_line(p, 1),
-                                 each_lane(p, access, run_lane, new_line(p, 1)), new_line(p, 0));
-    if (access->alignment == dtype_bytes(access->dtype)) return by_lane;
-    return FORMAT(p, "if (%s) %s else %s", each_lane(p, access, mask_lane, " & "), whole, by_lane);
-}
-
-static const char *run_type(Printer *p, const KirInst *access) {
-    return FORMAT(p, "%s<%s, %d>", helper(p, HELPER_VEC), type(p, access->dtype), access->lanes);
-}
-
-static const char *load_run(Printer *p, const KirInst *inst) {
-    const char *whole = FORMAT(p, "%s<%d>(%s, &%s);", helper(p, HELPER_LOAD_RUN), inst->alignment,
-                               name(p, inst), element(p, inst));
-    return FORMAT(p, "%s %s%s; %s", run_type(p, inst), name(p, inst), inst->args[1] ? " = {}" : "",
-                  masked_run(p, inst, whole));
-}
-
-static const char *store_run(Printer *p, const KirInst *inst) {
-    const char *lanes = each_lane(p, inst, stored_lane, ", ");
-    return masked_run(p, inst,
-                      FORMAT(p, "%s<%d>(&%s, %s{{%s}});", helper(p, HELPER_STORE_RUN),
-                             inst->alignment, element(p, inst), run_type(p, inst), lanes));
-}
-
-static const char *store_lane(Printer *p, const KirInst *inst) {
-    const char *place = element(p, inst), *value = stored_lane(p, inst);
-    if (!inst->math) return masked(p, inst, FORMAT(p, "%s = %s;", place, value));
-    const char *merge = inst->math == OP_SET ? helper(p, HELPER_STORE_ANY) : "atomicMax";
-    return masked(p, inst, FORMAT(p, "%s(&%s, %s);", merge, place, value));
-}
-
-static const char *fetch(Printer *p, const KirInst *inst) {
-    return masked(p, inst,
-                  FORMAT(p, "%s<%d, %d>(&%s[%s], &%s);", helper(p, HELPER_FETCH), inst->alignment,
-                         inst->lanes, inst->into->name, operand(p, inst, 2), element(p, inst)));
+    const char *first = element(p, lanes[0]);
+    const char *vec = FORMAT(p, "Vec<%s, %d> %s", dtype_name(access->dtype), access->lanes, run);
+    Text values = {.cx = p->cx}, all_set = {.cx = p->cx};
+    bool loads = access->op == KIR_LOAD, by_lane = mask && mask->lanes > 1 && mask->op != KIR_SPLAT;
+    bool whole = !by_lane || access->alignment > dtype_bytes(access->dtype);
+    for (int i = 0; i < access->lanes; i++) {
+        const KirInst *own = by_lane || i == 0 ? lanes[i]->args[1] : NULL;
+        lanes[i]->name = loads ? FORMAT(p, "%s.lane[%d]", run, i) : operand(p, lanes[i], 2);
+        text_printf(&values, "%s%s", i ? ", " : "", lanes[i]->name);
+        if (own && own->op == KIR_CONSTANT) whole &= own->constant.i != 0;
+        if (own && own->op != KIR_CONSTANT)
+            text_printf(&all_set, "%s%s", all_set.length ? " & " : "", spelling(p, own));
+    }
+    bool branches = whole && all_set.length > 0;
+    if (loads) LINE(p, "%s%s;", vec, mask ? " = {}" : "");
+    if (branches) open_block(p, FORMAT(p, "if (%s)", text_string(&all_set)));
+    if (whole && loads) LINE(p, "load_run<%d>(%s, &%s);", access->alignment, run, first);
+    if (whole && !loads) LINE(p, "%s = {%s};", vec, text_string(&values));
+    if (whole && !loads) LINE(p, "store_run<%d>(&%s, %s);", access->alignment, first, run);
+    if (branches && by_lane) open_else(p);
+    for (int i = 0; i < access->lanes && (!whole || (branches && by_lane)); i++) {
+        const char *place = FORMAT(p, "(&%s)[%d]", first, i), *value = lanes[i]->name;
+        print_masked(p, lanes[i]->args[1],
+                     FORMAT(p, "%s = %s", loads ? value : place, loads ? place : value));
+    }
+    if (branches) close_block(p);
 }
 
 /* One instruction rounds two lanes, and leaves them side by side. */
-static const char *narrow_pair(Printer *p, const KirInst *inst) {
-    if (p->lane % 2) return "";
-    const char *low = in_lane(p, inst, p->lane), *high = in_lane(p, inst, p->lane + 1);
-    return FORMAT(
-        p, "%s%s %s, %s; %s(%s, %s, %s, %s);", p->lane ? " " : "", type(p, inst->dtype), low, high,
-        helper(p, inst->dtype == DTYPE_F16 ? HELPER_F32_TO_F16_PAIR : HELPER_F32_TO_BF16_PAIR), low,
-        high, operand(p, inst, 0), in_lane(p, inst->args[0], p->lane + 1));
+static void print_narrowed_pair(Printer *p, const KirInst *low, const KirInst *high) {
+    LINE(p, "%s %s, %s;", dtype_name(low->dtype), low->name, high->name);
+    LINE(p, "f32_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->dtype), low->name, high->name,
+         operand(p, low, 0), operand(p, high, 0));
 }
 
-static const char *mail(Printer *p, const KirInst *inst) {
-    helper(p, HELPER_MAIL);
-    if (inst->op == KIR_MAILBOXES)
-        return FORMAT(p, "open_mailboxes<%" PRIu32 ">(%s);", inst->param->index, inst->param->name);
-    if (inst->op == KIR_RECEIVE)
-        return FORMAT(p, "receive(%s + %" PRId64 ", %s);", inst->param->name, inst->constant.i,
-                      operand(p, inst, 0));
-    return FORMAT(p, "send(&%s, %s + %" PRId64 ", %s, %s);", element(p, inst), inst->into->name,
-                  inst->constant.i, operand(p, inst, 1), operand(p, inst, 2));
+static void print_region(Printer *p, const KirRegion *region);
+
+static void print_control(Printer *p, KirInst *inst) {
+    if (inst->rolled) text_printf(&p->text, "%*s#pragma unroll 1\n", INDENT * p->depth, "");
+    open_block(p, code_of(p, inst));
+    print_region(p, inst->body);
+    if (inst->otherwise && inst->otherwise->insts.count > 0) {
+        open_else(p);
+        print_region(p, inst->otherwise);
+    }
+    close_block(p);
 }
 
-static const char *fault(Printer *p, const KirInst *inst) {
-    return FORMAT(p, "%s(fault, %s, {%s, %s, %" PRId64 "});", helper(p, HELPER_FAULT),
-                  operand(p, inst, 0), operand(p, inst, 1), operand(p, inst, 2), inst->constant.i);
+/* A lane's number is a constant here, so each lane is folded again. Gives the lane's value. */
+static KirInst *print_lane(Printer *p, KirInst *inst) {
+    KirInst *folded = kir_fold(inst);
+    const char *code = folded == inst ? code_of(p, inst) : NULL;
+    if (code && inst->name)
+        LINE(p, "%s %s = %s;", dtype_name(inst->dtype), inst->name, code);
+    else if (code)
+        print_masked(p, kir_op_is_access(inst->op) ? inst->args[1] : NULL, code);
+    return folded;
 }
 
-/* The instruction's line, which for IF and LOOP opens a block. */
-static const char *statement(Printer *p, const KirInst *inst) {
-    if (inst->op == KIR_LOAD && is_run(inst)) return load_run(p, inst);
-    if (inst->op == KIR_STORE)
-        return is_run(inst) ? store_run(p, inst) : each_lane(p, inst, store_lane, new_line(p, 0));
-    if (inst->op == KIR_SET) return each_lane(p, inst, assignment, " ");
-    if (inst->op == KIR_BARRIER) return "__syncthreads();";
-    if (inst->op == KIR_GRID_BARRIER)
-        return FORMAT(p, "%s;", on_counter(p, HELPER_GRID_BARRIER, inst));
-    if (inst->op == KIR_AWAIT) return "asm volatile(\"cp.async.wait_all;\" ::: \"memory\");";
-    if (inst->op == KIR_FETCH) return fetch(p, inst);
-    if (inst->op == KIR_PREFETCH)
-        return masked(p, inst, FORMAT(p, "%s(&%s);", helper(p, HELPER_PREFETCH), element(p, inst)));
-    if (inst->op >= KIR_MAILBOXES && inst->op <= KIR_RECEIVE) return mail(p, inst);
-    if (inst->op == KIR_FAULT) return each_lane(p, inst, fault, new_line(p, 0));
-    if (inst->op == KIR_IF) return FORMAT(p, "if (%s) {", operand(p, inst, 0));
-    if (inst->op == KIR_LOOP)
-        return FORMAT(p, "for (%s %s = %s; %s < %s; %s += %s) {", type(p, inst->dtype),
-                      name(p, inst), operand(p, inst, 0), name(p, inst), operand(p, inst, 1),
-                      name(p, inst), operand(p, inst, 2));
-    if (inst->op == KIR_CONVERT && inst->lanes > 1 && dtype_is(inst->dtype, CLASS_HALF))
-        return each_lane(p, inst, narrow_pair, "");
-    const char *comma = inst->op == KIR_LOAD ? FORMAT(p, ",%s", new_line(p, 1)) : ", ";
-    return FORMAT(p, "%s %s;", type(p, inst->dtype), each_lane(p, inst, definition, comma));
+static void print_inst(Printer *p, const KirInst *inst) {
+    if (inst->op <= KIR_PARAM || (inst->op >= KIR_SPLAT && inst->op <= KIR_EXTRACT)) return;
+    const char *variable = kir_op_has_value(inst->op) ? new_variable(p, inst) : NULL;
+    int count = inst->op == KIR_PREFETCH || inst->op == KIR_FETCH ? 1 : inst->lanes;
+    KirInst **lanes = context_alloc(p->cx, (size_t)count, sizeof(void *));
+    for (int i = 0; i < count; i++) {
+        lanes[i] = in_lane(p, inst, i);
+        lanes[i]->name = variable && count > 1 ? FORMAT(p, "%s_lane%d", variable, i) : variable;
+    }
+    if (variable) p->lanes[inst->id] = lanes;
+    p->about = inst->about;
+    if (inst->body)
+        print_control(p, lanes[0]);
+    else if (kir_op_is_access(inst->op) && count > inst->args[0]->lanes)
+        print_run(p, inst, lanes, variable ? variable : new_variable(p, inst));
+    else if (inst->op == KIR_CONVERT && count > 1 && dtype_is(inst->dtype, CLASS_HALF))
+        for (int i = 0; i < count; i += 2) print_narrowed_pair(p, lanes[i], lanes[i + 1]);
+    else
+        for (int i = 0; i < count; i++) lanes[i] = print_lane(p, lanes[i]);
 }
 
 static void print_region(Printer *p, const KirRegion *region) {
-    p->depth++;
-    FOR_EACH (item, region->insts) {
-        const KirInst *inst = *item;
-        if (is_inline(inst)) continue;
-        if (inst->rolled) print_line(p, "#pragma unroll 1", NULL);
-        print_line(p, statement(p, inst), inst->about);
-        if (inst->op != KIR_IF && inst->op != KIR_LOOP) continue;
-        print_region(p, inst->body);
-        if (inst->otherwise && inst->otherwise->insts.count > 0) {
-            print_line(p, "} else {", NULL);
-            print_region(p, inst->otherwise);
-        }
-        print_line(p, "}", NULL);
-    }
-    p->depth--;
+    FOR_EACH (inst, region->insts) print_inst(p, *inst);
 }
+
+/* Kernels */
 
 static const char *parameter(Printer *p, const KirParam *param) {
     if (param->kind == PARAM_MAP)
         return FORMAT(p, "const __grid_constant__ fw::TensorMap %s", param->name);
-    const char *dtype = type(p, param->dtype);
+    const char *dtype = dtype_name(param->dtype);
     if (param->rows)
-        return FORMAT(p, "const __grid_constant__ %s<%s%s%s, %" PRIu32 "> %s",
-                      helper(p, HELPER_TABLE), param->read_only ? "const " : "", dtype,
-                      param_is_address(param) ? " *" : "", param->rows, param->name);
+        return FORMAT(p, "const __grid_constant__ Table<%s%s%s, %" PRIu32 "> %s",
+                      param->read_only ? "const " : "", dtype, param_is_address(param) ? " *" : "",
+                      param->rows, param->name);
     if (!param_is_address(param)) return FORMAT(p, "%s %s", dtype, param->name);
     /* Only these may be loaded with .nc, or moved across a barrier. */
     if (param->kind == PARAM_BUFFER && param->read_only)
@@ -427,16 +466,15 @@ static const char *parameter(Printer *p, const KirParam *param) {
 static void print_shared(Printer *p, const KirKernel *kernel) {
     bool dynamic = kernel_dynamic_bytes(kernel) > 0;
     uint32_t offset = 0;
-    if (dynamic) print_line(p, "extern __shared__ __align__(16) char shared[];", NULL);
+    if (dynamic) print_line(p, "extern __shared__ __align__(16) char shared[];");
     FOR_EACH (item, kernel->shared) {
         const KirParam *array = *item;
-        const char *dtype = type(p, array->dtype);
-        print_line(p,
-                   dynamic ? FORMAT(p, "%s *%s = (%s *)(shared + %" PRIu32 ");", dtype, array->name,
-                                    dtype, offset)
-                           : FORMAT(p, "__shared__ __align__(16) %s %s[%" PRIu32 "];", dtype,
-                                    array->name, array->index > 0 ? array->index : 1),
-                   array->about);
+        const char *dtype = dtype_name(array->dtype);
+        if (dynamic)
+            LINE(p, "%s *%s = (%s *)&shared[%" PRIu32 "];", dtype, array->name, dtype, offset);
+        else
+            LINE(p, "__shared__ __align__(16) %s %s[%" PRIu32 "];", dtype, array->name,
+                 array->index > 0 ? array->index : 1);
         offset += shared_array_bytes(array);
     }
 }
@@ -447,100 +485,96 @@ static void print_call(Printer *p, const KirKernel *kernel) {
     if (kernel->arch)
         text_printf(&p->text, "#ifndef __CUDA_ARCH_FEAT_SM%ld_ALL\n    __trap();\n#else\n",
                     strtol(kernel->arch + strlen("sm_"), NULL, 10));
-    print_line(p, kernel->call, NULL);
+    print_line(p, kernel->call);
     if (kernel->arch) text_add(&p->text, "#endif\n");
 }
 
-/* Faults */
-
-static void find_faults(Printer *p, const KirRegion *region, Table *seen) {
-    FOR_EACH (item, region->insts) {
-        const KirInst *inst = *item;
-        if (inst->body) find_faults(p, inst->body, seen);
-        if (inst->otherwise) find_faults(p, inst->otherwise, seen);
-        const int64_t *op = &inst->constant.i;
-        if (inst->op != KIR_FAULT || table_find(seen, op, sizeof *op, &(uint32_t){0})) continue;
-        table_set(p->cx, seen, op, sizeof *op, 0);
-        VEC_PUSH(p->cx, p->faults, inst);
-    }
-}
-
-/* Octal escapes end by themselves, and one for '?' leaves no trigraph. */
+/* On lines of its own, which are too short to be wrapped. Octal escapes end by themselves, and one
+ * for '?' leaves no trigraph. */
 static const char *string_literal(Printer *p, const char *string) {
     Text text = {.cx = p->cx};
-    for (const unsigned char *c = (const unsigned char *)string; *c; c++)
-        text_printf(&text, *c < ' ' || *c > '~' || strchr("\"\\?", *c) ? "\\%03o" : "%c", *c);
-    return FORMAT(p, "\"%s\"", text_string(&text));
+    const unsigned char *c = (const unsigned char *)string;
+    do {
+        text_add(&text, "\n        \"");
+        for (size_t end = text.length + STRING_PIECE; *c && text.length < end; c++)
+            text_printf(&text, *c < ' ' || *c > '~' || strchr("\"\\?", *c) ? "\\%03o" : "%c", *c);
+        text_add(&text, "\"");
+    } while (*c);
+    return text_string(&text);
 }
 
-static const char *assertion(Printer *p, const Source *source, uint32_t op) {
+static void print_assertion(Printer *p, const Source *source, uint32_t op) {
     Text line = {.cx = p->cx};
     source_quote(&line, source, fault_span(op));
     const char *quote = text_string(&line);
-    return FORMAT(p, "if (fault.op == %" PRIu32 ") %s(fault.index, fault.extent, %s, %d, %s);", op,
-                  helper(p, HELPER_ASSERT_FAULT),
-                  string_literal(p, source->path ? source->path : ""),
-                  source_position(source, fault_span(op)).line,
-                  string_literal(p, quote + strspn(quote, " \t")));
+    LINE(p, "if (fault.op == %" PRIu32 ") assert_fault(fault.index, fault.extent,%s, %d,%s);", op,
+         string_literal(p, source->path ? source->path : ""),
+         source_position(source, fault_span(op)).line,
+         string_literal(p, quote + strspn(quote, " \t")));
 }
 
-/* Every thread comes here, since nothing leaves a kernel early. */
-static void print_report(Printer *p, const KirKernel *kernel) {
-    const KirParam *status = p->faults.items[0]->param;
-    if (status) {
-        text_printf(&p->text, "    if (fault.op) %s(%s, fault);\n", helper(p, HELPER_REPORT_FAULT),
-                    status->name);
-        return;
+/* Every thread reports its fault at the end, since nothing leaves a kernel early. */
+static void print_body(Printer *p, const KirKernel *kernel) {
+    Printer body = {p->cx,
+                    {.cx = p->cx},
+                    .depth = 1,
+                    .lanes = context_alloc(p->cx, kernel->inst_count, sizeof(void *))};
+    print_region(&body, kernel->body);
+    if (body.faults.values.count > 0) print_line(p, "Fault fault = {};");
+    text_add(&p->text, text_string(&body.text));
+    FOR_EACH (item, body.faults.values) {
+        const KirInst *fault = *item;
+        if (fault->param) {
+            LINE(p, "if (fault.op) report_fault(%s, fault);", fault->param->name);
+            return;
+        }
+        print_assertion(p, kernel->source, (uint32_t)fault->constant.i);
     }
-    FOR_EACH (inst, p->faults)
-        text_printf(&p->text, "    %s\n",
-                    assertion(p, kernel->source, (uint32_t)(*inst)->constant.i));
 }
-
-/* Kernels */
 
 static void print_kernel(Printer *p, const KirKernel *kernel) {
-    text_printf(&p->text, "\nextern \"C\" __global__ void __launch_bounds__(%d", kernel->threads);
-    if (kernel->resident) text_printf(&p->text, ", %d", kernel->resident);
-    if (kernel->cluster > 1) text_printf(&p->text, ") __cluster_dims__(%d", kernel->cluster);
-    text_printf(&p->text, ") %s(\n", kernel->name);
+    p->depth = 0;
+    LINE(p, "\nextern \"C\" __global__ void __launch_bounds__(%d%s)%s %s(", kernel->threads,
+         kernel->resident ? FORMAT(p, ", %d", kernel->resident) : "",
+         kernel->cluster > 1 ? FORMAT(p, " __cluster_dims__(%d)", kernel->cluster) : "",
+         kernel->name);
     p->depth = 1;
     for (uint32_t i = 0; i < kernel->params.count; i++) {
         const KirParam *param = kernel->params.items[i];
-        const char *comma = i + 1 < kernel->params.count ? "," : "";
-        print_line(p, FORMAT(p, "%s%s", parameter(p, param), comma), param->about);
+        p->about = param->about;
+        LINE(p, "%s%s", parameter(p, param), i + 1 < kernel->params.count ? "," : "");
     }
     text_add(&p->text, ") {\n");
-    if (kernel->call)
-        print_call(p, kernel);
-    else
-        print_shared(p, kernel);
-    p->faults.count = 0;
-    find_faults(p, kernel->body, &(Table){0});
-    if (p->faults.count > 0) print_line(p, "Fault fault = {};", NULL);
-    p->depth = 0;
-    print_region(p, kernel->body);
-    if (p->faults.count > 0) print_report(p, kernel);
+    (kernel->call ? print_call : print_shared)(p, kernel);
+    print_body(p, kernel);
     text_add(&p->text, "}\n");
 }
 
 static void print_files(Text *text, const KirModule *module) {
-    Table printed = {0};
-    uint32_t unused;
+    Registry files = {0};
     FOR_EACH (kernel, module->kernels) {
-        for (const char *const *file = (*kernel)->files; file && *file; file++) {
-            if (table_find(&printed, (const void *)file, sizeof *file, &unused)) continue;
-            table_set(text->cx, &printed, (const void *)file, sizeof *file, 0);
-            text_printf(text, "\n%s", *file);
-        }
+        for (const char *const *file = (*kernel)->files; file && *file; file++)
+            *registry_entry(text->cx, &files, (const void *)file, sizeof *file) = (void *)*file;
     }
+    FOR_EACH (file, files.values) text_printf(text, "\n%s", (const char *)*file);
+}
+
+/* Of those from the newline before the line `mark` on: see cuda_helpers.cuh. */
+static const char *used_helpers(Context *cx, const char *mark, const char *kernels) {
+    if (!mark) return "";
+    const char *use = mark + strlen("\n//@"), *body = strchr(use, '\n');
+    const char *next = strstr(body, "\n//@"), *later = used_helpers(cx, next, kernels);
+    use = context_string(cx, use, (size_t)(body - use));
+    if (!strstr(kernels, use) && !strstr(later, use)) return later;
+    return context_format(cx, "%.*s%s", (int)(next ? next - body : INT_MAX), body, later);
 }
 
 void cuda_print(Text *text, const KirModule *module) {
     Printer printer = {.cx = text->cx, .text = {.cx = text->cx}};
     FOR_EACH (kernel, module->kernels) print_kernel(&printer, *kernel);
     text_add(text, "// Generated by Fusewire. Compile with --fmad=false.\n");
-    prelude_print(text, &printer.prelude);
+    text_add(text,
+             used_helpers(text->cx, strstr(cuda_helpers, "\n//@"), text_string(&printer.text)));
     print_files(text, module);
     text_add(text, text_string(&printer.text));
 }

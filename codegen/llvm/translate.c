@@ -319,8 +319,9 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     LLVMValueRef value = NULL;
     switch (inst->op) {
     case KIR_CONSTANT:
-        value = dtype_is(dtype, CLASS_FLOAT) ? float_constant(e, dtype, lanes, inst->constant.f)
-                                             : integer_constant(e, dtype, lanes, inst->constant.i);
+        value = dtype_is(dtype, CLASS_WIDE_FLOAT)
+                    ? float_constant(e, dtype, lanes, inst->constant.f)
+                    : integer_constant(e, dtype, lanes, inst->constant.i);
         break;
     case KIR_PARAM: value = param_value(t, inst->param); break;
     case KIR_ENTRY: value = table_entry(t, inst->param, a); break;

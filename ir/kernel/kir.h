@@ -16,7 +16,7 @@
 #include "ir/ops.h"
 
 #define KIR_OPS(X)                   /* id, text, operands (optional ones may be NULL), is pure */ \
-    X(CONSTANT, "constant", 0, true) /* `constant` in every lane; never of a half type */          \
+    X(CONSTANT, "constant", 0, true) /* `constant` in every lane; a half can only be 0 */          \
     X(PARAM, "param", 0, true)       /* the value of `param`, which is not a buffer */             \
     X(ENTRY, "entry", 1, true)       /* likewise, in that row of a table */                        \
     X(BLOCKS, "blocks", 0, true)     /* how many were launched; u32, on a GPU */                   \
@@ -120,6 +120,11 @@ static inline const KirOpInfo *kir_op_info(KirOp op) {
     return &table[op];
 }
 
+static inline bool kir_op_has_value(KirOp op) {
+    return kir_op_info(op)->pure || op == KIR_LOAD || op == KIR_VARIABLE || op == KIR_GET ||
+           op == KIR_LOOP || op == KIR_SHUFFLE || op == KIR_BARRIER_ANY || op == KIR_ARRIVE;
+}
+
 /* Whether its operands begin with an index and an optional mask. */
 static inline bool kir_op_is_access(KirOp op) { return op >= KIR_LOAD && op <= KIR_FETCH; }
 
@@ -205,11 +210,13 @@ struct KirInst {
     int alignment;
     bool streaming; /* a hint: a STORE should bypass the caches, and a LOAD fetch what is near */
     bool rolled;    /* a hint: unrolling this LOOP would only slow the compiler */
-    bool live;      /* for the builder, as is `region` */
+    bool live;      /* for the builder, as are `region` and `folded` */
     KirParam *param, *into;
     KirRegion *body, *otherwise; /* `otherwise` may be NULL */
     const char *about;           /* as for KirParam */
+    const char *name;            /* any identifier, which others may have too; or NULL */
     KirRegion *region;
+    KirInst *folded;
 };
 
 typedef struct {
@@ -267,6 +274,10 @@ static inline uint32_t kernel_dynamic_bytes(const KirKernel *kernel) {
 typedef struct {
     VEC(KirKernel *) kernels;
 } KirModule;
+
+/* Folds the instruction's constant operands, in place. Gives what stands for it: itself, which may
+ * now be a constant; one of its operands; or NULL if it does nothing. */
+KirInst *kir_fold(KirInst *inst);
 
 void kir_print(Text *text, const KirModule *module);
 /* With no names or comments. Two kernels that print the same can run the same code. */

@@ -110,6 +110,11 @@ static KirInst *emit(KirBuilder *b, KirInst *inst) {
 
 KirInst *kir_emit(KirBuilder *b, KirInst inst) { return emit(b, &inst); }
 
+KirInst *kir_name(KirInst *value, const char *name) {
+    if (value && !value->name) value->name = name;
+    return value;
+}
+
 static KirInst *emit_constant(KirBuilder *b, DType dtype, int lanes, Scalar value) {
     return emit(b, &(KirInst){KIR_CONSTANT, dtype, lanes, .constant = value});
 }
@@ -230,6 +235,28 @@ void kir_end(KirBuilder *b, KirInst *control) {
     VEC_PUSH(b->cx, b->region->insts, control);
 }
 
+/* Appends to `into` what is left of the instructions of `from`, which may be the same region. */
+static void fold_region(Context *cx, const KirRegion *from, KirRegion *into) {
+    if (!from) return;
+    const KirRegion old = *from;
+    if (from == into) *into = (KirRegion){0};
+    FOR_EACH (entry, old.insts) {
+        KirInst *inst = *entry;
+        for (int i = 0; i < KIR_MAX_ARITY; i++)
+            if (inst->args[i]) inst->args[i] = inst->args[i]->folded;
+        if (inst->param && inst->param->row) inst->param->row = inst->param->row->folded;
+        if (inst->op == KIR_IF && inst->args[0]->op == KIR_CONSTANT) {
+            fold_region(cx, inst->args[0]->constant.i ? inst->body : inst->otherwise, into);
+            continue;
+        }
+        KirInst *folded = kir_fold(inst);
+        inst->folded = kir_name(folded, inst->name);
+        if (inst->folded == inst) VEC_PUSH(cx, into->insts, inst);
+        fold_region(cx, inst->body, inst->body);
+        fold_region(cx, inst->otherwise, inst->otherwise);
+    }
+}
+
 #define UNUSED_PARAM UINT32_MAX
 
 /* Users follow their operands, so one backward sweep finds all that is live. */
@@ -281,6 +308,7 @@ KirKernel *kir_finish(KirBuilder *b) {
     REQUIRE(b->cx, b->region == kernel->body);
     FOR_EACH (param, kernel->params) (*param)->position = UNUSED_PARAM;
     FOR_EACH (param, kernel->shared) (*param)->position = UNUSED_PARAM;
+    fold_region(b->cx, kernel->body, kernel->body);
     sweep(kernel->body);
     number(kernel, kernel->body);
     kernel->params.count = keep_used(b->cx, kernel->params.items, kernel->params.count, 0);

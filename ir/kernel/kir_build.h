@@ -14,7 +14,8 @@ typedef struct {
 } KirBuilder;
 
 KirBuilder kir_begin(Context *cx, const char *name, int threads);
-/* Drops unused values and parameters, numbers the rest, and verifies the kernel. */
+/* Folds constants, drops unused values and parameters, numbers the rest, and verifies the kernel.
+ * Until then, loop nests that differ only in their constant sizes have the same instructions. */
 KirKernel *kir_finish(KirBuilder *b);
 
 /* `label` is any identifier; the parameter's name is made from it. */
@@ -24,6 +25,9 @@ KirParam *kir_add_param(KirBuilder *b, KirParam param, const char *label);
 KirInst *kir_emit(KirBuilder *b, KirInst inst);
 /* As kir_emit, for an instruction that may be treated as pure though its op is not. */
 KirInst *kir_emit_pure(KirBuilder *b, KirInst inst);
+
+/* Names a value for whoever reads the code, unless it has a name. Either may be NULL. */
+KirInst *kir_name(KirInst *value, const char *name);
 
 /* Of any type but a half. */
 KirInst *kir_int(KirBuilder *b, DType dtype, int64_t value);

@@ -10,19 +10,13 @@ static void print_name(Text *text, const KirParam *param, bool named) {
     text_printf(text, " %.*s", (int)strcspn(param->name, named ? "" : "_"), param->name);
 }
 
-static bool has_value(const KirInst *inst) {
-    KirOp op = inst->op;
-    return kir_op_info(op)->pure || op == KIR_LOAD || op == KIR_VARIABLE || op == KIR_GET ||
-           op == KIR_LOOP || op == KIR_SHUFFLE || op == KIR_BARRIER_ANY || op == KIR_ARRIVE;
-}
-
 static void end_line(Text *text, const char *about) {
     text_printf(text, "%s%s\n", about ? "  # " : "", about ? about : "");
 }
 
 static void print_inst(Text *text, const KirInst *inst, int indent, bool named) {
     text_printf(text, "%*s", indent, "");
-    if (has_value(inst)) {
+    if (kir_op_has_value(inst->op)) {
         text_printf(text, "v%u: %s", inst->id, dtype_name(inst->dtype));
         if (inst->lanes > 1) text_printf(text, "x%d", inst->lanes);
         text_add(text, " = ");
@@ -52,7 +46,7 @@ static void print_inst(Text *text, const KirInst *inst, int indent, bool named) 
     if (inst->streaming) text_add(text, ", streaming");
     if (inst->rolled) text_add(text, ", rolled");
     if (inst->body) text_add(text, " {");
-    end_line(text, named ? inst->about : NULL);
+    end_line(text, !named ? NULL : inst->about ? inst->about : inst->name);
     if (!inst->body) return;
     print_region(text, inst->body, indent + 2, named);
     if (inst->otherwise) {

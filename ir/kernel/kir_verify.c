@@ -44,7 +44,7 @@ static bool is_typed(const KirInst *inst) {
     bool uniform = (!x || same_type(inst, x)) && (!y || same_type(inst, y));
     bool condition = x && x->dtype == DTYPE_BOOL && x->lanes == inst->lanes;
     switch (inst->op) {
-    case KIR_CONSTANT: return !dtype_is(inst->dtype, CLASS_HALF);
+    case KIR_CONSTANT: return !dtype_is(inst->dtype, CLASS_HALF) || inst->constant.i == 0;
     case KIR_PARAM:
     case KIR_ENTRY:
         return inst->dtype == inst->param->dtype && !param_is_address(inst->param) &&

@@ -167,6 +167,20 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
     return same ? same : find_or_append(copier, &node);
 }
 
+static bool views_unnamed(const Node *node) {
+    return op_kind(node->op) == KIND_VIEW && node->operand_count == 1 && !node->operands[0]->name;
+}
+
+/* What stands for a named node takes its name, unless it has one. A view leaves no code, so what
+ * the view y shows becomes y_base. */
+static const Node *keep_name(const Copier *copier, const Node *copy, const char *name) {
+    Node **nodes = copier->graph->nodes.items;
+    if (!copy->name) nodes[copy->id]->name = name;
+    for (const Node *view = copy; name && views_unnamed(view); view = view->operands[0])
+        nodes[view->operands[0]->id]->name = context_format(copier->plan->cx, "%s_base", name);
+    return copy;
+}
+
 /* The copy lies in `owner`. */
 static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *owner) {
     Graph *graph = graph_create(owner, from->name);
@@ -184,7 +198,9 @@ static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *ow
 
     const bool *live = graph_live_nodes(cx, from);
     FOR_EACH (node, from->nodes) {
-        if (live[(*node)->id]) copies[(*node)->id] = copy_node(&copier, *node, first);
+        if (live[(*node)->id])
+            copies[(*node)->id] =
+                keep_name(&copier, copy_node(&copier, *node, first), (*node)->name);
     }
     FOR_EACH (input, from->inputs) {
         VEC_PUSH(owner, graph->inputs,
@@ -192,7 +208,8 @@ static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *ow
     }
     FOR_EACH (output, from->outputs) {
         VEC_PUSH(owner, graph->outputs,
-                 (Output){output->name, copies[output->value->id], output->span});
+                 (Output){output->name, keep_name(&copier, copies[output->value->id], output->name),
+                          output->span});
     }
     FOR_EACH (update, from->updates) {
         VEC_PUSH(owner, graph->updates,

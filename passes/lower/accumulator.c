@@ -68,7 +68,8 @@ Accumulator acc_merge(KirBuilder *b, const Reduction *reduction, Accumulator x, 
                 *first = rescaled(b, x, most);
         return (Accumulator){{most, add(b, first, rescaled(b, y, most))}};
     }
-    Accumulator merged = {{kir_binary(b, operation(reduction), x.words[0], y.words[0])}};
+    KirInst *total = kir_binary(b, operation(reduction), x.words[0], y.words[0]);
+    Accumulator merged = {{kir_name(total, "acc")}};
     if (x.words[1]) merged.words[1] = y.words[1] ? add(b, x.words[1], y.words[1]) : x.words[1];
     if (x.words[1] && op != COMBINE_VAR)
         merged.words[1] =
@@ -194,12 +195,16 @@ KirInst *acc_result(Lowering *l, const Reduction *reduction, Expr length, KirIns
     }
     if (combiner.kind == COMBINE_MEAN) total = kir_binary(b, KIR_DIV, total, count);
     if (bias) total = add(b, total, lower_cast(b, bias, total->dtype));
-    return lower_cast(b, total, combiner.dtype);
+    const Node *node = reduction->step->node; /* a variance lends its node to its mean */
+    bool is_own = node->op != OP_VAR || combiner.kind == COMBINE_VAR;
+    total = lower_cast(b, total, combiner.dtype);
+    if (is_own && node->name) total->name = node->name;
+    return total;
 }
 
 Accumulator acc_cells(KirBuilder *b, Accumulator first) {
     for (int i = 0; i < ACC_WORDS && first.words[i]; i++)
-        first.words[i] = kir_variable(b, first.words[i]);
+        first.words[i] = kir_name(kir_variable(b, first.words[i]), "acc");
     return first;
 }
 

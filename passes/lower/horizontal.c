@@ -271,7 +271,7 @@ KirInst *find_row(Lowering *l, const FusedNests *fused, KirInst **block) {
         row = kir_select(b, kir_binary(b, KIR_LE, entry_in(l, starts, probe), *block), probe, row);
     }
     *block = kir_binary(b, KIR_SUB, *block, entry_in(l, starts, row));
-    return row;
+    return kir_name(row, "nest");
 }
 
 static KirParam *column_table(Lowering *l, const Column *column, uint32_t rows, KirInst *row) {

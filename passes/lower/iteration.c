@@ -61,7 +61,7 @@ static KirInst *lower_guard(Scope *scope, const Guard *guard) {
         KirInst *index =
             shared ? lower_index(scope, shared) : lower_coordinate(scope, guard->index);
         KirInst *inside = kir_binary(&l->b, KIR_LT, index, index_size(l, guard->extent));
-        holds = both(&l->b, holds, inside);
+        holds = kir_name(both(&l->b, holds, inside), "inside");
     }
     return holds;
 }
@@ -78,14 +78,14 @@ static KirInst *in_memory_order(Scope *scope, const Access *access, KirInst *val
 static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
     Lowering *l = scope->lowering;
     KirParam *buffer = buffer_param(l, access->buffer);
-    KirInst *mask = both(&l->b, scope->mask, lower_guard(scope, access->guard));
+    KirInst *mask = kir_name(both(&l->b, scope->mask, lower_guard(scope, access->guard)), "mask");
     if (is_run(scope, access))
         return (KirInst){op,
                          buffer->dtype,
                          scope->lanes,
                          .param = buffer,
                          .alignment = access->alignment,
-                         .args = {lower_index(scope, access->vector_offset),
+                         .args = {kir_name(lower_index(scope, access->vector_offset), "offset"),
                                   in_memory_order(scope, access, mask)}};
     KirInst *index = lower_coordinate(scope, access->offset);
     int lanes = op == KIR_STORE           ? scope->lanes
@@ -96,7 +96,8 @@ static KirInst memory_access(Scope *scope, KirOp op, const Access *access) {
                      lanes,
                      .param = buffer,
                      .alignment = dtype_bytes(buffer->dtype),
-                     .args = {kir_splat(&l->b, index, lanes), kir_splat(&l->b, mask, lanes)}};
+                     .args = {kir_splat(&l->b, kir_name(index, "offset"), lanes),
+                              kir_splat(&l->b, mask, lanes)}};
 }
 
 /* What every iteration reads can be read ahead of them all, even by threads that have none. That
@@ -110,6 +111,7 @@ static KirInst *lower_read(Scope *scope, const Access *access) {
     KirBuilder *b = &scope->lowering->b;
     KirInst load = memory_access(scope, KIR_LOAD, access);
     load.streaming = access->streaming;
+    load.name = access->buffer->name;
     KirInst *value = can_read_ahead(scope, access) ? kir_emit_pure(b, load) : kir_emit(b, load);
     return lower_cast(b, in_memory_order(scope, access, value), access->buffer->dtype);
 }
@@ -194,23 +196,26 @@ static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, Kir
         KirInst *position = kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
         valid = kir_binary(b, KIR_AND, valid, kir_binary(b, KIR_EQ, winner, position));
     }
-    at = kir_select(b, valid, at, extent);
+    at = kir_name(kir_select(b, kir_name(valid, "in_range"), at, extent), "index");
     bind_located(scope, step, at);
     return at;
 }
 
 KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
     KirBuilder *b = &scope->lowering->b;
+    const char *name = step->node ? step->node->name : NULL;
     KirInst *args[MAX_ARITY] = {0};
     for (int i = 0; i < MAX_ARITY; i++)
         if (step->args[i]) args[i] = values[step->args[i]->id];
     switch (step->kind) {
     case STEP_READ: return lower_read(scope, step->access);
     case STEP_SOURCE: return lower_source(scope->lowering, step->node);
-    case STEP_INDEX: return kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
+    case STEP_INDEX:
+        return kir_name(kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64), name);
     case STEP_CHOOSE:
         if (!args[1]) args[1] = lower_constant(b, args[0]->dtype, (Scalar){0});
-        return kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]);
+        return kir_name(kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]),
+                        name);
     case STEP_LOCATE: return lower_locate(scope, step, args[0], args[1]);
     case STEP_EXCHANGE:
     case STEP_REDUCE:
@@ -218,17 +223,18 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
     }
     REQUIRE(b->cx, step->kind == STEP_COMPUTE);
     if (step->node->op == OP_MATMUL) return lower_term(b, step->node, args[0], args[1]);
-    return lower_op(b, step->node, args);
+    return kir_name(lower_op(b, step->node, args), name);
 }
 
 Scope vector_scope(Lowering *l, const LoopNest *nest, KirInst *vector) {
     if (nest->schedule.lanes == 1)
-        return (Scope){l, nest, {[VARIABLE_POSITION] = vector}, .lanes = 1};
-    return (Scope){l,
-                   nest,
-                   {[VARIABLE_VECTOR] = vector, [VARIABLE_LANE] = lane_index(l, nest)},
-                   .adjacent = true,
-                   .lanes = nest->schedule.lanes};
+        return (Scope){l, nest, {[VARIABLE_POSITION] = kir_name(vector, "position")}, .lanes = 1};
+    return (Scope){
+        l,
+        nest,
+        {[VARIABLE_VECTOR] = kir_name(vector, "vector"), [VARIABLE_LANE] = lane_index(l, nest)},
+        .adjacent = true,
+        .lanes = nest->schedule.lanes};
 }
 
 KirInst **lower_steps(Scope *scope) {

@@ -7,6 +7,7 @@
 enum { ABOUT_LENGTH = 60 }; /* of a comment in the code */
 
 static void lower_at(Lowering *l, const LoopNest *nest, KirInst *position) {
+    kir_name(position, "position");
     lower_iteration((Scope){l, nest, {[VARIABLE_POSITION] = position}, .lanes = position->lanes});
 }
 
@@ -219,7 +220,7 @@ static void lower_semaphore(Lowering *l, const Kernel *kernel, KirInst *blocks) 
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
         leader = kir_if(b, kir_with(b, KIR_EQ, thread_index(l), 0));
     }
-    KirInst *is_last = kir_emit(b, arrive);
+    KirInst *is_last = kir_name(kir_emit(b, arrive), "is_last");
     if (!alone) {
         kir_set(b, last, is_last);
         kir_end(b, leader);
@@ -280,7 +281,7 @@ static void lower_stage(Lowering *l, const Kernel *stage, int number) {
     KirInst *step = kir_convert(b, launched, l->plan->index_type);
     KirInst *loop = kir_rolled_loop(b, block_index(l), index_size(l, l->blocks), step);
     if (b->floor) b->floor = b->region;
-    lower_block(l, stage, loop);
+    lower_block(l, stage, kir_name(loop, "block"));
     if (b->kernel->shared.count > 0)
         kir_emit(b, (KirInst){KIR_BARRIER, .about = "shared memory is free again"});
     kir_end(&l->b, loop);

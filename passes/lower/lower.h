@@ -101,11 +101,11 @@ static inline bool is_read_only(const Lowering *l, const Buffer *buffer) {
     return stores_over(l->plan, &l->written, buffer) == 0;
 }
 static inline KirInst *block_index(Lowering *l) {
-    return kir_emit(&l->b, (KirInst){.op = KIR_BLOCK, .dtype = l->plan->index_type});
+    return kir_emit(&l->b, (KirInst){KIR_BLOCK, l->plan->index_type, .name = "block"});
 }
 static inline KirInst *thread_index(Lowering *l) {
     if (l->b.kernel->threads == 1) return kir_int(&l->b, l->plan->index_type, 0);
-    return kir_emit(&l->b, (KirInst){.op = KIR_THREAD, .dtype = l->plan->index_type});
+    return kir_emit(&l->b, (KirInst){KIR_THREAD, l->plan->index_type, .name = "thread"});
 }
 
 #endif

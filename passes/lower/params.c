@@ -48,7 +48,8 @@ static KirInst *size_param(Lowering *l, ParamKind kind, Expr size, DType dtype, 
 
 KirInst *size_value(Lowering *l, Expr size, DType dtype) {
     if (expr_is_constant(size)) return kir_int(&l->b, dtype, size->constant);
-    return size_param(l, PARAM_SIZE, size, dtype, "size");
+    bool is_named = size->kind == EXPR_SYMBOL && size->index < l->plan->original->sizes.count;
+    return size_param(l, PARAM_SIZE, size, dtype, is_named ? size->name : "size");
 }
 
 KirInst *divide_index(Lowering *l, KirInst *dividend, Expr divisor) {

@@ -4,6 +4,7 @@ enum { FETCH_UNROLL = 4 }; /* at once, for what must be fetched through register
 
 static Iteration new_iteration(Lowering *l, const LoopNest *nest, int subloop, KirInst *number,
                                KirInst *mask) {
+    if (subloop == SUBLOOP_PEELED || nest->rows->outer) kir_name(number, "iteration");
     Iteration iter = {vector_scope(l, nest, number),
                       context_alloc(l->b.cx, nest->steps.count, sizeof(void *)), NULL, subloop};
     if (subloop == SUBLOOP_PEELED) iter.scope = (Scope){l, nest, .lanes = 1};
@@ -57,10 +58,11 @@ Row row_begin(Lowering *l, const LoopNest *nest, const Flow *flow, ThreadCoords 
                 kir_binary(b, KIR_ADD, kir_with(b, KIR_MUL, coords.tile, groups), coords.group),
             *run;
     if (groups > 1 && !(expr_is_constant(count) && count->constant % groups == 0))
-        row.coords.valid = kir_binary(b, KIR_LT, number, index_size(l, count));
+        row.coords.valid = kir_name(kir_binary(b, KIR_LT, number, index_size(l, count)), "has_row");
     if (!rows->outer) {
+        row.coords.result =
+            kir_name(goes_backwards(&row) ? from_last(l, count, number) : number, "row");
         row.own = new_iteration(l, nest, SUBLOOP_PEELED, number, row.coords.valid);
-        row.coords.result = goes_backwards(&row) ? from_last(l, count, number) : number;
         row.own.scope.variables[VARIABLE_KEPT] = row.coords.result;
         return row;
     }
@@ -193,7 +195,7 @@ static KirInst *run_iteration_step(const Row *row, Iteration *iter, const Step *
         return lower_step(&iter->scope, step, iter->values);
     KirInst *held = access_whole(b, row_array(row, step, iter->subloop), iter->slot,
                                  iter->scope.lanes, iter->scope.mask, NULL);
-    return lower_cast(b, held, step->access->buffer->dtype);
+    return lower_cast(b, kir_name(held, step->access->buffer->name), step->access->buffer->dtype);
 }
 
 void run_iteration_steps(const Row *row, const Iterations *iters, const bool *needed) {

@@ -48,6 +48,7 @@ static void exchange(const Iterations *iters, const Step *step, uint32_t number,
         KirInst *index = lower_coordinate(&iter->scope, place);
         KirInst *moved = access_array(&l->b, array, index, index->lanes,
                                       store ? iter->values[step->args[0]->id] : NULL);
+        kir_name(moved, step->args[0]->access->buffer->name);
         if (!store) iter->values[step->id] = lower_cast(&l->b, moved, dtype);
     }
 }

@@ -71,7 +71,7 @@ static void split_access(KirBuilder *b, KirInst *access) {
                               .args = {access->args[2], access->args[1], load_bytes(b, access)},
                               .alignment = dtype_bytes(access->dtype), .param = access->into});
     if (access->op == KIR_LOAD) { /* its users must find the value where the load was */
-        *access = *load_bytes(b, access);
+        *access = *kir_name(load_bytes(b, access), access->name);
         region->insts.items[region->insts.count - 1] = access;
     }
     for (uint32_t i = first; i < region->insts.count; i++)

@@ -2,6 +2,7 @@ if(NOT FUSEWIRE_SANITIZE AND NOT FUSEWIRE_SANITIZE_THREADS) # which Python is no
   fusewire_pytest(dlpack ARGS test_dlpack.py)
 endif()
 fusewire_test(cuda_compile SOURCES compile.c LIBS fw_tools)
+fusewire_test(cuda_readable SOURCES readable.c LIBS fw_tools fw_generator)
 if(FUSEWIRE_CUDA_FOUND)
   fusewire_test(cuda_streams SOURCES streams.c LIBS fw_runtime LABELS gpu)
   fusewire_test(cuda_approximate SOURCES approximate.c LIBS fw_runtime LABELS gpu)

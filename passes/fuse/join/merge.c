@@ -30,9 +30,11 @@ static const Step *add_reduction(Merger *m, const Node *node, Combiner combiner,
                                  const Step *operand, const Step *second) {
     FOR_EACH (known, m->reductions) {
         Combiner its = (*known)->combiner;
-        if (its.kind == combiner.kind && its.dtype == combiner.dtype &&
-            (*known)->args[0] == operand && !second)
-            return *known;
+        if (its.kind != combiner.kind || its.dtype != combiner.dtype ||
+            (*known)->args[0] != operand || second)
+            continue;
+        if (node->op == OP_MEAN) ((Step *)*known)->node = node; /* for its name */
+        return *known;
     }
     const Step *step =
         copier_step(&m->copier, (Step){STEP_REDUCE, .node = node, .args = {operand, second},

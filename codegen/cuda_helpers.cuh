@@ -1,0 +1,300 @@
+// The definitions that generated CUDA may rely on. Each follows a line that begins with "//@", and
+// is printed only if the kernels, or a later definition, contain the rest of that line.
+// No name here may end in an underscore and a number, as the kernels' variables do.
+//@
+typedef unsigned char u8;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned short f16;
+typedef unsigned short bf16;
+typedef float f32;
+typedef double f64;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+//@Vec<
+template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
+    T lane[N];
+};
+
+//@Piece<
+// What one access moves. Whole words keep a run of narrow elements in one access.
+template <int Bytes> struct alignas(Bytes) Piece { unsigned word[Bytes / 4]; };
+template <> struct Piece<2> { unsigned short word; };
+template <> struct Piece<1> { unsigned char word; };
+
+//@load_run<
+template <int Bytes, typename T, int N>
+static __device__ __forceinline__ void load_run(Vec<T, N> &run, const T *address) {
+    #pragma unroll
+    for (int i = 0; i < (int)sizeof run / Bytes; i++) {
+        Piece<Bytes> piece = ((const Piece<Bytes> *)address)[i];
+        memcpy((char *)&run + i * Bytes, &piece, Bytes);
+    }
+}
+
+//@store_run<
+template <int Bytes, typename T, int N>
+static __device__ __forceinline__ void store_run(T *address, const Vec<T, N> &run) {
+    #pragma unroll
+    for (int i = 0; i < (int)sizeof run / Bytes; i++) {
+        Piece<Bytes> piece;
+        memcpy(&piece, (const char *)&run + i * Bytes, Bytes);
+        ((Piece<Bytes> *)address)[i] = piece;
+    }
+}
+
+//@Table<
+template <typename T, int N> struct Table { T row[N]; };
+
+//@f16_to_f32(
+static __device__ __forceinline__ float f16_to_f32(unsigned short x) {
+    float y;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
+    return y;
+}
+
+//@f32_to_f16(
+static __device__ __forceinline__ unsigned short f32_to_f16(float x) {
+    unsigned short y;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
+    return y;
+}
+
+//@bf16_to_f32(
+static __device__ __forceinline__ float bf16_to_f32(unsigned short x) {
+    float y;
+    asm("mov.b32 %0, {0, %1};" : "=f"(y) : "h"(x));
+    return y;
+}
+
+//@f32_to_bf16(
+// Converting a pair avoids the GPU's slow conversion unit.
+static __device__ __forceinline__ unsigned short f32_to_bf16(float x) {
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+    return (unsigned short)(pair >> 16);
+}
+
+//@f32_to_f16_pair(
+static __device__ __forceinline__ void f32_to_f16_pair(f16 &low, f16 &high, float x, float y) {
+    asm("{ .reg .b32 w; cvt.rn.f16x2.f32 w, %3, %2; mov.b32 {%0, %1}, w; }"
+        : "=h"(low), "=h"(high) : "f"(x), "f"(y));
+}
+
+//@f32_to_bf16_pair(
+static __device__ __forceinline__ void f32_to_bf16_pair(bf16 &low, bf16 &high, float x, float y) {
+    asm("{ .reg .b32 w; cvt.rn.bf16x2.f32 w, %3, %2; mov.b32 {%0, %1}, w; }"
+        : "=h"(low), "=h"(high) : "f"(x), "f"(y));
+}
+
+//@min_f32(
+static __device__ __forceinline__ float min_f32(float a, float b) {
+    float y;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+    return y;
+}
+
+//@max_f32(
+static __device__ __forceinline__ float max_f32(float a, float b) {
+    float y;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+    return y;
+}
+
+//@min_f64(
+static __device__ __forceinline__ double min_f64(double a, double b) {
+    if (a == b) return __double_as_longlong(a) < 0 ? a : b;
+    return a < b || a != a ? a : b;
+}
+
+//@max_f64(
+static __device__ __forceinline__ double max_f64(double a, double b) {
+    if (a == b) return __double_as_longlong(a) < 0 ? b : a;
+    return a > b || a != a ? a : b;
+}
+
+//@pow_i64(
+static __device__ __forceinline__ long long pow_i64(long long base, long long exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    unsigned long long power = 1, square = base;
+    for (unsigned long long e = exponent; e != 0; e >>= 1) {
+        if (e & 1) power *= square;
+        square *= square;
+    }
+    return (long long)power;
+}
+
+//@gcd_i64(
+static __device__ __forceinline__ long long gcd_i64(long long a, long long b) {
+    unsigned long long x = a < 0 ? 0ull - a : a, y = b < 0 ? 0ull - b : b;
+    while (y != 0) {
+        unsigned long long rest = x % y;
+        x = y;
+        y = rest;
+    }
+    return (long long)x;
+}
+
+//@arrive(
+// True for the last of `count` arrivals, which takes the counter back to zero.
+static __device__ __forceinline__ bool arrive(unsigned *counter, unsigned count) {
+    unsigned earlier;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(__cvta_generic_to_global(counter)), "r"(count - 1)
+                 : "memory");
+    return earlier == count - 1;
+}
+
+//@grid_barrier(
+// Each block counts itself as it comes and as it goes, so the counter ends at zero.
+static __device__ __forceinline__ void grid_barrier(unsigned *counter, unsigned blocks) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        arrive(counter, 2 * blocks);
+        for (unsigned seen = 0; seen < blocks;)
+            asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                         : "=r"(seen) : "l"(__cvta_generic_to_global(counter)) : "memory");
+        arrive(counter, 2 * blocks);
+    }
+    __syncthreads();
+}
+
+//@note_fault(
+// A thread keeps its fault until it ends. So a check takes no branch, which
+// would hold back the loads after it.
+struct Fault { long long index, extent; unsigned op; };
+static __device__ __forceinline__ void note_fault(Fault &fault, bool is_bad, Fault found) {
+    if (is_bad) fault = found;
+}
+
+//@report_fault(
+// One thread claims the record, which stays full until the host takes it.
+static __device__ __forceinline__ void report_fault(unsigned *status, Fault fault) {
+    struct Record { long long index, extent; unsigned op, claims, taken; };
+    volatile Record *record = (Record *)status;
+    unsigned taken = record->taken;
+    if (record->claims != taken) return;
+    if (atomicCAS(&((Record *)status)->claims, taken, taken + 1) != taken) return;
+    record->index = fault.index;
+    record->extent = fault.extent;
+    __threadfence_system();
+    record->op = fault.op;
+}
+
+//@assert_fault(
+extern "C" __device__ void __assertfail(const char *, const char *, unsigned,
+    const char *, decltype(sizeof 0));
+static __device__ unsigned has_asserted;
+static __device__ char assertion[128];
+static __device__ __forceinline__ char *put_text(char *to, const char *text) {
+    #pragma unroll 1
+    while (*text) *to++ = *text++;
+    return to;
+}
+static __device__ __forceinline__ char *put_number(char *to, long long number) {
+    unsigned long long left = number, unit = 1;
+    if (number < 0) *to++ = '-';
+    if (number < 0) left = -left;
+    #pragma unroll 1
+    while (left / 10 >= unit) unit *= 10;
+    #pragma unroll 1
+    for (; unit; unit /= 10, to++)
+        for (*to = '0'; left >= unit; left -= unit) ++*to;
+    return to;
+}
+// Only the first thread asserts, so that there is one line to read.
+static __device__ __noinline__ void assert_fault(long long index, long long extent,
+        const char *path, unsigned line, const char *text) {
+    if (atomicExch(&has_asserted, 1)) return;
+    char *end = put_number(put_text(assertion, "an index was out of range: "), index);
+    put_number(put_text(end, ", for an axis of size "), extent);
+    __threadfence_system();
+    __assertfail(assertion, path, line, text, 1);
+}
+
+//@store_any(
+static __device__ __forceinline__ void store_any(long long *address, long long value) {
+    asm volatile("st.relaxed.gpu.global.s64 [%0], %1;"
+                 :: "l"(__cvta_generic_to_global(address)), "l"(value));
+}
+
+//@load_near(
+// Has L2 fetch all 256 bytes round the element, which other warps are about to read.
+#define LOAD_NEAR(type, Word, kind) { \
+    Word word; \
+    asm volatile("ld.global.L2::256B." type " %0, [%1];" \
+                 : kind(word) : "l"(__cvta_generic_to_global(address)) : "memory"); \
+    memcpy(&value, &word, sizeof value); \
+}
+template <typename T> static __device__ __forceinline__ T load_near(const T *address) {
+    T value;
+    if constexpr (sizeof value == 1) LOAD_NEAR("u8", unsigned short, "=h")
+    if constexpr (sizeof value == 2) LOAD_NEAR("u16", unsigned short, "=h")
+    if constexpr (sizeof value == 4) LOAD_NEAR("u32", unsigned, "=r")
+    if constexpr (sizeof value == 8) LOAD_NEAR("u64", unsigned long long, "=l")
+    return value;
+}
+
+//@prefetch(
+static __device__ __forceinline__ void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(__cvta_generic_to_global(address)));
+}
+
+//@fetch<
+template <int Bytes, int N, typename T>
+static __device__ __forceinline__ void fetch(T *into, const T *from) {
+    #pragma unroll
+    for (int at = 0; at < N * (int)sizeof(T); at += Bytes) {
+        unsigned to = (unsigned)__cvta_generic_to_shared(into) + at;
+        unsigned long long source = __cvta_generic_to_global(from) + at;
+        if constexpr (Bytes == 16)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                         :: "r"(to), "l"(source) : "memory");
+        else
+            asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+                         :: "r"(to), "l"(source), "n"(Bytes) : "memory");
+    }
+}
+
+//@open_mailboxes<
+// A cluster's barrier could order these too, but its release waits for the whole GPU.
+template <int N> static __device__ __forceinline__ void open_mailboxes(void *boxes) {
+    unsigned first = (unsigned)__cvta_generic_to_shared(boxes);
+    if (threadIdx.x == 0) {
+        for (int i = 0; i < N; i++)
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+                         :: "r"(first + 8 * i) : "memory");
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+static __device__ __forceinline__ unsigned in_block(void *place, unsigned block) {
+    unsigned there = (unsigned)__cvta_generic_to_shared(place);
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(there) : "r"(block));
+    return there;
+}
+#define SEND(type, word) \
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." type \
+                 " [%0], %1, [%2];" \
+                 :: "r"(in_block(place, block)), word, "r"(in_block(box, block)) : "memory")
+template <typename T>
+static __device__ __forceinline__ void send(T *place, void *box, unsigned block, T value) {
+    unsigned long long bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    if constexpr (sizeof value == 8) SEND("b64", "l"(bits));
+    else SEND("b32", "r"((unsigned)bits));
+}
+static __device__ __forceinline__ void receive(void *box, unsigned bytes) {
+    unsigned at = (unsigned)__cvta_generic_to_shared(box);
+    if (threadIdx.x == 0)
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                     :: "r"(at), "r"(bytes) : "memory");
+    for (unsigned full = 0; !full;)
+        asm volatile("{ .reg .pred p;"
+                     " mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;"
+                     " selp.u32 %0, 1, 0, p; }" : "=r"(full) : "r"(at) : "memory");
+}
