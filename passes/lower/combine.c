@@ -161,7 +161,7 @@ static KirInst *arrives_last(Lowering *l, const LoopNest *nest, const ThreadCoor
                       .args = {size_value(l, nest->rows->splits, DTYPE_U32), word}};
     if (b->kernel->threads == 1) return kir_emit(b, arrive);
     KirInst *last = kir_variable(b, kir_int(b, DTYPE_BOOL, 0));
-    kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's shares are stored"});
+    kir_emit(b, (KirInst){KIR_BARRIER, .about = "this block's accumulators are stored"});
     KirInst *leader = kir_if(b, kir_with(b, KIR_EQ, thread_index(l), 0));
     kir_set(b, last, kir_emit(b, arrive));
     kir_end(b, leader);
@@ -178,7 +178,7 @@ KirInst *combine_in_last_block(Lowering *l, const LoopNest *nest, const ThreadCo
     KirInst *leads = nest->schedule.group_size > 1 ? kir_with(b, KIR_EQ, coords->member, 0) : NULL;
     deposit(&depot, reductions, own, both(b, coords->valid, leads));
     KirInst *branch = kir_if(b, arrives_last(l, nest, coords));
-    branch->about = "every block's shares are stored";
+    branch->about = "every block's accumulators are stored";
     KirInst *end = if_else_zero(b, coords->valid, index_size(l, nest->rows->splits));
     withdraw_many(&depot, reductions, coords->result, rows, coords->member, end,
                   nest->schedule.group_size);

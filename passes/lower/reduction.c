@@ -234,7 +234,7 @@ static void lower_columns(Lowering *l, const LoopNest *nest, const Flow *flow,
     coords.tile = loop;
     lower_row(row_begin(l, nest, flow, coords, SUBLOOP_VECTOR), cells);
     if (nest->schedule.group_size > WARP_THREADS)
-        kir_emit(b, (KirInst){KIR_BARRIER, .about = "the shares have been read"});
+        kir_emit(b, (KirInst){KIR_BARRIER, .about = "the accumulators have been read"});
     kir_end(b, loop);
     FOR_EACH (store, nest->stores) {
         FOR_EACH (iter, columns) {

@@ -76,12 +76,12 @@ bool schedule_columns(Plan *plan, LoopNest *nest, Nests *rest) {
     Expr groups =
         expr_scale(pool, nest->schedule.blocks, rows->threads / nest->schedule.group_size);
     const Index index = {
-        {expr_variable(pool, VARIABLE_BLOCK, "team", groups), column_of(plan, nest)}};
+        {expr_variable(pool, VARIABLE_BLOCK, "group", groups), column_of(plan, nest)}};
     FOR_EACH (store, nest->stores) {
         if (store->grain != PER_COLUMN) continue;
         const TensorType type = {working_dtype(combiner_of(store->value)),
                                  {2, {groups, row_length(plan, nest)}}};
-        const char *name = context_format(plan->cx, "%s_by_team", store->buffer->name);
+        const char *name = context_format(plan->cx, "%s_by_group", store->buffer->name);
         const Buffer *buffer = add_buffer(plan, BUFFER_TEMPORARY, name, type);
         VEC_PUSH(plan->cx, *rest, finish_columns(plan, nest, store, buffer));
         store->buffer = buffer;
