@@ -234,17 +234,12 @@ const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span) 
     return build_cast(graph, count, DTYPE_F64, span);
 }
 
-static const Node *build_wide_mean(Graph *graph, const Node *x, Axes axes, bool keepdim,
-                                   Span span) {
-    const Node *wide = build_cast(graph, x, DTYPE_F64, span);
-    const Node *sum = build_reduction(graph, OP_SUM, wide, axes, keepdim, 0, span);
-    return build_binary(graph, OP_DIV, sum, build_wide_count(graph, x, axes, span), span);
-}
-
 const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, bool keepdim,
                                      Span span) {
     const Node *wide = build_cast(graph, x, DTYPE_F64, span);
-    const Node *mean = build_wide_mean(graph, wide, axes, true, span);
+    const Node *sum = build_reduction(graph, OP_SUM, wide, axes, true, 0, span);
+    const Node *mean =
+        build_binary(graph, OP_DIV, sum, build_wide_count(graph, x, axes, span), span);
     const Node *deviation = build_binary(graph, OP_SUB, wide, mean, span);
     const Node *square = build_binary(graph, OP_MUL, deviation, deviation, span);
     return build_reduction(graph, OP_SUM, square, axes, keepdim, 0, span);

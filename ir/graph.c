@@ -107,12 +107,7 @@ bool shapes_identical(const Shape *a, const Shape *b) {
 
 const char *shape_string(Context *cx, const Shape *shape) {
     Text text = {.cx = cx};
-    text_add(&text, "[");
-    for (int axis = 0; axis < shape->rank; axis++) {
-        text_add(&text, axis ? ", " : "");
-        expr_print(&text, shape->extents[axis]);
-    }
-    text_add(&text, "]");
+    expr_print_list(&text, shape->extents, shape->rank);
     return text_string(&text);
 }
 

@@ -61,11 +61,8 @@ void plan_print_dot(Text *text, const Plan *plan) {
     }
     for (uint32_t i = 0, nests = 0; i < plan->kernels.count; i++) {
         text_printf(text, "  subgraph cluster_%u {\n    label=\"kernel %u\";\n", i, i);
-        for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
-            for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (nest, stage->phases[phase]) draw_nest(text, &edges, *nest, nests++);
-            }
-        }
+        const Sites sites = kernel_sites(text->cx, plan->kernels.items[i]);
+        FOR_EACH (site, sites) draw_nest(text, &edges, site->nest, nests++);
         text_add(text, "  }\n");
     }
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) draw_hazard(&edges, plan, i);

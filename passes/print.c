@@ -21,7 +21,7 @@ static void print_access(Text *text, const Access *access, bool has_lanes) {
     static const char *const patterns[] = {"shared by the lanes", "adjacent", "reversed",
                                            "scattered"};
     text_printf(text, " %s", access->buffer->name);
-    index_print(text, &access->index, access->buffer->shape.rank);
+    expr_print_list(text, access->index.at, access->buffer->shape.rank);
     print_guard(text, access->guard);
     print_axes(text, "; ignores", access->ignored);
     if (has_lanes && access->alignment)
@@ -84,15 +84,11 @@ static void print_step(Text *text, const Step *step) {
         print_guard(text, &(Guard){step->condition.index, step->condition.extent, NULL});
 }
 
-typedef struct {
-    bool scheduled, with_steps;
-} Detail;
-
-static void print_body(Text *text, const LoopNest *nest, Detail detail) {
-    bool has_lanes = detail.scheduled && nest->schedule.lanes > 1;
+static void print_body(Text *text, const LoopNest *nest, bool scheduled, bool with_steps) {
+    bool has_lanes = scheduled && nest->schedule.lanes > 1;
     FOR_EACH (step, nest->steps) {
-        if (!detail.with_steps && !(*step)->access) continue;
-        if (detail.with_steps)
+        if (!with_steps && !(*step)->access) continue;
+        if (with_steps)
             print_step(text, *step);
         else
             text_add(text, "    read ");
@@ -101,16 +97,17 @@ static void print_body(Text *text, const LoopNest *nest, Detail detail) {
     }
     FOR_EACH (store, nest->stores) {
         text_add(text, "    write");
-        if (detail.with_steps && store->step) text_printf(text, " %%%u to", store->step->id);
+        if (with_steps && store->step) text_printf(text, " %%%u to", store->step->id);
         print_access(text, &store->access, has_lanes);
         text_add(text, "\n");
     }
 }
 
-static void print_nest(Text *text, const LoopNest *nest, Phase phase, Detail detail) {
+static void print_nest(Text *text, const Site *site, bool scheduled, bool with_steps) {
+    const LoopNest *nest = site->nest;
     static const char *const phases[PHASE_COUNT] = {"", " in the last block",
                                                     " in that block, after a barrier"};
-    text_printf(text, "  over %s%s", shape_string(text->cx, &nest->domain), phases[phase]);
+    text_printf(text, "  over %s%s", shape_string(text->cx, &nest->domain), phases[site->phase]);
     if (nest->fused) text_printf(text, ", one of %u twins", nest->fused->nests.count);
     static const char *const waits[] = {"", ", with a barrier", ", with a grid barrier"};
     switch (nest->kind) {
@@ -132,11 +129,11 @@ static void print_nest(Text *text, const LoopNest *nest, Phase phase, Detail det
     FOR_EACH (store, nest->stores) {
         if (store->grain == PER_COLUMN) text_printf(text, ", %s across", op_name(store->value->op));
     }
-    if (detail.with_steps && nest->pending.repair)
+    if (with_steps && nest->pending.repair)
         text_printf(text, ", to be repaired by %s", repair_name(nest->pending.repair));
     text_add(text, "\n");
-    if (detail.scheduled) print_loops(text, nest);
-    print_body(text, nest, detail);
+    if (scheduled) print_loops(text, nest);
+    print_body(text, nest, scheduled, with_steps);
 }
 
 static void print_kernels(Text *text, const Plan *plan, bool scheduled, bool with_steps) {
@@ -161,13 +158,11 @@ static void print_kernels(Text *text, const Plan *plan, bool scheduled, bool wit
         text_add(text, "\n");
         if (scheduled && kernel->kind == KERNEL_INTRINSIC && kernel->intrinsic.tmem)
             tmem_print_map(text, kernel->intrinsic.tmem);
-        for (const Kernel *stage = kernel; stage; stage = stage->next) {
-            if (stage != kernel) text_add(text, "  after a grid barrier\n");
-            for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (nest, stage->phases[phase])
-                    print_nest(text, *nest, (Phase)phase,
-                               (Detail){scheduled && kernel->kind == KERNEL_GENERATED, with_steps});
-            }
+        const Sites sites = kernel_sites(text->cx, kernel);
+        FOR_EACH (site, sites) {
+            if (site > sites.items && site->stage != site[-1].stage)
+                text_add(text, "  after a grid barrier\n");
+            print_nest(text, site, scheduled && kernel->kind == KERNEL_GENERATED, with_steps);
         }
     }
 }

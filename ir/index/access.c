@@ -135,8 +135,8 @@ static Index index_in_view(Exprs *pool, const Node *view, const Index *index) {
         } else if (view->op == OP_SLICE && axis == attributes->dim) {
             int64_t sign = attributes->step < 0 ? -1 : 1;
             result.at[kept++] =
-                expr_div(pool, expr_scale(pool, expr_sub(pool, at, attributes->first), sign),
-                         expr_constant(pool, sign * attributes->step));
+                expr_div_by(pool, expr_scale(pool, expr_sub(pool, at, attributes->first), sign),
+                            sign * attributes->step);
         } else if (!has_axis(attributes->axes, axis)) {
             result.at[kept++] = at;
         }
@@ -151,13 +151,4 @@ Index index_in_destination(Exprs *pool, const Node *destination, const Index *in
     Index result = *index;
     for (uint32_t i = views.count; i-- > 0;) result = index_in_view(pool, views.items[i], &result);
     return result;
-}
-
-void index_print(Text *text, const Index *index, int rank) {
-    text_add(text, "[");
-    for (int axis = 0; axis < rank; axis++) {
-        text_add(text, axis ? ", " : "");
-        expr_print(text, index->at[axis]);
-    }
-    text_add(text, "]");
 }

@@ -41,6 +41,4 @@ Index index_of_destination(Exprs *pool, const Node *destination, const Index *in
  * element that is not there. */
 Index index_in_destination(Exprs *pool, const Node *destination, const Index *index);
 
-void index_print(Text *text, const Index *index, int rank);
-
 #endif

@@ -271,7 +271,7 @@ static bool proves_non_negative(Exprs *pool, Expr e) {
     return expr_proves_at_most(pool, expr_constant(pool, 0), e);
 }
 
-static bool proves_below(Exprs *pool, Expr e, Expr limit) {
+bool expr_proves_below(Exprs *pool, Expr e, Expr limit) {
     return proves_non_negative(pool, e) &&
            expr_proves_at_most(pool, expr_offset(pool, e, 1), limit);
 }
@@ -287,8 +287,9 @@ static Expr divide(Exprs *pool, Expr a, Expr b) {
 
     Expr quotient = trial_quotient(pool, a, b);
     Expr remainder = expr_sub(pool, a, expr_mul(pool, quotient, b));
-    if (expr_is(remainder, 0) || proves_below(pool, remainder, b)) return quotient;
-    if (proves_below(pool, expr_add(pool, remainder, b), b)) return expr_offset(pool, quotient, -1);
+    if (expr_is(remainder, 0) || expr_proves_below(pool, remainder, b)) return quotient;
+    if (expr_proves_below(pool, expr_add(pool, remainder, b), b))
+        return expr_offset(pool, quotient, -1);
     /* What is left of a varying dividend must stay non-negative, and must not grow. */
     bool one_term = expr_term_count(b) + (expr_constant_part(b) != 0) == 1;
     if (one_term && !expr_is(quotient, 0) && !is_too_large(remainder) &&

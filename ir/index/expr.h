@@ -90,6 +90,13 @@ static inline bool expr_is(Expr e, int64_t value) {
     return expr_is_constant(e) && e->constant == value;
 }
 
+static inline Expr expr_div_by(Exprs *pool, Expr a, int64_t b) {
+    return expr_div(pool, a, expr_constant(pool, b));
+}
+static inline Expr expr_mod(Exprs *pool, Expr a, Expr b) {
+    return expr_sub(pool, a, expr_mul(pool, b, expr_div(pool, a, b)));
+}
+
 /* Any expression as a sum: expr_constant_part(e) plus each of its terms. */
 static inline int64_t expr_constant_part(Expr e) { return e->kind == EXPR_SUM ? e->constant : 0; }
 static inline uint32_t expr_term_count(Expr e) { return e->kind == EXPR_SUM ? e->term_count : 1; }
@@ -112,6 +119,8 @@ VaryingSum expr_by_varying(Exprs *pool, Context *cx, Expr e); /* with its terms 
 
 /* True only if a <= b for all values of the symbols and variables. */
 bool expr_proves_at_most(Exprs *pool, Expr a, Expr b);
+/* Likewise for 0 <= e < limit. */
+bool expr_proves_below(Exprs *pool, Expr e, Expr limit);
 /* Lowers e->high, for a caller that knows better. */
 void expr_note_at_most(Expr e, int64_t high);
 
@@ -129,6 +138,7 @@ bool expr_mentions(Context *cx, Expr e, Expr atom);
 static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); } /* b > 0 */
 
 void expr_print(Text *text, Expr e);
+void expr_print_list(Text *text, const Expr *list, int count); /* like "[N, 4]" */
 const char *expr_string(Context *cx, Expr e);
 /* No more than its first `length` characters. */
 const char *expr_abridged(Context *cx, Expr e, int length);

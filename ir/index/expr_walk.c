@@ -138,6 +138,15 @@ static void print(Text *text, Expr e, size_t limit) {
 
 void expr_print(Text *text, Expr e) { print(text, e, text->length + PRINT_LIMIT); }
 
+void expr_print_list(Text *text, const Expr *list, int count) {
+    text_add(text, "[");
+    for (int i = 0; i < count; i++) {
+        text_add(text, i ? ", " : "");
+        expr_print(text, list[i]);
+    }
+    text_add(text, "]");
+}
+
 const char *expr_string(Context *cx, Expr e) {
     Text text = {.cx = cx};
     expr_print(&text, e);

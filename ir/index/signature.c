@@ -77,7 +77,7 @@ int64_t ask_power_of_two(Signature *signature, Expr size, int64_t least, int64_t
 
 static bool ask_size_is_multiple(Signature *signature, Expr size, int64_t divisor) {
     Exprs *pool = signature->exprs;
-    Expr whole = expr_scale(pool, expr_div(pool, size, expr_constant(pool, divisor)), divisor);
+    Expr whole = expr_scale(pool, expr_div_by(pool, size, divisor), divisor);
     return ask_at_most(signature, size, whole);
 }
 

@@ -17,8 +17,9 @@ int read_owner(const Plan *plan, const Shape *domain, const Access *read);
 
 /* check.c */
 
-/* For each update, its write and the reads that are not proved to come first in every call. */
-Verdict *judge_updates(Plan *plan);
+/* Sets plan->verdicts anew: each has its write, and the reads that may race with it in some call.
+ */
+void judge_updates(Plan *plan);
 /* Has the plan serve only calls in which the read misses the write, or only those in which not. */
 void rely_on(Plan *plan, const Site *read, const Site *write, bool misses);
 /* Whether a read that races is in a later kernel than the store. */

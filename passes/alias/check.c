@@ -12,13 +12,6 @@ enum {
     EACH_WORK = 4 * SOLVER_WORK /* more, for each update and each such read */
 };
 
-static void find_writes(Plan *plan, LoopNest *nest, Site site) {
-    FOR_EACH (store, nest->stores) {
-        site.access = &store->access;
-        if (store->destination) plan->verdicts[store->update].write = site;
-    }
-}
-
 static bool comes_first(const Site *read, const Site *write) {
     return read->kernel != write->kernel ? read->kernel < write->kernel
                                          : read->phase < write->phase;
@@ -61,7 +54,7 @@ typedef struct {
 } Crowd;
 
 typedef struct {
-    Plan plan; /* first, so that a visitor can find the rest */
+    const Plan *plan;
     int64_t work_left;
     Crowd *crowds; /* by input */
 } Judge;
@@ -97,7 +90,7 @@ static void give_up(const Plan *plan, const Site *read, const UpdateNumbers *wri
 }
 
 static void judge_among_many(Judge *judge, const Site *read, const UpdateNumbers *writers) {
-    const Plan *plan = &judge->plan;
+    const Plan *plan = judge->plan;
     Crowd *crowd = &judge->crowds[read->access->buffer->id];
     if (crowd->given_up) return;
     crowd->given_up = judge->work_left < 0;
@@ -125,32 +118,38 @@ static void gather_crowd(const Plan *plan, const Buffer *buffer, Crowd *crowd) {
     }
 }
 
-static void find_racing_reads(Plan *plan, LoopNest *nest, Site read) {
-    FOR_EACH (step, nest->steps) {
+static void find_racing_reads(Judge *judge, Site read) {
+    const Plan *plan = judge->plan;
+    FOR_EACH (step, read.nest->steps) {
         if (!reads_old_value(*step)) continue;
         read.access = (*step)->access;
-        int owner = read_owner(plan, &nest->domain, read.access);
+        int owner = read_owner(plan, &read.nest->domain, read.access);
         const UpdateNumbers writers = writers_of(plan, read.access->buffer);
         if (writers.count <= MANY_WRITERS) {
             FOR_EACH (number, writers) judge_read(plan, &plan->verdicts[*number], &read, owner);
         } else if (owner == NO_UPDATE) {
-            judge_among_many((Judge *)plan, &read, &writers);
+            judge_among_many(judge, &read, &writers);
         } else {
             judge_read(plan, &plan->verdicts[owner], &read, owner);
         }
     }
 }
 
-Verdict *judge_updates(Plan *plan) {
+void judge_updates(Plan *plan) {
     const Graph *graph = plan->graph;
-    Judge judge = {*plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
+    Judge judge = {plan, BASE_WORK + (int64_t)graph->updates.count * EACH_WORK,
                    NEW_ARRAY(plan->cx, Crowd, graph->inputs.count)};
-    judge.plan.verdicts = NEW_ARRAY(plan->cx, Verdict, graph->updates.count);
-    visit_nests(&judge.plan, find_writes);
+    plan->verdicts = NEW_ARRAY(plan->cx, Verdict, graph->updates.count);
+    const Sites sites = plan_sites(plan);
+    FOR_EACH (site, sites) {
+        FOR_EACH (store, site->nest->stores) {
+            site->access = &store->access;
+            if (store->destination) plan->verdicts[store->update].write = *site;
+        }
+    }
     for (uint32_t input = 0; input < graph->inputs.count; input++)
-        gather_crowd(&judge.plan, plan->buffers.items[input], &judge.crowds[input]);
-    visit_nests(&judge.plan, find_racing_reads);
-    return judge.plan.verdicts;
+        gather_crowd(plan, plan->buffers.items[input], &judge.crowds[input]);
+    FOR_EACH (site, sites) find_racing_reads(&judge, *site);
 }
 
 bool is_read_later(const Verdict *verdict) {
@@ -180,7 +179,7 @@ static void judge_in_call(Plan *plan, Verdict *verdict) {
 }
 
 void check_aliases(Plan *plan) {
-    plan->verdicts = judge_updates(plan);
+    judge_updates(plan);
     for (uint32_t i = 0; !plan->options.all_sizes && i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count > 0 && !verdict->unjudged) judge_in_call(plan, verdict);

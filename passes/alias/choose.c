@@ -80,9 +80,7 @@ static const char *try_pair(Choice *c) {
 static bool is_worth_saving(const Choice *c, const Site *read) {
     Exprs *pool = c->plan->exprs;
     Shape saved = saved_shape(c->plan, read->nest, read->access);
-    if (read->access->indirect ||
-        __builtin_popcount(long_axes(&saved)) >= __builtin_popcount(long_axes(&c->nest->domain)))
-        return false;
+    if (read->access->indirect || long_rank(&saved) >= long_rank(&c->nest->domain)) return false;
     return c->plan->options.forced ||
            ask_at_most(&c->plan->signature,
                        expr_scale(pool, shape_elements(pool, &saved), SAVED_SHARE),
@@ -152,11 +150,6 @@ static const char *try_grid_sync(Choice *c) {
     return NULL;
 }
 
-static const char *try_split(Choice *c) {
-    (void)c;
-    return NULL;
-}
-
 /* An update that is safe is never refused. Where the forced repair does not suit it, it is split.
  */
 static void refuse_if_forced(const Plan *plan, const Verdict *verdict, const char *obstacle) {
@@ -167,14 +160,14 @@ static void refuse_if_forced(const Plan *plan, const Verdict *verdict, const cha
 }
 
 static void offer(Plan *plan, Repair repair, Attempt *attempt) {
-    if (plan->options.forced && plan->options.forced != repair && repair != REPAIR_SPLIT) return;
+    if (plan->options.forced && plan->options.forced != repair) return;
     Table notes = {0};
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
         if (verdict->racing.count == 0 || verdict->repair != REPAIR_NONE) continue;
-        LoopNest *nest = (LoopNest *)verdict->write.nest;
+        LoopNest *nest = verdict->write.nest;
         Choice choice = {plan, verdict, nest, .pending = nest->pending, .notes = &notes};
-        const char *obstacle = verdict->unjudged && repair != REPAIR_SPLIT
+        const char *obstacle = verdict->unjudged
                                    ? "its input has too many reads and updates to compare"
                                    : attempt(&choice);
         if (obstacle) refuse_if_forced(plan, verdict, obstacle);
@@ -183,12 +176,6 @@ static void offer(Plan *plan, Repair repair, Attempt *attempt) {
         verdict->repair = repair;
         verdict->saved = choice.saved;
     }
-}
-
-static void mark_reads(Plan *plan, LoopNest *nest, Site site) {
-    (void)plan;
-    (void)site;
-    FOR_EACH (shift, nest->pending.shifts) ((Access *)shift->read)->shift = shift;
 }
 
 void choose_repairs(Plan *plan) {
@@ -200,10 +187,14 @@ void choose_repairs(Plan *plan) {
     for (Verdict *crowded = share_scratch(plan); crowded; crowded = share_scratch(plan))
         refuse_if_forced(plan, crowded, "the kernel's shared memory is used up");
     offer(plan, REPAIR_GRID_SYNC, try_grid_sync);
-    offer(plan, REPAIR_SPLIT, try_split);
-    visit_nests(plan, mark_reads);
+
+    const Sites sites = plan_sites(plan);
+    FOR_EACH (site, sites) {
+        FOR_EACH (shift, site->nest->pending.shifts) ((Access *)shift->read)->shift = shift;
+    }
     for (uint32_t i = 0; i < plan->graph->updates.count; i++) {
         Verdict *verdict = &plan->verdicts[i];
+        if (verdict->racing.count > 0 && !verdict->repair) verdict->repair = REPAIR_SPLIT;
         FOR_EACH (read, verdict->saved) (*read)->saved_for = verdict;
     }
 }

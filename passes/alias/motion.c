@@ -75,7 +75,7 @@ bool find_reach(Plan *plan, const Shape *domain, const Motion *motion, int16_t *
         if (!has_axis(motion->moved, axis)) continue;
         Expr shift = distance(plan, motion->writer.at[axis], reader.at[axis]);
         if (!shift) return false;
-        int sign = ask_at_most(&plan->signature, shift, expr_constant(pool, 0)) ? -1 : 1;
+        int sign = size_at_most(plan, shift, 0) ? -1 : 1;
         int64_t most =
             ask_power_of_two(&plan->signature, expr_scale(pool, shift, sign), 1, LONGEST_REACH);
         if (most == 0) return false;

@@ -25,8 +25,8 @@ static int64_t most_elements(const Verdict *verdict) {
 const char *semaphore_misfit(Plan *plan, const Verdict *verdict) {
     if (is_read_later(verdict)) return "a later kernel reads its destination";
     if (update_is_indexed(verdict_update(plan, verdict))) return "indices choose what it stores";
-    if (!ask_at_most(&plan->signature, shape_elements(plan->exprs, &verdict->write.nest->domain),
-                     expr_constant(plan->exprs, most_elements(verdict))))
+    Expr elements = shape_elements(plan->exprs, &verdict->write.nest->domain);
+    if (!size_at_most(plan, elements, most_elements(verdict)))
         return "its destination is larger than 16 KiB";
     return NULL;
 }

@@ -23,16 +23,14 @@ typedef struct {
 
 /* The plan */
 
-static void find_stale(Judge *judge) {
+static void find_stale(Judge *judge, const Plan *real) {
     const Plan *plan = &judge->plan;
     FOR_EACH (entry, plan->graph->nodes) {
         const Node *node = *entry;
         bool *is_stale = &judge->is_stale[node->id];
         if (node->op == OP_INPUT) {
-            const Buffer *buffer = plan->buffers.items[node->attributes.input];
-            if (!plan->graph->inputs.items[buffer->id].by_value)
-                plan->materialized[node->id] = buffer;
-            *is_stale = writers_of(plan, buffer).count > 0;
+            plan->materialized[node->id] = real->materialized[node->id];
+            *is_stale = plan->signature.writers[node->attributes.input].count > 0;
         }
         for (uint32_t i = 0; i < node->operand_count && !must_materialize(node); i++)
             *is_stale |= judge->is_stale[node->operands[i]->id];
@@ -178,7 +176,7 @@ void give_verdicts(Plan *real) {
     plan->kernels = (Kernels){0};
     plan->materialized = context_alloc(plan->cx, nodes, sizeof(void *));
     plan->winners = context_alloc(plan->cx, nodes, sizeof(void *));
-    find_stale(&judge);
+    find_stale(&judge, real);
     Nests *nests = &add_kernel(plan)->phases[PHASE_GRID];
     add_results(&judge, nests);
     Stores stores = {0};
@@ -186,7 +184,8 @@ void give_verdicts(Plan *real) {
     const Nests updating = group_stores(plan, &stores, NULL);
     FOR_EACH (nest, updating) VEC_PUSH(plan->cx, *nests, *nest);
 
-    Verdict *rulings = plan->verdicts = judge_updates(plan);
+    judge_updates(plan);
+    Verdict *rulings = plan->verdicts;
     for (Verdict *ruling = rulings; ruling < rulings + updates; ruling++)
         if (!ruling->unjudged) drop_misses(&judge, real, ruling);
     if (judge.vertices.values.count > 0) {

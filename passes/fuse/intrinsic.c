@@ -38,15 +38,13 @@ static bool describe(Plan *plan, const Shape *shape, const Access *access, bool 
 static Buffer *add_padded_stage(Plan *plan, const Node *node, bool in_vectors, const char *role) {
     TensorType padded = type_of(node);
     Expr *columns = &padded.shape.extents[node->shape.rank - 1];
-    int lanes = VECTOR_BYTES / dtype_bytes(node->dtype);
-    if (in_vectors && !ask_multiple(&plan->signature, *columns, lanes))
-        *columns = expr_scale(plan->exprs, expr_ceil_div(plan->exprs, *columns, lanes), lanes);
+    if (in_vectors) *columns = round_up(plan, *columns, VECTOR_BYTES / dtype_bytes(node->dtype));
     return add_stage(plan, role, node->id, padded);
 }
 
-static Access whole_access(const Plan *plan, const Buffer *buffer, const Node *node) {
-    const Index index = index_of_domain(plan->exprs, &node->shape);
-    return make_access(plan, buffer, &index, NULL, node->span);
+static Access whole_access(const Plan *plan, const Buffer *buffer, const Shape *shape, Span span) {
+    const Index index = index_of_domain(plan->exprs, shape);
+    return make_access(plan, buffer, &index, NULL, span);
 }
 
 /* An opaque nest that makes this one access. */
@@ -80,35 +78,34 @@ static void take_operand(Caller *c, uint32_t number) {
     Buffer *stage = add_padded_stage(plan, node, in_vectors, "operand");
     LoopNest *copy = copying_nest(plan, (Store){node, .buffer = stage, .span = span});
     const Step *read = copy->steps.count == 1 ? copy->steps.items[0] : NULL;
-    LoopNest *nest = NULL;
-    if (read && read->access &&
-        describe(plan, &node->shape, read->access, in_vectors, &c->use.operands[number])) {
+    Strided *tensor = &c->use.operands[number];
+    bool in_place =
+        read && read->access && describe(plan, &node->shape, read->access, in_vectors, tensor);
+    const Access access =
+        in_place ? *read->access : whole_access(plan, stage, &node->shape, node->span);
+    LoopNest *nest = touch(plan, node, &access, false);
+    VEC_PUSH(plan->cx, c->reads, nest);
+    if (in_place) {
         stage->kind = BUFFER_DROPPED;
-        nest = touch(plan, node, read->access, false);
         nest->steps.items[0]->node = read->node; /* which tells an old value from a new one */
     } else {
-        const Access access = whole_access(plan, stage, node);
-        REQUIRE(plan->cx,
-                describe(plan, &node->shape, &access, in_vectors, &c->use.operands[number]));
+        REQUIRE(plan->cx, describe(plan, &node->shape, &access, in_vectors, tensor));
         VEC_PUSH(plan->cx, c->before, copy);
-        nest = touch(plan, node, &access, false);
     }
-    VEC_PUSH(plan->cx, c->reads, nest);
 }
 
 static void give_result(Caller *c, const Node *node, int number) {
     Plan *plan = c->plan;
     const Buffer *storage = plan->materialized[node->id];
     bool in_vectors = c->use.intrinsic->vector_results >> number & 1;
-    Access access = whole_access(plan, storage, node);
-    if (!describe(plan, &node->shape, &access, in_vectors, &c->use.results[number])) {
-        access = whole_access(plan, add_padded_stage(plan, node, in_vectors, "result"), node);
-        REQUIRE(plan->cx,
-                describe(plan, &node->shape, &access, in_vectors, &c->use.results[number]));
-        VEC_PUSH(
-            plan->cx, c->after,
-            copying_nest(plan,
-                         (Store){.source = access.buffer, .buffer = storage, .span = node->span}));
+    Strided *tensor = &c->use.results[number];
+    Access access = whole_access(plan, storage, &node->shape, node->span);
+    if (!describe(plan, &node->shape, &access, in_vectors, tensor)) {
+        const Buffer *stage = add_padded_stage(plan, node, in_vectors, "result");
+        access = whole_access(plan, stage, &node->shape, node->span);
+        REQUIRE(plan->cx, describe(plan, &node->shape, &access, in_vectors, tensor));
+        Store copy = {.source = stage, .buffer = storage, .span = node->span};
+        VEC_PUSH(plan->cx, c->after, copying_nest(plan, copy));
     }
     VEC_PUSH(plan->cx, c->writes, touch(plan, node, &access, true));
 }
@@ -119,8 +116,7 @@ static void give_workspace(Caller *c) {
     if (!count) return;
     const Buffer *buffer =
         add_stage(c->plan, "workspace", use->node->id, (TensorType){DTYPE_F32, {1, {count}}});
-    const Index index = index_of_domain(c->plan->exprs, &buffer->shape);
-    const Access access = make_access(c->plan, buffer, &index, NULL, use->node->span);
+    const Access access = whole_access(c->plan, buffer, &buffer->shape, use->node->span);
     describe(c->plan, &buffer->shape, &access, false, &use->workspace);
 }
 
@@ -145,7 +141,7 @@ static bool is_passed(const KirKernel *code, const Access *access) {
 
 static void add_nests(Plan *plan, Kernel *kernel, const Nests *nests) {
     FOR_EACH (nest, *nests) {
-        if (!kernel->code || is_passed(kernel->code, nest_accesses(plan, *nest).items[0]))
+        if (is_passed(kernel->code, nest_accesses(plan, *nest).items[0]))
             VEC_PUSH(plan->cx, kernel->phases[PHASE_GRID], *nest);
     }
 }
@@ -162,7 +158,7 @@ void call_intrinsic(Plan *plan, const Results *results) {
     give_tensor_memory(&c);
     c.use.intrinsic->launch(&c.use);
 
-    if (c.before.count > 0) add_nests(plan, add_kernel(plan), &c.before);
+    if (c.before.count > 0) add_kernel(plan)->phases[PHASE_GRID] = c.before;
     FOR_EACH (code, c.use.kernels) {
         Kernel *kernel = add_kernel(plan);
         kernel->kind = KERNEL_INTRINSIC;
@@ -174,5 +170,5 @@ void call_intrinsic(Plan *plan, const Results *results) {
         if (code + 1 == c.use.kernels.items + c.use.kernels.count)
             add_nests(plan, kernel, &c.writes);
     }
-    if (c.after.count > 0) add_nests(plan, add_kernel(plan), &c.after);
+    if (c.after.count > 0) add_kernel(plan)->phases[PHASE_GRID] = c.after;
 }

@@ -145,12 +145,6 @@ static bool in_vectors(Plan *plan, Expr halves) {
     return ask_multiple(&plan->signature, halves, VECTOR_HALVES);
 }
 
-static Expr whole_vectors(Plan *plan, Expr halves) {
-    if (in_vectors(plan, halves)) return halves;
-    return expr_scale(plan->exprs, expr_ceil_div(plan->exprs, halves, VECTOR_HALVES),
-                      VECTOR_HALVES);
-}
-
 static bool lines_are_aligned(const Product *p, uint32_t number) {
     Plan *plan = p->plan;
     const Matrix *matrix = &p->call.matrices[number];
@@ -178,7 +172,7 @@ static Product padded_with_zeros(Product p) {
     };
     for (size_t i = 0; i < COUNT_OF(sides); i++) {
         if (!sides[i].has_lines || in_vectors(p.plan, *sides[i].length)) continue;
-        *sides[i].length = whole_vectors(p.plan, *sides[i].length);
+        *sides[i].length = round_up(p.plan, *sides[i].length, VECTOR_HALVES);
         p.staged |= sides[i].matrices;
     }
     return p;
@@ -258,14 +252,13 @@ static const Buffer *make_stage(Product *p, uint32_t number) {
     const LibraryCall *call = &p->call;
     extents[last] = number == MATRIX_A ? call->depth : call->columns;
     if (number != MATRIX_BIAS) extents[last - 1] = number == MATRIX_B ? call->depth : call->rows;
-    if (p->padded) extents[inner] = whole_vectors(plan, extents[inner]);
+    if (p->padded) extents[inner] = round_up(plan, extents[inner], VECTOR_HALVES);
     Buffer *stage = add_stage(plan, number == MATRIX_RESULT ? "product" : "operand",
                               node_of(p, number)->id, type);
     if (matrix->transposed) {
         stage->order[inner] = (int8_t)last;
         stage->order[last] = (int8_t)inner;
-        stage->strides[inner] = stage->strides[last];
-        stage->strides[last] = extents[inner];
+        set_dense_strides(plan, stage);
     }
     bool batched = number != MATRIX_BIAS && long_axes(&type.shape) & batch_axes(p);
     *matrix = (Matrix){stage, zero, batched ? stage->strides[last - 2] : zero, extents[inner],

@@ -7,6 +7,8 @@
  * passes/fuse/traffic.c weighs, or where passes/fuse/routes.c demands it. */
 #include "passes/fuse/traffic.h"
 
+#include <string.h>
+
 /* Whether a library can usually follow this view of a dense tensor by its strides. */
 static bool keeps_matrices(const Node *view) {
     for (int axis = 0; view->op == OP_PERMUTE && axis < view->shape.rank - 2; axis++)
@@ -104,12 +106,9 @@ static const Buffer *make_storage(Plan *plan, const Node *node, const Usage *usa
     const char *name =
         node->name ? node->name : context_format(plan->cx, "%s_%u", node_label(node), node->id);
     Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, type_of(node));
-    Expr stride = expr_constant(plan->exprs, 1);
-    for (int i = node->shape.rank - 1; usage->like && !usage->is_factor && i >= 0; i--) {
-        int8_t axis = storage->order[i] = usage->like->order[i];
-        storage->strides[axis] = stride;
-        stride = expr_mul(plan->exprs, stride, node->shape.extents[axis]);
-    }
+    if (!usage->like || usage->is_factor) return storage;
+    memcpy(storage->order, usage->like->order, sizeof storage->order);
+    set_dense_strides(plan, storage);
     return storage;
 }
 
@@ -154,9 +153,7 @@ static void keep_compound(Plan *plan, const Results *results, const Usage *usage
 static void find_winners(Plan *plan, const Node *node) {
     const Shape *named = &node->operands[1]->shape;
     int dim = node->op == OP_SCATTER ? node->attributes.dim : 0;
-    if (node->attributes.unique ||
-        ask_at_most(&plan->signature, named->extents[dim], expr_constant(plan->exprs, 1)))
-        return;
+    if (node->attributes.unique || size_at_most(plan, named->extents[dim], 1)) return;
     TensorType type = {DTYPE_I64, *named};
     type.shape.extents[dim] = node->shape.extents[node->attributes.dim];
     const Buffer *winners = plan->winners[node->id] = add_stage(plan, "winners", node->id, type);

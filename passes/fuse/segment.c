@@ -141,7 +141,7 @@ static void add_member(Placing *placing, LoopNest *nest) {
     Context *cx = placing->plan->cx;
     uint32_t number = placing->count++;
     Member *member = &placing->members[number];
-    *member = (Member){nest, .axes = __builtin_popcount(long_axes(&nest->domain))};
+    *member = (Member){nest, .axes = long_rank(&nest->domain)};
     const Accesses accesses = nest_accesses(placing->plan, nest);
     for (uint32_t i = 0; i < accesses.count; i++) {
         const Buffer *buffer = accesses.items[i]->buffer;
@@ -158,7 +158,7 @@ static void add_member(Placing *placing, LoopNest *nest) {
 }
 
 bool broadcasts_into(const Shape *small, const Shape *large) {
-    if (__builtin_popcount(long_axes(small)) >= __builtin_popcount(long_axes(large))) return false;
+    if (long_rank(small) >= long_rank(large)) return false;
     for (int axis = 0, at = 0; axis < small->rank; axis++) {
         if (extent_is_unit(small->extents[axis])) continue;
         while (at < large->rank && large->extents[at] != small->extents[axis]) at++;
@@ -255,10 +255,9 @@ static void place_main_nests(Placing *placing) {
 /* Larger riders go first, since smaller ones may ride on them. */
 static void place_piggybacked(Placing *placing) {
     for (int axes = MAX_RANK - 1; axes >= 0; axes--) {
-        for (Member *piggybacked = placing->members;
-             piggybacked < placing->members + placing->count; piggybacked++)
-            if (piggybacked->piggybacks && piggybacked->axes == axes)
-                place(placing->plan, piggybacked, find_carrier(piggybacked)->last_kernel);
+        for (Member *m = placing->members; m < placing->members + placing->count; m++)
+            if (m->piggybacks && m->axes == axes)
+                place(placing->plan, m, find_carrier(m)->last_kernel);
     }
 }
 

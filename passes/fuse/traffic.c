@@ -115,8 +115,7 @@ Traffic *traffic_begin(const Plan *plan, const bool *kept) {
 
 static bool broadcasts(const Node *node, const Node *operand) {
     return operand->shape.rank == 0 || ((op_is_pointwise(node->op) || node->op == OP_BROADCAST) &&
-                                        __builtin_popcount(long_axes(&operand->shape)) <
-                                            __builtin_popcount(long_axes(&node->shape)));
+                                        long_rank(&operand->shape) < long_rank(&node->shape));
 }
 
 void traffic_settle(Traffic *t, const Node *node) {

@@ -11,20 +11,19 @@ enum {
 
 static bool reads_reduction(const Plan *plan, const Kernel *chain, const Kernel *earlier) {
     Table reduced = {0};
+    uint32_t unused;
     FOR_EACH (nest, earlier->phases[PHASE_GRID]) {
         if (!nest_reduces(*nest)) continue;
         FOR_EACH (store, (*nest)->stores)
-            table_set(plan->cx, &reduced, &store->access.buffer->id, sizeof(uint32_t), 0);
+            table_set(plan->cx, &reduced, &store->access.buffer->id, sizeof unused, 0);
     }
-    for (uint32_t unused; reduced.count > 0 && chain; chain = chain->next) {
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (nest, chain->phases[phase]) {
-                FOR_EACH (step, (*nest)->steps) {
-                    if ((*step)->access && table_find(&reduced, &(*step)->access->buffer->id,
-                                                      sizeof(uint32_t), &unused))
-                        return true;
-                }
-            }
+    if (reduced.count == 0) return false;
+    const Sites sites = kernel_sites(plan->cx, chain);
+    FOR_EACH (site, sites) {
+        FOR_EACH (step, site->nest->steps) {
+            const Access *read = (*step)->access;
+            if (read && table_find(&reduced, &read->buffer->id, sizeof unused, &unused))
+                return true;
         }
     }
     return false;

@@ -13,14 +13,18 @@ static Buffer *new_buffer(Plan *plan, BufferKind kind, const char *name, TensorT
     return buffer;
 }
 
+void set_dense_strides(const Plan *plan, Buffer *buffer) {
+    Expr stride = expr_constant(plan->exprs, 1);
+    for (int i = buffer->shape.rank - 1; i >= 0; i--) {
+        buffer->strides[buffer->order[i]] = stride;
+        stride = expr_mul(plan->exprs, stride, buffer->shape.extents[buffer->order[i]]);
+    }
+}
+
 Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type) {
     Buffer *buffer = new_buffer(plan, kind, name, type);
-    Expr stride = expr_constant(plan->exprs, 1);
-    for (int axis = type.shape.rank - 1; axis >= 0; axis--) {
-        buffer->order[axis] = (int8_t)axis;
-        buffer->strides[axis] = stride;
-        stride = expr_mul(plan->exprs, stride, type.shape.extents[axis]);
-    }
+    for (int axis = 0; axis < type.shape.rank; axis++) buffer->order[axis] = (int8_t)axis;
+    set_dense_strides(plan, buffer);
     return buffer;
 }
 

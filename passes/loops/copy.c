@@ -2,11 +2,6 @@
 
 /* Guards */
 
-static bool always_holds(Exprs *pool, Expr index, Expr extent) {
-    return expr_proves_at_most(pool, expr_constant(pool, 0), index) &&
-           expr_proves_at_most(pool, expr_offset(pool, index, 1), extent);
-}
-
 static bool never_holds(Exprs *pool, Expr index, Expr extent) {
     return expr_proves_at_most(pool, index, expr_constant(pool, -1)) ||
            expr_proves_at_most(pool, extent, index);
@@ -22,8 +17,8 @@ static const Guard *insert_guard(const Plan *plan, const Guard *guard, Expr inde
 }
 
 const Guard *narrow_guard(const Plan *plan, const Guard *guard, Expr index, Expr extent) {
-    return always_holds(plan->exprs, index, extent) ? guard
-                                                    : insert_guard(plan, guard, index, extent);
+    if (expr_proves_below(plan->exprs, index, extent)) return guard;
+    return insert_guard(plan, guard, index, extent);
 }
 
 /* The new nest */
@@ -70,7 +65,7 @@ void copier_keep(Copier *copier, const Buffer *buffer, const Spot *spot, const S
 
 static const Step *choose(Copier *copier, Step step) {
     Exprs *pool = copier->plan->exprs;
-    if (always_holds(pool, step.condition.index, step.condition.extent)) return step.args[0];
+    if (expr_proves_below(pool, step.condition.index, step.condition.extent)) return step.args[0];
     if (step.args[1] && never_holds(pool, step.condition.index, step.condition.extent))
         return step.args[1];
     return copier_step(copier, step);
@@ -206,8 +201,7 @@ LoopNest *pin_size(Plan *plan, const LoopNest *nest, int axis) {
     Shape domain = nest->domain;
     Expr size = domain.extents[axis];
     Expr value = domain.extents[axis] = expr_constant(plan->exprs, plan_value(plan, size));
-    ask_at_most(&plan->signature, size, value);
-    ask_at_most(&plan->signature, value, size);
+    sizes_equal(plan, size, value); /* which the signature then requires */
     Copier copier = copier_begin(plan, &domain);
     copier.pinned = size;
     copier.value = value;

@@ -3,7 +3,6 @@
 
 const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced) {
     Context *cx = plan->cx;
-    const Index iteration = index_of_domain(plan->exprs, &nest->domain);
     Flow *flow = NEW(cx, Flow);
     *flow = (Flow){NEW_ARRAY(cx, Steps, nest->steps.count), NEW_ARRAY(cx, int, nest->steps.count),
                    0, NEW_ARRAY(cx, bool, nest->steps.count)};
@@ -12,11 +11,11 @@ const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced) {
         const Step *step = *entry;
         Steps *operands = &flow->operands[step->id];
         int stage = 0;
-        bool varies = false;
         for (int i = 0; i < MAX_ARITY; i++)
             if (step->args[i]) VEC_PUSH(cx, *operands, step->args[i]);
         Mentions mentions = {0};
-        if (nest->located > 0) note_step_mentions(cx, &mentions, step);
+        if (nest->located > 0 || reduced & step->axes) note_step_mentions(cx, &mentions, step);
+        bool varies = mentions.axes & reduced;
         FOR_EACH (number, mentions.located) {
             if (locators[*number]) VEC_PUSH(cx, *operands, locators[*number]);
         }
@@ -24,9 +23,6 @@ const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced) {
             if (flow->stages[(*operand)->id] > stage) stage = flow->stages[(*operand)->id];
             varies |= flow->varies[(*operand)->id];
         }
-        for (int axis = 0; !varies && axis < nest->domain.rank; axis++)
-            varies =
-                has_axis(reduced & step->axes, axis) && step_mentions(cx, step, iteration.at[axis]);
         flow->stages[step->id] = stage + (step->kind == STEP_REDUCE);
         if (flow->stages[step->id] > flow->depth) flow->depth = flow->stages[step->id];
         flow->varies[step->id] = varies && step->kind != STEP_REDUCE;

@@ -41,8 +41,7 @@ static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *el
 static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
     const Buffer *storage = in->plan->materialized[node->id];
-    if (storage && storage->kind == BUFFER_INPUT &&
-        op_scatters(node->op)) { /* it has landed early */
+    if (storage && storage->kind == BUFFER_INPUT && op_scatters(node->op)) { /* stored early */
         Element landed = frame->element;
         landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
         return add_read(in, storage, &landed, frame->user);

@@ -13,6 +13,8 @@ static inline TensorType type_of(const Node *node) {
 int misalignment(const Plan *plan, const Buffer *buffer); /* the bytes that its `address` omits */
 /* A dense, row-major temporary or scratch buffer. */
 Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type);
+/* Makes a buffer dense, with its axes in its `order`. */
+void set_dense_strides(const Plan *plan, Buffer *buffer);
 /* A temporary named like "operand_7". */
 Buffer *add_stage(Plan *plan, const char *role, uint32_t number, TensorType type);
 /* One that the update's repair needs, named for its target. */
@@ -22,6 +24,7 @@ Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const c
 enum { MAX_NESTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
 
 Kernel *add_kernel(Plan *plan);
+
 void append_kernel(Plan *plan, Kernel *kernel);
 
 /* The one way to change the list of kernels, which keeps `first_storing` and the verdicts' kernel
@@ -71,9 +74,10 @@ Rewrite *rewrite_coordinates(const Plan *plan, const Index *coordinates);
 /* By step: whether any of these stores of the nest needs it. */
 bool *needed_steps(const Plan *plan, const LoopNest *nest, const Store *stores, uint32_t count);
 
-/* Calls `visit` on each nest, in the order in which they run. `site` has no access. */
-typedef void NestVisitor(Plan *plan, LoopNest *nest, Site site);
-void visit_nests(Plan *plan, NestVisitor *visit);
+/* A site for each nest, in the order in which they run. These sites have no access, and those of
+ * one kernel have no kernel number. */
+Sites kernel_sites(Context *cx, const Kernel *kernel);
+Sites plan_sites(const Plan *plan);
 
 /* The stores, then the reads. */
 Accesses nest_accesses(const Plan *plan, const LoopNest *nest);
@@ -86,12 +90,21 @@ static inline bool sizes_equal(Plan *plan, Expr a, Expr b) {
     return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
 }
 
+/* The size rounded up to a multiple, or the very same expression in calls where it is one. */
+static inline Expr round_up(Plan *plan, Expr size, int multiple) {
+    if (ask_multiple(&plan->signature, size, multiple)) return size;
+    return expr_scale(plan->exprs, expr_ceil_div(plan->exprs, size, multiple), multiple);
+}
+
+/* A long axis is one whose extent may be more than 1. */
 static inline Axes long_axes(const Shape *shape) {
     Axes axes = 0;
     for (int axis = 0; axis < shape->rank; axis++)
         axes |= (Axes)!extent_is_unit(shape->extents[axis]) << axis;
     return axes;
 }
+
+static inline int long_rank(const Shape *shape) { return __builtin_popcount(long_axes(shape)); }
 
 /* The variables that replace those of a nest's domain, which are numbered by axis. */
 enum {

@@ -110,15 +110,25 @@ Expr kernel_blocks(const Plan *plan, const Kernel *kernel) {
     return expr_max(pool, blocks, expr_constant(pool, 1));
 }
 
-void visit_nests(Plan *plan, NestVisitor *visit) {
-    for (uint32_t i = 0; i < plan->kernels.count; i++) {
-        for (const Kernel *stage = plan->kernels.items[i]; stage; stage = stage->next) {
-            for (int phase = 0; phase < PHASE_COUNT; phase++) {
-                FOR_EACH (nest, stage->phases[phase])
-                    visit(plan, *nest, (Site){i, (Phase)phase, *nest, NULL});
-            }
+Sites kernel_sites(Context *cx, const Kernel *kernel) {
+    Sites sites = {0};
+    for (uint32_t stage = 0; kernel; kernel = kernel->next, stage++) {
+        for (Phase phase = PHASE_GRID; phase <= PHASE_LANDED; phase++) {
+            FOR_EACH (nest, kernel->phases[phase])
+                VEC_PUSH(cx, sites, (Site){0, stage, phase, *nest, NULL});
         }
     }
+    return sites;
+}
+
+Sites plan_sites(const Plan *plan) {
+    Sites all = {0};
+    for (uint32_t i = 0; i < plan->kernels.count; i++) {
+        const Sites own = kernel_sites(plan->cx, plan->kernels.items[i]);
+        FOR_EACH (site, own)
+            VEC_PUSH(plan->cx, all, (Site){i, site->stage, site->phase, site->nest, NULL});
+    }
+    return all;
 }
 
 Accesses nest_accesses(const Plan *plan, const LoopNest *nest) {

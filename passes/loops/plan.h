@@ -322,9 +322,9 @@ typedef VEC(Kernel *) Kernels;
 
 /* Where in a plan an access happens. */
 typedef struct {
-    uint32_t kernel;
+    uint32_t kernel, stage;
     Phase phase;
-    const LoopNest *nest;
+    LoopNest *nest;
     const Access *access;
 } Site;
 

@@ -34,21 +34,12 @@ Access make_access(const Plan *plan, const Buffer *buffer, const Index *index, c
     return access;
 }
 
-static bool guard_mentions(Context *cx, const Guard *guard, Expr atom) {
-    for (; guard; guard = guard->outer)
-        if (expr_mentions(cx, guard->index, atom)) return true;
-    return false;
-}
-
-bool step_mentions(Context *cx, const Step *step, Expr atom) {
-    return expr_mentions(cx, step_index(step), atom) || guard_mentions(cx, step_guard(step), atom);
-}
-
 static void note_mentions(Context *cx, Mentions *mentions, Expr e) {
     uint32_t unused;
     if (!e || table_find(&mentions->seen, &e->id, sizeof e->id, &unused)) return;
     table_set(cx, &mentions->seen, &e->id, sizeof e->id, 0);
     if (!e->varying) return;
+    if (e->kind == EXPR_VARIABLE && e->index < MAX_RANK) mentions->axes |= (Axes)1 << e->index;
     if (e->kind == EXPR_VARIABLE && e->index >= VARIABLE_COUNT)
         VEC_PUSH(cx, mentions->located, e->index - VARIABLE_COUNT);
     for (uint32_t i = 0; i < e->term_count; i++) note_mentions(cx, mentions, e->terms[i].factor);

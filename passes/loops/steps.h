@@ -14,13 +14,11 @@ static inline const Guard *step_guard(const Step *step) {
     return step->kind == STEP_LOCATE ? step->condition.outer : &step->condition;
 }
 
-/* Whether those have the atom in them. */
-bool step_mentions(Context *cx, const Step *step, Expr atom);
-
 /* All zeros is an empty one. */
 typedef struct {
     Table seen;            /* expressions, and all within them that varies */
     VEC(uint32_t) located; /* the variables among those, from VARIABLE_COUNT on */
+    Axes axes;             /* the axes of the domain among those */
 } Mentions;
 
 void note_step_mentions(Context *cx, Mentions *mentions, const Step *step);

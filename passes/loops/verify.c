@@ -37,17 +37,8 @@ static void expect(Verifier *v, bool holds, const Site *site, const char *otherw
                             : context_format(v->outer, "kernel %u %s", site->kernel, otherwise);
 }
 
-static void list_nests(Verifier *v) {
-    int64_t time = 0;
-    for (uint32_t i = 0; i < v->plan.kernels.count; i++) {
-        for (const Kernel *stage = v->plan.kernels.items[i]; stage; stage = stage->next) {
-            for (Phase phase = PHASE_GRID; phase <= PHASE_LANDED; phase++, time++) {
-                FOR_EACH (nest, stage->phases[phase])
-                    VEC_PUSH(v->plan.cx, v->nests,
-                             (Event){{.time = time + 1}, {i, phase, *nest, NULL}});
-            }
-        }
-    }
+static int64_t time_of(const Site *site) {
+    return ((int64_t)site->kernel << 32) + (int64_t)site->stage * PHASE_COUNT + site->phase + 1;
 }
 
 /* Rule 1 */
@@ -178,7 +169,8 @@ static void verify(Context *scratch, void *argument) {
     plan->cx = scratch;
     plan->known = NEW(scratch, PlanMemory);
     v->updates = context_alloc(scratch, plan->graph->inputs.count, sizeof *v->updates);
-    list_nests(v);
+    const Sites sites = plan_sites(plan);
+    FOR_EACH (site, sites) VEC_PUSH(scratch, v->nests, (Event){{.time = time_of(site)}, *site});
     FOR_EACH (event, v->nests) verify_steps(v, event->site);
     if (v->fault) return;
     FOR_EACH (event, v->nests) verify_order(v, event);

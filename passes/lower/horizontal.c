@@ -190,10 +190,8 @@ static KirParam entry_for(const Lowering *l, const Filling *filling) {
 
 static FusedNests make_family(const Lowering *l, LoopNest *const *nests, const Fillings *all,
                               uint32_t rows) {
-    FusedNests fused = {.rows = all,
-                        .fixed_bytes =
-                            3 * sizeof(uint64_t), /* its blocks, the counter and the status */
-                        .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
+    FusedNests fused = {.rows = all, .row_bytes = (uint32_t)dtype_bytes(l->plan->index_type)};
+    fused.fixed_bytes = 3 * sizeof(uint64_t); /* its blocks, the counter and the status */
     for (uint32_t row = 0; row < rows; row++) VEC_PUSH(l->b.cx, fused.nests, nests[row]);
     Columns columns = gather_columns(l->b.cx, all, rows);
     FOR_EACH (column, columns) {

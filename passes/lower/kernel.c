@@ -52,8 +52,7 @@ static KirInst *open_nest(Lowering *l, const LoopNest *nest, KirInst *condition)
 }
 
 static Expr whole_vectors(const Lowering *l, const LoopNest *nest) {
-    Exprs *pool = l->plan->exprs;
-    return expr_div(pool, nest_positions(l->plan, nest), expr_constant(pool, nest->schedule.lanes));
+    return expr_div_by(l->plan->exprs, nest_positions(l->plan, nest), nest->schedule.lanes);
 }
 
 static bool has_tail(const Lowering *l, const LoopNest *nest) {
@@ -125,7 +124,9 @@ void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) 
             (nest->schedule.spacing > 1 ? lower_spaced : lower_adjacent)(l, nest, start);
         return;
     case NEST_ROWS: lower_reduction(l, nest, start); return;
-    case NEST_TILE: lower_tile(l, nest, start); return;
+    case NEST_TILE:
+        (l->plan->target.gpu ? lower_tile_in_registers : lower_tile_in_loops)(l, nest, start);
+        return;
     case NEST_REDUCE:
     case NEST_MATMUL:
     case NEST_EXTERNAL: fail(l->b.cx, FW_ERR_INTERNAL, "a nest has no schedule to lower");
@@ -307,17 +308,15 @@ Lowering begin_lowering(Plan *plan, const Kernel *kernel) {
     code->resident = kernel->resident;
     code->cooperative = code->elastic = kernel->next != NULL;
     code->blocks = l.blocks;
-    VEC(Expr) iterations = {0};
-    for (const Kernel *stage = kernel; stage; stage = stage->next) {
+    for (const Kernel *stage = kernel->next; stage; stage = stage->next) {
         if (stage->resident < code->resident) code->resident = stage->resident;
-        if (stage != kernel)
-            code->blocks = expr_max(pool, code->blocks, kernel_blocks(plan, stage));
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (nest, stage->phases[phase]) {
-                VEC_PUSH(plan->cx, iterations, shape_elements(pool, &(*nest)->domain));
-                note_stores(&l, *nest);
-            }
-        }
+        code->blocks = expr_max(pool, code->blocks, kernel_blocks(plan, stage));
+    }
+    VEC(Expr) iterations = {0};
+    const Sites sites = kernel_sites(plan->cx, kernel);
+    FOR_EACH (site, sites) {
+        VEC_PUSH(plan->cx, iterations, shape_elements(pool, &site->nest->domain));
+        note_stores(&l, site->nest);
     }
     code->work = expr_sum(pool, iterations.items, iterations.count);
     if (code->work->kind == EXPR_TOO_LARGE) code->work = expr_constant(pool, MAX_ELEMENTS);
@@ -328,17 +327,15 @@ KirKernel *lower_kernel(Plan *plan, const Kernel *kernel) {
     Lowering l = begin_lowering(plan, kernel);
     if (!kernel->next && can_arrive_early(&l, kernel)) {
         lower_arriving_early(&l, kernel, block_index(&l));
-        return kir_finish(&l.b);
-    }
-    if (!kernel->next) {
+    } else if (!kernel->next) {
         lower_block(&l, kernel, block_index(&l));
         if (kernel_has_semaphore(kernel))
             lower_semaphore(&l, kernel, size_value(&l, l.blocks, DTYPE_U32));
-        return kir_finish(&l.b);
-    }
-    for (int number = 0; kernel; kernel = kernel->next, number++) {
-        l.blocks = kernel_blocks(plan, kernel);
-        lower_stage(&l, kernel, number);
+    } else {
+        for (int number = 0; kernel; kernel = kernel->next, number++) {
+            l.blocks = kernel_blocks(plan, kernel);
+            lower_stage(&l, kernel, number);
+        }
     }
     return kir_finish(&l.b);
 }

@@ -75,7 +75,7 @@ KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
 /* tile.c and tile_loops.c */
 void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block);
-void lower_tile(Lowering *l, const LoopNest *nest, KirInst *block);
+void lower_tile_in_registers(Lowering *l, const LoopNest *nest, KirInst *block);
 
 static inline KirInst *lane_index(Lowering *l, const LoopNest *nest) {
     return kir_emit(&l->b, (KirInst){KIR_LANE, l->plan->index_type, .lanes = nest->schedule.lanes});

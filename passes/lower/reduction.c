@@ -12,9 +12,10 @@ static bool *new_needs(const Row *row) {
     return NEW_ARRAY(row->lowering->b.cx, bool, row->nest->steps.count);
 }
 
-static void need_stores(const Row *row, Grain grain, bool *needed) {
+/* Marks the steps of the stores PER_ROW, or else of all the others. */
+static void need_stores(const Row *row, bool per_row, bool *needed) {
     FOR_EACH (store, row->nest->stores) {
-        if (store->grain != grain) continue;
+        if ((store->grain == PER_ROW) != per_row) continue;
         needed[store->step->id] = true;
         if (store->locator) needed[store->locator->id] = true;
     }
@@ -105,8 +106,7 @@ static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
             reduction->acc = acc_neutral(&row->lowering->b, reduction, row->own.scope.lanes);
     }
     if (rows->empty) return;
-    for (int grain = PER_ELEMENT; stores && grain <= PER_COLUMN; grain++)
-        if (grain != PER_ROW) need_stores(row, (Grain)grain, needed);
+    if (stores) need_stores(row, false, needed);
     /* Loads are slow to come, so a row in registers starts all of its own at once. */
     FOR_EACH (step, row->nest->steps)
         needed[(*step)->id] |=
@@ -128,8 +128,7 @@ static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
 static int last_stage(const Row *row) {
     int last = row->flow->depth;
     bool *needed = new_needs(row);
-    need_stores(row, PER_ELEMENT, needed);
-    need_stores(row, PER_COLUMN, needed);
+    need_stores(row, false, needed);
     FOR_EACH (step, row->nest->steps) {
         if (needed[(*step)->id] && row->flow->stages[(*step)->id] == last) return last + 1;
     }
@@ -159,7 +158,7 @@ static void store_results(Row *row) {
     bool *needed = new_needs(row), any = false;
     FOR_EACH (store, nest->stores) any |= store->grain == PER_ROW;
     if (!any) return;
-    need_stores(row, PER_ROW, needed);
+    need_stores(row, true, needed);
     close_needs(row->flow, nest, needed);
     KirInst *leads = row->coords.valid;
     if (nest->schedule.group_size > 1)
@@ -251,14 +250,14 @@ static ThreadCoords find_coords(Lowering *l, const LoopNest *nest, KirInst *bloc
     KirInst *thread = thread_index(l), *zero = kir_int(b, block->dtype, 0);
     int group_size = nest->schedule.group_size, groups = b->kernel->threads / group_size;
     ThreadCoords coords = {block, zero, thread, zero, NULL, NULL};
-    if (group_size > 1)
-        coords.member = groups == 1 ? thread
-                                    : kir_with(b, rows->outer ? KIR_DIV : KIR_REM, thread,
-                                               rows->outer ? groups : group_size);
-    if (group_size > 1)
-        coords.group = groups == 1 ? zero
-                                   : kir_with(b, rows->outer ? KIR_REM : KIR_DIV, thread,
-                                              rows->outer ? groups : group_size);
+    if (group_size > 1 && groups == 1) {
+        coords.member = thread;
+        coords.group = zero;
+    } else if (group_size > 1) {
+        int inner = rows->outer ? groups : group_size;
+        coords.member = kir_with(b, rows->outer ? KIR_DIV : KIR_REM, thread, inner);
+        coords.group = kir_with(b, rows->outer ? KIR_REM : KIR_DIV, thread, inner);
+    }
     if (b->kernel->cluster > 1) {
         coords.tile = kir_with(b, KIR_DIV, block, b->kernel->cluster);
         coords.split = kir_with(b, KIR_REM, block, b->kernel->cluster);

@@ -7,11 +7,7 @@ typedef struct {
     KirInst **values;
 } Iteration;
 
-typedef struct {
-    Lowering *lowering;
-    const LoopNest *nest;
-    VEC(Iteration) all;
-} Iterations;
+typedef VEC(Iteration) Iterations;
 
 /* The threads are adjacent on each trip. */
 static Iteration begin_iteration(Lowering *l, const LoopNest *nest, KirInst *block, int number) {
@@ -33,18 +29,17 @@ static Iteration begin_iteration(Lowering *l, const LoopNest *nest, KirInst *blo
 
 /* Stores the step's operand by rows or, once all have, loads the step's value by columns. */
 static void exchange(const Iterations *iters, const Step *step, uint32_t number, bool store) {
-    Lowering *l = iters->lowering;
-    const LoopNest *nest = iters->nest;
+    Lowering *l = iters->items->scope.lowering;
+    const LoopNest *nest = iters->items->scope.nest;
     Exprs *pool = l->plan->exprs;
     DType dtype = step->args[0]->access->buffer->dtype;
     int edge = nest->tile.edge, pitch = exchange_pitch(edge, dtype);
-    Expr slot = index_of_domain(pool, &nest->domain).at[1],
-         row = expr_div(pool, slot, expr_constant(pool, edge));
+    Expr slot = index_of_domain(pool, &nest->domain).at[1], row = expr_div_by(pool, slot, edge);
     Expr column = expr_sub(pool, slot, expr_scale(pool, row, edge));
     Expr place =
         expr_add(pool, expr_scale(pool, store ? row : column, pitch), store ? column : row);
     KirParam *array = shared_param(l, dtype, (int64_t)edge * pitch, number);
-    FOR_EACH (iter, iters->all) {
+    FOR_EACH (iter, *iters) {
         KirInst *index = lower_coordinate(&iter->scope, place);
         KirInst *moved = access_array(&l->b, array, index, index->lanes,
                                       store ? iter->values[step->args[0]->id] : NULL);
@@ -57,8 +52,7 @@ static void exchange(const Iterations *iters, const Step *step, uint32_t number,
 static bool is_direct_read(const Step *step) { return step->access && !step->access->indirect; }
 
 static void lower_everywhere(const Iterations *iters, const Step *step) {
-    FOR_EACH (iter, iters->all)
-        iter->values[step->id] = lower_step(&iter->scope, step, iter->values);
+    FOR_EACH (iter, *iters) iter->values[step->id] = lower_step(&iter->scope, step, iter->values);
 }
 
 /* Gives whether there was any exchange, and so a barrier. */
@@ -86,10 +80,10 @@ static void lower_wait(Lowering *l, Wait wait) {
                           .about = "every block's reads are done"});
 }
 
-static void lower_in_registers(Lowering *l, const LoopNest *nest, KirInst *block) {
-    Iterations iters = {l, nest, {0}};
+void lower_tile_in_registers(Lowering *l, const LoopNest *nest, KirInst *block) {
+    Iterations iters = {0};
     for (int i = 0; i < nest->schedule.unroll; i++)
-        VEC_PUSH(l->b.cx, iters.all, begin_iteration(l, nest, block, i));
+        VEC_PUSH(l->b.cx, iters, begin_iteration(l, nest, block, i));
     bool waited = nest->tile.edge && lower_exchanges(l, nest, &iters);
     uint32_t exchanges = 0;
     FOR_EACH (entry, nest->steps) {
@@ -103,11 +97,7 @@ static void lower_in_registers(Lowering *l, const LoopNest *nest, KirInst *block
     }
     if (!waited) lower_wait(l, nest->tile.wait);
     FOR_EACH (store, nest->stores) {
-        FOR_EACH (iter, iters.all)
+        FOR_EACH (iter, iters)
             lower_store(&iter->scope, &store->access, iter->values[store->step->id]);
     }
-}
-
-void lower_tile(Lowering *l, const LoopNest *nest, KirInst *block) {
-    (l->plan->target.gpu ? lower_in_registers : lower_tile_in_loops)(l, nest, block);
 }

@@ -33,14 +33,10 @@ static LoopNest *finish_columns(Plan *plan, const LoopNest *nest, const Store *s
                                 const Buffer *totals) {
     Copier copier = copier_begin(plan, &totals->shape);
     Spot spot = {0};
-    int8_t order[MAX_RANK];
-    int count = 0;
-    for (int i = 0; i < nest->domain.rank; i++) {
-        int8_t axis = nest->schedule.order[i];
+    for (int axis = 0; axis < nest->domain.rank; axis++)
         spot.index.at[axis] = expr_constant(plan->exprs, 0);
-        if (has_axis(nest->rows->axes, axis)) order[count++] = axis;
-    }
-    index_split(plan->exprs, copier.whole.index.at[1], &nest->domain, order, count, &spot.index);
+    split_position(plan, copier.whole.index.at[1], &nest->domain, nest->schedule.order,
+                   nest->rows->axes, &spot.index);
     Copy *copy = copy_begin(&copier, nest, &spot);
     copy->steps[store->step->id] = copier_read(&copier, totals, &copier.whole);
     copy_store(copy, store);

@@ -11,12 +11,6 @@ enum {
     CPU_RAGGED_VECTORS = 16
 };
 
-bool reduces_innermost(const Shape *domain, const int8_t *order, Axes reduced) {
-    for (int i = domain->rank - 1; i >= 0; i--)
-        if (!extent_is_unit(domain->extents[order[i]])) return has_axis(reduced, order[i]);
-    return true;
-}
-
 static Expr stride_along(const Plan *plan, const LoopNest *nest, const Access *access, int axis) {
     Expr stride, rest;
     expr_split(plan->exprs, access->offset, index_of_domain(plan->exprs, &nest->domain).at[axis],
@@ -126,7 +120,7 @@ void cut_runs(Plan *plan, LoopNest *nest, int lanes, bool leads) {
         usable = expr_offset(pool, length, 1 - lanes); /* whatever the lead is */
         is_whole = false;
     }
-    Expr vectors = expr_div(pool, usable, expr_constant(pool, lanes));
+    Expr vectors = expr_div_by(pool, usable, lanes);
     Expr ends = is_whole ? zero : expr_sub(pool, length, expr_scale(pool, vectors, lanes));
     rows->subloops[SUBLOOP_VECTOR] = (Subloop){lanes, vectors, 1, 0};
     rows->subloops[SUBLOOP_PEELED] = (Subloop){1, ends, !is_whole, 0};

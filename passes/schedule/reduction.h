@@ -11,7 +11,9 @@
 /* folding.c */
 
 /* Whether the innermost long axis, in this order, is folded. */
-bool reduces_innermost(const Shape *domain, const int8_t *order, Axes reduced);
+static inline bool reduces_innermost(const Shape *domain, const int8_t *order, Axes reduced) {
+    return !(innermost_axis(domain, order) & ~reduced);
+}
 /* Starts nest->folding, with loops in this order. */
 void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order);
 /* Cuts each run into vectors of at most `lanes`, and its ends. With `leads`, a run that does not

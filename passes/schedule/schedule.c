@@ -31,15 +31,26 @@ void order_axes(const Plan *plan, const LoopNest *nest, const Access *guide, int
     }
 }
 
+void split_position(const Plan *plan, Expr position, const Shape *domain, const int8_t *order,
+                    Axes axes, Index *index) {
+    int8_t chosen[MAX_RANK];
+    int count = 0;
+    for (int i = 0; i < domain->rank; i++)
+        if (has_axis(axes, order[i])) chosen[count++] = order[i];
+    index_split(plan->exprs, position, domain, chosen, count, index);
+}
+
+Axes innermost_axis(const Shape *domain, const int8_t *order) {
+    for (int i = domain->rank - 1; i >= 0; i--)
+        if (!extent_is_unit(domain->extents[order[i]])) return (Axes)1 << order[i];
+    return 0;
+}
+
 static void flatten_axes(const Plan *plan, const LoopNest *nest, Axes axes, uint32_t variable,
                          const char *name, Index *coordinates) {
-    int8_t order[MAX_RANK];
-    int count = 0;
-    for (int i = 0; i < nest->domain.rank; i++)
-        if (has_axis(axes, nest->schedule.order[i])) order[count++] = nest->schedule.order[i];
     Expr position =
         expr_variable(plan->exprs, variable, name, shape_count(plan->exprs, &nest->domain, axes));
-    index_split(plan->exprs, position, &nest->domain, order, count, coordinates);
+    split_position(plan, position, &nest->domain, nest->schedule.order, axes, coordinates);
 }
 
 /* One counter stands for several axes. Where memory is contiguous, the divisions that recover the
@@ -55,30 +66,26 @@ void flatten_loops(const Plan *plan, LoopNest *nest) {
     nest->schedule.to_loops = rewrite_coordinates(plan, &coordinates);
 }
 
-static void schedule_nest(Plan *plan, LoopNest *nest, Site site) {
-    if (nest->kind == NEST_EXTERNAL) return;
-    if (nest_reduces(nest))
-        return; /* a library has it, or else it was scheduled as it was joined */
-    int threads = plan->kernels.items[site.kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
+/* A reduction was scheduled as it was joined, unless a library runs it. */
+static void schedule_nest(Plan *plan, LoopNest *nest, const Site *site) {
+    if (nest->kind == NEST_EXTERNAL || nest_reduces(nest)) return;
+    int threads = plan->kernels.items[site->kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     nest->schedule = (Schedule){.lanes = 1, .spacing = 1, .unroll = 1, .group_size = 1};
     order_axes(plan, nest, nest->kind == NEST_TILE ? NULL : find_guide(plan, nest),
                nest->schedule.order);
     flatten_loops(plan, nest);
-    if (site.phase == PHASE_GRID) schedule_pointwise(plan, nest, threads);
+    if (site->phase == PHASE_GRID) schedule_pointwise(plan, nest, threads);
 }
 
 static Expr magnitude(Exprs *pool, Expr e) { return expr_max(pool, e, expr_scale(pool, e, -1)); }
-
-static bool is_narrow(Plan *plan, Expr size) {
-    return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, NARROW_LIMIT));
-}
 
 /* Narrow indices wrap on the way, so only the values that they end at need to fit. */
 static bool indices_are_narrow(Plan *plan) {
     Exprs *pool = plan->exprs;
     FOR_EACH (node, plan->graph->nodes) {
-        if (!is_narrow(plan, shape_elements(pool, &(*node)->shape))) return false;
-        if ((*node)->op == OP_PAD && !is_narrow(plan, magnitude(pool, (*node)->attributes.before)))
+        if (!size_at_most(plan, shape_elements(pool, &(*node)->shape), NARROW_LIMIT)) return false;
+        if ((*node)->op == OP_PAD &&
+            !size_at_most(plan, magnitude(pool, (*node)->attributes.before), NARROW_LIMIT))
             return false;
     }
     FOR_EACH (entry, plan->buffers) {
@@ -88,12 +95,13 @@ static bool indices_are_narrow(Plan *plan) {
             reach = expr_add(pool, reach,
                              expr_mul(pool, magnitude(pool, buffer->strides[axis]),
                                       expr_offset(pool, buffer->shape.extents[axis], -1)));
-        if (!is_narrow(plan, reach)) return false;
+        if (!size_at_most(plan, reach, NARROW_LIMIT)) return false;
     }
     return true;
 }
 
 void schedule(Plan *plan) {
     plan->index_type = indices_are_narrow(plan) ? DTYPE_U32 : DTYPE_U64;
-    visit_nests(plan, schedule_nest);
+    const Sites sites = plan_sites(plan);
+    FOR_EACH (site, sites) schedule_nest(plan, site->nest, site);
 }

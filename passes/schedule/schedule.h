@@ -15,6 +15,11 @@ enum {
 const Access *find_guide(const Plan *plan, LoopNest *nest);
 /* The axes of the domain as they lie in the memory of `guide`, outermost first. */
 void order_axes(const Plan *plan, const LoopNest *nest, const Access *guide, int8_t *order);
+/* The last long axis in `order`, as a bit, or 0 if there is none. */
+Axes innermost_axis(const Shape *domain, const int8_t *order);
+/* Sets the coordinates on `axes` from a position that counts through them, in `order`. */
+void split_position(const Plan *plan, Expr position, const Shape *domain, const int8_t *order,
+                    Axes axes, Index *index);
 /* Sets nest->schedule.to_loops, from the order of its loops. */
 void flatten_loops(const Plan *plan, LoopNest *nest);
 /* In bytes, among the accesses that are not broadcast. */

@@ -92,10 +92,9 @@ Expr vector_guard_index(const LoopNest *nest, const Guard *guard) {
  * result, though not on an update, which has usually read the line anyway. */
 static bool is_worth_streaming(Plan *plan, const LoopNest *nest, const Access *access) {
     const Buffer *buffer = access->buffer;
+    int64_t fewest = STREAMED_BYTES / dtype_bytes(buffer->dtype);
     return !plan->target.gpu && buffer->kind != BUFFER_INPUT && !access->guard &&
-           ask_at_most(&plan->signature,
-                       expr_constant(plan->exprs, STREAMED_BYTES / dtype_bytes(buffer->dtype)),
-                       shape_elements(plan->exprs, &nest->domain));
+           !size_at_most(plan, shape_elements(plan->exprs, &nest->domain), fewest - 1);
 }
 
 static void vectorize_access(const Vectorizer *v, const LoopNest *nest, Access *access,
@@ -181,7 +180,7 @@ static void space_lanes(Plan *plan, LoopNest *nest, const Accesses *accesses, in
 static Rewrite *rewrite_to_vector(Plan *plan, const LoopNest *nest) {
     Exprs *pool = plan->exprs;
     int lanes = nest->schedule.lanes;
-    Expr vectors = expr_div(pool, nest_positions(plan, nest), expr_constant(pool, lanes));
+    Expr vectors = expr_div_by(pool, nest_positions(plan, nest), lanes);
     Expr vector = expr_variable(pool, VARIABLE_VECTOR, "v", vectors);
     Expr lane = expr_variable(pool, VARIABLE_LANE, "lane", expr_constant(pool, lanes));
     Expr lead = nest->kind == NEST_ROWS ? nest->rows->lead : expr_constant(pool, 0);
@@ -196,7 +195,7 @@ static Rewrite *rewrite_to_vector(Plan *plan, const LoopNest *nest) {
     return rewrite;
 }
 
-static void vectorize_nest(Plan *plan, LoopNest *nest, Site site) {
+static void vectorize_nest(Plan *plan, LoopNest *nest, const Kernel *kernel) {
     Accesses accesses = nest_accesses(plan, nest);
     FOR_EACH (access, accesses) (*access)->alignment = dtype_bytes((*access)->buffer->dtype);
     if (nest->schedule.lanes <= 1) return;
@@ -209,7 +208,10 @@ static void vectorize_nest(Plan *plan, LoopNest *nest, Site site) {
 
     /* The order of a fold's additions must not depend on alignment. */
     if (plan->target.gpu && nest->kind != NEST_ROWS && needs_spacing(nest, &accesses))
-        space_lanes(plan, nest, &accesses, plan->kernels.items[site.kernel]->threads);
+        space_lanes(plan, nest, &accesses, kernel->threads);
 }
 
-void vectorize(Plan *plan) { visit_nests(plan, vectorize_nest); }
+void vectorize(Plan *plan) {
+    const Sites sites = plan_sites(plan);
+    FOR_EACH (site, sites) vectorize_nest(plan, site->nest, plan->kernels.items[site->kernel]);
+}

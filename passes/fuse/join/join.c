@@ -26,13 +26,12 @@ static Slot *list_kernels(Joiner *joiner, Slot *last) {
     for (uint32_t i = 0; i < plan->kernels.count; i++) {
         Kernel *kernel = plan->kernels.items[i];
         last = add_slot(joiner, last, kernel, GAP);
-        for (int phase = 0; phase < PHASE_COUNT; phase++) {
-            FOR_EACH (nest, kernel->phases[phase]) {
-                add_item(joiner, last, *nest,
-                         phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
-                             (*nest)->pending.repair == REPAIR_NONE &&
-                             !(*nest)->stores.items[0].merge);
-            }
+        const Sites sites = kernel_sites(plan->cx, kernel);
+        FOR_EACH (site, sites) {
+            add_item(joiner, last, site->nest,
+                     site->phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
+                         site->nest->pending.repair == REPAIR_NONE &&
+                         !site->nest->stores.items[0].merge);
         }
     }
     return last;

@@ -32,15 +32,6 @@ void bands_add(Bands *bands, Axes axes, Expr run) {
     bands->runs.extents[bands->runs.rank++] = run;
 }
 
-void band_split(const Plan *plan, const LoopNest *nest, const Bands *bands, Axes axes,
-                Expr position, Index *index) {
-    int8_t order[MAX_RANK];
-    int count = 0;
-    for (int i = 0; i < nest->domain.rank; i++)
-        if (has_axis(axes, bands->order[i])) order[count++] = bands->order[i];
-    index_split(plan->exprs, position, &nest->domain, order, count, index);
-}
-
 static Expr lead_of(const Plan *plan, const Bands *bands, int band) {
     return bands->lead && band == bands->runs.rank - 1 ? bands->lead
                                                        : expr_constant(plan->exprs, 0);
@@ -87,7 +78,7 @@ Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const P
         position = expr_sub(pool, position, lead_of(plan, bands, band));
         if (run != extent && !expr_is(run, 1))
             spot.guard = narrow_guard(plan, spot.guard, position, extent);
-        band_split(plan, nest, bands, bands->axes[band], position, &spot.index);
+        split_position(plan, position, &nest->domain, bands->order, bands->axes[band], &spot.index);
     }
     return spot;
 }

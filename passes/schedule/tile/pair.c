@@ -11,9 +11,8 @@ static Index mirror_image(const Plan *plan, const LoopNest *nest, const Mirror *
         Expr extent = nest->domain.extents[axis], *at = &index.at[axis];
         if (has_axis(mirror->flipped, axis)) *at = index_reversed(pool, *at, extent);
         if (!has_axis(mirror->halved, axis)) continue;
-        *at = expr_add(pool, *at, expr_div(pool, extent, expr_constant(pool, 2)));
-        if (axis != cut)
-            *at = expr_sub(pool, *at, expr_mul(pool, extent, expr_div(pool, *at, extent)));
+        *at = expr_add(pool, *at, expr_div_by(pool, extent, 2));
+        if (axis != cut) *at = expr_mod(pool, *at, extent);
     }
     return index;
 }
@@ -31,7 +30,7 @@ LoopNest *pair_halves(Plan *plan, LoopNest *nest, const Mirror *mirror) {
     half.extents[cut] = expr_ceil_div(pool, shape_count(pool, &nest->domain, band), 2);
     Copier copier = copier_begin(plan, &half);
     Spot spot = copier.whole;
-    band_split(plan, nest, &bands, band, copier.whole.index.at[cut], &spot.index);
+    split_position(plan, copier.whole.index.at[cut], &nest->domain, bands.order, band, &spot.index);
     copy_nest(&copier, nest, &spot);
     spot.index = mirror_image(plan, nest, mirror, cut, spot.index);
     copy_nest(&copier, nest, &spot);
@@ -92,8 +91,7 @@ static void find_first_side(const Plan *plan, const Shape *counts, Place *place)
     Exprs *pool = plan->exprs;
     Expr side = counts->extents[BAND_ROWS], flipped = counts->extents[BAND_FLIPPED];
     Expr row = place->tiles.at[BAND_ROWS], distance = place->tiles.at[BAND_COLUMNS];
-    Expr pairs =
-        expr_div(pool, expr_mul(pool, side, expr_offset(pool, side, 1)), expr_constant(pool, 2));
+    Expr pairs = expr_div_by(pool, expr_mul(pool, side, expr_offset(pool, side, 1)), 2);
     place->guard = narrow_guard(plan, place->guard,
                                 expr_add(pool, expr_mul(pool, distance, side), row), pairs);
     /* On the diagonal, only the first half of the flipped band is needed. */
@@ -102,31 +100,22 @@ static void find_first_side(const Plan *plan, const Shape *counts, Place *place)
         place->guard = narrow_guard(plan, place->guard,
                                     expr_add(pool, beyond, expr_mul(pool, distance, flipped)),
                                     expr_mul(pool, flipped, expr_offset(pool, side, 1)));
-    Expr column = expr_add(pool, row, distance);
-    place->tiles.at[BAND_COLUMNS] =
-        expr_sub(pool, column, expr_mul(pool, side, expr_div(pool, column, side)));
-}
-
-static bool is_innermost(const LoopNest *nest, const Bands *bands, Axes axes) {
-    int i = nest->domain.rank - 1;
-    while (extent_is_unit(nest->domain.extents[bands->order[i]])) i--;
-    return has_axis(axes, bands->order[i]);
+    place->tiles.at[BAND_COLUMNS] = expr_mod(pool, expr_add(pool, row, distance), side);
 }
 
 /* With no square tile, each iteration is one element and its mirror. */
 static LoopNest *pair_across_diagonal(Plan *plan, Kernel *kernel, LoopNest *nest) {
     Exprs *pool = plan->exprs;
     Bands bands = swap_bands(plan, nest);
-    int edge = is_innermost(nest, &bands, bands.axes[BAND_COLUMNS])
-                   ? choose_edge(plan, kernel, nest, &bands, 2)
-                   : 0;
+    bool by_columns = innermost_axis(&nest->domain, bands.order) & bands.axes[BAND_COLUMNS];
+    int edge = by_columns ? choose_edge(plan, kernel, nest, &bands, 2) : 0;
     if (edge)
         bands.runs.extents[BAND_ROWS] = bands.runs.extents[BAND_COLUMNS] =
             expr_constant(pool, edge);
     Shape counts = tile_counts(plan, nest, &bands);
     counts.extents[BAND_ROWS] = counts.extents[BAND_COLUMNS];
     counts.extents[BAND_COLUMNS] =
-        expr_offset(pool, expr_div(pool, counts.extents[BAND_ROWS], expr_constant(pool, 2)), 1);
+        expr_offset(pool, expr_div_by(pool, counts.extents[BAND_ROWS], 2), 1);
     Place place = {.locals = index_of_domain(pool, &bands.runs)};
     Copier copier = edge ? tiles_begin(plan, &counts, &bands.runs, (int64_t)edge * edge, &place)
                          : copier_begin(plan, &counts);

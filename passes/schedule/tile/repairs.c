@@ -65,8 +65,7 @@ bool lay_out_grid(Plan *plan, Kernel *kernel) {
         }
         if (!grew) return false;
         /* Whatever a block needs, a multiprocessor can run one. */
-        fits = ask_at_most(&plan->signature, blocks,
-                           expr_constant(pool, plan->target.multiprocessors));
+        fits = size_at_most(plan, blocks, plan->target.multiprocessors);
     }
     for (uint32_t i = 0; i < nests->count; i++) {
         LoopNest *nest = nests->items[i];
@@ -132,8 +131,7 @@ static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, i
 static Expr aligning_lead(const Plan *plan, const LoopNest *nest) {
     Exprs *pool = plan->exprs;
     Expr first = expr_by_varying(pool, plan->cx, nest->stores.items[0].access.offset).fixed;
-    Expr line = expr_constant(pool, LINE);
-    return expr_sub(pool, first, expr_mul(pool, expr_div(pool, first, line), line));
+    return expr_mod(pool, first, expr_constant(pool, LINE));
 }
 
 bool lay_out_halo(Plan *plan, LoopNest *nest, PendingRepair *pending) {

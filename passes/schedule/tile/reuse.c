@@ -13,10 +13,9 @@ enum {
 /* The outer axes that the reads which follow only the inner ones ignore, if those reads load more
  * than all the other accesses move. */
 static Axes find_rows(const Plan *plan, LoopNest *nest, const Bands *bands) {
-    Axes longs = long_axes(&nest->domain), inner = 0, shared = longs, rows = 0;
+    Axes longs = long_axes(&nest->domain), shared = longs, rows = 0;
+    Axes inner = innermost_axis(&nest->domain, bands->order);
     int balance = 0;
-    for (int i = 0; i < nest->domain.rank; i++)
-        if (has_axis(longs, bands->order[i])) inner = (Axes)1 << bands->order[i];
     Accesses accesses = nest_accesses(plan, nest);
     FOR_EACH (entry, accesses) {
         const Access *access = *entry;
@@ -47,8 +46,9 @@ LoopNest *tile_reuse(Plan *plan, LoopNest *nest) {
     for (int i = 0; i < REUSED_ROWS; i++) {
         Expr at = expr_offset(pool, expr_scale(pool, copier.whole.index.at[0], REUSED_ROWS), i);
         Spot spot = {.guard = i ? narrow_guard(plan, NULL, at, count) : NULL};
-        band_split(plan, nest, &bands, rows, at, &spot.index);
-        band_split(plan, nest, &bands, ~rows, copier.whole.index.at[1], &spot.index);
+        split_position(plan, at, &nest->domain, bands.order, rows, &spot.index);
+        split_position(plan, copier.whole.index.at[1], &nest->domain, bands.order, ~rows,
+                       &spot.index);
         Copy *copy = copy_begin(&copier, nest, &spot);
         if (i == 0) first = copy;
         FOR_EACH (step, nest->steps) {

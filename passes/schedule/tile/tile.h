@@ -23,9 +23,7 @@ int64_t usual_slots(const LoopNest *nest, int64_t most);
 /* No bands yet, and the order of the nest's loops. */
 Bands bands_begin(const Plan *plan, LoopNest *nest);
 void bands_add(Bands *bands, Axes axes, Expr run);
-/* Sets the coordinates on a band's axes from a position in it. */
-void band_split(const Plan *plan, const LoopNest *nest, const Bands *bands, Axes axes,
-                Expr position, Index *index);
+
 /* The tiles along each band. */
 Shape tile_counts(const Plan *plan, const LoopNest *nest, const Bands *bands);
 /* Starts a nest over [block, slot], and says where each of its iterations is. */

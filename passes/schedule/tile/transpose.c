@@ -22,10 +22,7 @@ static Axes innermost_axes(const LoopNest *nest, const int8_t *order, Axes other
 static Axes fastest_axis(const Plan *plan, const LoopNest *nest, const Step *step, int8_t *order) {
     if (!step->access || step->access->indirect) return 0;
     order_axes(plan, nest, step->access, order);
-    for (int i = nest->domain.rank - 1; i >= 0; i--)
-        if (has_axis(long_axes(&nest->domain), order[i]))
-            return (Axes)1 << order[i] & ~step->access->ignored;
-    return 0;
+    return innermost_axis(&nest->domain, order) & ~step->access->ignored;
 }
 
 static bool is_exchanged(const Plan *plan, const LoopNest *nest, const Bands *bands,
@@ -37,8 +34,7 @@ static bool is_exchanged(const Plan *plan, const LoopNest *nest, const Bands *ba
 }
 
 static bool is_longer(Plan *plan, const LoopNest *nest, Axes axes, int64_t length) {
-    return !ask_at_most(&plan->signature, shape_count(plan->exprs, &nest->domain, axes),
-                        expr_constant(plan->exprs, length));
+    return !size_at_most(plan, shape_count(plan->exprs, &nest->domain, axes), length);
 }
 
 /* A GPU keeps a square of each read that it exchanges, and a CPU of every direct one. */
