@@ -8,7 +8,7 @@
 
 /* The limits of fusewire.h. `what` is like "a fusion's inputs". */
 void require_count(Graph *graph, size_t count, int most, const char *what, Span span);
-/* Apart from build_node, since the passes may spell a graph out in more ops than it was given. */
+/* Apart from build_node, since the passes may decompose a graph into more ops than it was given. */
 void require_op_count(Graph *graph, Span span);
 void require_size(Graph *graph, Expr size, Span span);
 
@@ -70,7 +70,7 @@ Node *build_reduction(Graph *graph, Op op, const Node *x, Axes axes, bool keepdi
 /* The sum of squared deviations from the mean, in f64. */
 const Node *build_squared_deviations(Graph *graph, const Node *x, Axes axes, bool keepdim,
                                      Span span);
-/* How many elements a reduction folds into each result, in f64. */
+/* How many elements a reduction combines into each result, in f64. */
 const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
 
 typedef struct {

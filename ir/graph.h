@@ -1,6 +1,6 @@
 /* The tensor graph: a list of nodes in which operands come before their users, with the inputs,
- * results and updates that connect it to a call. Nodes compute values; only updates have effects.
- */
+ * results and updates that connect it to a call. Nodes compute values. Only updates have any effect
+ * on memory. */
 #ifndef FW_IR_GRAPH_H
 #define FW_IR_GRAPH_H
 

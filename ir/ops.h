@@ -19,8 +19,7 @@ typedef enum {
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
 
-/* The row of a compound op that has several results ends with the names of those after the first.
- */
+/* The row of a compound op with several results ends with the names of the later ones. */
 #define OPS(X) /* id, text, arity, kind, the types that it accepts */         \
     X(INPUT, "input", 0, KIND_SOURCE, CLASS_ANY)                              \
     X(CONSTANT, "constant", 0, KIND_SOURCE, CLASS_ANY)                        \

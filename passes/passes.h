@@ -1,4 +1,6 @@
-/* The passes, in the order in which passes/pipeline.c runs them. */
+/* The passes, in the order in which passes/pipeline.c runs them; passes/launch/launch.h has a few
+ * more. Each one's file says what it requires and what it leaves, and passes/loops/plan.h defines
+ * the terms. */
 #ifndef FW_PASSES_PASSES_H
 #define FW_PASSES_PASSES_H
 
@@ -14,7 +16,7 @@ void use_library(Plan *plan);
 void segment(Plan *plan);
 /* Finds the reads that race with each update in this plan. */
 void check_aliases(Plan *plan);
-/* Gives each update its verdict, which no other pass can move. */
+/* Decides whether each update is safe or a hazard, from the graph and the call alone. */
 void give_verdicts(Plan *plan);
 /* Repairs every race, unless the policy rejects an update. */
 void repair_hazards(Plan *plan);
@@ -24,9 +26,13 @@ void cut_wide_nests(Plan *plan);
 void join_reductions(Plan *plan);
 /* Lays nests out in tiles, for their repairs and to transpose. */
 void tile(Plan *plan);
+/* Gives each remaining nest's iterations to blocks and threads. */
 void schedule(Plan *plan);
+/* Finds the accesses that can move whole vectors. */
 void vectorize(Plan *plan);
+/* Emits the kernel IR. */
 void lower(Plan *plan);
+/* Rewrites the accesses to arguments that are not aligned to their elements. */
 void reach_unaligned(Plan *plan);
 
 /* Adds the kernels of a compound op, each of whose results has a buffer. */

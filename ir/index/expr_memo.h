@@ -30,8 +30,7 @@ static inline Expr memo_recall(const Exprs *pool, const Memo *memo) {
                : NULL;
 }
 
-/* Gives the result back. Quotients and proofs rest on bounds, so are kept once those are settled.
- */
+/* Gives the result back. Quotients and proofs are kept only once their bounds are settled. */
 static inline Expr memo_keep(Exprs *pool, Memo memo, Expr result) {
     memo.result = result;
     if (pool->memos && (pool->settled || memo.kind < MEMO_DIV)) *memo_place(pool, &memo) = memo;

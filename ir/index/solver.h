@@ -6,8 +6,7 @@
 
 enum { MAX_UNKNOWNS = 95 };
 
-/* Says that terms[0], plus each other term times its unknown, is at least 0, or is `equal` to it.
- */
+/* terms[0], plus each other term times its unknown, is at least 0, or is `equal` to 0. */
 typedef struct {
     const int64_t *terms;
     bool equal;

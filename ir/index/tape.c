@@ -1,7 +1,6 @@
 #include "ir/index/tape.h"
 
-/* A step of kind EXPR_SUM is a + scale * b, where a slot of NO_SLOT reads as 0 for a and 1 for b.
- */
+/* An EXPR_SUM step is a + scale * b, where NO_SLOT reads as 0 for a and 1 for b. */
 struct TapeStep {
     ExprKind kind;
     uint32_t a, b;

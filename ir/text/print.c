@@ -229,8 +229,7 @@ static void print_call_block(Text *text, const Graph *graph) {
         if (size->has_example && !is_scalar)
             text_printf(&lines, "  size %s = %" PRId64 "\n", size->symbol->name, size->example);
     }
-    /* A scalar may stop being a size when it is printed, if only a simplified expression used it.
-     */
+    /* Printed, a scalar stops being a size if only a simplified expression used it. */
     FOR_EACH (given, graph->inputs) {
         Input input = *given;
         int size = input.by_value ? graph_find_size(graph, input.node->name) : -1;

@@ -1,4 +1,7 @@
-/* What the alias check and the repairs share. */
+/* What the alias check, the verdict and the repairs have in common. A read races with an update if
+ * nothing in the plan puts it before the store, and it may touch the same byte. Every race is
+ * repaired. Whether an update is a hazard is a separate question, about the graph: see
+ * docs/aliasing.md. */
 #ifndef FW_PASSES_ALIAS_ALIAS_H
 #define FW_PASSES_ALIAS_ALIAS_H
 
@@ -17,15 +20,15 @@ int read_owner(const Plan *plan, const Shape *domain, const Access *read);
 
 /* check.c */
 
-/* Sets plan->verdicts anew: each has its write, and the reads that may race with it in some call.
- */
+/* Sets plan->verdicts anew, each with its write and the reads that may race in some call. */
 void judge_updates(Plan *plan);
-/* Has the plan serve only calls in which the read misses the write, or only those in which not. */
+/* Restricts the plan to the calls in which the read misses the write or, without `misses`, meets
+ * it. */
 void rely_on(Plan *plan, const Site *read, const Site *write, bool misses);
 /* Whether a read that races is in a later kernel than the store. */
 bool is_read_later(const Verdict *verdict);
 
-/* motion.c: how the iteration that writes an element lies to the one that reads it. */
+/* motion.c. A motion maps the iteration that reads an element to the one that writes it. */
 
 typedef struct {
     Index writer; /* in terms of the reader; NULL on an axis where indices decide */
@@ -47,11 +50,12 @@ const char *semaphore_misfit(Plan *plan, const Verdict *verdict);
 /* Why the update cannot take a semaphore beside the repairs chosen so far, or NULL. `notes` starts
  * empty, and serves until another kind of repair is chosen. */
 const char *semaphore_obstacle(Plan *plan, const Verdict *verdict, Table *notes);
-/* Sets the scratch that each semaphore needs. Takes the repair from those that a kernel has no room
- * for, and then gives one of them, and must be called again. Otherwise gives NULL. */
+/* Divides each kernel's shared memory among its semaphores. If some do not fit, it takes their
+ * repair away and gives one of them, and must be called again. Otherwise it gives NULL. */
 Verdict *share_scratch(Plan *plan);
 
-/* choose.c: gives each hazard its repair, and marks the nests and reads that the repair changes. */
+/* choose.c: gives each update that races a repair, and marks the nests and reads that it
+ * changes. */
 void choose_repairs(Plan *plan);
 
 /* The domain of `read`'s nest, without the axes that the read does not depend on. */

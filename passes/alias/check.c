@@ -1,6 +1,10 @@
-/* The alias check. It rests on two things that every schedule keeps: kernels, and the phases of a
- * kernel, run in order, and an iteration does its reads before its stores. Any other read is a
- * hazard, unless it provably misses all that the update writes. */
+/* check_aliases: finds the reads that race with each update in this plan. It rests on two things
+ * that every schedule keeps: kernels, and the phases of a kernel, run in order, and an iteration
+ * does its reads before its stores. Any other read races, unless it provably misses all that the
+ * update writes.
+ *
+ * Requires: FORM_FUSED, with every store in a kernel.
+ * Leaves: plan->verdicts, with each update's write and racing reads. No nest changes. */
 #include "passes/alias/alias.h"
 
 /* Comparing each read with each update of its input takes quadratic time. So where an input has
@@ -105,7 +109,8 @@ static void judge_among_many(Judge *judge, const Site *read, const UpdateNumbers
     }
 }
 
-/* These updates are not told of each read that misses them, so are given both grounds for that. */
+/* Prepares an input that has many updates. Its reads skip whole boxes of them, so each is given
+ * both grounds for a miss in advance. */
 static void gather_crowd(const Plan *plan, const Buffer *buffer, Crowd *crowd) {
     const UpdateNumbers writers = writers_of(plan, buffer);
     if (writers.count <= MANY_WRITERS) return;

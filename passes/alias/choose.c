@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    SAVED_SHARE = 4,    /* a read is saved whole if it has this many times fewer elements */
+    SAVED_RATIO = 4,    /* a read is saved whole if it has this many times fewer elements */
     MOST_CPU_SHIFTS = 8 /* past which a split is several times faster */
 };
 
@@ -15,7 +15,7 @@ typedef struct {
     Plan *plan;
     Verdict *verdict;
     LoopNest *nest;        /* that stores it */
-    PendingRepair pending; /* the nest's, with this update taken in */
+    PendingRepair pending; /* the nest's, as it would be with this update */
     Accesses saved;
     Table *notes; /* that last as long as one repair is on offer */
 } Choice;
@@ -50,7 +50,7 @@ static const char *try_barrier(Choice *c) {
     return claim_nest(c, REPAIR_BARRIER);
 }
 
-/* A pair spreads better than tiles that are large, or take the whole domain. */
+/* Offered before a pair only where its tiles are small and many, and so fill a GPU as well. */
 static const char *try_barrier_on_rows(Choice *c) {
     if (!c->plan->target.gpu && !c->plan->options.forced) return "a CPU is slow to hold a tile";
     const char *obstacle = try_barrier(c);
@@ -83,7 +83,7 @@ static bool is_worth_saving(const Choice *c, const Site *read) {
     if (read->access->indirect || long_rank(&saved) >= long_rank(&c->nest->domain)) return false;
     return c->plan->options.forced ||
            ask_at_most(&c->plan->signature,
-                       expr_scale(pool, shape_elements(pool, &saved), SAVED_SHARE),
+                       expr_scale(pool, shape_elements(pool, &saved), SAVED_RATIO),
                        shape_elements(pool, &c->nest->domain));
 }
 
@@ -150,8 +150,7 @@ static const char *try_grid_sync(Choice *c) {
     return NULL;
 }
 
-/* An update that is safe is never refused. Where the forced repair does not suit it, it is split.
- */
+/* Only a hazard is refused. A safe update that the forced repair does not suit is split. */
 static void refuse_if_forced(const Plan *plan, const Verdict *verdict, const char *obstacle) {
     if (!plan->options.forced || !verdict->ruling) return;
     GRAPH_FAIL(plan->graph, verdict->write.access->span,
@@ -159,6 +158,7 @@ static void refuse_if_forced(const Plan *plan, const Verdict *verdict, const cha
                repair_name(plan->options.forced), obstacle);
 }
 
+/* Gives the repair to each racing update that has none yet, and that it suits. */
 static void offer(Plan *plan, Repair repair, Attempt *attempt) {
     if (plan->options.forced && plan->options.forced != repair) return;
     Table notes = {0};

@@ -1,9 +1,13 @@
-/* Applies the repairs that move a store later or a read earlier.
- * Those that lay a nest out anew are left, as its `pending`, for passes/schedule/tile/.
+/* repair_hazards: chooses a repair for each race, and applies those that move a store later or a
+ * read earlier:
  *
- * semaphore: the store moves to the kernel's last block, perhaps by way of shared memory.
- * split: the value goes to a temporary, and a final kernel copies it.
- * halo: a read of few elements is saved by an earlier kernel. */
+ * - semaphore: the store moves to the kernel's last block, perhaps by way of shared memory.
+ * - split: the value goes to a temporary, and a final kernel copies it.
+ * - halo: a read of few elements is saved by an earlier kernel.
+ *
+ * Requires: the racing reads and the verdicts.
+ * Leaves: FORM_SAFE. A repair that lays a nest out anew is left, as its `pending`, for `tile`.
+ * Nothing changes if the policy rejects an update. */
 #include "passes/alias/alias.h"
 #include "passes/loops/copy.h"
 
@@ -35,7 +39,7 @@ static const Buffer *save(Repairs *repairs, const LoopNest *nest, const Step *re
     const Buffer *buffer = add_repair_buffer(plan, read->access->saved_for, BUFFER_TEMPORARY, "old",
                                              (TensorType){read->access->buffer->dtype, shape});
     Copier copier = copier_begin(plan, &shape);
-    copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &copier.whole));
+    copier_write(&copier, buffer, &copier.whole, copy_read(&copier, read, &copier.whole));
     finish_into(&copier, &repairs->saves);
     return buffer;
 }
@@ -70,12 +74,12 @@ static const Step *carry(Copy *copy, Copier *later, Verdict *verdict, const Step
         add_repair_buffer(now->plan, verdict, staged ? BUFFER_SCRATCH : BUFFER_TEMPORARY, "new",
                           (TensorType){dtype, now->nest->domain});
     buffer->capacity = verdict->scratch;
-    copier_keep(now, buffer, &now->whole, copy->steps[step->id]);
+    copier_write(now, buffer, &now->whole, copy->steps[step->id]);
     return copier_read(later, buffer, &later->whole);
 }
 
-/* Leaves the store itself to a new nest in `nests`. Gives the copy that the next such takes over.
- */
+/* Sends the value to a buffer, and moves the store to a new nest in `nests`, which reads it back.
+ * Gives the `last` for the next call: see copy_again. */
 static Copy *divert(Copy *copy, Copy *last, const Store *store, Nests *nests) {
     Plan *plan = copy->copier->plan;
     Verdict *verdict = &plan->verdicts[store->update];
@@ -139,6 +143,7 @@ void repair_hazards(Plan *plan) {
         Verdict *verdict = &plan->verdicts[i];
         if (!verdict->ruling) continue;
         verdict->verdict = FW_VERDICT_REPAIRED;
-        if (!verdict->repair) verdict->repair = REPAIR_SPLIT; /* a kernel's end is there already */
+        /* With no race left to repair, the reads are in an earlier kernel already. */
+        if (!verdict->repair) verdict->repair = REPAIR_SPLIT;
     }
 }

@@ -2,8 +2,8 @@
  * stores it. If such a value reads what that block is about to store, the store is staged in shared
  * memory. */
 #include "passes/alias/alias.h"
-#include "passes/loops/census.h"
 #include "passes/loops/steps.h"
+#include "passes/loops/tally.h"
 
 enum {
     SEMAPHORE_BYTES = 16 * 1024, /* one block stores this much in about the time of a launch */

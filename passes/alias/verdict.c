@@ -1,10 +1,13 @@
-/* The verdict, by the rule of docs/aliasing.md. It looks at the graph and the call, and at nothing
- * that the other passes chose.
+/* give_verdicts: applies the rule of docs/aliasing.md. It looks at the graph and the call, and at
+ * nothing that the other passes chose.
  *
- * It borrows the alias check, for a plan of its own that is never run. That has one kernel, with a
- * nest for the updates of each shape, and keeps in memory only what any plan must. Of the reads
- * that race there, most could simply run first. The hazards are those that the update itself waits
- * for, and those that broadcast it. */
+ * It runs the alias check on a plan of its own, which is never lowered. That has one kernel, with a
+ * nest for the updates of each shape, and materializes only what any plan must. Most reads that
+ * race there could simply run first. The hazards are those that the update's own value waits for,
+ * and those that broadcast its destination.
+ *
+ * Requires: plan->verdicts, from check_aliases.
+ * Leaves: each hazard with its `ruling`, and rejected until it is repaired. */
 #include "passes/alias/alias.h"
 #include "passes/fuse/fuse.h"
 #include "passes/loops/steps.h"
@@ -12,7 +15,7 @@
 /* A step, an access or an update. */
 typedef struct Vertex {
     VEC(struct Vertex *) needs;
-    const Verdict *needed_by; /* the latest update that was found to */
+    const Verdict *needed_by; /* the latest update that was found to need it */
 } Vertex;
 
 typedef struct {
@@ -45,8 +48,7 @@ static Fate decide(void *user, const Node *node, bool must_keep) {
     return FATE_GIVEN;
 }
 
-/* Goes back through the reshapes that end a result, and any arithmetic with constants among them.
- */
+/* Goes back through a result's final reshapes, and any arithmetic with constants among them. */
 static const Node *before_reshapes(const Node *node) {
     for (;;) {
         const Node *only = NULL;

@@ -4,6 +4,7 @@
 
 #include "passes/loops/plan.h"
 
+/* One side of a collision. */
 typedef struct {
     Site site;
     int64_t iteration[MAX_RANK]; /* in the nest's domain */
@@ -23,8 +24,7 @@ Witness find_witness(const Plan *plan, const Verdict *verdict);
 const char *explain_verdict(Context *cx, const Verdict *verdict);
 /* Appends messages that point at the update and at a read, and say what would fix a rejection. */
 void explain_hazard(Text *text, const Plan *plan, const Verdict *verdict, const Witness *witness);
-/* Fails with FW_ERR_HAZARD if the plan has a rejected update, unless it is meant to be unguarded.
- */
+/* Fails with FW_ERR_HAZARD if an update is rejected, unless the plan is meant to be unguarded. */
 void plan_require_accepted(const Plan *plan);
 
 #endif

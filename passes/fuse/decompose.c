@@ -167,8 +167,7 @@ static Results decompose_attention(const Decomposer *d) {
     return (Results){{reshape(d, cast(d, mean, d->node->dtype), &d->node->shape), lse}};
 }
 
-/* The tensor-memory ops. A product of two halves is exact in f32, so they multiply widened copies.
- */
+/* Tensor-memory ops. A product of two halves is exact in f32, so they multiply widened copies. */
 
 static const Node *multiply(const Decomposer *d, const Node *a, const Node *b) {
     return build_matmul(d->graph, a, b, NULL, d->span);

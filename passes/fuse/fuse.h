@@ -1,4 +1,5 @@
-/* What the passes that fuse share, with each other and with the verdict. */
+/* What the passes that fuse have in common, with each other and with the verdict. A node is either
+ * materialized, which is to say kept in a buffer, or inlined: recomputed wherever it is used. */
 #ifndef FW_PASSES_FUSE_FUSE_H
 #define FW_PASSES_FUSE_FUSE_H
 

@@ -1,6 +1,6 @@
 /* Gives a compound op the kernels of its intrinsic. An operand that is computed, or a tensor whose
- * layout the intrinsic cannot take, goes through a dense temporary. That copy is no node's home, so
- * the rest of the plan, and each verdict, is as it is where the op is decomposed. */
+ * layout the intrinsic cannot take, goes through a dense temporary, its stage. No other nest reads
+ * a stage, so the rest of the plan is as it would be if the op were decomposed. */
 #include "kernels/intrinsic.h"
 
 #include "kernels/tmem/planner.h"
@@ -39,7 +39,7 @@ static Buffer *add_padded_stage(Plan *plan, const Node *node, bool in_vectors, c
     TensorType padded = type_of(node);
     Expr *columns = &padded.shape.extents[node->shape.rank - 1];
     if (in_vectors) *columns = round_up(plan, *columns, VECTOR_BYTES / dtype_bytes(node->dtype));
-    return add_stage(plan, role, node->id, padded);
+    return add_temporary(plan, role, node->id, padded);
 }
 
 static Access whole_access(const Plan *plan, const Buffer *buffer, const Shape *shape, Span span) {
@@ -47,7 +47,7 @@ static Access whole_access(const Plan *plan, const Buffer *buffer, const Shape *
     return make_access(plan, buffer, &index, NULL, span);
 }
 
-/* An opaque nest that makes this one access. */
+/* A NEST_EXTERNAL that makes this one access. */
 static LoopNest *touch(const Plan *plan, const Node *node, const Access *access, bool writes) {
     LoopNest *nest = new_nest(plan, &node->shape);
     nest->kind = NEST_EXTERNAL;
@@ -96,15 +96,15 @@ static void take_operand(Caller *c, uint32_t number) {
 
 static void give_result(Caller *c, const Node *node, int number) {
     Plan *plan = c->plan;
-    const Buffer *storage = plan->materialized[node->id];
+    const Buffer *buffer = plan->materialized[node->id];
     bool in_vectors = c->use.intrinsic->vector_results >> number & 1;
     Strided *tensor = &c->use.results[number];
-    Access access = whole_access(plan, storage, &node->shape, node->span);
+    Access access = whole_access(plan, buffer, &node->shape, node->span);
     if (!describe(plan, &node->shape, &access, in_vectors, tensor)) {
         const Buffer *stage = add_padded_stage(plan, node, in_vectors, "result");
         access = whole_access(plan, stage, &node->shape, node->span);
         REQUIRE(plan->cx, describe(plan, &node->shape, &access, in_vectors, tensor));
-        Store copy = {.source = stage, .buffer = storage, .span = node->span};
+        Store copy = {.source = stage, .buffer = buffer, .span = node->span};
         VEC_PUSH(plan->cx, c->after, copying_nest(plan, copy));
     }
     VEC_PUSH(plan->cx, c->writes, touch(plan, node, &access, true));
@@ -115,7 +115,7 @@ static void give_workspace(Caller *c) {
     Expr count = use->intrinsic->workspace ? use->intrinsic->workspace(use) : NULL;
     if (!count) return;
     const Buffer *buffer =
-        add_stage(c->plan, "workspace", use->node->id, (TensorType){DTYPE_F32, {1, {count}}});
+        add_temporary(c->plan, "workspace", use->node->id, (TensorType){DTYPE_F32, {1, {count}}});
     const Access access = whole_access(c->plan, buffer, &buffer->shape, use->node->span);
     describe(c->plan, &buffer->shape, &access, false, &use->workspace);
 }

@@ -1,9 +1,10 @@
-/* Hands matrix products to the target's library. An operand or a result whose strides, dtype or
- * alignment the library cannot take goes through a temporary, its stage. So does one that would
- * keep a GPU from its fast kernels, if the copy pays. A product that is left alone is generated, as
- * a reduction.
+/* use_library: hands matrix products to the target's library. An operand or a result whose strides,
+ * dtype or alignment the library cannot take goes through a temporary, its stage. So does one that
+ * would keep a GPU from its fast kernels, if the copy pays. A product that is left alone is
+ * generated, as a reduction.
  *
- * A call reads what its nest does, and only kernels that fill homes change, so no verdict does. */
+ * Requires: the kernels of `materialize`, and none that `segment` adds.
+ * Leaves: FORM_FUSED, with a KERNEL_LIBRARY for each product that the library takes. */
 #include "passes/loops/copy.h"
 #include "passes/passes.h"
 
@@ -90,7 +91,7 @@ static bool describe(const Product *p, const Access *access, Role role, Matrix *
            !misalignment(plan, access->buffer);
 }
 
-/* NULL for a bias that there is not. */
+/* NULL for an absent bias. */
 static const Node *node_of(const Product *p, uint32_t matrix) {
     const Node *node = p->nest->matmul.node;
     if (matrix == MATRIX_RESULT) return node;
@@ -210,8 +211,8 @@ static bool copies_pay(const Product *p, Expr copies) {
            !size_at_most(p->plan, p->call.columns, 1);
 }
 
-/* On a result of halves, slow kernels may round before they add a bias. They also round the shares
- * of a sum, and if told not to, can be 100 times slower still. */
+/* On a result of halves, slow kernels may round before they add a bias. They also round partial
+ * sums, and if told not to, can be 100 times slower still. */
 static bool slow_kernels_need_f32(const Product *p) {
     return node_of(p, MATRIX_BIAS) || !size_at_most(p->plan, p->call.depth, LEAST_SHARED_DEPTH - 1);
 }
@@ -253,8 +254,8 @@ static const Buffer *make_stage(Product *p, uint32_t number) {
     extents[last] = number == MATRIX_A ? call->depth : call->columns;
     if (number != MATRIX_BIAS) extents[last - 1] = number == MATRIX_B ? call->depth : call->rows;
     if (p->padded) extents[inner] = round_up(plan, extents[inner], VECTOR_HALVES);
-    Buffer *stage = add_stage(plan, number == MATRIX_RESULT ? "product" : "operand",
-                              node_of(p, number)->id, type);
+    Buffer *stage = add_temporary(plan, number == MATRIX_RESULT ? "product" : "operand",
+                                  node_of(p, number)->id, type);
     if (matrix->transposed) {
         stage->order[inner] = (int8_t)last;
         stage->order[last] = (int8_t)inner;
@@ -271,7 +272,7 @@ static LoopNest *fill_stage(Plan *plan, const Node *operand, const Buffer *stage
     LoopNest *plain = copying_nest(plan, (Store){operand, .buffer = stage, .span = span});
     if (shapes_identical(&operand->shape, &stage->shape)) return plain;
     Copier copier = copier_begin(plan, &stage->shape);
-    Spot inside = copier.whole;
+    Point inside = copier.whole;
     for (int axis = 0; axis < stage->shape.rank; axis++)
         if (inside.index.at[axis]->varying)
             inside.guard = narrow_guard(plan, inside.guard, inside.index.at[axis],
@@ -281,7 +282,7 @@ static LoopNest *fill_stage(Plan *plan, const Node *operand, const Buffer *stage
     const Step *value = copy->steps[plain->stores.items[0].step->id];
     for (const Guard *guard = inside.guard; guard && value->kind != STEP_READ; guard = guard->outer)
         value = copier_choose(&copier, guard->index, guard->extent, value, NULL);
-    copier_keep(&copier, stage, &copier.whole, value);
+    copier_write(&copier, stage, &copier.whole, value);
     return copier_finish(&copier);
 }
 

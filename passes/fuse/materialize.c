@@ -1,10 +1,14 @@
-/* Chooses the values that are computed once, by a kernel of their own, and read from memory. All
- * others are recomputed where they are used. The choice depends on no size, stride or policy.
+/* materialize: chooses the values that are computed once, by a kernel of their own, and read from
+ * memory. All others are recomputed where they are used. The choice depends on no size, stride or
+ * policy.
  *
  * A reduction or a matrix product needs the kernel boundary: its result may be read by any block. A
  * product's operands are kept since it reads each element many times, and a scatter since only
  * memory can turn its indices around. Other values are kept where that moves fewer bytes, which
- * passes/fuse/traffic.c weighs, or where passes/fuse/routes.c demands it. */
+ * passes/fuse/traffic.c weighs, or where passes/fuse/routes.c demands it.
+ *
+ * Requires: FORM_FUSED, with the arguments bound and no kernels.
+ * Leaves: plan->materialized, and the kernels that fill those buffers, in the graph's order. */
 #include "passes/fuse/traffic.h"
 
 #include <string.h>
@@ -49,7 +53,7 @@ static void choose_kept(Context *scratch, void *argument) {
     walk_demands(&c->plan, &c->plan.graph->outputs, decide, c);
 }
 
-/* Homes */
+/* Materialized buffers */
 
 typedef struct {
     const Buffer *result; /* the first that it is returned in */
@@ -101,15 +105,15 @@ static Usage *find_usage(const Plan *plan) {
 }
 
 /* A temporary's axes lie as those of its operands do, so that filling it transposes nothing. */
-static const Buffer *make_storage(Plan *plan, const Node *node, const Usage *usage) {
+static const Buffer *make_buffer(Plan *plan, const Node *node, const Usage *usage) {
     if (usage->result) return usage->result;
     const char *name =
         node->name ? node->name : context_format(plan->cx, "%s_%u", node_label(node), node->id);
-    Buffer *storage = add_buffer(plan, BUFFER_TEMPORARY, name, type_of(node));
-    if (!usage->like || usage->is_factor) return storage;
-    memcpy(storage->order, usage->like->order, sizeof storage->order);
-    set_dense_strides(plan, storage);
-    return storage;
+    Buffer *buffer = add_buffer(plan, BUFFER_TEMPORARY, name, type_of(node));
+    if (!usage->like || usage->is_factor) return buffer;
+    memcpy(buffer->order, usage->like->order, sizeof buffer->order);
+    set_dense_strides(plan, buffer);
+    return buffer;
 }
 
 static void add_alone(Plan *plan, LoopNest *nest, Store store) {
@@ -120,8 +124,7 @@ static void add_alone(Plan *plan, LoopNest *nest, Store store) {
 }
 
 static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
-    const Buffer *storage = plan->materialized[node->id] =
-        make_storage(plan, node, &usage[node->id]);
+    const Buffer *buffer = plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
     const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
     LoopNest *nest = new_nest(plan, &value->shape);
     if (op_kind(node->op) == KIND_REDUCTION) {
@@ -135,36 +138,38 @@ static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
     }
     plan->reductions += nest_reduces(nest);
     add_alone(plan, nest,
-              (Store){.value = value, .buffer = storage, .update = NO_UPDATE, .span = node->span});
+              (Store){.value = value, .buffer = buffer, .update = NO_UPDATE, .span = node->span});
 }
 
 static void keep_compound(Plan *plan, const Results *results, const Usage *usage) {
     for (int k = 0; k < FW_MAX_RESULTS; k++) {
         const Node *node = results->at[k];
-        if (node) plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
+        if (node) plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
     }
     call_intrinsic(plan, results);
 }
 
 /* Scatters */
 
-/* Where indices may repeat, one kernel leaves some position at each element that they name, and the
- * next raises it to the last. No other element is touched. */
+/* Where indices may repeat, the last position that names an element wins. One kernel stores any
+ * such position at each element, and the next raises it to the greatest. No other element is
+ * touched. */
 static void find_winners(Plan *plan, const Node *node) {
     const Shape *named = &node->operands[1]->shape;
     int dim = node->op == OP_SCATTER ? node->attributes.dim : 0;
     if (node->attributes.unique || size_at_most(plan, named->extents[dim], 1)) return;
     TensorType type = {DTYPE_I64, *named};
     type.shape.extents[dim] = node->shape.extents[node->attributes.dim];
-    const Buffer *winners = plan->winners[node->id] = add_stage(plan, "winners", node->id, type);
+    plan->winners[node->id] = add_temporary(plan, "winners", node->id, type);
     for (int pass = 0; pass < 2; pass++)
         add_alone(plan, new_nest(plan, named),
-                  (Store){node, .buffer = winners, .update = NO_UPDATE, .indexed = true,
-                          .merge = pass ? STORE_MAX : STORE_ANY, .span = node->span});
+                  (Store){node, .buffer = plan->winners[node->id], .update = NO_UPDATE,
+                          .indexed = true, .merge = pass ? STORE_MAX : STORE_ANY,
+                          .span = node->span});
 }
 
-/* The update by this scatter of an input whose old value nothing else needs, or NO_UPDATE. It can
- * land at once, and the input serve as the scatter's home. */
+/* The update that stores this scatter, if nothing else needs its input's old value, or NO_UPDATE.
+ * It can be stored at once, and the input then serves as the scatter's buffer. */
 static int lands_early(const Graph *graph, const Node *node, const Usage *usage) {
     int update = usage[node->id].update;
     if (update == NO_UPDATE) return NO_UPDATE;
@@ -181,7 +186,7 @@ static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
         plan->materialized[node->id] =
             plan->buffers.items[plan->graph->updates.items[store.update].input];
     } else {
-        store.buffer = plan->materialized[node->id] = make_storage(plan, node, &usage[node->id]);
+        store.buffer = plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
         add_alone(plan, new_nest(plan, &node->shape),
                   (Store){node->operands[0], .buffer = store.buffer, .update = NO_UPDATE,
                           .span = node->span});

@@ -1,6 +1,6 @@
-/* A value is recomputed wherever it is used, once for each chain of views that leads to it. These
- * limits keep code and index maps from growing without bound. The verdict's rule has them too, so
- * they are part of docs/aliasing.md. */
+/* A value is recomputed wherever it is used, once for each route: each chain of views that leads to
+ * it. These limits keep code and index maps from growing without bound. The verdict's rule has them
+ * too, so they are part of docs/aliasing.md. */
 #include "passes/fuse/fuse.h"
 
 enum {

@@ -1,9 +1,12 @@
-/* Groups what a call stores into nests, and the nests into kernels.
+/* segment: groups the results and updates into nests, and the nests into kernels.
  *
- * Stores of one shape that have a tensor in common share a nest. A nest that broadcasts into a
- * larger one, as a step counter does into what it scales, rides in that nest's kernel: a launch of
- * its own would cost more than the repair. Other nests, however many, share a kernel if
- * neither writes what the other reads, and otherwise run with the reader first. */
+ * Stores of one shape that have a tensor in common go in one nest. A nest that broadcasts into a
+ * larger one, as a step counter does into what it scales, is piggybacked on that nest's kernel: a
+ * launch of its own would cost more than the repair. The others are main nests. Any number of them
+ * go in one kernel if none writes what another reads, and otherwise the reader runs first.
+ *
+ * Requires: FORM_FUSED, with the materialized values chosen.
+ * Leaves: FORM_FUSED, with every result and update stored. Reads may still race with updates. */
 #include "passes/fuse/fuse.h"
 
 #include <string.h>
@@ -96,20 +99,22 @@ typedef struct {
 typedef struct {
     VEC(Peers *) peers;
     int most_axes;                      /* that are long, in a domain of those */
-    VEC(struct Use *) writers;          /* among the hosts */
-    uint32_t readers;                   /* among the hosts that are not yet placed */
-    const Kernel *read_in, *written_in; /* by the hosts, most lately */
+    VEC(struct Use *) writers;          /* among the main nests */
+    uint32_t readers;                   /* among the main nests that are not yet placed */
+    const Kernel *read_in, *written_in; /* by a main nest, most lately */
     struct Use *latest;
 } Tensor;
 
+/* How one nest touches one buffer. */
 typedef struct Use {
     uint32_t member;
     Tensor *tensor;
     Peers *peers;
     int how;
-    bool waits; /* for other hosts to read it */
+    bool waits; /* for other main nests to read it */
 } Use;
 
+/* A nest that is to be placed in a kernel. */
 typedef struct {
     LoopNest *nest;
     int axes; /* that are long */
@@ -123,7 +128,7 @@ typedef struct {
     Member *members;
     uint32_t count;
     Tensor *tensors; /* by buffer */
-    bool *ready;     /* by member: a host that waits for no other, and is not yet placed */
+    bool *ready;     /* by member: a main nest that waits for no other, and is not yet placed */
     Registry peers;
 } Placing;
 
@@ -167,7 +172,7 @@ bool broadcasts_into(const Shape *small, const Shape *large) {
     return true;
 }
 
-/* Of the nests that it can ride with, those that run last, or NULL. */
+/* Of the nests that it can be piggybacked on, those that run last, or NULL. */
 static const Peers *find_carrier(const Member *piggybacked) {
     const Peers *last = NULL;
     FOR_EACH (use, piggybacked->uses) {
@@ -240,7 +245,7 @@ static void place_main_nest(Placing *placing, Member *main_nest) {
     }
 }
 
-/* Each turn takes the first host that waits for no other; in a cycle, the first that is left. */
+/* Each turn takes the first that waits for no other or, in a cycle, the first that is left. */
 static void place_main_nests(Placing *placing) {
     for (uint32_t i = 0; i < placing->plan->buffers.count; i++)
         review_writers(placing, &placing->tensors[i]);
@@ -252,7 +257,7 @@ static void place_main_nests(Placing *placing) {
     }
 }
 
-/* Larger riders go first, since smaller ones may ride on them. */
+/* Larger nests go first, since smaller ones may be piggybacked on them. */
 static void place_piggybacked(Placing *placing) {
     for (int axes = MAX_RANK - 1; axes >= 0; axes--) {
         for (Member *m = placing->members; m < placing->members + placing->count; m++)

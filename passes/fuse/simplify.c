@@ -1,6 +1,9 @@
-/* Copies the graph twice. The first copy gives equal sizes one name, and decomposes var in f64 and
- * each compound op that no intrinsic takes; the second merges what that repeated. Each drops dead
- * nodes, repeats and identities, and no rule changes a result's bits. */
+/* simplify: copies the graph twice. The first copy gives equal sizes one name, and decomposes var
+ * in f64 and each compound op that no intrinsic takes; the second merges what that repeated. Each
+ * drops dead nodes, repeats and identities, and no rule changes a result's bits.
+ *
+ * Requires: a verified graph, in plan->original.
+ * Leaves: FORM_GRAPH, in plan->graph, whose inputs, results and updates keep their positions. */
 #include "ir/build.h"
 #include "kernels/intrinsic.h"
 #include "passes/fuse/decompose.h"
@@ -110,7 +113,7 @@ static const Node *repeated_operand(const Node *node) {
     return same && shapes_identical(&same->shape, &node->shape) ? same : NULL;
 }
 
-/* A variance that is folded in one pass needs a wider type than its own. */
+/* A variance that is reduced in one pass needs a wider type than its own, and f64 has none. */
 static const Node *decompose_variance(Graph *graph, const Node *node) {
     const Node *x = node->operands[0];
     const Attributes *given = &node->attributes;

@@ -6,8 +6,8 @@
 #include "passes/fuse/traffic.h"
 
 enum {
-    MOST_READERS = 8, /* nests that may each recompute */
-    MOST_NODES = 64   /* more than this many nodes */
+    MOST_READERS = 8, /* with more nests than this, a value is kept */
+    MOST_NODES = 64   /* if each would recompute more nodes than this */
 };
 
 /* A nest that needs a node. */
@@ -23,7 +23,7 @@ typedef VEC(Reader) Readers;
 
 typedef struct {
     Readers readers;
-    const Node *last; /* of the nodes behind it that need homes, the one that runs last */
+    const Node *last; /* of the nodes behind it that must be materialized, the last to run */
     uint32_t stage;   /* the kernels in a row that it waits for, its own included */
     uint32_t walk;    /* the latest that came here */
     bool is_result;
@@ -65,7 +65,7 @@ static void find_stage(Traffic *t, const Node *node) {
     own->last = node;
 }
 
-/* The nest that computes `root` for a home of its own. */
+/* The nest that would compute `root` if it were materialized. */
 static Reader reader_of(const Traffic *t, const Node *root) {
     const Notes *notes = &t->notes[root->id];
     const Node *last = notes->last;

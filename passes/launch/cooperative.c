@@ -1,6 +1,10 @@
-/* Where other blocks read a reduction, its kernel and theirs may be stages of one cooperative
- * launch, with a grid barrier between. That saves a launch, but the barrier costs about as much,
- * and blocks that stay resident balance their work less well. So it pays only for small grids. */
+/* chain_kernels: where other blocks read a reduction, its kernel and theirs may become stages of
+ * one cooperative launch, with a grid barrier between. That saves a launch, but the barrier costs
+ * about as much, and blocks that stay resident balance their work less well. So it pays only for
+ * small grids.
+ *
+ * Requires: FORM_SCHEDULED, with the nests packed.
+ * Leaves: the same, with later stages linked through `next`. A chain has its code already. */
 #include "passes/launch/launch.h"
 #include "passes/lower/kernel.h"
 

@@ -1,12 +1,16 @@
-/* Cuts a nest that has more tensors, scalars and sizes than one launch has parameters.
+/* cut_wide_nests: cuts a nest that has more tensors, scalars and sizes than one launch has
+ * parameters.
  *
  * Its steps go into pieces, which run one after another just before its kernel, and hand values on
- * through temporaries. Its updates, or its reduction, stay in the kernel and read only those. So
- * reads move earlier and no update moves, and every verdict and repair still holds. */
+ * through temporaries. Its updates, or its reduction, stay in the kernel and read only those. Reads
+ * move earlier and no update moves, so no new race arises.
+ *
+ * Requires: FORM_SAFE, before reductions are joined.
+ * Leaves: FORM_SAFE, with no nest too wide to launch. */
 #include "passes/launch/launch.h"
-#include "passes/loops/census.h"
 #include "passes/loops/copy.h"
 #include "passes/loops/steps.h"
+#include "passes/loops/tally.h"
 
 enum {
     FEW_STEPS = 16,        /* and stores; so few are not worth counting */
@@ -32,7 +36,7 @@ typedef struct {
     /* The open piece. */
     Copier copier;
     Copy *copy;
-    Census census;
+    Tally tally;
     Steps computed;
     uint32_t wanted; /* of those, the ones that still have users */
 } Cutter;
@@ -45,7 +49,7 @@ static DType dtype_of(const Step *step) {
 static void open_piece(Cutter *c) {
     c->copier = copier_begin(c->plan, &c->old->domain);
     c->copy = copy_again(c->copy, &c->copier, c->old);
-    c->census = (Census){.cx = c->plan->cx};
+    c->tally = (Tally){.cx = c->plan->cx};
     c->computed.count = c->wanted = 0;
 }
 
@@ -54,9 +58,9 @@ static void close_piece(Cutter *c) {
     FOR_EACH (step, c->computed) {
         Value *value = &c->values[(*step)->id];
         if (value->users == 0) continue;
-        value->carried = add_stage(plan, "carried", plan->buffers.count,
-                                   (TensorType){dtype_of(*step), c->old->domain});
-        copier_keep(&c->copier, value->carried, &c->copier.whole, c->copy->steps[(*step)->id]);
+        value->carried = add_temporary(plan, "carried", plan->buffers.count,
+                                       (TensorType){dtype_of(*step), c->old->domain});
+        copier_write(&c->copier, value->carried, &c->copier.whole, c->copy->steps[(*step)->id]);
     }
     if (c->copier.nest->stores.count == 0) return;
     VEC_PUSH(plan->cx, c->pieces, copier_finish(&c->copier));
@@ -65,10 +69,10 @@ static void close_piece(Cutter *c) {
 
 static void make_room(Cutter *c) {
     uint32_t most = c->plan->options.cut_at ? c->plan->options.cut_at : PIECE_PARAMETERS;
-    if (c->census.parameters + c->wanted >= most) close_piece(c);
+    if (c->tally.parameters + c->wanted >= most) close_piece(c);
 }
 
-/* Has the open piece hold the step's value. If it must be computed, its operands are there. */
+/* Makes the step's value available in the open piece. If it must be computed, its operands are. */
 static void bring_in(Cutter *c, const Step *step) {
     Value *value = &c->values[step->id];
     if (value->piece == c->pieces.count + 1) return;
@@ -77,8 +81,8 @@ static void bring_in(Cutter *c, const Step *step) {
                                        : copy_step(c->copy, step);
     c->copy->steps[step->id] = fresh;
     if (value->carried && step->kind == STEP_LOCATE) copy_located(c->copy, step, fresh);
-    census_add_step(&c->census, c->copy->steps[step->id]);
-    census_add_step(&c->census, fresh);
+    tally_step(&c->tally, c->copy->steps[step->id]);
+    tally_step(&c->tally, fresh);
 }
 
 static void use(Cutter *c, const Step *step) {
@@ -123,7 +127,7 @@ static void add_store(Cutter *c, const Store *store) {
     use(c, store->step);
     if (store->locator) use(c, store->locator);
     copy_store(c->copy, store);
-    census_add_access(&c->census, &store->access);
+    tally_access(&c->tally, &store->access);
 }
 
 static Value *list_values(const Plan *plan, const LoopNest *nest, const Steps *operands) {
@@ -175,7 +179,7 @@ static void cut_nest(Plan *plan, const LoopNest *nest, Nests *staying) {
     }
 }
 
-/* A product's operands are in memory already, and separate scalars become twins. */
+/* A product's operands are in memory already, and separate scalars are fused horizontally. */
 static bool is_too_wide(const Plan *plan, const LoopNest *nest) {
     if (!plan->options.cut_at && nest->steps.count + nest->stores.count <= FEW_STEPS) return false;
     uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;

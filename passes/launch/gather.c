@@ -1,4 +1,8 @@
-/* Many reductions in one launch, as for the norms of all a model's gradients. */
+/* gather_reductions: puts independent reductions in one launch, as for the norms of all a model's
+ * gradients.
+ *
+ * Requires: FORM_SAFE, with each NEST_ROWS scheduled and alone in its kernel.
+ * Leaves: FORM_SAFE, with fewer kernels. */
 #include "passes/launch/launch.h"
 #include "passes/schedule/reduction.h"
 
@@ -19,7 +23,7 @@ static int64_t counters_needed(const Kernel *kernel) {
     return !rows->partials ? 0 : expr_is_constant(rows->tiles) ? rows->tiles->constant : -1;
 }
 
-/* A larger block has more thread groups, and folds each row as before. */
+/* A larger block has more thread groups, and reduces each row as before. */
 static void widen_blocks(Plan *plan, Kernel *kernel) {
     FOR_EACH (nest, kernel->phases[PHASE_GRID]) {
         (*nest)->rows->threads = GPU_THREADS;
@@ -39,7 +43,7 @@ static void take_in(Gathering *g, Kernel *kernel) {
 
 void gather_reductions(Plan *plan) {
     Gathering g = {.plan = plan};
-    Moment now = {.time = 1};
+    Timestamp now = {.time = 1};
     for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
         int64_t counters = counters_needed(edit.kernel);
         LoopNest *nest = counters >= 0 ? edit.kernel->phases[PHASE_GRID].items[0] : NULL;

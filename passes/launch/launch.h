@@ -4,7 +4,7 @@
 
 #include "passes/passes.h"
 
-/* Puts independent nests that fold, and run one after another, side by side in one kernel. */
+/* Puts independent reductions that run one after another side by side, in one kernel. */
 void gather_reductions(Plan *plan);
 /* Packs the elementwise kernels that run just before an intrinsic into as few as will do. */
 void gather_operands(Plan *plan);
@@ -12,7 +12,7 @@ void gather_operands(Plan *plan);
 void separate_scalars(Plan *plan);
 /* Whether it would do so for this nest. */
 bool has_separate_scalars(const Plan *plan, const LoopNest *nest);
-/* Finds twins, and cuts each kernel that has too much code or too many parameters for a launch. */
+/* Fuses nests horizontally, and cuts each kernel with too much code or too many parameters. */
 void pack_nests(Plan *plan);
 /* Joins reductions and the kernels that read them into cooperative launches. */
 void chain_kernels(Plan *plan);

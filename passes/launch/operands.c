@@ -1,6 +1,9 @@
-/* Few launches for what an intrinsic waits for, such as appending to the two halves of a cache. Of
- * the elementwise kernels that run just before it, each nest goes to the first of those kernels
- * that follows all that it depends on. */
+/* gather_operands: saves launches among the elementwise kernels that run just before an intrinsic,
+ * such as those that append to the two halves of a cache. Each of their nests moves to the first of
+ * those kernels that follows all that it depends on.
+ *
+ * Requires: FORM_SAFE.
+ * Leaves: FORM_SAFE, with no empty kernel. */
 #include "passes/launch/launch.h"
 
 static bool is_elementwise(const Kernel *kernel) {
@@ -18,7 +21,7 @@ static void move_nests(Plan *plan, Effects *effects, Kernel *from, uint32_t firs
         uint32_t at = (uint32_t)must_follow(plan, effects, *nest);
         if (at < first) at = first;
         effects_add(plan, effects, *nest,
-                    context_copy(plan->cx, &(Moment){.time = at + 1}, 1, sizeof(Moment)));
+                    context_copy(plan->cx, &(Timestamp){.time = at + 1}, 1, sizeof(Timestamp)));
         VEC_PUSH(plan->cx, plan->kernels.items[at]->phases[PHASE_GRID], *nest);
         FOR_EACH (store, (*nest)->stores) {
             if (store->destination) plan->verdicts[store->update].write.kernel = at;

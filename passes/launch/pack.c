@@ -1,5 +1,9 @@
-/* Kernels of many nests. Twins share one body of code. The nests of the grid are independent, so
- * those that do not fit may run in earlier launches; a semaphore's phases stay with the last. */
+/* pack_nests: fuses nests horizontally, so that those with the same code share one body, and cuts
+ * kernels that are still too large. The nests of the grid are independent, so those that do not fit
+ * may run in earlier launches. A semaphore's phases stay with the last.
+ *
+ * Requires: FORM_SCHEDULED, vectorized, since it lowers nests to compare them.
+ * Leaves: FORM_SCHEDULED, with nest->fused set. */
 #include "passes/launch/launch.h"
 #include "passes/lower/kernel.h"
 

@@ -1,4 +1,8 @@
-/* Gives each of many scalars a nest, since one thread would need registers for all at once. */
+/* separate_scalars: gives each of many independent scalars a nest, since one thread would need
+ * registers for all at once.
+ *
+ * Requires: FORM_SAFE, before pointwise nests are scheduled.
+ * Leaves: FORM_SAFE, with the same kernels. */
 #include "passes/launch/launch.h"
 #include "passes/loops/copy.h"
 #include "passes/loops/steps.h"

@@ -9,7 +9,7 @@ typedef struct {
     Context *cx;
     Axes all;
     bool locates;
-    Table causes; /* by expression, if so */
+    Table causes; /* by expression, if the nest locates indices */
 } Detector;
 
 static void note(Detector *detector, Expr e, Axes causes) {

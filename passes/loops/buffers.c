@@ -1,4 +1,8 @@
-/* Buffers: the arguments, with the strides that the signature gives them, and temporaries. */
+/* bind_arguments: gives each argument a buffer, with the strides that the signature says.
+ * Temporaries are made here too.
+ *
+ * Requires: FORM_GRAPH.
+ * Leaves: FORM_FUSED, with no kernels yet. Each tensor input is materialized in its buffer. */
 #include "passes/loops/loops.h"
 
 static Buffer *new_buffer(Plan *plan, BufferKind kind, const char *name, TensorType type) {
@@ -28,7 +32,7 @@ Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType typ
     return buffer;
 }
 
-Buffer *add_stage(Plan *plan, const char *role, uint32_t number, TensorType type) {
+Buffer *add_temporary(Plan *plan, const char *role, uint32_t number, TensorType type) {
     return add_buffer(plan, BUFFER_TEMPORARY, context_format(plan->cx, "%s_%u", role, number),
                       type);
 }

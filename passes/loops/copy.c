@@ -52,13 +52,13 @@ const Step *copier_step(Copier *copier, Step step) {
     return add_step(copier->plan, nest, step);
 }
 
-const Step *copier_read(Copier *copier, const Buffer *buffer, const Spot *spot) {
-    Access access = make_access(copier->plan, buffer, &spot->index, spot->guard, (Span){0, 0});
+const Step *copier_read(Copier *copier, const Buffer *buffer, const Point *point) {
+    Access access = make_access(copier->plan, buffer, &point->index, point->guard, (Span){0, 0});
     return copier_step(copier, (Step){STEP_READ, .access = &access});
 }
 
-void copier_keep(Copier *copier, const Buffer *buffer, const Spot *spot, const Step *value) {
-    Access access = make_access(copier->plan, buffer, &spot->index, spot->guard, (Span){0, 0});
+void copier_write(Copier *copier, const Buffer *buffer, const Point *point, const Step *value) {
+    Access access = make_access(copier->plan, buffer, &point->index, point->guard, (Span){0, 0});
     VEC_PUSH(copier->plan->cx, copier->nest->stores,
              (Store){.buffer = buffer, .update = NO_UPDATE, .step = value, .access = access});
 }
@@ -99,17 +99,17 @@ static Expr replace_variable(Rewrite *rewrite, Expr atom) {
     if (atom == copy->copier->pinned) return copy->copier->value;
     if (!atom->varying && !copy->copier->pinned) return atom;
     if (atom->kind != EXPR_VARIABLE) return NULL;
-    if (atom->index < MAX_RANK) return copy->spot.index.at[atom->index];
+    if (atom->index < MAX_RANK) return copy->point.index.at[atom->index];
     Expr located = copy->located ? copy->located[atom->index - VARIABLE_COUNT] : NULL;
     return located ? located : expr_constant(rewrite->pool, 0); /* nothing needed depends on it */
 }
 
-Copy *copy_begin(Copier *copier, const LoopNest *from, const Spot *spot) {
+Copy *copy_begin(Copier *copier, const LoopNest *from, const Point *point) {
     Context *cx = copier->plan->cx;
     Copy *copy = NEW(cx, Copy);
     *copy = (Copy){copier,
                    from,
-                   *spot,
+                   *point,
                    {copier->plan->exprs, replace_variable, .user = copy},
                    context_alloc(cx, from->steps.count, sizeof(void *)),
                    context_alloc(cx, from->located, sizeof(void *))};
@@ -119,13 +119,13 @@ Copy *copy_begin(Copier *copier, const LoopNest *from, const Spot *spot) {
 Copy *copy_again(Copy *last, Copier *copier, const LoopNest *from) {
     if (!last) return copy_begin(copier, from, &copier->whole);
     last->copier = copier;
-    last->spot = copier->whole;
+    last->point = copier->whole;
     last->rewrite.done = (Table){0};
     return last;
 }
 
 static const Guard *copy_guard(Copy *copy, const Guard *old) {
-    const Guard *guard = copy->spot.guard;
+    const Guard *guard = copy->point.guard;
     for (; old; old = old->outer)
         guard = narrow_guard(copy->copier->plan, guard, expr_rewrite(&copy->rewrite, old->index),
                              expr_rewrite(&copy->rewrite, old->extent));
@@ -176,8 +176,8 @@ const Step *copy_step(Copy *copy, const Step *step) {
     return copier_step(copy->copier, fresh);
 }
 
-const Step *copy_read(Copier *copier, const Step *read, const Spot *spot) {
-    Copy copy = {copier, .spot = *spot};
+const Step *copy_read(Copier *copier, const Step *read, const Point *point) {
+    Copy copy = {copier, .point = *point};
     copy.rewrite = (Rewrite){copier->plan->exprs, replace_variable, .user = &copy};
     Access access = copy_access(&copy, read->access);
     return copier_step(copier, (Step){STEP_READ, .node = read->node, .access = &access});
@@ -191,8 +191,8 @@ void copy_store(Copy *copy, const Store *store) {
     VEC_PUSH(copy->copier->plan->cx, copy->copier->nest->stores, fresh);
 }
 
-void copy_nest(Copier *copier, const LoopNest *from, const Spot *spot) {
-    Copy *copy = copy_begin(copier, from, spot);
+void copy_nest(Copier *copier, const LoopNest *from, const Point *point) {
+    Copy *copy = copy_begin(copier, from, point);
     FOR_EACH (step, from->steps) copy->steps[(*step)->id] = copy_step(copy, *step);
     FOR_EACH (store, from->stores) copy_store(copy, store);
 }

@@ -19,18 +19,18 @@ Uses *uses_of(const Plan *plan, Effects *effects, uint32_t buffer) {
 }
 
 void effects_add_one(const Plan *plan, Effects *effects, const Buffer *buffer, bool writes,
-                     Moment *moment) {
+                     Timestamp *when) {
     Uses *uses = uses_of(plan, effects, buffer->id);
-    Moments *list = writes ? &uses->writes : &uses->reads;
+    Timestamps *list = writes ? &uses->writes : &uses->reads;
     uses->stores += writes;
-    if (moment && (list->count == 0 || list->items[list->count - 1] != moment))
-        VEC_PUSH(plan->cx, *list, moment);
+    if (when && (list->count == 0 || list->items[list->count - 1] != when))
+        VEC_PUSH(plan->cx, *list, when);
 }
 
-void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Moment *moment) {
+void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Timestamp *when) {
     const Accesses accesses = nest_accesses(plan, nest);
     for (uint32_t i = 0; i < accesses.count; i++)
-        effects_add_one(plan, effects, accesses.items[i]->buffer, i < nest->stores.count, moment);
+        effects_add_one(plan, effects, accesses.items[i]->buffer, i < nest->stores.count, when);
 }
 
 /* Steps `*at`, from 0, through the uses of the buffer and of the inputs that overlap it. */
@@ -47,10 +47,9 @@ static const Uses *next_alias(const Plan *plan, const Effects *effects, const Bu
     return NULL;
 }
 
-static int64_t latest(const Moments *moments, int64_t time, int64_t before) {
-    FOR_EACH (moment, *moments) {
-        if (!(*moment)->gone && (*moment)->time > time && (*moment)->time < before)
-            time = (*moment)->time;
+static int64_t latest(const Timestamps *times, int64_t time, int64_t before) {
+    FOR_EACH (when, *times) {
+        if (!(*when)->gone && (*when)->time > time && (*when)->time < before) time = (*when)->time;
     }
     return time;
 }

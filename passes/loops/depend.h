@@ -12,26 +12,28 @@ bool same_tensor(const Plan *plan, const Buffer *a, const Buffer *b);
 
 /* Buffers. `Effects` lists when each is read and written. All zeros is an empty one. */
 
-/* When a nest runs, on its pass's own clock, which starts above 0. A struct may begin with one. */
+/* When a nest runs. Each pass numbers times in its own way, from 1 up. A struct that begins with
+ * one can be found again from the lists below. */
 typedef struct {
     int64_t time;
     bool gone; /* the nest has been taken out, and no longer counts */
-} Moment;
+} Timestamp;
 
-typedef VEC(Moment *) Moments;
+typedef VEC(Timestamp *) Timestamps;
 
+/* When one buffer is read and written. */
 typedef struct {
-    Moments reads, writes; /* each once, in the order in which they were added */
+    Timestamps reads, writes; /* each once, in the order in which they were added */
     uint32_t stores;
 } Uses;
 
 /* Of this very buffer, and not of those that overlap it. */
 Uses *uses_of(const Plan *plan, Effects *effects, uint32_t buffer);
 /* Notes all the nest's accesses. */
-void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Moment *moment);
-/* Notes one. `moment` may be NULL where only stores_over will be asked. */
+void effects_add(const Plan *plan, Effects *effects, const LoopNest *nest, Timestamp *when);
+/* Notes one. `when` may be NULL where only stores_over will be asked. */
 void effects_add_one(const Plan *plan, Effects *effects, const Buffer *buffer, bool writes,
-                     Moment *moment);
+                     Timestamp *when);
 /* The latest time, below `before`, at which the buffer's memory is written or, for a store, also
  * read. It is 0 if there is none. */
 int64_t last_conflict(const Plan *plan, const Effects *effects, const Buffer *buffer,
@@ -45,9 +47,10 @@ uint32_t nest_stores_over(const Plan *plan, const LoopNest *nest, const Buffer *
 
 /* Elements */
 
-/* If both sites are in one nest, only iterations that nothing orders count. */
+/* The question for the solver. If both sites are in one nest, only iterations that nothing orders
+ * count. */
 AccessPair pair_of(const Plan *plan, const Site *read, const Site *write);
-/* In any call, or else in the plan's own. */
+/* Whether the two touch one byte: in any call, or else in the one that the plan is for. */
 Meeting sites_meet(const Plan *plan, const Site *read, const Site *write, bool in_any_call);
 
 #endif

@@ -1,4 +1,4 @@
-/* Orders the steps of a nest round its folds. */
+/* Finds how the steps of a nest depend on each other, and on its reductions. */
 #include "passes/loops/steps.h"
 
 const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced) {

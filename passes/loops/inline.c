@@ -40,14 +40,14 @@ static const Step *add_read(Inliner *in, const Buffer *buffer, const Element *el
 /* NULL unless the element needs no operands. */
 static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
-    const Buffer *storage = in->plan->materialized[node->id];
-    if (storage && storage->kind == BUFFER_INPUT && op_scatters(node->op)) { /* stored early */
+    const Buffer *buffer = in->plan->materialized[node->id];
+    if (buffer && buffer->kind == BUFFER_INPUT && op_scatters(node->op)) { /* stored already */
         Element landed = frame->element;
         landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
-        return add_read(in, storage, &landed, frame->user);
+        return add_read(in, buffer, &landed, frame->user);
     }
-    if (storage && storage != in->store->buffer)
-        return add_read(in, storage, &frame->element, frame->user);
+    if (buffer && buffer != in->store->buffer)
+        return add_read(in, buffer, &frame->element, frame->user);
     if (node->op == OP_IOTA)
         return add_step(in->plan, in->nest,
                         (Step){STEP_INDEX, .node = node, .index = frame->element.index.at[0]});

@@ -16,13 +16,14 @@ Buffer *add_buffer(Plan *plan, BufferKind kind, const char *name, TensorType typ
 /* Makes a buffer dense, with its axes in its `order`. */
 void set_dense_strides(const Plan *plan, Buffer *buffer);
 /* A temporary named like "operand_7". */
-Buffer *add_stage(Plan *plan, const char *role, uint32_t number, TensorType type);
+Buffer *add_temporary(Plan *plan, const char *role, uint32_t number, TensorType type);
 /* One that the update's repair needs, named for its target. */
 Buffer *add_repair_buffer(Plan *plan, Verdict *verdict, BufferKind kind, const char *prefix,
                           TensorType type);
 
-enum { MAX_NESTS = 16 }; /* in a kernel, riders aside; each block tests for each of them */
+enum { MAX_NESTS = 16 }; /* bodies of code in a kernel; each block tests for each */
 
+/* Appends an empty kernel. */
 Kernel *add_kernel(Plan *plan);
 
 void append_kernel(Plan *plan, Kernel *kernel);
@@ -43,11 +44,11 @@ typedef struct {
 
 KernelEditor edit_kernels(Plan *plan);
 bool next_kernel(KernelEditor *editor);
-/* Puts independent nests, which save old values, in a kernel at `first_storing`. */
+/* Inserts a kernel at `first_storing`, for independent nests that copy old values aside. */
 void insert_saves(Plan *plan, const Nests *saves);
 /* Takes out those that are NULL or have no nests. */
 void drop_empty_kernels(Plan *plan);
-/* Of this kernel alone, whatever is chained to it. */
+/* The blocks of this stage alone, without those of the stages after it. */
 Expr kernel_blocks(const Plan *plan, const Kernel *kernel);
 LoopNest *new_nest(const Plan *plan, const Shape *domain);
 /* Works out a nest's steps and accesses from its stores. */
@@ -82,6 +83,7 @@ Sites plan_sites(const Plan *plan);
 /* The stores, then the reads. */
 Accesses nest_accesses(const Plan *plan, const LoopNest *nest);
 
+/* These three ask about the call in hand, and the signature records the answer. */
 static inline bool size_at_most(Plan *plan, Expr size, int64_t most) {
     return ask_at_most(&plan->signature, size, expr_constant(plan->exprs, most));
 }
@@ -109,15 +111,16 @@ static inline int long_rank(const Shape *shape) { return __builtin_popcount(long
 /* The variables that replace those of a nest's domain, which are numbered by axis. */
 enum {
     VARIABLE_POSITION = MAX_RANK, /* counts the iterations, a tile's slots, or a run's elements */
-    VARIABLE_KEPT,                /* where a nest folds, these two count along the other axes */
+    VARIABLE_KEPT,                /* where a nest reduces, these two count along the other axes */
     VARIABLE_REDUCED,
-    VARIABLE_BLOCK,  /* counts the tiles, or the thread groups that fold columns */
+    VARIABLE_BLOCK,  /* counts the tiles, or the thread groups that reduce columns */
     VARIABLE_VECTOR, /* position = vector * lanes + lane */
     VARIABLE_LANE,
     VARIABLE_COUNT
 };
 
-/* Any other node that is read from an input has landed there early. */
+/* Whether the step reads an input as it was at entry. Any other read of an input is of a scatter
+ * that has already been stored there. */
 static inline bool reads_old_value(const Step *step) {
     return step->access && step->access->buffer->kind == BUFFER_INPUT && step->node->op == OP_INPUT;
 }

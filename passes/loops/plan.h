@@ -1,5 +1,12 @@
-/* A plan: the kernels that carry out one graph, on one target, for one signature.
- * passes/pipeline.c lists the passes that fill it in. */
+/* A plan: the kernels that carry out one graph, on one target, for one signature. passes/pipeline.c
+ * lists the passes that fill it in.
+ *
+ * A kernel is one launch, and has loop nests. A nest runs one iteration for each index of its
+ * domain, which is a shape. An iteration is a list of scalar steps, and then of stores. Reads and
+ * stores reach buffers through accesses. A schedule gives the iterations to threads, and those that
+ * a thread takes at once, as a vector, are its lanes.
+ *
+ * A comment that starts with a pass's name marks the fields that it sets. */
 #ifndef FW_PASSES_LOOPS_PLAN_H
 #define FW_PASSES_LOOPS_PLAN_H
 
@@ -47,10 +54,11 @@ typedef struct {
 /* How the lanes of a vector lie in memory. */
 typedef enum { LANES_SAME, LANES_ADJACENT, LANES_REVERSED, LANES_SCATTERED } LanePattern;
 
-/* What a store leaves where several iterations have one element: there are none, any, the greatest.
- */
+/* Which value stays where several iterations store to one element. With STORE_PLAIN none do. */
 typedef enum { STORE_PLAIN, STORE_ANY, STORE_MAX } Merge;
 
+/* The element of a buffer that each iteration reads or stores. It is made only where `guard` holds.
+ * A located index is one that comes from a tensor: see STEP_LOCATE. */
 typedef struct {
     const Buffer *buffer;
     Index index;
@@ -91,6 +99,7 @@ typedef enum {
     STEP_REDUCE
 } StepKind;
 
+/* How a reduction combines its elements. A row is the iterations that reduce to one result. */
 typedef enum {
     COMBINE_SUM,
     COMBINE_PROD,
@@ -127,7 +136,8 @@ typedef struct Step {
 
 enum { NO_UPDATE = -1 };
 
-/* What a nest that folds stores one value for. A column's is a share of the reduction `value`. */
+/* What a reducing nest stores one value for. PER_COLUMN reduces across the rows instead, and stores
+ * a partial result of the reduction `value`. */
 typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Grain;
 
 /* A value that a nest writes to memory, one element in each iteration. */
@@ -148,18 +158,21 @@ typedef struct {
 
 typedef VEC(Store) Stores;
 
+/* Which block and thread runs each iteration. */
 typedef struct {
     int8_t order[MAX_RANK]; /* the axes of the domain, outermost loop first */
     int lanes;              /* iterations that a thread takes at once */
     int spacing;            /* between those iterations: 1, or a block's threads */
-    int unroll;             /* how many times it does so */
-    int group_size;         /* the threads of a block that share a row, where the nest folds */
+    int unroll;             /* how many such vectors a thread takes */
+    int group_size;         /* of a thread group: the threads of a block that reduce one row */
     Expr blocks;
     /* From the domain's variables to the loops', and on to a vector's: see VARIABLE_POSITION. */
     Rewrite *to_loops, *to_vector;
 } Schedule;
 
-/* Groups of a domain's axes. Each band is flattened, and a tile takes a run of each. */
+/* How a domain is cut into tiles, each of which one block runs. A band is a group of axes,
+ * flattened into one. A tile takes a run of consecutive positions from each band, and has a slot
+ * for each of its iterations. */
 typedef struct {
     int8_t order[MAX_RANK]; /* the axes, outermost first */
     Axes axes[MAX_RANK];    /* by band */
@@ -181,11 +194,12 @@ typedef struct Shift {
     int16_t reach[MAX_RANK];
 } Shift;
 
-/* A repair that keeps a nest's readers and writers together. */
+/* A repair that keeps a nest's readers and writers in one thread or block. It is pending from when
+ * it is chosen until the pass `tile` lays the nest out for it. */
 typedef struct {
     Repair repair;
-    Axes moved;
-    Bands bands;   /* but for a pair */
+    Axes moved;    /* along which an element's reader and writer differ */
+    Bands bands;   /* for any but a pair */
     Mirror mirror; /* for a pair */
     VEC(Shift) shifts;
 } PendingRepair;
@@ -195,34 +209,35 @@ typedef enum { WAIT_NONE, WAIT_BLOCK, WAIT_GRID } Wait;
 typedef struct {
     int64_t slots; /* in one block */
     Wait wait;     /* between its last read and its first store */
-    int edge;      /* of the square that a STEP_EXCHANGE turns */
-    int widest;    /* element, in bytes, of the nest that was tiled, where broadcasts showed */
+    int edge;      /* of the square that a STEP_EXCHANGE transposes */
+    int widest;    /* widest_element of the nest before tiling, which hides broadcasts */
 } Tile;
 
-/* Where a row waits between a fold and what follows from it. A streamed one is passed once. */
+/* Row storage: where a row is kept between a reduction and the steps that use both. A streamed row
+ * is read once, and not kept. */
 typedef enum { ROW_STREAMED, ROW_IN_REGISTERS, ROW_IN_SHARED, ROW_IN_CACHE } RowStorage;
 
-/* The whole vectors of a run, or the single elements that they leave at its ends. */
+/* A run is the iterations along the axes that are innermost in memory. Two subloops cover it: one
+ * over its whole vectors, and one over the single elements that are peeled off its ends. */
 typedef struct {
     int lanes;
-    Expr count; /* in one run */
-    int unroll; /* that a thread takes at once */
-    int held;   /* trips that shared memory has room for */
+    Expr count;   /* in one run */
+    int unroll;   /* that a thread takes at once */
+    int capacity; /* the iterations of a thread that shared memory has room for */
 } Subloop;
 
 enum { SUBLOOP_VECTOR, SUBLOOP_PEELED, SUBLOOP_COUNT };
 
-/* How a nest with a STEP_REDUCE runs. A row is the iterations that fold into one result, and a run
- * is those along the axes that are innermost in memory. */
+/* How a NEST_ROWS runs. */
 typedef struct {
-    Axes axes, run;
-    bool outer; /* a run lies across the rows, so that each lane has a row of its own */
-    bool empty; /* a row is */
+    Axes axes, run; /* those that are reduced, and those of a run */
+    bool outer;     /* a run lies across the rows, so that each lane has a row of its own */
+    bool empty;     /* a row has no elements */
     RowStorage storage;
     Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
     Subloop subloops[SUBLOOP_COUNT];
-    int threads, resident;
-    Expr tiles;              /* groups of rows, with one row for each thread group of a block */
+    int threads, resident;   /* in a block; blocks on a multiprocessor */
+    Expr tiles;              /* how many sets of rows, each with a row for each thread group */
     Expr splits;             /* the blocks that share a tile: a cluster, unless it is streamed */
     int chunk;               /* on a CPU: the vectors that each of those takes */
     int first_counter;       /* of its tiles, from FIRST_REDUCE_COUNTER */
@@ -244,8 +259,7 @@ typedef enum {
     NEST_POINTWISE,
     NEST_REDUCE, /* its only store's value is reduced over some axes */
     NEST_MATMUL,
-    NEST_ROWS,    /* has STEP_REDUCEs. Joining makes these of the two before, unless a library runs
-                     them */
+    NEST_ROWS,    /* has STEP_REDUCEs; join_reductions makes it of the two above */
     NEST_TILE,    /* its domain is [block, slot] */
     NEST_EXTERNAL /* only describes one access that a hand-written kernel makes */
 } NestKind;
@@ -267,12 +281,13 @@ typedef struct {
         Tile tile;
     };
     Schedule schedule;
-    struct FusedNests *fused; /* other nests that run the same code on other tensors */
+    struct FusedNests *fused; /* those that it is horizontally fused with, or NULL */
 } LoopNest;
 
 typedef VEC(LoopNest *) Nests;
 
-/* Phases of a kernel. Each finishes its reads before the next begins. */
+/* The phases of a kernel. Each finishes its reads before the next begins. The last two serve the
+ * repair `semaphore`, a counter at which each block arrives once it has read. */
 typedef enum {
     PHASE_GRID,  /* the nests run side by side, each in its own range of blocks */
     PHASE_LAST,  /* in the last block to arrive at the semaphore */
@@ -280,8 +295,9 @@ typedef enum {
 } Phase;
 enum { PHASE_COUNT = PHASE_LANDED + 1 };
 
+/* An operand or the result of a library call. */
 typedef struct {
-    const Buffer *buffer; /* NULL for a bias that there is not */
+    const Buffer *buffer; /* NULL for an absent bias */
     Expr offset, batch_stride, leading;
     bool transposed;
 } Matrix;
@@ -305,9 +321,9 @@ typedef struct Kernel {
     Nests phases[PHASE_COUNT];
     int threads;
     int cluster, resident; /* as in the kernel IR */
-    struct Kernel *next;   /* runs in the same launch, after a grid barrier */
-    int64_t shared_bytes;  /* promised so far */
-    uint64_t squares;      /* a hash of the latest tile that was promised some */
+    struct Kernel *next;   /* the next stage: same launch, after a grid barrier */
+    int64_t shared_bytes;  /* reserved so far */
+    uint64_t squares;      /* a hash of the latest tile that reserved some */
     KirKernel *code;
     union {
         const LibraryCall *call; /* KERNEL_LIBRARY */
@@ -330,7 +346,7 @@ typedef struct {
 
 typedef VEC(Site) Sites;
 
-/* Why a read cannot see a store. */
+/* The grounds on which a read cannot see a store. passes/alias/explain.c puts each in words. */
 enum {
     GROUND_EARLIER = 1,
     GROUND_IN_STEP = 2,
@@ -340,23 +356,25 @@ enum {
 };
 enum { GROUND_COUNT = 5 };
 
+/* What is known about one update. */
 typedef struct Verdict {
-    /* By the rule, whatever the plan. A ruling is NULL if the update is safe, and otherwise has the
-     * reads that make it a hazard. The other fields are about this plan, which may lack that
-     * hazard, or have one of its own making. */
+    /* The first two follow from the rule of docs/aliasing.md, whatever the plan is. `ruling` is
+     * NULL if the update is safe, and otherwise has the reads that make it a hazard. The rest are
+     * about the races in this plan, which may have avoided that hazard, or made a race of its
+     * own. */
     fw_verdict verdict;
     const struct Verdict *ruling;
     Site write;
     unsigned grounds;
-    Sites racing;  /* the reads that nothing puts before the write; none if it is safe */
+    Sites racing;  /* the reads that nothing puts before the write */
     bool unjudged; /* there were too many reads to compare, so `racing` may lack some */
     Repair repair;
-    Accesses saved;  /* by a halo, whole */
-    int64_t scratch; /* the elements that a semaphore stages */
+    Accesses saved;  /* the reads that a halo copies whole */
+    int64_t scratch; /* the elements that a semaphore passes through shared memory */
     VEC(const Buffer *) temporaries;
 } Verdict;
 
-/* What many nests have alike is made, or worked out, once. */
+/* Caches for what many nests have in common. */
 typedef struct {
     Registry guards;      /* see intern_guard */
     Registry coordinates; /* see rewrite_coordinates */
@@ -379,7 +397,7 @@ typedef struct Plan {
     const Buffer **winners;      /* by scattering node: the last position that names each element */
     PlanMemory *known;
     Kernels kernels;
-    uint32_t first_storing; /* the kernels before it only fill homes */
+    uint32_t first_storing; /* the kernels before it only fill materialized buffers */
     uint32_t reductions;    /* before they are joined, less those of a library */
     Verdict *verdicts;      /* one for each update */
     DType index_type;       /* u32 or u64 */

@@ -14,7 +14,7 @@ static inline const Guard *step_guard(const Step *step) {
     return step->kind == STEP_LOCATE ? step->condition.outer : &step->condition;
 }
 
-/* All zeros is an empty one. */
+/* The variables that some steps' indices and guards use. All zeros is an empty one. */
 typedef struct {
     Table seen;            /* expressions, and all within them that varies */
     VEC(uint32_t) located; /* the variables among those, from VARIABLE_COUNT on */
@@ -27,13 +27,14 @@ void note_step_mentions(Context *cx, Mentions *mentions, const Step *step);
 typedef VEC(const Step *) Steps;
 typedef struct {
     Steps *operands; /* with the steps that locate its indices */
-    int *stages;     /* the folds that come before it, one after another, its own included */
+    int *stages;     /* the longest chain of reductions that ends at it or before */
     int depth;       /* the greatest of those */
     bool *varies;    /* along a row */
 } Flow;
 
 const Flow *trace_flow(const Plan *plan, const LoopNest *nest, Axes reduced);
-/* Adds to `needed` all that those in it need, but for the operands of folds. */
+/* Adds to `needed` all the steps that those in it need. It stops at reductions, whose operands
+ * belong to an earlier sweep over the row. */
 void close_needs(const Flow *flow, const LoopNest *nest, bool *needed);
 
 #endif

@@ -16,7 +16,7 @@
 enum { MOST_COMPARISONS = 1 << 22, QUESTION_COST = 1 << 10 };
 
 typedef struct {
-    Moment when; /* counts kernels, their stages, and their phases */
+    Timestamp when; /* counts kernels, their stages, and their phases */
     Site site;
 } Event;
 

@@ -1,5 +1,4 @@
-/* The plan's verifier. It trusts nothing that a pass has noted about safety, and changes nothing.
- */
+/* The plan's verifier. It changes nothing, and trusts no pass's notes about safety. */
 #ifndef FW_PASSES_LOOPS_VERIFY_H
 #define FW_PASSES_LOOPS_VERIFY_H
 

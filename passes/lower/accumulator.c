@@ -1,5 +1,5 @@
-/* The arithmetic of folds. A few neighbouring elements are folded as a tree, in their own
- * precision, and a thread that streams adds that to a wider total. The words of a share are:
+/* The arithmetic of reductions. A few neighbouring elements are reduced as a tree, in their own
+ * precision, and a thread that streams adds that to a wider total. An accumulator's words are:
  *
  *   a variance      the sums of the deviations from some value, and of their squares
  *   a sum of exp    the greatest element, and the sum of exp(element - that)

@@ -1,6 +1,10 @@
-/* Twins are found by lowering each nest apart and comparing the instructions. The operands that may
- * differ are holes: buffers, parameters and the constants that sizes become. A column is one hole
- * across all the nests, and becomes a table unless they agree on it. */
+/* Horizontal fusion: nests whose code is the same but for its operands run one body, which looks
+ * those operands up in tables. Such nests are found by lowering each apart, and comparing the
+ * instructions.
+ *
+ * The operands that may differ are holes: buffers, parameters and the constants that sizes become.
+ * A row is what one nest puts in the holes. A column is one hole across all the nests, and becomes
+ * a table unless they agree on it. */
 #include "passes/lower/kernel.h"
 
 #include <string.h>
@@ -119,7 +123,7 @@ static void note_region(Body *body, const KirRegion *region) {
     note(body, UINT64_MAX);
 }
 
-/* In a region with no parent, which so shares no value but `start` with the code round it. */
+/* The region has no parent, so it takes no value but `start` from the code round it. */
 static void lower_apart(Context *cx, void *argument) {
     Body *body = argument;
     Lowering *l = body->lowering;

@@ -1,5 +1,8 @@
-/* Lowers each kernel: which block and thread runs which iteration, the semaphore, and the stages of
- * a cooperative launch. */
+/* lower: emits each kernel's IR. This file has which block and thread runs which iteration, the
+ * semaphore, and the stages of a cooperative launch.
+ *
+ * Requires: FORM_SCHEDULED, vectorized and packed.
+ * Leaves: FORM_LOWERED, with the kernels in plan->module. */
 #include "passes/lower/kernel.h"
 
 #include "passes/schedule/reduction.h"
@@ -133,7 +136,7 @@ void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) 
     }
 }
 
-/* The first of the twins stands for them all. */
+/* The first of some horizontally fused nests stands for them all. */
 static bool has_code(const LoopNest *nest) {
     return !nest->fused || nest->fused->nests.items[0] == nest;
 }
@@ -167,7 +170,7 @@ static void lower_grid(Lowering *l, const Kernel *kernel, KirInst *block_in_grid
 
 /* The semaphore */
 
-/* The threads share out the rows of scalars, and take other rows together. */
+/* Horizontally fused scalars go one to a thread. All the threads run each larger nest together. */
 static void lower_deferred_fused(Lowering *l, const LoopNest *nest, Phase phase, KirInst *thread) {
     KirBuilder *b = &l->b;
     bool scalars = extent_is_unit(nest_positions(l->plan, nest));

@@ -6,14 +6,15 @@
 
 enum { MAX_PARAM_BYTES = 32000 }; /* CUDA allows 32,764 */
 
-/* Nests whose code differs only in its tensors, scalars and sizes. Those go in tables, with a row
- * for each nest. */
+/* Horizontally fused nests, whose code differs only in its tensors, scalars and sizes. Those go in
+ * tables, with a row for each nest. */
 typedef struct FusedNests {
     Nests nests;
     const struct Fillings *rows;     /* by nest: what it has where their code may differ */
     uint32_t fixed_bytes, row_bytes; /* of parameters, at most */
 } FusedNests;
 
+/* A family is all the nests of a phase that could be fused, if one launch had room. */
 typedef VEC(FusedNests) Families;
 
 /* kernel.c */
@@ -23,7 +24,7 @@ void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start);
 /* The kernel, and those chained to it. */
 KirKernel *lower_kernel(Plan *plan, const Kernel *kernel);
 
-/* twins.c */
+/* horizontal.c */
 /* Sorts a phase's nests by their code, in the order of each code's first nest. */
 Families find_families(Plan *plan, const Kernel *kernel, Phase phase);
 /* Makes `count` of them, from `first` on, share their code. */

@@ -5,7 +5,7 @@
 #include "ir/kernel/kir_build.h"
 #include "passes/schedule/schedule.h"
 
-/* One kernel's. */
+/* The state of lowering one kernel. */
 typedef struct {
     Plan *plan;
     KirBuilder b;
@@ -19,7 +19,7 @@ typedef struct {
     Lowering *lowering;
     const LoopNest *nest;
     KirInst *variables[VARIABLE_COUNT];
-    bool adjacent; /* its lanes are; VECTOR and LANE are then set, in place of POSITION */
+    bool adjacent; /* its lanes are adjacent; VECTOR and LANE are then set, and POSITION is not */
     int lanes;
     KirInst *mask; /* one lane; where it is false there is no such iteration. May be NULL */
     Table known;   /* from an expression to its place in `values` */
@@ -69,11 +69,11 @@ KirInst *lower_constant(KirBuilder *b, DType dtype, Scalar value);
 /* reduction.c; `block` counts from the nest's first. */
 void lower_reduction(Lowering *l, const LoopNest *nest, KirInst *block);
 
-/* fold.c */
+/* accumulator.c */
 /* One term of a matrix product, in the type that it is summed in. */
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
-/* tile.c and tile_loops.c */
+/* tile_loops.c for a CPU, and tile.c for a GPU */
 void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block);
 void lower_tile_in_registers(Lowering *l, const LoopNest *nest, KirInst *block);
 

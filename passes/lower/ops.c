@@ -1,5 +1,5 @@
-/* Spells out the pointwise ops in the kernel IR, with the edge cases of docs/language.md, so that
- * every back end gives the same bits. Halves are computed in f32 and bool in u8. */
+/* Lowers the pointwise ops, with the edge cases of docs/language.md written out, so that every back
+ * end gives the same bits. Halves are computed in f32 and bool in u8. */
 #include "passes/lower/lower.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* A kernel's parameters. The host works out every size, so a kernel does no arithmetic on them. */
 #include "passes/lower/lower.h"
 
-/* A parameter outlives the scratch that a twin is lowered in. */
+/* A parameter outlives the scratch that horizontal.c lowers a nest in. */
 static KirParam *find_param(Lowering *l, KirParam param, uint64_t identity, const char *label) {
     Context *cx = l->plan->cx;
     const uint64_t key[] = {param.kind, param.dtype, identity};

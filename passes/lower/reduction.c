@@ -1,11 +1,12 @@
-/* Lowers a nest that folds. A thread sweeps over its share of a row once for each stage of folds,
- * and stores elements only in the last sweep, when it has read them for the last time. */
+/* Lowers a NEST_ROWS. Its reductions come in stages, each of which needs the results of the one
+ * before. A thread sweeps over its elements of a row once for each stage, and stores elements only
+ * in the last sweep, when it has read them for the last time. */
 #include "passes/lower/row.h"
 
 typedef struct {
     Row row;
-    Iterations held;      /* of a row in registers */
-    Accumulator *columns; /* by store and then by trip: the cells of a store PER_COLUMN */
+    Iterations kept;      /* of a row in registers */
+    Accumulator *columns; /* by store PER_COLUMN, and then by unrolled iteration: its cells */
 } Sweeper;
 
 static bool *new_needs(const Row *row) {
@@ -66,7 +67,8 @@ static void store_elements(const Sweeper *s, const Iterations *iters) {
     }
 }
 
-/* A GPU thread has few registers, and folds its lanes at once. A CPU leaves that until the end. */
+/* A GPU thread has few registers, and reduces its lanes at once. A CPU leaves that until the
+ * end. */
 static void sweep_subloop(const Sweeper *s, int subloop, const bool *needed, Reductions *reductions,
                           bool stores) {
     const Row *row = &s->row;
@@ -93,7 +95,7 @@ static void sweep_subloop(const Sweeper *s, int subloop, const bool *needed, Red
     }
 }
 
-/* Leaves each fold with this thread's share. */
+/* Leaves this thread's partial result in each reduction's accumulator. */
 static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
     Row *row = &s->row;
     const RowSchedule *rows = row->nest->rows;
@@ -110,13 +112,13 @@ static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
     /* Loads are slow to come, so a row in registers starts all of its own at once. */
     FOR_EACH (step, row->nest->steps)
         needed[(*step)->id] |=
-            s->held.count && reads_throughout(*step) && row->flow->varies[(*step)->id];
+            s->kept.count && reads_throughout(*step) && row->flow->varies[(*step)->id];
     close_needs(row->flow, row->nest, needed);
     run_row_steps(row, needed, false);
     if (rows->storage == ROW_IN_REGISTERS) {
-        run_iteration_steps(row, &s->held, needed);
-        FOR_EACH (reduction, *reductions) accumulate(row, &s->held, reduction, 1);
-        if (stores) store_elements(s, &s->held);
+        run_iteration_steps(row, &s->kept, needed);
+        FOR_EACH (reduction, *reductions) accumulate(row, &s->kept, reduction, 1);
+        if (stores) store_elements(s, &s->kept);
         return;
     }
     sweep_subloop(s, SUBLOOP_VECTOR, needed, reductions, stores);
@@ -182,7 +184,7 @@ static void lower_row(Row start, Accumulator *columns) {
     const RowSchedule *rows = nest->rows;
     KirInst *last_block = NULL;
     bool wide = rows->storage == ROW_STREAMED || rows->storage == ROW_IN_CACHE;
-    if (rows->storage == ROW_IN_REGISTERS) s.held = unroll_in_registers(row);
+    if (rows->storage == ROW_IN_REGISTERS) s.kept = unroll_in_registers(row);
     if (rows->storage == ROW_IN_SHARED) fetch_row(row);
     for (int stage = 1, last = last_stage(row); stage <= last; stage++) {
         Reductions reductions = {0};
@@ -202,7 +204,7 @@ static void lower_row(Row start, Accumulator *columns) {
     if (last_block) kir_end(&l->b, last_block);
 }
 
-/* A block takes every so-manyth tile, and has L2 fetch each while it works on the one before. */
+/* Blocks stride through the tiles, and have L2 fetch each while they work on the one before. */
 static void lower_columns(Lowering *l, const LoopNest *nest, const Flow *flow,
                           ThreadCoords coords) {
     KirBuilder *b = &l->b;

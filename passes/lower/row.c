@@ -12,7 +12,7 @@ static Iteration new_iteration(Lowering *l, const LoopNest *nest, int subloop, K
     return iter;
 }
 
-/* Splits a number among `count` to a run, and gives its run. */
+/* Gives the run that `*number` lies in, at `count` to a run, and leaves its place there. */
 static KirInst *take_run(Lowering *l, Expr runs, Expr count, KirInst **number) {
     if (extent_is_unit(runs)) return kir_int(&l->b, (*number)->dtype, 0);
     KirInst *run = divide_index(l, *number, count);
@@ -82,7 +82,7 @@ Row row_begin(Lowering *l, const LoopNest *nest, const Flow *flow, ThreadCoords 
     return row;
 }
 
-/* The same thread's iteration with this number in a stretch, where `mask` holds. */
+/* The same thread's iteration with this number in a subloop, where `mask` holds. */
 static Iteration iteration_begin(const Row *row, int subloop, KirInst *number, KirInst *mask) {
     Lowering *l = row->lowering;
     const LoopNest *nest = row->nest;
@@ -102,7 +102,7 @@ static Iteration iteration_begin(const Row *row, int subloop, KirInst *number, K
     return iter;
 }
 
-/* How many there are of a stretch in the row, and none if there is no row. */
+/* `total`, or 0 for a thread that has no row. */
 static KirInst *count_for(const Row *row, Expr total) {
     KirBuilder *b = &row->lowering->b;
     KirInst *count = index_size(row->lowering, total);
@@ -121,7 +121,7 @@ Iterations unroll_in_registers(const Row *row) {
         for (int i = 0; i < count; i++) {
             KirInst *number = kir_with(b, KIR_ADD, row->coords.member, i * group_size),
                     *mask = row->coords.valid;
-            /* Up to 8 trips, the signature says that the last is needed. */
+            /* Up to an unroll count of 8, the signature says that the last is needed. */
             bool is_full = total->low >= (i + 1) * group_size || (i + 1 < count && count <= 8);
             if (!is_full) mask = kir_binary(b, KIR_LT, number, count_for(row, total));
             VEC_PUSH(b->cx, iters, iteration_begin(row, subloop, number, mask));
@@ -130,8 +130,8 @@ Iterations unroll_in_registers(const Row *row) {
     return iters;
 }
 
-/* On a GPU the threads of all the blocks that share a row are adjacent on each trip. On a CPU each
- * block has a range of its own. */
+/* On a GPU the threads of all the blocks that share a row are adjacent in each unrolled iteration.
+ * On a CPU each block has a range of its own. */
 KirInst *unroll_in_loop(const Row *row, int subloop, int count, Iterations *iters) {
     Lowering *l = row->lowering;
     KirBuilder *b = &l->b;
@@ -179,9 +179,9 @@ void run_row_steps(Row *row, const bool *needed, bool varying_too) {
 }
 
 static KirParam *row_array(const Row *row, const Step *read, int subloop) {
-    const Subloop *held = &row->nest->rows->subloops[subloop];
+    const Subloop *own = &row->nest->rows->subloops[subloop];
     return shared_param(row->lowering, read->access->buffer->dtype,
-                        (int64_t)held->held * row->nest->schedule.group_size * held->lanes,
+                        (int64_t)own->capacity * row->nest->schedule.group_size * own->lanes,
                         2 * ACC_WORDS * read->id + (uint32_t)subloop);
 }
 
@@ -211,11 +211,11 @@ void run_iteration_steps(const Row *row, const Iterations *iters, const bool *ne
 void fetch_row(Row *row) {
     KirBuilder *b = &row->lowering->b;
     for (int subloop = 0; subloop < SUBLOOP_COUNT; subloop++) {
-        int held = row->nest->rows->subloops[subloop].held;
-        if (held == 0) continue;
+        int capacity = row->nest->rows->subloops[subloop].capacity;
+        if (capacity == 0) continue;
         Iterations iters;
         KirInst *loop =
-            unroll_in_loop(row, subloop, held < FETCH_UNROLL ? held : FETCH_UNROLL, &iters);
+            unroll_in_loop(row, subloop, capacity < FETCH_UNROLL ? capacity : FETCH_UNROLL, &iters);
         FOR_EACH (step, row->nest->steps) {
             FOR_EACH (iter, iters) {
                 if (reads_throughout(*step))

@@ -1,9 +1,10 @@
-/* The trips of a nest that folds: which of a row's iterations a thread takes, and their steps. */
+/* Which of a row's iterations a thread takes, and their steps. */
 #ifndef FW_PASSES_LOWER_ROW_H
 #define FW_PASSES_LOWER_ROW_H
 
 #include "passes/lower/accumulator.h"
 
+/* One unrolled iteration: a vector of a subloop, or a single element. */
 typedef struct {
     Scope scope;
     KirInst **values; /* by step; NULL until it is needed */
@@ -26,11 +27,11 @@ typedef struct {
 /* `subloop` says whether an outer nest's thread has a vector of rows, or a single one. */
 Row row_begin(Lowering *l, const LoopNest *nest, const Flow *flow, ThreadCoords coords,
               int subloop);
-/* All of a thread's trips over a row in registers. */
+/* All of a thread's iterations over a row in registers. */
 Iterations unroll_in_registers(const Row *row);
-/* Opens a loop over a stretch of any other row, and gives the `count` trips of one round. */
+/* For any other row: opens a subloop, and gives the `count` unrolled iterations of its body. */
 KirInst *unroll_in_loop(const Row *row, int subloop, int count, Iterations *iters);
-/* Works out the `needed` steps that are not yet known: those of the row, or those of trips. */
+/* Lowers the `needed` steps that have no value yet: once for the row, or in each iteration. */
 void run_row_steps(Row *row, const bool *needed, bool varying_too);
 void run_iteration_steps(const Row *row, const Iterations *iters, const bool *needed);
 /* Loads a row into shared memory. */

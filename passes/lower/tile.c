@@ -1,5 +1,5 @@
-/* Lowers a tile. A GPU thread keeps the values of all its trips in registers, and takes each step
- * for all of them before the next. */
+/* Lowers a tile on a GPU. A thread keeps the values of all its unrolled iterations in registers,
+ * and takes each step for all of them before the next. */
 #include "passes/lower/lower.h"
 
 typedef struct {
@@ -9,7 +9,7 @@ typedef struct {
 
 typedef VEC(Iteration) Iterations;
 
-/* The threads are adjacent on each trip. */
+/* The threads are adjacent in each unrolled iteration. */
 static Iteration begin_iteration(Lowering *l, const LoopNest *nest, KirInst *block, int number) {
     KirBuilder *b = &l->b;
     const Schedule *s = &nest->schedule;

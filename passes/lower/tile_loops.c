@@ -1,4 +1,4 @@
-/* Lowers a tile on a CPU, whose one thread loops, and keeps what it holds in arrays. */
+/* Lowers a tile on a CPU. Its one thread loops, and spills to arrays the values that must wait. */
 #include "passes/lower/lower.h"
 
 enum { STRIP_ROWS = 8 };
@@ -6,19 +6,19 @@ enum { STRIP_ROWS = 8 };
 typedef struct {
     KirParam *array;
     int lanes;
-} Held;
+} Spill;
 
-static Held hold(Lowering *l, const LoopNest *nest, KirInst *vector, KirInst *value,
-                 uint32_t number) {
-    Held held = {shared_param(l, value->dtype, nest->tile.slots, number), value->lanes};
-    access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
+static Spill spill(Lowering *l, const LoopNest *nest, KirInst *vector, KirInst *value,
+                   uint32_t number) {
+    Spill saved = {shared_param(l, value->dtype, nest->tile.slots, number), value->lanes};
+    access_array(&l->b, saved.array, kir_with(&l->b, KIR_MUL, vector, saved.lanes), saved.lanes,
                  value);
-    return held;
+    return saved;
 }
 
-static KirInst *take_back(Lowering *l, KirInst *vector, Held held) {
-    return access_array(&l->b, held.array, kir_with(&l->b, KIR_MUL, vector, held.lanes), held.lanes,
-                        NULL);
+static KirInst *reload(Lowering *l, KirInst *vector, Spill saved) {
+    return access_array(&l->b, saved.array, kir_with(&l->b, KIR_MUL, vector, saved.lanes),
+                        saved.lanes, NULL);
 }
 
 static KirInst *begin_vector_loop(Lowering *l, const LoopNest *nest, KirInst *block, Scope *scope) {
@@ -32,14 +32,14 @@ static KirInst *begin_vector_loop(Lowering *l, const LoopNest *nest, KirInst *bl
 
 /* A square's rows are too short for the processor to fetch ahead. In a loop that does nothing else,
  * many loads are under way at once. */
-static Held load_square(Lowering *l, const LoopNest *nest, KirInst *block, const Step *read,
-                        uint32_t number) {
+static Spill load_square(Lowering *l, const LoopNest *nest, KirInst *block, const Step *read,
+                         uint32_t number) {
     Scope scope;
     KirInst *loop = begin_vector_loop(l, nest, block, &scope);
     KirInst *value = kir_splat(&l->b, lower_step(&scope, read, NULL), scope.lanes);
-    Held held = hold(l, nest, loop, value, number);
+    Spill saved = spill(l, nest, loop, value, number);
     kir_end(&l->b, loop);
-    return held;
+    return saved;
 }
 
 static KirInst *begin_count(KirBuilder *b, int end, int step) {
@@ -47,7 +47,7 @@ static KirInst *begin_count(KirBuilder *b, int end, int step) {
 }
 
 /* A strip at a time, whose rows fit in the nearest cache even if they all share a set. */
-static Held turn(Lowering *l, const LoopNest *nest, Held square, uint32_t number) {
+static Spill turn(Lowering *l, const LoopNest *nest, Spill square, uint32_t number) {
     KirBuilder *b = &l->b;
     int edge = nest->tile.edge;
     KirParam *turned = shared_param(l, square.array->dtype, nest->tile.slots, number);
@@ -60,7 +60,7 @@ static Held turn(Lowering *l, const LoopNest *nest, Held square, uint32_t number
             access_array(b, square.array, kir_with(b, KIR_ADD, from, row * edge), 1, NULL));
     kir_end(b, column);
     kir_end(b, strip);
-    return (Held){turned, square.lanes};
+    return (Spill){turned, square.lanes};
 }
 
 static bool is_exchanged(const LoopNest *nest, const Step *read) {
@@ -71,9 +71,9 @@ static bool is_exchanged(const LoopNest *nest, const Step *read) {
 }
 
 /* By step, the array that has its values, if any does. The first array is free until the stores'
- * values are held. */
-static Held *load_squares(Lowering *l, const LoopNest *nest, KirInst *block) {
-    Held *squares = NEW_ARRAY(l->b.cx, Held, nest->steps.count);
+ * values are spilled. */
+static Spill *load_squares(Lowering *l, const LoopNest *nest, KirInst *block) {
+    Spill *squares = NEW_ARRAY(l->b.cx, Spill, nest->steps.count);
     uint32_t number = 2 * nest->stores.count;
     for (uint32_t i = 0; nest->tile.edge && i < nest->steps.count; i++) {
         const Step *step = nest->steps.items[i];
@@ -86,13 +86,13 @@ static Held *load_squares(Lowering *l, const LoopNest *nest, KirInst *block) {
     return squares;
 }
 
-static KirInst **lower_steps_from(Scope *scope, KirInst *vector, const Held *squares) {
+static KirInst **lower_steps_from(Scope *scope, KirInst *vector, const Spill *squares) {
     Lowering *l = scope->lowering;
     KirInst **values = context_alloc(l->b.cx, scope->nest->steps.count, sizeof(void *));
     FOR_EACH (entry, scope->nest->steps) {
         const Step *step = *entry, *read = step->kind == STEP_EXCHANGE ? step->args[0] : step;
         values[step->id] = squares[step->id].array
-                               ? lower_cast(&l->b, take_back(l, vector, squares[step->id]),
+                               ? lower_cast(&l->b, reload(l, vector, squares[step->id]),
                                             read->access->buffer->dtype)
                                : lower_step(scope, step, values);
     }
@@ -101,7 +101,7 @@ static KirInst **lower_steps_from(Scope *scope, KirInst *vector, const Held *squ
 
 void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block) {
     Scope scope;
-    const Held *squares = load_squares(l, nest, block);
+    const Spill *squares = load_squares(l, nest, block);
     KirInst *loop = begin_vector_loop(l, nest, block, &scope);
     KirInst **values = lower_steps_from(&scope, loop, squares);
     if (nest->tile.wait == WAIT_NONE) {
@@ -109,20 +109,20 @@ void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block) {
         kir_end(&l->b, loop);
         return;
     }
-    Held *held = NEW_ARRAY(l->b.cx, Held, (size_t)2 * nest->stores.count);
+    Spill *saved = NEW_ARRAY(l->b.cx, Spill, (size_t)2 * nest->stores.count);
     uint32_t count = 0;
     FOR_EACH (store, nest->stores) {
-        held[count] = hold(l, nest, loop, values[store->step->id], count);
+        saved[count] = spill(l, nest, loop, values[store->step->id], count);
         if (store->locator)
-            held[count + 1] = hold(l, nest, loop, values[store->locator->id], count + 1);
+            saved[count + 1] = spill(l, nest, loop, values[store->locator->id], count + 1);
         count += 2;
     }
     kir_end(&l->b, loop);
     loop = begin_vector_loop(l, nest, block, &scope);
     FOR_EACH (store, nest->stores) {
-        if (store->locator) bind_located(&scope, store->locator, take_back(l, loop, held[1]));
-        lower_store(&scope, &store->access, take_back(l, loop, held[0]));
-        held += 2;
+        if (store->locator) bind_located(&scope, store->locator, reload(l, loop, saved[1]));
+        lower_store(&scope, &store->access, reload(l, loop, saved[0]));
+        saved += 2;
     }
     kir_end(&l->b, loop);
 }

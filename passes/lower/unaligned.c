@@ -1,7 +1,9 @@
-/* Lets kernels reach, in place, arguments that are not aligned to their elements. A CPU loads and
- * stores at any address, so its code only promises no alignment. A GPU takes a byte at a time.
+/* reach_unaligned: lets kernels reach, in place, arguments that are not aligned to their elements.
+ * A CPU loads and stores at any address, so its code only promises no alignment. A GPU takes a byte
+ * at a time.
  *
- * Each access stays where it was, in the same thread, so no verdict and no result changes. */
+ * Requires: FORM_LOWERED.
+ * Leaves: the same. Each access stays where it was, in the same thread, so no race arises. */
 #include "ir/kernel/kir_build.h"
 #include "passes/passes.h"
 

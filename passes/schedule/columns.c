@@ -1,7 +1,7 @@
 /* The schedule for rows and columns together, as in the backward pass of layer norm. A fixed set of
  * thread groups goes through the rows, and each thread keeps the totals of its own columns in
  * registers. At the end a thread group stores them as one row of a small matrix, which a later
- * kernel folds. */
+ * kernel reduces. */
 #include "passes/loops/copy.h"
 #include "passes/schedule/reduction.h"
 
@@ -32,12 +32,12 @@ static Expr column_of(const Plan *plan, const LoopNest *nest) {
 static LoopNest *finish_columns(Plan *plan, const LoopNest *nest, const Store *store,
                                 const Buffer *totals) {
     Copier copier = copier_begin(plan, &totals->shape);
-    Spot spot = {0};
+    Point point = {0};
     for (int axis = 0; axis < nest->domain.rank; axis++)
-        spot.index.at[axis] = expr_constant(plan->exprs, 0);
+        point.index.at[axis] = expr_constant(plan->exprs, 0);
     split_position(plan, copier.whole.index.at[1], &nest->domain, nest->schedule.order,
-                   nest->rows->axes, &spot.index);
-    Copy *copy = copy_begin(&copier, nest, &spot);
+                   nest->rows->axes, &point.index);
+    Copy *copy = copy_begin(&copier, nest, &point);
     copy->steps[store->step->id] = copier_read(&copier, totals, &copier.whole);
     copy_store(copy, store);
     copier.nest->stores.items[0].grain = PER_ELEMENT;

@@ -1,4 +1,4 @@
-/* What the schedules of folds share: runs, their vectors, and the types that a fold is kept in. */
+/* What the schedules of reductions have in common: runs, their vectors, and accumulators' types. */
 #include "passes/schedule/reduction.h"
 
 #include <string.h>
@@ -61,7 +61,7 @@ void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order) {
 
 int full_lanes(const Plan *plan, const LoopNest *nest) {
     int lanes = plan->target.vector_bytes / widest_element(nest);
-    if (lanes > 16 && !nest->rows->outer) lanes = 16; /* they are folded in 32 bits or more */
+    if (lanes > 16 && !nest->rows->outer) lanes = 16; /* they are reduced in 32 bits or more */
     while (lanes > 1 && lanes * iteration_steps(nest) > MAX_VECTOR_STEPS) lanes /= 2;
     return lanes;
 }
@@ -98,7 +98,7 @@ static bool fits_runs(Plan *plan, const LoopNest *nest, int lanes, Expr start, b
     if (lanes > length->high) return false;
     if (gpu && !leads && start && !ask_multiple(signature, start, lanes)) return false;
     if (ask_multiple(signature, length, lanes)) return true;
-    /* The threads of an outer fold keep in step, so all have the same lanes. */
+    /* The threads of an outer reduction keep in step, so all have the same lanes. */
     if (gpu && nest->rows->outer) return false;
     bool halves_fit = ask_multiple(signature, length, lanes / 2) && lanes >= 4;
     int fewest = !gpu ? CPU_RAGGED_VECTORS : halves_fit ? WHOLE_HALF_VECTORS : GPU_RAGGED_VECTORS;

@@ -1,6 +1,7 @@
-/* The schedules of nests that fold.
+/* The schedules of reducing nests. passes/loops/plan.h defines rows, runs, subloops and thread
+ * groups. A reduction is inner if its runs lie along the rows, and outer if they lie across them.
  *
- * The order in which a row is folded follows from sizes, strides and the target, and never from an
+ * The order in which a row is reduced follows from sizes, strides and the target, and never from an
  * address. */
 #ifndef FW_PASSES_SCHEDULE_REDUCTION_H
 #define FW_PASSES_SCHEDULE_REDUCTION_H
@@ -8,13 +9,13 @@
 #include "passes/loops/steps.h"
 #include "passes/schedule/schedule.h"
 
-/* folding.c */
+/* reduction.c */
 
-/* Whether the innermost long axis, in this order, is folded. */
+/* Whether the innermost long axis, in this order, is reduced. */
 static inline bool reduces_innermost(const Shape *domain, const int8_t *order, Axes reduced) {
     return !(innermost_axis(domain, order) & ~reduced);
 }
-/* Starts nest->folding, with loops in this order. */
+/* Makes it a NEST_ROWS, with loops in this order, for one of the schedules below to finish. */
 void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order);
 /* Cuts each run into vectors of at most `lanes`, and its ends. With `leads`, a run that does not
  * start where a vector may has an end in front too; without, its vectors are narrower. */
@@ -40,15 +41,16 @@ static inline bool reads_throughout(const Step *step) {
 
 enum { ACC_WORDS = 2 };
 
-/* The type that a few neighbouring elements are folded in. */
+/* The type that a few neighbouring elements are reduced in. */
 DType working_dtype(Combiner combiner);
-/* The types of what a thread knows of a fold; gives their number. `wide` is for a thread that may
- * add more than some dozens of sums, one after another. */
+/* An accumulator is a thread's partial result, in one or two words. Sets their types, and gives
+ * their number. `wide` is for a thread that may add more than some dozens of sums, one after
+ * another. */
 int acc_dtypes(Combiner combiner, bool wide, DType dtypes[ACC_WORDS]);
 
-/* rows.c: false if a row does not fit on the chip, or with `in_registers` in those. */
+/* rows.c: false if a row does not fit on the chip or, with `in_registers`, in registers. */
 bool schedule_rows(Plan *plan, LoopNest *nest, bool in_registers);
-/* Sets the tiles and the blocks of an inner nest, from its thread group and its threads. */
+/* Sets the tiles and the blocks of an inner nest, from its group size and its threads. */
 void give_rows_to_groups(Plan *plan, LoopNest *nest);
 /* Whether a row fits in registers, at `usual` elements to a thread or up to twice as many. */
 bool keep_in_registers(Plan *plan, LoopNest *nest, int usual, int threads, bool leads);
@@ -64,7 +66,7 @@ static inline bool reduces_columns(const LoopNest *nest) {
     return false;
 }
 
-/* reduction.c, for a nest in which no fold needs another. */
+/* streamed.c, for a nest in which no reduction needs another. */
 void schedule_streamed(Plan *plan, LoopNest *nest);
 
 #endif

@@ -1,6 +1,6 @@
-/* The row schedule. A row is loaded once, and stays on the chip while it is folded and used: in the
- * registers of a thread group, else in the shared memory of a block, else in that of a cluster. On
- * a CPU a long row is read again, from the cache. */
+/* The row schedule. A row is loaded once, and stays on the chip while it is reduced and used: in
+ * the registers of a thread group, else in the shared memory of a block, else in that of a cluster.
+ * On a CPU a long row is read again, from the cache. */
 #include "passes/schedule/reduction.h"
 
 enum {
@@ -11,7 +11,7 @@ enum {
     NARROWEST_GROUP = 8, /* for a row with as many vectors, so that a load takes whole lines */
     SHARED_THREADS = 256,
     BLOCK_BYTES = 64 * 1024, /* of a row, past which a cluster shares it */
-    SPARE_BYTES = 4096,      /* of shared memory, for the folds themselves */
+    SPARE_BYTES = 4096,      /* of shared memory, for the accumulators */
     MANY_REDUCTIONS = 16,
     CPU_HELD_UNROLL = 8,
     CPU_UNROLL = 4,
@@ -20,8 +20,8 @@ enum {
     CPU_FEWEST_ROWS = 8
 };
 
-/* The trips in which `group_size` threads cover a stretch, or more than `most`. Past 8 it is
- * rounded up by less than a quarter, so that lengths that are alike share their code. */
+/* The unroll count with which `group_size` threads cover a subloop, or more than `most`. Past 8 it
+ * is rounded up by less than a quarter, so that lengths that are alike have the same code. */
 static int count_unroll(Plan *plan, const LoopNest *nest, int subloop, int group_size, int most) {
     Expr total = subloop_total(plan, nest, subloop);
     int unroll = 0;
@@ -94,9 +94,9 @@ static bool keep_in_shared(Plan *plan, LoopNest *nest) {
     for (int i = 0; i < SUBLOOP_COUNT; i++) {
         Subloop *subloop = &rows->subloops[i];
         int64_t iteration_bytes = weight * threads * subloop->lanes;
-        subloop->held =
+        subloop->capacity =
             count_unroll(plan, nest, i, threads * cluster, (int)(room / iteration_bytes));
-        used += subloop->held * iteration_bytes;
+        used += subloop->capacity * iteration_bytes;
     }
     if (used > room) return false;
     rows->storage = ROW_IN_SHARED;

@@ -1,4 +1,8 @@
-/* What all schedules share: the order of the loops, their flattening, and the width of an index. */
+/* schedule: gives iterations to threads. This file has what all schedules have in common: the order
+ * of the loops, their flattening, and the width of an index.
+ *
+ * Requires: FORM_SAFE, with reductions joined and no repair pending.
+ * Leaves: FORM_SCHEDULED, and plan->index_type. */
 #include "passes/schedule/schedule.h"
 
 /* Leaves room for a last block that starts beyond the end. */

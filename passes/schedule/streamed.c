@@ -1,13 +1,14 @@
-/* The streaming schedule, for inner, outer and full reductions of any length. A thread folds
- * several vectors at a time as they arrive. Where there are too few rows to fill the device, blocks
- * share them: each stores what it has, and the last to arrive folds all that in a fixed order. */
+/* The streaming schedule, for inner, outer and full reductions of any length. A thread reduces
+ * several vectors at a time as they arrive. Where there are too few rows to fill the device,
+ * several blocks take each: every one stores its accumulators, and the last to arrive combines them
+ * in a fixed order. */
 #include "passes/schedule/reduction.h"
 
 enum {
     STREAM_BYTES = 64, /* that a thread loads at once */
     USUAL_UNROLL = 4,
     MOST_UNROLL = 16,
-    ACC_BYTES = 128,      /* of a thread's registers, for its shares of an outer fold */
+    ACC_BYTES = 128,      /* of a thread's registers, for the accumulators of an outer reduction */
     BUSY_THREADS = 4096,  /* in all, for each multiprocessor */
     OUTER_BYTES = 256,    /* side by side, where vectors are narrow */
     OUTER_VECTORS = 16,   /* side by side in a block */
@@ -48,8 +49,8 @@ static void choose_vectors(Plan *plan, LoopNest *nest) {
     nest->rows->subloops[SUBLOOP_VECTOR].unroll = affordable_unroll(nest, unroll);
 }
 
-/* Folding a thread group's shares is slow, so a thread has several rounds of trips, and more where
- * there are rows enough to fill the device that way. */
+/* Combining a thread group's accumulators is slow, so each thread goes round its unrolled loop
+ * several times, and more where there are rows enough to fill the device that way. */
 static int choose_group_size(Plan *plan, const LoopNest *nest, Expr length, Expr across) {
     const RowSchedule *rows = nest->rows;
     const Subloop *vectors = &rows->subloops[SUBLOOP_VECTOR];

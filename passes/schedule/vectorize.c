@@ -1,5 +1,8 @@
-/* Works out how the lanes of each access lie in memory, and how far they are aligned. Each access
- * is judged on its own, so one odd operand does not narrow the others. */
+/* vectorize: works out how the lanes of each access lie in memory, and how far they are aligned.
+ * Each access is judged on its own, so one odd operand does not narrow the others.
+ *
+ * Requires: FORM_SCHEDULED.
+ * Leaves: each access's lane pattern and alignment, and which steps are uniform. */
 #include "passes/schedule/schedule.h"
 
 enum {
@@ -52,7 +55,7 @@ static Expr within_period(const Vectorizer *v, Expr e, Expr period) {
                : NULL;
 }
 
-/* Brings the lane out of a held sum, and with it what is known of the rest's alignment. */
+/* Brings the lane out of an EXPR_HELD, and with it what is known of the rest's alignment. */
 static Expr hold_without_lane(const Vectorizer *v, Expr sum) {
     Exprs *pool = v->plan->exprs;
     Expr lanes = expr_constant(pool, v->lanes), lowest = within_period(v, sum, lanes);
@@ -153,7 +156,8 @@ static Expr replace_slot(Rewrite *rewrite, Expr atom) {
     return atom->kind == EXPR_VARIABLE && atom->index == VARIABLE_POSITION ? rewrite->user : atom;
 }
 
-/* A thread's lanes become a block apart. In a tile, `lane` counts on through the trips. */
+/* Puts a thread's lanes a block apart. In a tile, `lane` counts on through the unrolled
+ * iterations. */
 static void space_lanes(Plan *plan, LoopNest *nest, const Accesses *accesses, int threads) {
     Exprs *pool = plan->exprs;
     nest->schedule.spacing = threads;
@@ -206,7 +210,7 @@ static void vectorize_nest(Plan *plan, LoopNest *nest, const Kernel *kernel) {
     FOR_EACH (store, nest->stores)
         vectorize_access(v, nest, &store->access, store->grain == PER_ELEMENT);
 
-    /* The order of a fold's additions must not depend on alignment. */
+    /* The order of a reduction's additions must not depend on alignment. */
     if (plan->target.gpu && nest->kind != NEST_ROWS && needs_spacing(nest, &accesses))
         space_lanes(plan, nest, &accesses, kernel->threads);
 }

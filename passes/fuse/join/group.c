@@ -37,7 +37,7 @@ static bool lay_over(const Group *group, Axes axes, Member *member) {
     }
     if (shape_elements(plan->exprs, &shape) != shape_elements(plan->exprs, own)) return false;
     if (!shapes_identical(&shape, own)) index = index_reshaped(plan->exprs, &index, &shape, own);
-    member->spot.index = index;
+    member->point.index = index;
     member->map = rewrite_coordinates(plan, &index);
     return true;
 }
@@ -166,7 +166,7 @@ static bool admit(Group *group, Item *item);
  * along if they can. */
 static bool serve_readers(Group *group, Member *maker) {
     const Buffer *result = result_of(maker->item->nest)->buffer;
-    const Moments *reads = &uses_in(group->joiner, result)->reads;
+    const Timestamps *reads = &uses_in(group->joiner, result)->reads;
     maker->stored = result->kind != BUFFER_TEMPORARY;
     FOR_EACH (read, *reads) {
         Item *reader = (Item *)*read;
@@ -237,7 +237,7 @@ static Item *next_candidate(const Group *group, const Items *neighbours) {
             if (!(*step)->access) continue;
             Item *writer = only_writer(group->joiner, (*step)->access->buffer);
             if (writer) consider(group, writer, &latest);
-            const Moments *reads = &uses_in(group->joiner, (*step)->access->buffer)->reads;
+            const Timestamps *reads = &uses_in(group->joiner, (*step)->access->buffer)->reads;
             uint32_t seen = reads_throughout(*step) ? 0 : NEAREST_READERS;
             for (uint32_t r = reads->count; r-- > 0 && seen++ < NEAREST_READERS;) {
                 Item *reader = (Item *)reads->items[r];

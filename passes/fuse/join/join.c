@@ -1,5 +1,8 @@
-/* Goes through the kernels from the last, and gives each group that it finds a kernel of its own.
- */
+/* join_reductions: goes through the kernels from the last, and gives each group that it finds a
+ * kernel of its own. passes/fuse/join/join.h has the terms.
+ *
+ * Requires: FORM_SAFE, with each reduction alone in its kernel.
+ * Leaves: FORM_SAFE. Each reduction that no library runs is in a NEST_ROWS, which is scheduled. */
 #include "passes/fuse/join/join.h"
 
 /* Between the times of two kernels, for those that are put in. */

@@ -1,7 +1,9 @@
-/* Joining. Each reduction starts in a kernel of its own. A group of nests that go over the same
- * rows becomes one nest, which reads them once, in a kernel where the last of them ran.
+/* Joining. Each reduction starts in a kernel of its own. A group is some nests, its members, that
+ * go over the same rows. It becomes one nest, which reads those rows once, and runs where the last
+ * member did.
  *
- * That moves reads later, so it is done only where the alias check's verdicts still hold. */
+ * That moves reads later, so it is done only where each read still comes before any store that it
+ * meets. */
 #ifndef FW_PASSES_FUSE_JOIN_JOIN_H
 #define FW_PASSES_FUSE_JOIN_JOIN_H
 
@@ -20,8 +22,10 @@ typedef struct Slot {
     struct Slot *before, *after;
 } Slot;
 
+/* A nest, and where it runs. */
 struct Item {
-    Moment when; /* first, so that the Effects can list items. It is gone once it joins a group */
+    Timestamp
+        when; /* first, so that the Effects can list items. It is gone once it joins a group */
     LoopNest *nest;
     Slot *slot;
     bool movable;   /* it can join a group, and has not */
@@ -40,22 +44,22 @@ static inline Uses *uses_in(Joiner *joiner, const Buffer *buffer) {
 
 /* NULL unless exactly one nest writes the buffer. */
 static inline Item *only_writer(Joiner *joiner, const Buffer *buffer) {
-    const Moments *writes = &uses_in(joiner, buffer)->writes;
+    const Timestamps *writes = &uses_in(joiner, buffer)->writes;
     return writes->count == 1 ? (Item *)writes->items[0] : NULL;
 }
 
 /* What a group may take in. Each is tried if the one before gives no schedule. */
 typedef enum {
     JOIN_COLUMNS, /* also reductions across its rows */
-    JOIN_ROWS,    /* whatever needs a row again after a fold */
+    JOIN_ROWS,    /* whatever needs a row again after a reduction */
     JOIN_MAXIMA,  /* only a sum that needs a max, as softmax's does */
-    JOIN_SIBLINGS /* only folds that need no other, and what is worked out once for each row */
+    JOIN_SIBLINGS /* only reductions that need no other, and work that is once for each row */
 } Reach;
 
 typedef struct {
     Item *item;
     Grain grain;  /* of what it stores */
-    Spot spot;    /* its iteration, for each of the group's */
+    Point point;  /* its iteration, for each of the group's */
     Rewrite *map; /* likewise for its expressions */
     bool stored;  /* something outside the group needs what it makes */
 } Member;
@@ -78,7 +82,7 @@ typedef struct {
  * leaves the two apart. */
 bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, Reach reach);
 
-/* merge.c: the group as one nest. If it is `streamed`, NULL where a fold would need another. */
+/* merge.c: the group as one nest. If it is `streamed`, NULL where one reduction needs another. */
 LoopNest *merge_group(const Group *group, bool streamed);
 
 #endif

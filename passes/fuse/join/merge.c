@@ -14,8 +14,8 @@ typedef struct {
     VEC(const Step *) reductions;
 } Merger;
 
-static Copy *copy_member(Merger *m, const Member *member, const Spot *spot) {
-    Copy *copy = copy_begin(&m->copier, member->item->nest, spot);
+static Copy *copy_member(Merger *m, const Member *member, const Point *point) {
+    Copy *copy = copy_begin(&m->copier, member->item->nest, point);
     FOR_EACH (entry, member->item->nest->steps) {
         const Step *step = *entry, *known = NULL;
         FOR_EACH (made, m->made) {
@@ -60,7 +60,7 @@ static const Step *softmax_operand(const Step *term) {
 
 /* A streamed row's mean comes too late, so its variance is taken about its first element. */
 static const Step *first_element(Merger *m, const Member *member) {
-    Spot first = member->spot;
+    Point first = member->point;
     for (int axis = 0; axis < m->group->domain.rank; axis++)
         if (has_axis(m->group->reduced, axis))
             first.index.at[axis] = expr_constant(m->copier.plan->exprs, 0);
@@ -86,7 +86,7 @@ static const Step *reduce_member(Merger *m, const Member *member, const Copy *co
 static void merge_member(Merger *m, const Member *member) {
     const LoopNest *nest = member->item->nest;
     const Store *first = &nest->stores.items[0];
-    Copy *copy = copy_member(m, member, &member->spot);
+    Copy *copy = copy_member(m, member, &member->point);
     if (nest_reduction(nest) && member->grain == PER_ROW)
         copy->steps[first->step->id] = reduce_member(m, member, copy);
     if (member->item->slot != m->group->slot)

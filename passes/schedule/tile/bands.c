@@ -67,9 +67,9 @@ Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t s
     return copier;
 }
 
-Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place) {
+Point point_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place) {
     Exprs *pool = plan->exprs;
-    Spot spot = {.guard = place->guard};
+    Point point = {.guard = place->guard};
     for (int band = 0; band < bands->runs.rank; band++) {
         Expr extent = shape_count(pool, &nest->domain, bands->axes[band]),
              run = bands->runs.extents[band];
@@ -77,8 +77,9 @@ Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const P
             expr_add(pool, expr_mul(pool, place->tiles.at[band], run), place->locals.at[band]);
         position = expr_sub(pool, position, lead_of(plan, bands, band));
         if (run != extent && !expr_is(run, 1))
-            spot.guard = narrow_guard(plan, spot.guard, position, extent);
-        split_position(plan, position, &nest->domain, bands->order, bands->axes[band], &spot.index);
+            point.guard = narrow_guard(plan, point.guard, position, extent);
+        split_position(plan, position, &nest->domain, bands->order, bands->axes[band],
+                       &point.index);
     }
-    return spot;
+    return point;
 }

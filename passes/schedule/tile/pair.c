@@ -29,11 +29,12 @@ LoopNest *pair_halves(Plan *plan, LoopNest *nest, const Mirror *mirror) {
         if (has_axis(band, axis)) half.extents[axis] = expr_constant(pool, 1);
     half.extents[cut] = expr_ceil_div(pool, shape_count(pool, &nest->domain, band), 2);
     Copier copier = copier_begin(plan, &half);
-    Spot spot = copier.whole;
-    split_position(plan, copier.whole.index.at[cut], &nest->domain, bands.order, band, &spot.index);
-    copy_nest(&copier, nest, &spot);
-    spot.index = mirror_image(plan, nest, mirror, cut, spot.index);
-    copy_nest(&copier, nest, &spot);
+    Point point = copier.whole;
+    split_position(plan, copier.whole.index.at[cut], &nest->domain, bands.order, band,
+                   &point.index);
+    copy_nest(&copier, nest, &point);
+    point.index = mirror_image(plan, nest, mirror, cut, point.index);
+    copy_nest(&copier, nest, &point);
     return copier_finish(&copier);
 }
 
@@ -61,22 +62,22 @@ static Bands swap_bands(const Plan *plan, LoopNest *nest) {
 }
 
 /* Rows are counted as their partners are, so that a tile's mirror is a tile. */
-static Spot swap_spot(const Plan *plan, const LoopNest *nest, const Bands *bands,
-                      const Place *place) {
+static Point swap_point(const Plan *plan, const LoopNest *nest, const Bands *bands,
+                        const Place *place) {
     const Mirror *mirror = &nest->pending.mirror;
     Bands as_columns = *bands;
     as_columns.axes[BAND_ROWS] = bands->axes[BAND_COLUMNS];
-    Spot spot = spot_at(plan, nest, &as_columns, place);
+    Point point = point_at(plan, nest, &as_columns, place);
     as_columns.runs.rank = BAND_COLUMNS;
-    Index rows = spot_at(plan, nest, &as_columns, place).index;
+    Index rows = point_at(plan, nest, &as_columns, place).index;
     for (int axis = 0; axis < nest->domain.rank; axis++) {
         if (!has_axis(bands->axes[BAND_ROWS], axis)) continue;
         Expr at = rows.at[mirror->partners[axis]];
-        spot.index.at[axis] = has_axis(mirror->flipped, axis)
-                                  ? index_reversed(plan->exprs, at, nest->domain.extents[axis])
-                                  : at;
+        point.index.at[axis] = has_axis(mirror->flipped, axis)
+                                   ? index_reversed(plan->exprs, at, nest->domain.extents[axis])
+                                   : at;
     }
-    return spot;
+    return point;
 }
 
 static void swap_last_bands(Index *index) {
@@ -123,14 +124,14 @@ static LoopNest *pair_across_diagonal(Plan *plan, Kernel *kernel, LoopNest *nest
     if (!edge) place.tiles = copier.whole.index;
     find_first_side(plan, &counts, &place);
     for (int side = 0; side < 2; side++) {
-        Spot spot = swap_spot(plan, nest, &bands, &place);
+        Point point = swap_point(plan, nest, &bands, &place);
         Place turned = place;
         swap_last_bands(&turned.locals);
-        Spot across = swap_spot(plan, nest, &bands, &turned);
+        Point across = swap_point(plan, nest, &bands, &turned);
         if (edge)
-            copy_square(&copier, nest, &bands, &spot, &across);
+            copy_square(&copier, nest, &bands, &point, &across);
         else
-            copy_nest(&copier, nest, &spot);
+            copy_nest(&copier, nest, &point);
         swap_last_bands(&place.tiles);
         place.tiles.at[BAND_FLIPPED] =
             index_reversed(pool, place.tiles.at[BAND_FLIPPED], counts.extents[BAND_FLIPPED]);

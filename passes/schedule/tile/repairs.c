@@ -11,7 +11,7 @@ enum {
     MOST_HALO_SLOTS = 8192
 };
 
-/* The share of a destination that a halo aims to save, and the most that is worth saving. */
+/* The fraction of a destination that a halo aims to save, and the most that is worth saving. */
 #define AIMED_HALO (1.0 / 128)
 #define LARGEST_HALO (1.0 / 4)
 
@@ -106,23 +106,24 @@ typedef struct {
     int64_t reaches;    /* of all the reads */
 } Growth;
 
-static double saved_share(const Growth *band) {
+static double saved_fraction(const Growth *band) {
     return band->run == band->whole ? 0 : (double)band->reaches / (double)band->run;
 }
 
-/* Doubles the band that needs most saving, and then the innermost. Gives the share to save. */
+/* Doubles the band that needs most saving, and then the innermost. Gives the fraction to save. */
 static double grow_tile(Growth *bands, int count, int64_t usual, int64_t most, int64_t *slots) {
     for (*slots = 1;; *slots *= 2) {
         Growth *worst = bands, *inner = NULL, *last = &bands[count - 1];
-        double share = 0;
+        double fraction = 0;
         for (Growth *band = bands; band <= last; band++) {
-            share += saved_share(band);
-            if (saved_share(band) > saved_share(worst)) worst = band;
+            fraction += saved_fraction(band);
+            if (saved_fraction(band) > saved_fraction(worst)) worst = band;
             if (band->run != band->whole) inner = band;
         }
         bool narrow = inner == last && last->run < WIDE_RUN;
-        if (*slots == most || !inner || (share <= AIMED_HALO && *slots >= usual)) return share;
-        (narrow || share <= AIMED_HALO ? inner : worst)->run *= 2;
+        if (*slots == most || !inner || (fraction <= AIMED_HALO && *slots >= usual))
+            return fraction;
+        (narrow || fraction <= AIMED_HALO ? inner : worst)->run *= 2;
     }
 }
 
@@ -153,14 +154,14 @@ bool lay_out_halo(Plan *plan, LoopNest *nest, PendingRepair *pending) {
         FOR_EACH (shift, pending->shifts)
             growth[band].reaches += abs(reach_in_band(shift, bands->axes[band]));
     }
-    double share =
+    double fraction =
         grow_tile(growth, bands->runs.rank, usual_slots(nest, most), most, &bands->slots);
     if (bands->slots < GPU_THREADS) bands->slots = GPU_THREADS;
     for (int band = 0; band < bands->runs.rank; band++)
         bands->runs.extents[band] = expr_constant(plan->exprs, growth[band].run);
     const Growth *last = &growth[bands->runs.rank - 1];
     if (last->run != last->whole) bands->lead = aligning_lead(plan, nest);
-    return share <= LARGEST_HALO;
+    return fraction <= LARGEST_HALO;
 }
 
 /* The slots at one end of a band, whose read may be of another tile's element. */
@@ -179,11 +180,11 @@ static const Buffer *save_edge(Plan *plan, const LoopNest *nest, const Step *rea
                                 shape_elements(plan->exprs, &edge->runs)->constant, &place);
     copier.nest->kind = NEST_POINTWISE; /* its rows are too short for a block each */
     place.locals.at[edge->band] = expr_add(plan->exprs, place.locals.at[edge->band], edge->first);
-    Spot spot = spot_at(plan, nest, bands, &place);
+    Point point = point_at(plan, nest, bands, &place);
     const Buffer *buffer =
         add_repair_buffer(plan, &plan->verdicts[read->access->shift->update], BUFFER_TEMPORARY,
                           "halo", (TensorType){read->access->buffer->dtype, copier.nest->domain});
-    copier_keep(&copier, buffer, &copier.whole, copy_read(&copier, read, &spot));
+    copier_write(&copier, buffer, &copier.whole, copy_read(&copier, read, &point));
     VEC_PUSH(plan->cx, *saves, copier_finish(&copier));
     return buffer;
 }
@@ -195,7 +196,7 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
     const Bands *bands = &copy->from->pending.bands;
     Edge edges[MAX_RANK];
     int count = 0;
-    Spot inside = copy->spot;
+    Point inside = copy->point;
     for (int band = 0; band < bands->runs.rank; band++) {
         int64_t reach = reach_in_band(read->access->shift, bands->axes[band]), width = llabs(reach);
         Expr run = bands->runs.extents[band];
@@ -218,8 +219,9 @@ static const Step *read_with_halo(Copy *copy, const Step *read, const Place *pla
         /* Where the edge is one element of a vector, all the lanes may as well read it. */
         bool shared = edge->band == bands->runs.rank - 1 && expr_is(edge->width, 1);
         if (shared) locals.at[edge->band] = expr_constant(pool, 0);
-        Spot saved = {{{copier->whole.index.at[0], index_join(pool, &locals, &edge->runs)}},
-                      shared ? place->guard : narrow_guard(plan, place->guard, along, edge->width)};
+        Point saved = {{{copier->whole.index.at[0], index_join(pool, &locals, &edge->runs)}},
+                       shared ? place->guard
+                              : narrow_guard(plan, place->guard, along, edge->width)};
         const Step *old =
             copier_read(copier, save_edge(plan, copy->from, read, edge, saves), &saved);
         value = copier_choose(copier, along, edge->width, old, value);
@@ -256,8 +258,8 @@ LoopNest *tile_for_repair(Plan *plan, LoopNest *nest, Nests *saves) {
     Place place;
     Copier copier = tiles_begin(plan, &counts, &bands->runs, bands->slots, &place);
     copier.nest->tile.wait = nest->pending.repair == REPAIR_GRID_SYNC ? WAIT_GRID : WAIT_BLOCK;
-    Spot spot = spot_at(plan, nest, bands, &place);
-    Copy *copy = copy_begin(&copier, nest, &spot);
+    Point point = point_at(plan, nest, bands, &place);
+    Copy *copy = copy_begin(&copier, nest, &point);
     FOR_EACH (entry, nest->steps) {
         const Step *step = *entry;
         copy->steps[step->id] = step->access && step->access->shift

@@ -45,11 +45,11 @@ LoopNest *tile_reuse(Plan *plan, LoopNest *nest) {
     const Copy *first = NULL;
     for (int i = 0; i < REUSED_ROWS; i++) {
         Expr at = expr_offset(pool, expr_scale(pool, copier.whole.index.at[0], REUSED_ROWS), i);
-        Spot spot = {.guard = i ? narrow_guard(plan, NULL, at, count) : NULL};
-        split_position(plan, at, &nest->domain, bands.order, rows, &spot.index);
+        Point point = {.guard = i ? narrow_guard(plan, NULL, at, count) : NULL};
+        split_position(plan, at, &nest->domain, bands.order, rows, &point.index);
         split_position(plan, copier.whole.index.at[1], &nest->domain, bands.order, ~rows,
-                       &spot.index);
-        Copy *copy = copy_begin(&copier, nest, &spot);
+                       &point.index);
+        Copy *copy = copy_begin(&copier, nest, &point);
         if (i == 0) first = copy;
         FOR_EACH (step, nest->steps) {
             uint32_t id = (*step)->id;

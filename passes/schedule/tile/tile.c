@@ -1,4 +1,7 @@
-/* Chooses the nests that are tiled, and how. */
+/* tile: chooses the nests that are tiled, and how.
+ *
+ * Requires: FORM_SAFE, before pointwise nests are scheduled.
+ * Leaves: FORM_SAFE, with every pending repair laid out. */
 #include "passes/schedule/tile/tile.h"
 
 static LoopNest *tile_nest(Plan *plan, Kernel *kernel, LoopNest *nest, Nests *saves) {

@@ -1,6 +1,6 @@
 /* Tiles. A tiled nest is an ordinary nest over [block, slot], built from the steps of the one that
- * it replaces. One block runs all the slots of a tile, and can hold their values until it stores.
- */
+ * it replaces. One block runs all the slots of a tile, and can keep their values until it stores.
+ * passes/loops/plan.h defines bands. */
 #ifndef FW_PASSES_SCHEDULE_TILE_TILE_H
 #define FW_PASSES_SCHEDULE_TILE_TILE_H
 
@@ -15,8 +15,8 @@ typedef struct {
     const Guard *guard;
 } Place;
 
-/* The most slots that a block can hold, with this nest's steps and stores `sides` times
- * over; 0 if it cannot hold one for each thread. */
+/* The most slots whose values a block can keep, with `sides` copies of this nest's steps and
+ * stores. It is 0 if there is not room for one to each thread. */
 int64_t most_slots(const LoopNest *nest, int sides);
 /* One vector for each thread, or `most` if that is less. */
 int64_t usual_slots(const LoopNest *nest, int64_t most);
@@ -29,9 +29,9 @@ Shape tile_counts(const Plan *plan, const LoopNest *nest, const Bands *bands);
 /* Starts a nest over [block, slot], and says where each of its iterations is. */
 Copier tiles_begin(Plan *plan, const Shape *counts, const Shape *runs, int64_t slots, Place *place);
 /* The iteration of `nest` that is there. */
-Spot spot_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place);
+Point point_at(const Plan *plan, const LoopNest *nest, const Bands *bands, const Place *place);
 
-/* holds.c. The first three say whether the repair's tiles fit, and lay them out if so. */
+/* repairs.c. The first three say whether the repair's tiles fit, and lay them out if so. */
 
 bool lay_out_barrier(Plan *plan, LoopNest *nest, Axes moved, Bands *bands);
 bool lay_out_halo(Plan *plan, LoopNest *nest, PendingRepair *pending);
@@ -50,9 +50,10 @@ LoopNest *tile_pair(Plan *plan, Kernel *kernel, LoopNest *nest);
 /* The edge, 64 or 32, of a square tile over the last two bands whose exchanges fit in the kernel's
  * shared memory, which it then takes. 0 if there is none. */
 int choose_edge(Plan *plan, Kernel *kernel, LoopNest *nest, const Bands *bands, int sides);
-/* As copy_nest, but that what lies along the last band but one is read that way, and exchanged. */
-void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Spot *spot,
-                 const Spot *across);
+/* As copy_nest, but a read that runs along the last band but one is made at `across`, where it is
+ * contiguous, and then exchanged. */
+void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Point *point,
+                 const Point *across);
 /* NULL if the nest needs no such tiles. */
 LoopNest *tile_transpose(Plan *plan, Kernel *kernel, LoopNest *nest);
 

@@ -82,9 +82,9 @@ int choose_edge(Plan *plan, Kernel *kernel, LoopNest *nest, const Bands *bands, 
     return 0;
 }
 
-void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Spot *spot,
-                 const Spot *across) {
-    Copy *copy = copy_begin(copier, nest, spot), *turned = copy_begin(copier, nest, across);
+void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Point *point,
+                 const Point *across) {
+    Copy *copy = copy_begin(copier, nest, point), *turned = copy_begin(copier, nest, across);
     FOR_EACH (step, nest->steps) {
         copy->steps[(*step)->id] =
             is_exchanged(copier->plan, nest, bands, *step)
@@ -122,7 +122,8 @@ LoopNest *tile_transpose(Plan *plan, Kernel *kernel, LoopNest *nest) {
     Place turned = place;
     turned.locals.at[1] = place.locals.at[2];
     turned.locals.at[2] = place.locals.at[1];
-    Spot spot = spot_at(plan, nest, &bands, &place), across = spot_at(plan, nest, &bands, &turned);
-    copy_square(&copier, nest, &bands, &spot, &across);
+    Point point = point_at(plan, nest, &bands, &place),
+          across = point_at(plan, nest, &bands, &turned);
+    copy_square(&copier, nest, &bands, &point, &across);
     return copier_finish(&copier);
 }
