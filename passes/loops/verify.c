@@ -77,7 +77,8 @@ static void verify_order(Verifier *v, Event *event) {
     Site site = event->site;
     int64_t now = event->when.time;
     FOR_EACH (step, site.nest->steps) {
-        if (!(site.access = (*step)->access) || reads_old_value(*step)) continue;
+        site.access = (*step)->access;
+        if (!site.access || reads_old_value(*step)) continue;
         expect(v, last_conflict(plan, &v->effects, site.access->buffer, false, now) > 0, &site,
                "comes before the store of what it reads in");
     }

@@ -28,9 +28,8 @@ static Iteration begin_iteration(Lowering *l, const LoopNest *nest, KirInst *blo
 }
 
 /* Stores the step's operand by rows or, once all have, loads the step's value by columns. */
-static void exchange(const Iterations *iters, const Step *step, uint32_t number, bool store) {
-    Lowering *l = iters->items->scope.lowering;
-    const LoopNest *nest = iters->items->scope.nest;
+static void exchange(Lowering *l, const LoopNest *nest, const Iterations *iters, const Step *step,
+                     uint32_t number, bool store) {
     Exprs *pool = l->plan->exprs;
     DType dtype = step->args[0]->access->buffer->dtype;
     int edge = nest->tile.edge, pitch = exchange_pitch(edge, dtype);
@@ -62,7 +61,7 @@ static bool lower_exchanges(Lowering *l, const LoopNest *nest, const Iterations 
         if (is_direct_read(*step)) lower_everywhere(iters, *step);
     }
     FOR_EACH (step, nest->steps) {
-        if ((*step)->kind == STEP_EXCHANGE) exchange(iters, *step, count++, true);
+        if ((*step)->kind == STEP_EXCHANGE) exchange(l, nest, iters, *step, count++, true);
     }
     if (count > 0) kir_emit(&l->b, (KirInst){KIR_BARRIER, .about = "the tile is loaded"});
     return count > 0;
@@ -90,7 +89,7 @@ void lower_tile_in_registers(Lowering *l, const LoopNest *nest, KirInst *block) 
         const Step *step = *entry;
         if (nest->tile.edge && is_direct_read(step)) continue;
         if (step->kind == STEP_EXCHANGE)
-            exchange(&iters, step, exchanges++, false);
+            exchange(l, nest, &iters, step, exchanges++, false);
         else
             lower_everywhere(&iters, step);
         waited &= !step->access;
