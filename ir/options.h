@@ -26,6 +26,7 @@ typedef struct {
     Remedy remedy;
     Repair forced;  /* REPAIR_NONE takes the cheapest */
     bool unguarded; /* leaves hazards as they are, to show that they are real */
+    bool unjudged;  /* nothing will ask for the verdicts, so every race is just repaired */
     bool no_hoist;
     bool asserts;     /* on a GPU, an index out of range is a device-side assertion */
     bool all_sizes;   /* verdicts must hold beyond the sizes in hand */

@@ -65,10 +65,10 @@ static const Node *before_reshapes(const Node *node) {
 }
 
 static bool is_broadcast(const LoopNest *nest, const Access *read) {
-    Axes followed = 0;
+    Axes followed = read->indirect ? read->axes : 0;
     for (int axis = 0; axis < read->buffer->shape.rank; axis++)
         followed |= read->index.at[axis]->variables;
-    return !read->indirect && (long_axes(&nest->domain) & ~followed);
+    return (long_axes(&nest->domain) & ~followed) != 0;
 }
 
 /* No update waits for a result, so of its steps only the broadcasts are kept. */
@@ -172,7 +172,7 @@ static void keep_hazards(Judge *judge, Verdict *verdict) {
 
 void give_verdicts(Plan *real) {
     const uint32_t nodes = real->graph->nodes.count, updates = real->graph->updates.count;
-    if (updates == 0) return;
+    if (updates == 0 || real->options.unjudged) return;
     Judge judge = {*real, .is_stale = NEW_ARRAY(real->cx, bool, nodes)};
     Plan *plan = &judge.plan;
     plan->kernels = (Kernels){0};

@@ -31,8 +31,12 @@ Verdict hazard_of(const Plan *plan, const Verdict *verdict) {
         if (is_ruled) VEC_PUSH(plan->cx, shown.racing, *read);
     }
     if (shown.racing.count > 0) return shown;
-    shown.racing = verdict->ruling->racing;
     shown.write = verdict->ruling->write;
+    shown.write.kernel = verdict->write.kernel;
+    FOR_EACH (read, verdict->ruling->racing) { /* as if they shared the update's kernel */
+        VEC_PUSH(plan->cx, shown.racing, *read);
+        shown.racing.items[shown.racing.count - 1].kernel = shown.write.kernel;
+    }
     shown.unjudged = verdict->ruling->unjudged;
     return shown;
 }

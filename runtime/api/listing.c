@@ -105,7 +105,7 @@ static void list(void *argument) {
     if (stage == LLVM) job->options.backend = FW_BACKEND_CPU;
     if (stage == AFTER_PASS) job->options.plan.last_pass = job->stage + strlen(AFTER);
     const Plan *plan = plan_for_call(cx, graph, &job->options, job->call);
-    if (stage != DOT && stage != AFTER_PASS) plan_require_accepted(plan);
+    if (stage != DOT && plan->form >= FORM_SAFE) plan_require_accepted(plan);
     if (stage == AFTER_PASS) plan_print(&text, plan);
     if (stage == SEGMENTS) plan_print_segments(&text, plan);
     if (stage == SCHEDULE) plan_print_schedule(&text, plan);

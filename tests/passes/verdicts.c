@@ -211,6 +211,9 @@ static const struct {
     {SCALED "y = neg(reshape(mul(x, b), shape=[-1]))\nreturn y\n}", "h"},
     {SCALED "y = mul(x, segment_set(b))\nreturn y\n}", "s"},
     {SCALED "y = sum(mul(x, b))\nreturn y\n}", "s"},
+    {"fusion f(x: f32[N, 5], b: f32[5], i: i64[5]) {\nupdate b = neg(b)\ny = mul(x, gather(b, i, "
+     "dim=0))\nreturn y\n}",
+     "h"},
     /* Nothing can race where there is one element, or none. */
     {X "update x = flip(x, dims=[0])\n}call {\n size N = 1\n}", "s"},
     {SCALED "y = mul(x, b)\nreturn y\n}call {\n size N = 0\n}", "s"},
@@ -227,7 +230,7 @@ static void check_rule(void *argument) {
         ck_assert_int_eq(plan->verdicts[i].verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REPAIRED);
         ck_assert_int_eq(strict->verdicts[i].verdict, safe ? FW_VERDICT_SAFE : FW_VERDICT_REJECTED);
         const Verdict hazard = hazard_of(strict, &strict->verdicts[i]);
-        if (!safe) check_witness(strict, &hazard, false);
+        if (!safe) check_witness(strict, &hazard, strstr(ruled[number].text, "gather") != NULL);
     }
 }
 
