@@ -186,9 +186,11 @@ static const char *infix(Printer *p, const KirInst *inst, const char *symbol) {
                     FORMAT(p, "%s %s %s", operand(p, inst, 0), symbol, operand(p, inst, 1)));
 }
 
-/* Signed overflow is undefined, and so is shifting a negative number left. */
+/* Signed overflow is undefined, as of the int that holds a product of u16, and so is shifting a
+ * negative number left. */
 static const char *wrapping(Printer *p, const KirInst *inst, const char *symbol) {
-    if (!dtype_is(inst->dtype, CLASS_SIGNED)) return infix(p, inst, symbol);
+    if (!dtype_is(inst->dtype, CLASS_SIGNED) && inst->dtype != DTYPE_U16)
+        return infix(p, inst, symbol);
     DType bits = inst->dtype == DTYPE_I64 ? DTYPE_U64 : DTYPE_U32;
     return FORMAT(p, "(%s)(%s %s %s)", dtype_name(inst->dtype), cast(p, bits, inst->args[0]),
                   symbol, cast(p, bits, inst->args[1]));
@@ -210,18 +212,19 @@ static const char *extremum(Printer *p, const KirInst *inst) {
 
 static const char *conversion(Printer *p, const KirInst *inst) {
     DType from = inst->args[0]->dtype, to = inst->dtype;
-    if (dtype_is(from, CLASS_HALF) || dtype_is(to, CLASS_HALF))
+    if (dtype_is(from, CLASS_NARROW_FLOAT) || dtype_is(to, CLASS_NARROW_FLOAT))
         return call(p, FORMAT(p, "%s_to_%s", dtype_name(from), dtype_name(to)), inst);
     /* A cast of a value that is out of range would be undefined. */
     if (from == DTYPE_F64 && to == DTYPE_F32) return call(p, "__double2float_rn", inst);
     if (dtype_is(from, CLASS_FLOAT) && dtype_is(to, CLASS_INT))
-        return FORMAT(p, "__%s2%s_rz(%s)", from == DTYPE_F32 ? "float" : "double",
-                      to == DTYPE_I32 ? "int" : "ll", operand(p, inst, 0));
+        return FORMAT(p, "__%s2%s%s_rz(%s)", from == DTYPE_F32 ? "float" : "double",
+                      dtype_is(to, CLASS_UNSIGNED) ? "u" : "", dtype_bytes(to) == 4 ? "int" : "ll",
+                      operand(p, inst, 0));
     return FORMAT(p, "(%s)%s", dtype_name(to), operand(p, inst, 0));
 }
 
 static const char *bitcast(Printer *p, const KirInst *inst) {
-    if (dtype_bytes(inst->dtype) == 2) return narrowed(p, inst->dtype, operand(p, inst, 0));
+    if (dtype_bytes(inst->dtype) < 4) return operand(p, inst, 0);
     if (inst->dtype == DTYPE_F32) return call(p, "__uint_as_float", inst);
     if (inst->dtype == DTYPE_U32) return call(p, "__float_as_uint", inst);
     return call(p, inst->dtype == DTYPE_F64 ? "__longlong_as_double" : "__double_as_longlong",
@@ -230,7 +233,7 @@ static const char *bitcast(Printer *p, const KirInst *inst) {
 
 static const char *math(Printer *p, const KirInst *inst) {
     Op op = inst->math;
-    if (inst->dtype == DTYPE_I64) return call(p, op == OP_POW ? "pow_i64" : "gcd_i64", inst);
+    if (inst->dtype == DTYPE_U64) return call(p, op == OP_POW ? "pow_u64" : "gcd_u64", inst);
     const char *function = op == OP_ABS ? "fabs" : op == OP_ROUND ? "rint" : op_name(op);
     return call(p, FORMAT(p, "%s%s", function, inst->dtype == DTYPE_F32 ? "f" : ""), inst);
 }
@@ -390,11 +393,16 @@ static void print_run(Printer *p, const KirInst *access, KirInst **lanes, const 
     if (branches) close_block(p);
 }
 
-/* One instruction rounds two lanes, and leaves them side by side. */
-static void print_narrowed_pair(Printer *p, const KirInst *low, const KirInst *high) {
+/* Whether one instruction converts two lanes, which lie side by side in the narrow type. */
+static bool converts_pairs(const KirInst *inst) {
+    return inst->op == KIR_CONVERT && inst->lanes > 1 &&
+           (dtype_is(inst->dtype, CLASS_NARROW_FLOAT) || inst->args[0]->dtype == DTYPE_F8E4M3);
+}
+
+static void print_converted_pair(Printer *p, const KirInst *low, const KirInst *high) {
     LINE(p, "%s %s, %s;", dtype_name(low->dtype), low->name, high->name);
-    LINE(p, "f32_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->dtype), low->name, high->name,
-         operand(p, low, 0), operand(p, high, 0));
+    LINE(p, "%s_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->args[0]->dtype),
+         dtype_name(low->dtype), low->name, high->name, operand(p, low, 0), operand(p, high, 0));
 }
 
 static void print_region(Printer *p, const KirRegion *region);
@@ -436,8 +444,8 @@ static void print_inst(Printer *p, const KirInst *inst) {
         print_control(p, lanes[0]);
     else if (kir_op_is_access(inst->op) && count > inst->args[0]->lanes)
         print_run(p, inst, lanes, variable ? variable : new_variable(p, inst));
-    else if (inst->op == KIR_CONVERT && count > 1 && dtype_is(inst->dtype, CLASS_HALF))
-        for (int i = 0; i < count; i += 2) print_narrowed_pair(p, lanes[i], lanes[i + 1]);
+    else if (converts_pairs(inst))
+        for (int i = 0; i < count; i += 2) print_converted_pair(p, lanes[i], lanes[i + 1]);
     else
         for (int i = 0; i < count; i++) lanes[i] = print_lane(p, lanes[i]);
 }

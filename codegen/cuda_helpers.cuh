@@ -13,6 +13,11 @@ typedef float f32;
 typedef double f64;
 typedef unsigned u32;
 typedef unsigned long long u64;
+//@u16
+typedef unsigned short u16;
+//@f8e
+typedef unsigned char f8e4m3;
+typedef unsigned char f8e5m2;
 
 //@Vec<
 template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
@@ -90,6 +95,76 @@ static __device__ __forceinline__ void f32_to_bf16_pair(bf16 &low, bf16 &high, f
         : "=h"(low), "=h"(high) : "f"(x), "f"(y));
 }
 
+//@f8e4m3_to_f32_pair(
+static __device__ __forceinline__ void f8e4m3_to_f32_pair(f32 &low, f32 &high, f8e4m3 x, f8e4m3 y) {
+#if __CUDA_ARCH__ >= 890
+    asm("{ .reg .b32 w; .reg .b16 a, b; cvt.rn.f16x2.e4m3x2 w, %2; mov.b32 {a, b}, w;"
+        " cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+        : "=f"(low), "=f"(high) : "h"((u16)(x | y << 8)));
+#else
+    auto widen = [](u32 bits) {
+        float tiny = __uint_as_float((bits & 0x80) << 24 | (bits & 0x7F) << 20);
+        return (bits & 0x7F) == 0x7F ? __uint_as_float(bits << 24 | 0xF00000) : tiny * 0x1p120f;
+    };
+    low = widen(x), high = widen(y);
+#endif
+}
+
+//@f8e4m3_to_f32(
+static __device__ __forceinline__ float f8e4m3_to_f32(f8e4m3 x) {
+    float y, unused;
+    f8e4m3_to_f32_pair(y, unused, x, 0);
+    return y;
+}
+
+//@f8e5m2_to_f32(
+static __device__ __forceinline__ float f8e5m2_to_f32(f8e5m2 x) { return f16_to_f32(x << 8); }
+
+//@round_to_f8<
+// Gives the two bytes. With 3 bits of fraction, what is too large saturates. With 2, it is infinite.
+template <int Fraction> static __device__ __forceinline__ u16 round_to_f8(float x, float y) {
+    u16 pair;
+#if __CUDA_ARCH__ >= 890
+    if constexpr (Fraction == 3) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+    } else {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+        if (fabsf(x) >= 61440.0f) pair += 1;
+        if (fabsf(y) >= 61440.0f) pair += 1 << 8;
+    }
+#else
+    auto magnitude = [](float value) -> u32 {
+        constexpr u32 least = Fraction == 3 ? 127 - 6 : 127 - 14; // f32's exponent field
+        u32 size = __float_as_uint(fminf(fabsf(value), Fraction == 3 ? 448.0f : 65536.0f));
+        u32 exponent = max(size >> 23, least);
+        // This power of two has the result's ulp, so the sum ends in the rounded significand.
+        float sum = __uint_as_float(size) + __uint_as_float((exponent + 23 - Fraction) << 23);
+        return value != value ? 0x7F : ((exponent - least) << Fraction) + (u8)__float_as_uint(sum);
+    };
+    pair = magnitude(x) | magnitude(y) << 8;
+#endif
+    // The instruction would drop the sign of a NaN.
+    return pair | (__byte_perm(__float_as_uint(x), __float_as_uint(y), 0x73) & 0x8080);
+}
+
+//@f32_to_f8e4m3(
+static __device__ __forceinline__ f8e4m3 f32_to_f8e4m3(float x) { return round_to_f8<3>(x, 0); }
+
+//@f32_to_f8e5m2(
+static __device__ __forceinline__ f8e5m2 f32_to_f8e5m2(float x) { return round_to_f8<2>(x, 0); }
+
+//@f32_to_f8e4m3_pair(
+static __device__ __forceinline__ void f32_to_f8e4m3_pair(f8e4m3 &low, f8e4m3 &high, f32 x, f32 y) {
+    u16 pair = round_to_f8<3>(x, y);
+    low = pair, high = pair >> 8;
+}
+
+//@f32_to_f8e5m2_pair(
+static __device__ __forceinline__ void f32_to_f8e5m2_pair(f8e5m2 &low, f8e5m2 &high, f32 x, f32 y) {
+    u16 pair = round_to_f8<2>(x, y);
+    low = pair, high = pair >> 8;
+}
+
 //@min_f32(
 static __device__ __forceinline__ float min_f32(float a, float b) {
     float y;
@@ -116,26 +191,24 @@ static __device__ __forceinline__ double max_f64(double a, double b) {
     return a > b || a != a ? a : b;
 }
 
-//@pow_i64(
-static __device__ __forceinline__ long long pow_i64(long long base, long long exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
-    unsigned long long power = 1, square = base;
-    for (unsigned long long e = exponent; e != 0; e >>= 1) {
-        if (e & 1) power *= square;
-        square *= square;
+//@pow_u64(
+static __device__ __forceinline__ u64 pow_u64(u64 base, u64 exponent) {
+    u64 power = 1;
+    for (; exponent != 0; exponent >>= 1) {
+        if (exponent & 1) power *= base;
+        base *= base;
     }
-    return (long long)power;
+    return power;
 }
 
-//@gcd_i64(
-static __device__ __forceinline__ long long gcd_i64(long long a, long long b) {
-    unsigned long long x = a < 0 ? 0ull - a : a, y = b < 0 ? 0ull - b : b;
+//@gcd_u64(
+static __device__ __forceinline__ u64 gcd_u64(u64 x, u64 y) {
     while (y != 0) {
-        unsigned long long rest = x % y;
+        u64 rest = x % y;
         x = y;
         y = rest;
     }
-    return (long long)x;
+    return x;
 }
 
 //@arrive(

@@ -79,6 +79,7 @@ FW_API fw_status fw_describe(const char *part, char **text, fw_error *error);
 
 enum { FW_DEVICE_CPU = 1, FW_DEVICE_CUDA = 2 };
 enum { FW_TYPE_INT = 0, FW_TYPE_UINT = 1, FW_TYPE_FLOAT = 2, FW_TYPE_BFLOAT = 4, FW_TYPE_BOOL = 6 };
+enum { FW_TYPE_F8E4M3 = 10, FW_TYPE_F8E5M2 = 12 };     /* kDLFloat8_e4m3fn and kDLFloat8_e5m2 */
 enum { FW_FLAG_READ_ONLY = 1, FW_FLAG_IS_COPIED = 2 }; /* DLPack's; neither can be updated */
 
 typedef struct {

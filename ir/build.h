@@ -49,7 +49,9 @@ Node *build_iota(Graph *graph, Expr length, Span span);
 
 /* Gives `x` itself if it already has that type. */
 const Node *build_cast(Graph *graph, const Node *x, DType dtype, Span span);
-/* Any pointwise op but CAST. */
+/* Likewise. Between widths, the last axis grows or shrinks, and the low bits come first. */
+const Node *build_bitcast(Graph *graph, const Node *x, DType dtype, Span span);
+/* Any pointwise op but those two. */
 Node *build_pointwise(Graph *graph, Op op, const Node *const *operands, Span span);
 Node *build_binary(Graph *graph, Op op, const Node *a, const Node *b, Span span);
 

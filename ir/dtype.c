@@ -53,8 +53,11 @@ static Scalar widen(DType dtype, Element element) {
     case DTYPE_U8: return (Scalar){.i = element.u8};
     case DTYPE_I8: return (Scalar){.i = (int64_t)element.i8};
     case DTYPE_I16: return (Scalar){.i = element.i16};
+    case DTYPE_U16: return (Scalar){.i = element.u16};
     case DTYPE_I32: return (Scalar){.i = element.i32};
     case DTYPE_U32: return (Scalar){.i = element.u32};
+    case DTYPE_F8E4M3: return (Scalar){.f = f8e4m3_to_float(element.u8)};
+    case DTYPE_F8E5M2: return (Scalar){.f = f8e5m2_to_float(element.u8)};
     case DTYPE_F16: return (Scalar){.f = f16_to_float(element.u16)};
     case DTYPE_BF16: return (Scalar){.f = bf16_to_float(element.u16)};
     case DTYPE_F32: return (Scalar){.f = element.f32};
@@ -71,11 +74,14 @@ static Element narrow(DType dtype, Scalar value) {
     case DTYPE_BOOL: element.u8 = value.i != 0; break;
     case DTYPE_U8:
     case DTYPE_I8: element.u8 = (uint8_t)value.i; break;
+    case DTYPE_U16:
     case DTYPE_I16: element.u16 = (uint16_t)value.i; break;
     case DTYPE_I32:
     case DTYPE_U32: element.u32 = (uint32_t)value.i; break;
     case DTYPE_I64:
     case DTYPE_U64: element.i64 = value.i; break;
+    case DTYPE_F8E4M3: element.u8 = f8e4m3_from_double(value.f); break;
+    case DTYPE_F8E5M2: element.u8 = f8e5m2_from_double(value.f); break;
     case DTYPE_F16: element.u16 = f16_from_double(value.f); break;
     case DTYPE_BF16: element.u16 = bf16_from_double(value.f); break;
     case DTYPE_F32: element.f32 = (float)value.f; break;

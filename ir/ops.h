@@ -26,6 +26,7 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(SIZE, "size", 0, KIND_SOURCE, CLASS_ANY)                                \
     X(IOTA, "iota", 0, KIND_SOURCE, CLASS_ANY)                                \
     X(CAST, "cast", 1, KIND_POINTWISE, CLASS_ANY)                             \
+    X(BITCAST, "bitcast", 1, KIND_POINTWISE, CLASS_NUMBER)                    \
     X(SET, "set", 1, KIND_POINTWISE, CLASS_ANY)                               \
     X(SEGMENT_SET, "segment_set", 1, KIND_POINTWISE, CLASS_ANY)               \
     X(WHERE, "where", 3, KIND_POINTWISE, CLASS_ANY)                           \
@@ -158,6 +159,7 @@ static inline uint32_t op_result_count(Op op) {
     while (count < FW_MAX_RESULTS && op_info(op)->later_results[count - 1]) count++;
     return count;
 }
+static inline bool op_converts(Op op) { return op == OP_CAST || op == OP_BITCAST; }
 static inline bool op_scatters(Op op) { return op == OP_SCATTER || op == OP_INDEX_COPY; }
 static inline bool op_multiplies(Op op) {
     return op_kind(op) == KIND_PRODUCT || (op_kind(op) == KIND_COMPOUND && op != OP_TMEM_PROBE);

@@ -67,7 +67,10 @@ static void verify_tmem(const Verifier *v, const Node *node) {
 
 static void verify_types(const Verifier *v, const Node *node) {
     const OpInfo *info = op_info(node->op);
-    if (info->kind == KIND_SOURCE || node->op == OP_CAST) return;
+    if (node->op == OP_BITCAST)
+        expect(v, dtype_bytes(node->dtype) == dtype_bytes(node->operands[0]->dtype), node,
+               "it keeps its operand's width");
+    if (info->kind == KIND_SOURCE || op_converts(node->op)) return;
     uint32_t first_typed = node->op == OP_WHERE;
     DType dtype = node->operands[first_typed]->dtype;
     expect(v, !first_typed || node->operands[0]->dtype == DTYPE_BOOL, node, "a condition is bool");
@@ -106,7 +109,6 @@ static void verify_node(const Verifier *v, const Node *node) {
     for (uint32_t i = 0; i < node->operand_count; i++)
         expect(v, belongs(v->graph, node->operands[i]) && node->operands[i]->id < node->id, node,
                "operands come first");
-    expect(v, (int)node->dtype < TENSOR_DTYPE_COUNT, node, "it has a tensor dtype");
     expect(v, node->shape.rank <= MAX_RANK && node->shape.rank == expected_rank(node), node,
            "its rank follows from its operands'");
     if (node->operand_count > 0)

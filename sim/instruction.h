@@ -46,6 +46,8 @@ static inline unsigned first_lane(Lanes lanes) { return (unsigned)__builtin_ctz(
     X(BF16, "bf16", 16)                   \
     X(F16X2, "f16x2", 32)                 \
     X(BF16X2, "bf16x2", 32)               \
+    X(E4M3X2, "e4m3x2", 16)               \
+    X(E5M2X2, "e5m2x2", 16)               \
     X(TF32, "tf32", 32)                   \
     X(F32, "f32", 32)                     \
     X(F64, "f64", 64)                     \

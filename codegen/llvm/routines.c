@@ -58,24 +58,20 @@ static float inverse_erfcf(float q) { return (float)inverse_erfc(q); }
 static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
 static float log_gammaf(float x) { return lgammaf_r(x, &(int){0}); }
 
-static int64_t integer_pow(int64_t base, int64_t exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
-    uint64_t result = 1, square = (uint64_t)base;
-    for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1, square *= square)
-        if (bits & 1) result *= square;
-    return (int64_t)result;
+static uint64_t integer_pow(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
 }
 
-static uint64_t magnitude(int64_t x) { return x < 0 ? -(uint64_t)x : (uint64_t)x; }
-
-static int64_t integer_gcd(int64_t left, int64_t right) {
-    uint64_t a = magnitude(left), b = magnitude(right);
+static uint64_t integer_gcd(uint64_t a, uint64_t b) {
     while (b) {
         uint64_t rest = a % b;
         a = b;
         b = rest;
     }
-    return (int64_t)a;
+    return a;
 }
 
 #define ROUTINE(symbol, function) {symbol, (void (*)(void))(function)}
@@ -109,8 +105,8 @@ static const struct {
     FLOATS(ERFINV, inverse_erf),
     FLOATS(ERFCINV, inverse_erfc),
     FLOATS(LGAMMA, log_gamma),
-    MATH(POW, I64, integer_pow),
-    MATH(GCD, I64, integer_gcd),
+    MATH(POW, U64, integer_pow),
+    MATH(GCD, U64, integer_gcd),
 };
 
 /* Loops become the first three, and rounding becomes the rest on an x86 without SSE4.1. */

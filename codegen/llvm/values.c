@@ -88,7 +88,7 @@ LLVMValueRef emit_extreme(const Emitter *e, const KirInst *inst, LLVMValueRef a,
     return call_intrinsic(e, name, &type, 1, (LLVMValueRef[]){a, b}, 2);
 }
 
-/* The half formats are converted on their bits. LLVM's own conversions call compiler-rt on some
+/* Narrow floats are converted on their bits. LLVM's own conversions call compiler-rt on some
  * processors, and on others use instructions that flush subnormals. */
 
 enum {
@@ -96,7 +96,6 @@ enum {
     F32_INFINITY = 0x7F800000,
     F32_NAN = 0x7FC00000,
     F16_INFINITY = 0x7C00,
-    F16_NAN = 0x7E00,
     F16_DROPPED_BITS = 13,
     F16_REBIAS = (127 - 15) << 23,
     F16_LEAST_NORMAL = 0x0400,
@@ -149,28 +148,49 @@ static LLVMValueRef widen_f16(Bits bits, LLVMValueRef half) {
     return LLVMBuildOr(e->builder, wide, sign, "");
 }
 
-static LLVMValueRef narrow_to_f16(Bits bits, LLVMValueRef value) {
-    LLVMValueRef wide = reinterpret(bits, value, DTYPE_U32);
-    LLVMValueRef magnitude = apply(bits, LLVMAnd, wide, F32_MAGNITUDE);
-    LLVMValueRef rebiased = apply(bits, LLVMSub, magnitude, F16_REBIAS);
-    LLVMValueRef half = shift_to_nearest_even(bits, rebiased, F16_DROPPED_BITS);
-    half = if_below(bits, half, F16_INFINITY, half, word(bits, F16_INFINITY));
-    /* An ulp of 0.5 is the least f16, so this sum rounds to a count of those. */
-    LLVMValueRef sum = LLVMBuildFAdd(bits.e->builder, reinterpret(bits, magnitude, DTYPE_F32),
-                                     float_constant(bits.e, DTYPE_F32, bits.lanes, 0.5), "");
-    LLVMValueRef subnormal = apply(bits, LLVMAnd, reinterpret(bits, sum, DTYPE_U32), HALF_SIGN - 1);
-    half = if_below(bits, magnitude, F16_REBIAS + (F16_LEAST_NORMAL << F16_DROPPED_BITS), subnormal,
-                    half);
-    half = if_below(bits, magnitude, F32_INFINITY + 1, half, word(bits, F16_NAN));
-    LLVMValueRef sign = apply(bits, LLVMAnd, apply(bits, LLVMLShr, wide, 16), HALF_SIGN);
-    return LLVMBuildOr(bits.e->builder, half, sign, "");
+/* The bits of an f16 with 2^-8 times the value. */
+static LLVMValueRef f8e4m3_as_f16(Bits bits, LLVMValueRef byte) {
+    LLVMValueRef magnitude = apply(bits, LLVMShl, apply(bits, LLVMAnd, byte, 0x7F), 7);
+    magnitude = if_below(bits, magnitude, 0x7F << 7, magnitude,
+                         apply(bits, LLVMOr, magnitude, F16_INFINITY));
+    return LLVMBuildOr(bits.e->builder, magnitude,
+                       apply(bits, LLVMShl, apply(bits, LLVMAnd, byte, 0x80), 8), "");
 }
 
-static LLVMValueRef widen_half(Bits bits, DType from, LLVMValueRef value) {
-    LLVMValueRef half =
-        LLVMBuildZExt(bits.e->builder, value, value_type(bits.e, DTYPE_U32, bits.lanes), "");
-    LLVMValueRef wide = from == DTYPE_F16 ? widen_f16(bits, half) : apply(bits, LLVMShl, half, 16);
-    return reinterpret(bits, wide, DTYPE_F32);
+static LLVMValueRef widen_float(Bits bits, DType from, LLVMValueRef value) {
+    const Emitter *e = bits.e;
+    LLVMValueRef x = LLVMBuildZExt(e->builder, value, value_type(e, DTYPE_U32, bits.lanes), "");
+    if (from == DTYPE_F8E5M2) x = apply(bits, LLVMShl, x, 8);
+    if (from == DTYPE_F8E4M3) x = f8e4m3_as_f16(bits, x);
+    x = reinterpret(bits, from == DTYPE_BF16 ? apply(bits, LLVMShl, x, 16) : widen_f16(bits, x),
+                    DTYPE_F32);
+    if (from != DTYPE_F8E4M3) return x;
+    return LLVMBuildFMul(e->builder, x, float_constant(e, DTYPE_F32, bits.lanes, 0x1p8), "");
+}
+
+/* To a format with fewer exponents than f32. */
+static LLVMValueRef narrow_range(Bits bits, DType to, LLVMValueRef value) {
+    static const struct {
+        uint32_t bias, fraction_bits, overflow, nan;
+    } formats[] = {[DTYPE_F16] = {15, 10, F16_INFINITY, 0x7E00},
+                   [DTYPE_F8E4M3] = {7, 3, 0x7E, 0x7F},
+                   [DTYPE_F8E5M2] = {15, 2, 0x7C, 0x7F}};
+    uint32_t rebias = (127 - formats[to].bias) << 23, dropped = 23 - formats[to].fraction_bits;
+    uint32_t width = 8 * dtype_bytes(to), least_normal = rebias + (1 << 23);
+    LLVMValueRef wide = reinterpret(bits, value, DTYPE_U32);
+    LLVMValueRef magnitude = apply(bits, LLVMAnd, wide, F32_MAGNITUDE);
+    LLVMValueRef x = shift_to_nearest_even(bits, apply(bits, LLVMSub, magnitude, rebias), dropped);
+    x = if_below(bits, x, formats[to].overflow, x, word(bits, formats[to].overflow));
+    /* An ulp of this power of two is the least subnormal, so the sum rounds to a count of those. */
+    LLVMValueRef power = reinterpret(bits, word(bits, least_normal + (dropped << 23)), DTYPE_F32);
+    LLVMValueRef sum =
+        LLVMBuildFAdd(bits.e->builder, reinterpret(bits, magnitude, DTYPE_F32), power, "");
+    LLVMValueRef subnormal = apply(bits, LLVMAnd, reinterpret(bits, sum, DTYPE_U32), HALF_SIGN - 1);
+    x = if_below(bits, magnitude, least_normal, subnormal, x);
+    x = if_below(bits, magnitude, F32_INFINITY + 1, x, word(bits, formats[to].nan));
+    LLVMValueRef sign =
+        apply(bits, LLVMAnd, apply(bits, LLVMLShr, wide, 32 - width), 1U << (width - 1));
+    return LLVMBuildOr(bits.e->builder, x, sign, "");
 }
 
 /* Rounding a number never carries into its sign. */
@@ -182,21 +202,22 @@ static LLVMValueRef narrow_to_bf16(Bits bits, LLVMValueRef value) {
     return shift_to_nearest_even(bits, LLVMBuildSelect(bits.e->builder, is_nan, nan, wide, ""), 16);
 }
 
-static LLVMValueRef narrow_to_half(Bits bits, DType to, LLVMValueRef value) {
-    LLVMValueRef half = (to == DTYPE_F16 ? narrow_to_f16 : narrow_to_bf16)(bits, value);
-    return LLVMBuildTrunc(bits.e->builder, half, value_type(bits.e, to, bits.lanes), "");
+static LLVMValueRef narrow_float(Bits bits, DType to, LLVMValueRef value) {
+    value = to == DTYPE_BF16 ? narrow_to_bf16(bits, value) : narrow_range(bits, to, value);
+    return LLVMBuildTrunc(bits.e->builder, value, value_type(bits.e, to, bits.lanes), "");
 }
 
 LLVMValueRef emit_convert(const Emitter *e, const KirInst *inst, LLVMValueRef value) {
     DType from = inst->args[0]->dtype, to = inst->dtype;
     Bits bits = {e, inst->lanes};
-    if (dtype_is(from, CLASS_HALF)) return widen_half(bits, from, value);
-    if (dtype_is(to, CLASS_HALF)) return narrow_to_half(bits, to, value);
+    if (dtype_is(from, CLASS_NARROW_FLOAT)) return widen_float(bits, from, value);
+    if (dtype_is(to, CLASS_NARROW_FLOAT)) return narrow_float(bits, to, value);
     LLVMTypeRef type = value_type(e, to, inst->lanes);
     if (dtype_is(from, CLASS_FLOAT)) {
         if (dtype_is(to, CLASS_FLOAT)) return LLVMBuildFPCast(e->builder, value, type, "");
         LLVMTypeRef overloads[] = {type, LLVMTypeOf(value)};
-        return call_intrinsic(e, "llvm.fptosi.sat", overloads, 2, &value, 1);
+        const char *name = dtype_is(to, CLASS_SIGNED) ? "llvm.fptosi.sat" : "llvm.fptoui.sat";
+        return call_intrinsic(e, name, overloads, 2, &value, 1);
     }
     bool is_signed = dtype_is(from, CLASS_SIGNED);
     if (dtype_is(to, CLASS_FLOAT))

@@ -1,5 +1,5 @@
-/* The kernel IR's types and arithmetic in LLVM IR. Lanes are vectors, bool is i1, and f16 and bf16
- * are i16. No instruction carries a flag that would allow poison or change a rounding. */
+/* The kernel IR's types and arithmetic in LLVM IR. Lanes are vectors, bool is i1, and narrow floats
+ * are integers. No instruction carries a flag that would allow poison or change a rounding. */
 #ifndef FW_CODEGEN_LLVM_VALUES_H
 #define FW_CODEGEN_LLVM_VALUES_H
 

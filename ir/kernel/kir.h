@@ -5,7 +5,7 @@
  * row says otherwise. A value is visible in the rest of its region and in the regions nested there.
  * No instruction traps or is undefined on any operands that can reach it, but for memory accesses.
  *
- * f16 and bf16 values are only loaded, stored, splatted, reversed, selected and converted to and
+ * Narrow floats are only loaded, stored, splatted, reversed, selected, bitcast and converted to and
  * from f32. Memory never holds bool: such a tensor is a buffer of u8. Floating-point arithmetic is
  * IEEE, rounds to nearest even, keeps subnormals, and is never contracted. */
 #ifndef FW_IR_KERNEL_KIR_H
@@ -16,7 +16,7 @@
 #include "ir/ops.h"
 
 #define KIR_OPS(X)                   /* id, text, operands (optional ones may be NULL), is pure */ \
-    X(CONSTANT, "constant", 0, true) /* `constant` in every lane; a half can only be 0 */          \
+    X(CONSTANT, "constant", 0, true) /* `constant` in every lane; a narrow float can only be 0 */  \
     X(PARAM, "param", 0, true)       /* the value of `param`, which is not a buffer */             \
     X(ENTRY, "entry", 1, true)       /* likewise, in that row of a table */                        \
     X(BLOCKS, "blocks", 0, true)     /* how many were launched; u32, on a GPU */                   \
@@ -47,7 +47,7 @@
     X(LE, "le", 2, true)                                                                           \
     X(SELECT, "select", 3, true)        /* condition, if true, if false */                         \
     X(CONVERT, "convert", 1, true)      /* see below */                                            \
-    X(BITCAST, "bitcast", 1, true)      /* f32 and u32, f64 and u64; on a GPU, a half and i16 */   \
+    X(BITCAST, "bitcast", 1, true)      /* between a float and the unsigned type of its width */   \
     X(MATH, "math", 2, true)            /* the function `math`, of one or two operands; below */   \
     X(LOAD, "load", 2, false)           /* index, optional mask; below */                          \
     X(STORE, "store", 3, false)         /* index, optional mask, value; below */                   \
@@ -70,12 +70,12 @@
     X(FAULT, "fault", 3, false)               /* is out of range, index, extent; below */
 
 /* CONVERT goes from bool or an integer to an integer, f32 or f64 as C does, wrapping; between f32
- * and f64, f16 or bf16; and from f32 or f64 to i32 or i64, where it truncates and saturates, and
- * NaN gives some value. It never gives bool.
+ * and any other float; and from f32 or f64 to an integer of 32 or 64 bits, where it truncates and
+ * saturates, and NaN gives some value. It never gives bool.
  *
  * MATH on f32 and f64 has the meaning of the graph op: ABS, CEIL, FLOOR, ROUND (ties to even),
- * TRUNC, SQRT, RSQRT, FMOD, POW, ATAN2, NEXTAFTER, and EXP to LGAMMA of the op table. On i64 it is
- * POW (wrapping; a negative exponent gives 0 but for bases 1 and -1) or GCD (of the magnitudes).
+ * TRUNC, SQRT, RSQRT, FMOD, POW, ATAN2, NEXTAFTER, and EXP to LGAMMA of the op table. On u64 it is
+ * POW, which wraps, or GCD.
  *
  * LOAD and STORE reach `param`, a buffer. The index is u32 or u64, counts elements, and is read as
  * signed. With one lane it names a run of `lanes` adjacent elements whose address is a multiple of

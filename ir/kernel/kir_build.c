@@ -182,7 +182,14 @@ KirInst *kir_convert(KirBuilder *b, KirInst *x, DType dtype) {
 }
 
 KirInst *kir_bitcast(KirBuilder *b, KirInst *x, DType dtype) {
-    return emit_across_lanes(b, &(KirInst){KIR_BITCAST, dtype, .args = {x}});
+    if (x->dtype == dtype) return x;
+    const DType steps[] = {unsigned_dtype(dtype_bytes(dtype)), dtype};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        bool floats = dtype_is(x->dtype, CLASS_FLOAT) || dtype_is(steps[i], CLASS_FLOAT);
+        x = floats ? emit_across_lanes(b, &(KirInst){KIR_BITCAST, steps[i], .args = {x}})
+                   : kir_convert(b, x, steps[i]);
+    }
+    return x;
 }
 
 KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y) {

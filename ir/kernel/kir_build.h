@@ -29,7 +29,7 @@ KirInst *kir_emit_pure(KirBuilder *b, KirInst inst);
 /* Names a value for whoever reads the code, unless it has a name. Either may be NULL. */
 KirInst *kir_name(KirInst *value, const char *name);
 
-/* Of any type but a half. */
+/* Of any type but a narrow float. */
 KirInst *kir_int(KirBuilder *b, DType dtype, int64_t value);
 KirInst *kir_float(KirBuilder *b, DType dtype, double value);
 KirInst *kir_splat(KirBuilder *b, KirInst *value, int lanes);
@@ -40,6 +40,7 @@ KirInst *kir_binary(KirBuilder *b, KirOp op, KirInst *x, KirInst *y);
 KirInst *kir_with(KirBuilder *b, KirOp op, KirInst *x, int64_t y);
 KirInst *kir_select(KirBuilder *b, KirInst *condition, KirInst *x, KirInst *y);
 KirInst *kir_convert(KirBuilder *b, KirInst *x, DType dtype);
+/* Between any two numbers of one width. */
 KirInst *kir_bitcast(KirBuilder *b, KirInst *x, DType dtype);
 /* `y` is NULL for a function of one operand. */
 KirInst *kir_math(KirBuilder *b, Op function, KirInst *x, KirInst *y);

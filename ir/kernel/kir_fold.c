@@ -1,5 +1,5 @@
 /* Constant folding. It gives the bits that a device would, so it leaves alone what a host might
- * compute otherwise: math functions, halves, and floats that are special, tiny or huge. */
+ * compute otherwise: math functions, and floats that are narrow, special, tiny or huge. */
 #include "ir/kernel/kir.h"
 
 #include <math.h>

@@ -15,10 +15,9 @@ static bool same_type(const KirInst *a, const KirInst *b) {
 }
 
 static bool converts(DType from, DType to) {
-    if (dtype_is(from, CLASS_HALF)) return to == DTYPE_F32;
-    if (dtype_is(to, CLASS_HALF)) return from == DTYPE_F32;
-    if (dtype_is(from, CLASS_FLOAT))
-        return dtype_is(to, CLASS_FLOAT) || to == DTYPE_I32 || to == DTYPE_I64;
+    if (dtype_is(from, CLASS_NARROW_FLOAT)) return to == DTYPE_F32;
+    if (dtype_is(to, CLASS_NARROW_FLOAT)) return from == DTYPE_F32;
+    if (dtype_is(from, CLASS_FLOAT)) return dtype_bytes(to) >= 4;
     return to != DTYPE_BOOL;
 }
 
@@ -44,7 +43,7 @@ static bool is_typed(const KirInst *inst) {
     bool uniform = (!x || same_type(inst, x)) && (!y || same_type(inst, y));
     bool condition = x && x->dtype == DTYPE_BOOL && x->lanes == inst->lanes;
     switch (inst->op) {
-    case KIR_CONSTANT: return !dtype_is(inst->dtype, CLASS_HALF) || inst->constant.i == 0;
+    case KIR_CONSTANT: return !dtype_is(inst->dtype, CLASS_NARROW_FLOAT) || inst->constant.i == 0;
     case KIR_PARAM:
     case KIR_ENTRY:
         return inst->dtype == inst->param->dtype && !param_is_address(inst->param) &&

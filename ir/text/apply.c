@@ -61,7 +61,7 @@ static const Node *apply_iota(OpCall *call) {
     Expr length = argument_size(graph, required_operand(call, "length"));
     const Argument *start = optional_operand(call, "start"), *step = optional_operand(call, "step");
     DType dtype = dtype_attribute(call, DTYPE_I64);
-    DType wide = dtype_is(dtype, CLASS_HALF) ? DTYPE_F32 : dtype;
+    DType wide = dtype_is(dtype, CLASS_NARROW_FLOAT) ? DTYPE_F32 : dtype;
     if (dtype == DTYPE_BOOL) GRAPH_FAIL(graph, call->span, "iota gives numbers, not bool");
     const Node *x = build_cast(graph, build_iota(graph, length, call->span), wide, call->span);
     if (step) x = build_binary(graph, OP_MUL, x, rank_zero_as(call, step, wide), call->span);
@@ -97,9 +97,16 @@ static const Node *apply_normal(OpCall *call) {
 
 static const Node *apply_cast(OpCall *call) {
     const Argument *x = required_operand(call, NULL);
-    DType exact = x->kind == ARGUMENT_FLOAT ? DTYPE_F64 : DTYPE_I64;
+    DType exact = x->kind == ARGUMENT_FLOAT   ? DTYPE_F64
+                  : x->kind == ARGUMENT_LARGE ? DTYPE_U64
+                                              : DTYPE_I64;
     return build_cast(call->graph, argument_value(call->graph, x, exact),
                       required_attribute(call, "dtype")->dtype, call->span);
+}
+
+static const Node *apply_bitcast(OpCall *call) {
+    const Node *x = argument_alone(call->graph, required_operand(call, NULL));
+    return build_bitcast(call->graph, x, required_attribute(call, "dtype")->dtype, call->span);
 }
 
 static const Node *apply_pointwise(OpCall *call) {
@@ -460,6 +467,7 @@ static const Spelling spellings[] = {
     {"uniform", apply_uniform, OP_PHILOX},
     {"normal", apply_normal, OP_PHILOX},
     {"cast", apply_cast, OP_CAST},
+    {"bitcast", apply_bitcast, OP_BITCAST},
     {"stride_order", apply_stride_order, OP_SET},
     {"truediv", apply_truediv, OP_DIV},
     {"mod", apply_pointwise, OP_FMOD},

@@ -13,6 +13,7 @@ static _Noreturn void refuse(Graph *graph, const Argument *argument, const char 
                            type_string(graph->cx, argument->value->dtype, &argument->value->shape));
         break;
     case ARGUMENT_INT: found = "an integer"; break;
+    case ARGUMENT_LARGE: found = "an integer that does not fit in i64"; break;
     case ARGUMENT_FLOAT: found = "a fractional number"; break;
     case ARGUMENT_BOOL: found = "a bool"; break;
     case ARGUMENT_SIZE: found = "a size that is not a constant"; break;
@@ -45,10 +46,17 @@ Scalar argument_literal(Graph *graph, const Argument *argument, DType dtype) {
                        dtype_name(dtype));
         return scalar_fit(dtype, number);
     }
+    if (argument->kind == ARGUMENT_LARGE) {
+        if (dtype_is(dtype, CLASS_FLOAT))
+            return scalar_fit(dtype, (Scalar){.f = (double)(uint64_t)number.i});
+        if (dtype == DTYPE_U64) return number;
+        GRAPH_FAIL(graph, argument->span, "%" PRIu64 " does not fit in %s", (uint64_t)number.i,
+                   dtype_name(dtype));
+    }
     if (argument->kind != ARGUMENT_INT && argument->kind != ARGUMENT_BOOL)
         refuse(graph, argument, "a value or a literal");
     if (dtype_is(dtype, CLASS_FLOAT)) return scalar_fit(dtype, (Scalar){.f = (double)number.i});
-    if (number.i < dtype_lowest(dtype) || number.i > dtype_highest(dtype))
+    if (!dtype_holds(dtype, number.i))
         GRAPH_FAIL(graph, argument->span, "%" PRId64 " does not fit in %s", number.i,
                    dtype_name(dtype));
     return number;

@@ -6,7 +6,8 @@
 
 typedef enum {
     ARGUMENT_VALUE,
-    ARGUMENT_INT, /* this and the next three have no dtype until they are used */
+    ARGUMENT_INT,   /* this and the next four have no dtype until they are used */
+    ARGUMENT_LARGE, /* an integer from 2^63 on, held as a u64 */
     ARGUMENT_FLOAT,
     ARGUMENT_BOOL,
     ARGUMENT_SIZE,

@@ -47,8 +47,7 @@ static void lex_number(Lexer *lexer, Token *token) {
         fail_at(lexer->cx, FW_ERR_INVALID, lexer->source, token->span,
                 "this is not a number; write one like 42, 0.5 or 1e-3");
     for (const char *c = start; token->kind == TOKEN_INT && c < end; c++) {
-        const uint64_t most = (uint64_t)1 << 63;
-        if (token->magnitude > (most - (uint64_t)(*c - '0')) / 10)
+        if (token->magnitude > (UINT64_MAX - (uint64_t)(*c - '0')) / 10)
             fail_at(lexer->cx, FW_ERR_INVALID, lexer->source, token->span,
                     "this integer does not fit in 64 bits");
         token->magnitude = token->magnitude * 10 + (uint64_t)(*c - '0');

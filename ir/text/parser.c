@@ -146,7 +146,8 @@ static DType parse_dtype(Parser *parser) {
     DType dtype;
     if (!dtype_from_name(name, &dtype))
         GRAPH_FAIL(parser->graph, span,
-                   "unknown dtype '%s'; the dtypes are bool u8 i8 i16 i32 i64 f16 bf16 f32 f64",
+                   "unknown dtype '%s'; the dtypes are bool u8 u16 u32 u64 i8 i16 i32 i64 f8e4m3 "
+                   "f8e5m2 f16 bf16 f32 f64",
                    name);
     return dtype;
 }
@@ -260,10 +261,10 @@ static Argument parse_number(Parser *parser, Span begin, bool negative) {
     if (token.kind == TOKEN_FLOAT)
         return (Argument){ARGUMENT_FLOAT, span,
                           .number.f = negative ? -token.number : token.number};
-    if (!negative && token.magnitude > INT64_MAX)
+    if (negative && token.magnitude > (uint64_t)1 << 63)
         GRAPH_FAIL(parser->graph, span, "this integer does not fit in 64 bits");
-    return (Argument){ARGUMENT_INT, span,
-                      .number.i = (int64_t)(negative ? -token.magnitude : token.magnitude)};
+    return (Argument){!negative && token.magnitude > INT64_MAX ? ARGUMENT_LARGE : ARGUMENT_INT,
+                      span, .number.i = (int64_t)(negative ? -token.magnitude : token.magnitude)};
 }
 
 static Expr operand_of_operator(Parser *parser, const Argument *operand) {

@@ -67,7 +67,7 @@ void scalar_print(Text *text, DType dtype, Scalar value) {
     else if (dtype == DTYPE_BOOL)
         text_add(text, value.i ? "true" : "false");
     else
-        text_printf(text, "%" PRId64, value.i);
+        text_printf(text, dtype == DTYPE_U64 ? "%" PRIu64 : "%" PRId64, value.i);
 }
 
 static void print_value(const Printer *p, const Node *node) {
@@ -131,7 +131,7 @@ static void print_attributes(const Printer *p, const Node *node) {
     const Attributes *attributes = &node->attributes;
     Op op = node->op;
     if (op == OP_CONSTANT) scalar_print(text, node->dtype, attributes->value);
-    if (op == OP_CONSTANT || op == OP_CAST)
+    if (op == OP_CONSTANT || op_converts(op))
         text_printf(text, ", dtype=%s", dtype_name(node->dtype));
     if (op == OP_SIZE) print_size(text, "", attributes->size);
     if (op == OP_IOTA) print_size(text, "length=", node->shape.extents[0]);

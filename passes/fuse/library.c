@@ -330,12 +330,12 @@ static bool plan_call(Product *p) {
     const Shape *domain = &p->nest->domain;
     DType dtype = p->nest->matmul.node->dtype;
     const LibraryCall *call = &p->call;
-    p->call =
-        (LibraryCall){.dtype = dtype_is(dtype, CLASS_HALF) && !plan->target.gpu ? DTYPE_F32 : dtype,
-                      .batch = shape_count(plan->exprs, domain, batch_axes(p)),
-                      .rows = domain->extents[domain->rank - 3],
-                      .columns = domain->extents[domain->rank - 2],
-                      .depth = domain->extents[domain->rank - 1]};
+    bool widens = dtype_is(dtype, plan->target.gpu ? CLASS_FLOAT8 : CLASS_NARROW_FLOAT);
+    p->call = (LibraryCall){.dtype = widens ? DTYPE_F32 : dtype,
+                            .batch = shape_count(plan->exprs, domain, batch_axes(p)),
+                            .rows = domain->extents[domain->rank - 3],
+                            .columns = domain->extents[domain->rank - 2],
+                            .depth = domain->extents[domain->rank - 1]};
     if (!dtype_is(dtype, CLASS_FLOAT) || !fits_an_int(plan, call->batch) ||
         !fits_an_int(plan, call->rows) || !fits_an_int(plan, call->columns) ||
         !fits_an_int(plan, call->depth))

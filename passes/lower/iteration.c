@@ -187,7 +187,7 @@ static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, Kir
     KirInst *extent = size_value(l, step->condition.extent, DTYPE_I64);
     KirInst *index = kir_convert(b, given, DTYPE_I64);
     KirInst *at = index;
-    if (!step->node || !step->node->attributes.no_wrap)
+    if (dtype_is(given->dtype, CLASS_SIGNED) && (!step->node || !step->node->attributes.no_wrap))
         at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
     KirInst *valid =
         kir_binary(b, KIR_LT, kir_convert(b, at, DTYPE_U64), kir_convert(b, extent, DTYPE_U64));

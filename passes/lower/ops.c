@@ -1,5 +1,5 @@
 /* Lowers the pointwise ops, with the edge cases of docs/language.md written out, so that every back
- * end gives the same bits. Halves are computed in f32 and bool in u8. */
+ * end gives the same bits. Narrow floats are computed in f32 and bool in u8. */
 #include "passes/lower/lower.h"
 
 #include <math.h>
@@ -34,8 +34,8 @@ static KirInst *zero_with_sign(KirBuilder *b, KirInst *x) {
 
 /* Casts */
 
-/* An f32 that rounds to a half as `x` itself would: the nearer to zero of its two neighbours, with
- * the last bit set if it is inexact. */
+/* An f32 that rounds to a narrow float as `x` itself would: the nearer to zero of its two
+ * neighbours, with the last bit set if it is inexact. */
 static KirInst *f64_to_odd_f32(KirBuilder *b, KirInst *x) {
     KirInst *nearest = kir_convert(b, x, DTYPE_F32);
     KirInst *rounded = magnitude(b, kir_convert(b, nearest, DTYPE_F64)), *exact = magnitude(b, x);
@@ -49,18 +49,19 @@ static KirInst *f64_to_odd_f32(KirBuilder *b, KirInst *x) {
 
 /* Likewise an f64 for an integer. Beyond 2^53, the low bits only say whether any is set. */
 static KirInst *integer_to_odd_f64(KirBuilder *b, KirInst *x) {
-    if (x->dtype == DTYPE_I64) {
+    if (dtype_bytes(x->dtype) == 8) {
         const int64_t exact = (int64_t)1 << 53, low = 2047;
-        KirInst *shifted = kir_convert(b, kir_with(b, KIR_ADD, x, exact), DTYPE_U64);
+        int64_t below = x->dtype == DTYPE_I64 ? exact : 0;
+        KirInst *shifted = kir_convert(b, kir_with(b, KIR_ADD, x, below), DTYPE_U64);
         KirInst *carry = kir_with(b, KIR_ADD, kir_with(b, KIR_AND, x, low), low);
         KirInst *odd = kir_with(b, KIR_AND, kir_binary(b, KIR_OR, x, carry), ~low);
-        x = kir_select(b, kir_with(b, KIR_LT, shifted, 2 * exact), x, odd);
+        x = kir_select(b, kir_with(b, KIR_LT, shifted, below + exact), x, odd);
     }
     return kir_convert(b, x, DTYPE_F64);
 }
 
 static KirInst *float_to_integer(KirBuilder *b, KirInst *x, DType to) {
-    KirInst *whole = kir_convert(b, x, to == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32);
+    KirInst *whole = kir_convert(b, x, dtype_bytes(to) < 4 ? DTYPE_I32 : to);
     if (dtype_bytes(to) < 4)
         whole =
             kir_with(b, KIR_MIN, kir_with(b, KIR_MAX, whole, dtype_lowest(to)), dtype_highest(to));
@@ -70,11 +71,13 @@ static KirInst *float_to_integer(KirBuilder *b, KirInst *x, DType to) {
 
 KirInst *lower_cast(KirBuilder *b, KirInst *x, DType to) {
     if (x->dtype == to) return x;
-    if (dtype_is(x->dtype, CLASS_HALF)) x = kir_convert(b, x, DTYPE_F32);
+    if (dtype_is(x->dtype, CLASS_NARROW_FLOAT)) x = kir_convert(b, x, DTYPE_F32);
     if (to == DTYPE_BOOL) return is_true(b, x);
     if (is_float(x) && dtype_is(to, CLASS_INT)) return float_to_integer(b, x, to);
-    if (dtype_is(to, CLASS_HALF)) {
-        if (!is_float(x) && dtype_bytes(x->dtype) >= 4) x = integer_to_odd_f64(b, x);
+    if (dtype_is(to, CLASS_NARROW_FLOAT)) {
+        /* Integers past 2^24 are all too large for 8 bits. */
+        if (!is_float(x) && dtype_bytes(x->dtype) >= 4 && dtype_is(to, CLASS_HALF))
+            x = integer_to_odd_f64(b, x);
         x = x->dtype == DTYPE_F64 ? f64_to_odd_f32(b, x) : kir_convert(b, x, DTYPE_F32);
     }
     return kir_convert(b, x, to);
@@ -169,8 +172,17 @@ static KirInst *over_logistic(KirBuilder *b, KirInst *numerator, KirInst *x) {
 }
 
 static KirInst *integer_math(KirBuilder *b, Op op, KirInst *x, KirInst *y) {
-    return kir_convert(
-        b, kir_math(b, op, kir_convert(b, x, DTYPE_I64), kir_convert(b, y, DTYPE_I64)), x->dtype);
+    bool has_sign = dtype_is(x->dtype, CLASS_SIGNED);
+    KirInst *wide[] = {x, y};
+    for (int i = 0; i < 2; i++) {
+        if (has_sign && op == OP_GCD) wide[i] = magnitude(b, kir_convert(b, wide[i], DTYPE_I64));
+        wide[i] = kir_convert(b, wide[i], DTYPE_U64);
+    }
+    KirInst *result = kir_convert(b, kir_math(b, op, wide[0], wide[1]), x->dtype);
+    if (!has_sign || op == OP_GCD) return result;
+    KirInst *vanishes =
+        kir_binary(b, KIR_AND, is_negative(b, y), kir_with(b, KIR_NE, magnitude(b, x), 1));
+    return kir_select(b, vanishes, number(b, x, 0), result);
 }
 
 static KirInst *classify(KirBuilder *b, Op op, KirInst *x) {
@@ -263,10 +275,11 @@ KirInst *lower_op(KirBuilder *b, const Node *node, KirInst *const *operands) {
     Op op = node->op;
     if (op == OP_SET || op == OP_SEGMENT_SET) return operands[0];
     if (op == OP_CAST) return lower_cast(b, operands[0], node->dtype);
+    if (op == OP_BITCAST) return kir_bitcast(b, operands[0], node->dtype);
     if (op == OP_WHERE) return kir_select(b, operands[0], operands[1], operands[2]);
     DType dtype = operands[0]->dtype;
     bool bitwise = op_info(op)->accepts == CLASS_BITS;
-    if (dtype_is(dtype, CLASS_HALF)) dtype = DTYPE_F32;
+    if (dtype_is(dtype, CLASS_NARROW_FLOAT)) dtype = DTYPE_F32;
     if (dtype == DTYPE_BOOL && !bitwise) dtype = DTYPE_U8;
     KirInst *wide[MAX_ARITY];
     for (uint32_t i = 0; i < MAX_ARITY; i++)

@@ -33,30 +33,18 @@ static KirInst *access_byte(KirBuilder *b, const KirInst *access, int byte, KirI
                                  .param = access->param});
 }
 
-/* The integers that hold an element's bits. */
-static DType bits_type(DType dtype) {
-    return !dtype_is(dtype, CLASS_FLOAT) ? dtype
-           : dtype == DTYPE_F64          ? DTYPE_U64
-           : dtype == DTYPE_F32          ? DTYPE_U32
-                                         : DTYPE_I16;
-}
-
-static KirInst *reinterpret(KirBuilder *b, KirInst *value, DType dtype) {
-    return value->dtype == dtype ? value : kir_bitcast(b, value, dtype);
-}
-
 static KirInst *load_bytes(KirBuilder *b, const KirInst *access) {
     int byte = dtype_bytes(access->dtype) - 1;
-    KirInst *bits = kir_convert(b, access_byte(b, access, byte, NULL), bits_type(access->dtype));
+    KirInst *bits = kir_convert(b, access_byte(b, access, byte, NULL), unsigned_dtype(byte + 1));
     while (byte-- > 0) {
         KirInst *low = kir_convert(b, access_byte(b, access, byte, NULL), bits->dtype);
         bits = kir_binary(b, KIR_OR, kir_with(b, KIR_SHL, bits, 8), low);
     }
-    return reinterpret(b, bits, access->dtype);
+    return kir_bitcast(b, bits, access->dtype);
 }
 
 static void store_bytes(KirBuilder *b, const KirInst *store) {
-    KirInst *bits = reinterpret(b, store->args[2], bits_type(store->dtype));
+    KirInst *bits = kir_bitcast(b, store->args[2], unsigned_dtype(dtype_bytes(store->dtype)));
     for (int byte = 0; byte < dtype_bytes(store->dtype); byte++) {
         if (byte > 0) bits = kir_with(b, KIR_SHR, bits, 8);
         access_byte(b, store, byte, kir_convert(b, bits, DTYPE_U8));

@@ -139,7 +139,7 @@ Expr subloop_total(const Plan *plan, const LoopNest *nest, int subloop) {
 
 DType working_dtype(Combiner combiner) {
     if (!dtype_is(combiner.dtype, CLASS_FLOAT))
-        return combiner.dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_I32;
+        return dtype_bytes(combiner.dtype) < 4 ? DTYPE_I32 : combiner.dtype;
     bool is_wide = combiner.dtype == DTYPE_F64 || combiner.kind == COMBINE_PROD ||
                    combiner.kind == COMBINE_DOT;
     return is_wide ? DTYPE_F64 : DTYPE_F32;

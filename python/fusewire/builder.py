@@ -93,9 +93,9 @@ class Builder:
             return self.op("constant", repr(float(number)), dtype=dtype)
         if isinstance(number, float):
             return self.cast(self.constant(number, "f64"), dtype)
-        if not holds("i64", number):
+        own = next((name for name in (dtype, "i64", "u64") if holds(name, number)), None)
+        if not own:
             raise InvalidError(f"{number} does not fit in 64 bits")
-        own = dtype if holds(dtype, number) else "i64"
         return self.cast(self.op("constant", int(number), dtype=own), dtype)
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:

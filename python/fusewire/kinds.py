@@ -13,12 +13,13 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from fusewire import _native
-from fusewire.dtypes import BY_KEY, DTYPES
+from fusewire.dtypes import BY_COMMON_NAME, BY_KEY, DTYPES, ML_DTYPES
 from fusewire.errors import InvalidError, UnavailableError
 
 HOST = -1  # in place of a GPU's number
 DLPACK_GPUS = (2, 13)  # plain and managed memory
-IS_READ_ONLY, IS_BFLOAT = 1, 256  # the second is for bf16 that is exported as integers
+IS_READ_ONLY = 1
+TYPE_CODE_SHIFT = 8  # of the true type code of floats that are exported as integers
 SEED_LIMIT = 2**31 - 1
 MOST_ENTRIES = 256
 
@@ -55,7 +56,7 @@ def dense_array(module: Any, shape: Integers, strides: Integers, dtype: Any) -> 
 
 
 def numpy_dtype(name: str) -> Any:
-    if name == "bfloat16":
+    if BY_COMMON_NAME[name] in ML_DTYPES:
         importlib.import_module("ml_dtypes")  # which teaches NumPy the name
     return importlib.import_module("numpy").dtype(name)
 
@@ -122,8 +123,9 @@ class NumPy(Kind):
 
     def export(self, array: Any, stream: int) -> tuple[object, int]:
         flags = 0
-        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
-            array, flags = array.view("uint16"), IS_BFLOAT
+        if array.dtype.type.__module__ == "ml_dtypes" and array.dtype.name in BY_COMMON_NAME:
+            dtype = DTYPES[BY_COMMON_NAME[array.dtype.name]]
+            array, flags = array.view(f"u{dtype.size}"), dtype.code << TYPE_CODE_SHIFT
         try:
             return array.__dlpack__(max_version=(1, 0)), flags
         except TypeError:  # before NumPy 2.1, which exports nothing that is read-only

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from fusewire import _native
-from fusewire.dtypes import DTYPES, FLOATS
+from fusewire.dtypes import DTYPES, FLOATS, ML_DTYPES
 from fusewire.kinds import BY_TYPE, HOST, Layout, Torch, layout_of
 
 
@@ -36,7 +36,9 @@ def numpy_like(layout: Layout) -> str:
     count, start = reach(layout)
     top = 2 if layout.dtype == "bool" else 10
     draw = f"randn({count})" if layout.dtype in FLOATS else f"randint({top}, size={count})"
-    name = "ml_dtypes.bfloat16" if layout.dtype == "bf16" else repr(dtype.common_name)
+    name = (
+        f"ml_dtypes.{dtype.common_name}" if layout.dtype in ML_DTYPES else repr(dtype.common_name)
+    )
     strides = tuple(stride * dtype.size for stride in layout.strides)
     made = f"{module}.random.{draw}.astype({name})"
     if layout.gpu == HOST:

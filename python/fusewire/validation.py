@@ -11,7 +11,14 @@ from fusewire.programs import Options, program_for
 
 # Of the element, and of the usual magnitude, which allows for cancellation. That is the mean of
 # those up to the mean, so that a few huge elements hide nothing.
-TOLERANCES = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 5e-5, "f64": 1e-9}
+TOLERANCES = {
+    "f8e4m3": 0.125,
+    "f8e5m2": 0.25,
+    "f16": 2e-3,
+    "bf16": 1.6e-2,
+    "f32": 5e-5,
+    "f64": 1e-9,
+}
 
 
 def host_copy(given: Any) -> Any:

@@ -4,7 +4,7 @@
 
 #include "support/half.h"
 
-enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13, IS_BFLOAT = 256 };
+enum { DEVICE_PINNED = 3, DEVICE_MANAGED = 13, TYPE_CODE_SHIFT = 8 };
 
 /* The layout of DLManagedTensorVersioned. */
 typedef struct {
@@ -72,7 +72,7 @@ static bool export_array(Place *place, const Kind *kind, PyObject *array, fw_ten
         int64_t bytes = (int64_t)((uint64_t)tensor->strides[axis] * (uint64_t)size);
         if (bytes < 0 && tensor->strides[axis] > 0) tensor->strides[axis] = bytes / size;
     }
-    if (unsaid & IS_BFLOAT) tensor->dtype.code = FW_TYPE_BFLOAT;
+    if (unsaid >> TYPE_CODE_SHIFT) tensor->dtype.code = (uint8_t)(unsaid >> TYPE_CODE_SHIFT);
     tensor->device = plain_device(tensor->device);
     if (kind->read_only || (unsaid & FW_FLAG_READ_ONLY)) *flags |= FW_FLAG_READ_ONLY;
     return true;
@@ -110,7 +110,16 @@ bool import_array(Place *place, PyObject *array, fw_tensor *tensor, uint64_t *fl
            (!is_low || is_false(kind->is_freed, array, "it has no storage"));
 }
 
+static bool import_u64(PyObject *number, Hold *hold) {
+    PyObject *integer = PyNumber_Index(number);
+    if (!integer) return false;
+    hold->number.i64 = (int64_t)PyLong_AsUnsignedLongLong(integer);
+    Py_DECREF(integer);
+    return !PyErr_Occurred();
+}
+
 static bool import_integer(PyObject *number, fw_dtype dtype, Hold *hold) {
+    if (dtype.code == FW_TYPE_UINT && dtype.bits == 64) return import_u64(number, hold);
     /* NumPy's bool is a number, but no integer. */
     bool is_flag = dtype.code == FW_TYPE_BOOL && !PyLong_Check(number) && !PyFloat_Check(number) &&
                    PyNumber_Check(number);
@@ -129,11 +138,13 @@ static bool import_integer(PyObject *number, fw_dtype dtype, Hold *hold) {
 
 bool import_number(PyObject *number, fw_dtype dtype, fw_tensor *tensor, Hold *hold) {
     *tensor = (fw_tensor){&hold->number, {FW_DEVICE_CPU, 0}, .dtype = dtype};
-    if (dtype.code != FW_TYPE_FLOAT && dtype.code != FW_TYPE_BFLOAT)
+    if (dtype.code == FW_TYPE_INT || dtype.code == FW_TYPE_UINT || dtype.code == FW_TYPE_BOOL)
         return import_integer(number, dtype, hold);
     double value = PyFloat_AsDouble(number);
     if (dtype.bits == 64) hold->number.f64 = value;
     if (dtype.bits == 32) hold->number.f32 = (float)value;
+    if (dtype.code == FW_TYPE_F8E4M3) hold->number.byte = f8e4m3_from_double(value);
+    if (dtype.code == FW_TYPE_F8E5M2) hold->number.byte = f8e5m2_from_double(value);
     if (dtype.bits == 16)
         hold->number.half =
             dtype.code == FW_TYPE_FLOAT ? f16_from_double(value) : bf16_from_double(value);
@@ -152,7 +163,7 @@ static PyObject *integers(const int64_t *values, int count) {
 }
 
 /* Small, so that Python need not allocate them. */
-static long dtype_key(fw_dtype dtype) { return dtype.code * 32 + dtype.bits / 8; }
+static long dtype_key(fw_dtype dtype) { return dtype.code * 16 + dtype.bits / 8; }
 static long device_key(fw_device device) {
     return device.device_type == FW_DEVICE_CUDA ? device.device_id : -1;
 }

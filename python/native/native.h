@@ -71,6 +71,7 @@ typedef struct {
         double f64;
         float f32;
         uint16_t half;
+        uint8_t byte;
     } number;
 } Hold;
 

@@ -1,6 +1,6 @@
 /* Integers are computed in 64 bits, and wrap when they are stored. Floats are held in doubles. For
- * f32 and the halves each step is rounded to f32, which gives the bits of f32 arithmetic because a
- * double has more than twice its digits. */
+ * f32 and narrower floats each step is rounded to f32, which gives the bits of f32 arithmetic
+ * because a double has more than twice its digits. */
 #include "runtime/reference/scalar.h"
 
 #include <math.h>
@@ -24,10 +24,9 @@ static bool truncation_rounds_up(int64_t a, int64_t b) {
     return truncated_remainder(a, b) != 0 && (a < 0) != (b < 0);
 }
 
-static uint64_t integer_power(int64_t base, int64_t exponent) {
-    if (exponent < 0 && magnitude(base) != 1) return 0;
-    uint64_t result = 1, square = (uint64_t)base;
-    for (uint64_t rest = magnitude(exponent); rest != 0; rest /= 2, square *= square)
+static uint64_t integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1, square = base;
+    for (uint64_t rest = exponent; rest != 0; rest /= 2, square *= square)
         if (rest % 2 != 0) result *= square;
     return result;
 }
@@ -152,7 +151,7 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
                         : integer(truncated_remainder(i, j) + (truncation_rounds_up(i, j) ? j : 0));
     case OP_POW: /* glibc's powl gives inf for -inf to the power -2^63 */
         return floating ? real(isinf(x) ? pow(x, y) : WIDER(pow, x, y))
-                        : wrapped(integer_power(i, j));
+                        : wrapped(j < 0 && magnitude(i) != 1 ? 0 : integer_power(a, magnitude(j)));
     case OP_GCD: return wrapped(common_divisor(magnitude(i), magnitude(j)));
     case OP_MAXIMUM: return floating ? real(float_maximum(x, y)) : integer(i > j ? i : j);
     case OP_MINIMUM: return floating ? real(-float_maximum(-x, -y)) : integer(i < j ? i : j);
@@ -227,6 +226,7 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_ISPOSINF: return integer(floating && x == INFINITY);
     case OP_ISREAL: return integer(1);
     case OP_CAST:
+    case OP_BITCAST:
     case OP_INPUT:
     case OP_CONSTANT:
     case OP_SIZE:
@@ -258,7 +258,33 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     return integer(0);
 }
 
+/* Most ops do to a u64 what they do to the i64 with its bits. */
+static Scalar apply_to_u64(Op op, const Scalar *operands) {
+    uint64_t a = (uint64_t)operands[0].i, b = (uint64_t)operands[1].i;
+    switch (op) {
+    case OP_DIV:
+    case OP_FLOORDIV: return wrapped(b ? a / b : 0);
+    case OP_FMOD:
+    case OP_REMAINDER: return wrapped(b ? a % b : 0);
+    case OP_POW: return wrapped(integer_power(a, b));
+    case OP_GCD: return wrapped(common_divisor(a, b));
+    case OP_MAXIMUM: return wrapped(a > b ? a : b);
+    case OP_MINIMUM: return wrapped(a < b ? a : b);
+    case OP_ABS:
+    case OP_RELU: return operands[0];
+    case OP_SIGN: return integer(a != 0);
+    case OP_RIGHT_SHIFT: return wrapped(b < 64 ? a >> b : 0);
+    case OP_LT: return integer(a < b);
+    case OP_LE: return integer(a <= b);
+    case OP_GT: return integer(a > b);
+    case OP_GE: return integer(a >= b);
+    case OP_SIGNBIT: return integer(0);
+    default: return apply_before_rounding(op, DTYPE_U64, operands);
+    }
+}
+
 Scalar reference_apply(Op op, DType dtype, const Scalar *operands) {
+    if (dtype == DTYPE_U64) return apply_to_u64(op, operands);
     Scalar result = apply_before_rounding(op, dtype, operands);
     bool gives_float = op_kind(op) == KIND_POINTWISE && dtype_is(dtype, CLASS_FLOAT);
     return gives_float ? real(narrow(dtype != DTYPE_F64, result.f)) : result;
@@ -268,22 +294,24 @@ Scalar reference_apply(Op op, DType dtype, const Scalar *operands) {
 
 /* Folds the bits that a double cannot hold into the last that it can. A later rounding to a
  * narrower float then goes the way that it would have from the integer. */
-static double rounded_to_odd(int64_t value) {
-    uint64_t bits = magnitude(value);
-    if (bits >> 53 != 0 && bits % 2048 != 0) bits = bits / 2048 * 2048 | 2048;
-    return value < 0 ? -(double)bits : (double)bits;
+static uint64_t rounded_to_odd(uint64_t bits) {
+    return bits >> 53 != 0 && bits % 2048 != 0 ? bits / 2048 * 2048 | 2048 : bits;
 }
 
-static int64_t saturated(DType to, double value) {
-    if (isnan(value)) return 0;
-    if (value <= (double)dtype_lowest(to)) return dtype_lowest(to);
-    return value >= (double)dtype_highest(to) ? dtype_highest(to) : (int64_t)value;
+static Scalar saturated(DType to, double value) {
+    if (isnan(value)) return integer(0);
+    if (value <= (double)dtype_lowest(to)) return integer(dtype_lowest(to));
+    if (value >= (double)(uint64_t)dtype_highest(to)) return integer(dtype_highest(to));
+    return value < 0 ? integer((int64_t)value) : wrapped((uint64_t)value);
 }
 
 Scalar reference_cast(DType from, DType to, Scalar value) {
     bool from_float = dtype_is(from, CLASS_FLOAT);
     if (to == DTYPE_BOOL) return integer(from_float ? value.f != 0 : value.i != 0);
     if (from_float == dtype_is(to, CLASS_FLOAT)) return value;
-    if (from_float) return integer(saturated(to, value.f));
-    return real(to == DTYPE_F64 ? (double)value.i : rounded_to_odd(value.i));
+    if (from_float) return saturated(to, value.f);
+    bool negative = dtype_is(from, CLASS_SIGNED) && value.i < 0;
+    uint64_t bits = negative ? magnitude(value.i) : (uint64_t)value.i;
+    double size = (double)(to == DTYPE_F64 ? bits : rounded_to_odd(bits));
+    return real(negative ? -size : size);
 }

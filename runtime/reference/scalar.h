@@ -4,8 +4,8 @@
 
 #include "ir/ops.h"
 
-/* Applies a pointwise op other than a cast. `dtype` is that of its last operand, and `operands` has
- * MAX_ARITY entries. The result is yet to be wrapped or rounded by scalar_store. */
+/* Applies a pointwise op other than a cast or a bitcast. `dtype` is that of its last operand, and
+ * `operands` has MAX_ARITY entries. The result is yet to be wrapped or rounded by scalar_store. */
 Scalar reference_apply(Op op, DType dtype, const Scalar *operands);
 
 /* The value that scalar_store turns into the cast's result. */

@@ -177,10 +177,20 @@ static View broadcast_to(const View *operand, const View *result) {
     return wide;
 }
 
+static void copy_element(DType dtype, char *to, const char *from) {
+    if (dtype == DTYPE_BOOL)
+        *to = (char)(*from != 0);
+    else
+        memcpy(to, from, dtype_bytes(dtype));
+}
+
 void reference_pointwise(const Node *node, const Value *values) {
     const View *result = &values[node->id].view;
     uint32_t count = node->operand_count;
     DType dtype = node->operands[count - 1]->dtype;
+    /* These keep every bit, even of a NaN. */
+    bool moves = node->op == OP_BITCAST || node->op == OP_WHERE || node->op == OP_SET ||
+                 node->op == OP_SEGMENT_SET;
     View operands[MAX_ARITY];
     Scalar scalars[MAX_ARITY] = {0};
     for (uint32_t i = 0; i < count; i++)
@@ -188,6 +198,11 @@ void reference_pointwise(const Node *node, const Value *values) {
     FOR_EACH_INDEX (index, result) {
         for (uint32_t i = 0; i < count; i++)
             scalars[i] = scalar_load(operands[i].dtype, view_at(&operands[i], index));
+        if (moves) {
+            int source = node->op != OP_WHERE ? 0 : scalars[0].i ? 1 : 2;
+            copy_element(node->dtype, view_at(result, index), view_at(&operands[source], index));
+            continue;
+        }
         Scalar value = node->op == OP_CAST ? reference_cast(dtype, node->dtype, scalars[0])
                                            : reference_apply(node->op, dtype, scalars);
         scalar_store(node->dtype, value, view_at(result, index));
@@ -195,13 +210,6 @@ void reference_pointwise(const Node *node, const Value *values) {
 }
 
 /* Views */
-
-static void copy_element(DType dtype, char *to, const char *from) {
-    if (dtype == DTYPE_BOOL)
-        *to = (char)(*from != 0);
-    else
-        memcpy(to, from, dtype_bytes(dtype));
-}
 
 /* Turns the coordinates of one of a view's elements into those that it has in an operand, and
  * returns that operand. */
@@ -277,6 +285,7 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
     const View *indices = operand_view(node, values, 1);
     const View *moved = operand_view(node, values, node->op == OP_INDEX_COPY ? 2 : 1);
     int dim = node->attributes.dim;
+    bool wraps = !node->attributes.no_wrap && dtype_is(indices->dtype, CLASS_SIGNED);
     if (node->op == OP_GATHER)
         memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
     else
@@ -286,7 +295,7 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
         memcpy(named, index, sizeof named);
         const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
         int64_t at = scalar_load(indices->dtype, given).i, extent = x->shape[dim];
-        named[dim] = at < 0 && !node->attributes.no_wrap ? at + extent : at;
+        named[dim] = at < 0 && wraps ? at + extent : at;
         if (named[dim] < 0 || named[dim] >= extent) {
             uint32_t op = span_fault(node->span);
             if (!fault->op || op < fault->op) *fault = (IndexFault){at, extent, .op = op};

@@ -59,6 +59,28 @@ static uint64_t tf32_from_f32(uint64_t a) {
     return isnan(float_of(a)) ? 0x7FFFE000 : (a + 0x1000) & 0xFFFFE000;
 }
 
+/* Always rounds to nearest, and saturates. A NaN loses its sign. */
+static uint64_t byte_from_real(const Instruction *in, double x) {
+    if (isnan(x)) return 0x7F;
+    if (in->modifier[MOD_RELU] && x <= 0) return 0;
+    if (in->type == PTX_E4M3X2) return f8e4m3_from_double(x);
+    return f8e5m2_from_double(fmax(-57344, fmin(x, 57344)));
+}
+
+static uint64_t bytes_from_pair(const Instruction *in, uint64_t high, uint64_t low) {
+    PtxType type = element_type(in->source_type);
+    return byte_from_real(in, real_of(type, high, false)) << 8 |
+           byte_from_real(in, real_of(type, low, false));
+}
+
+static uint64_t half_from_byte(const Instruction *in, uint64_t a) {
+    float x = (in->source_type == PTX_E4M3X2 ? f8e4m3_to_float : f8e5m2_to_float)((uint8_t)a);
+    return sim_round(in, PTX_F16, x);
+}
+
+LANEWISE(to_bytes, bytes_from_pair(in, a, b))
+LANEWISE(pair_to_bytes, bytes_from_pair(in, a >> 16, a))
+LANEWISE(from_bytes, half_from_byte(in, a >> 8) << 16 | half_from_byte(in, a))
 LANEWISE(resize, integer_from_integer(in, a))
 LANEWISE(to_integer, integer_from_real(in, a))
 LANEWISE(from_integer, real_from_integer(in, a))
@@ -121,6 +143,8 @@ enum {
     WHOLE = INTEGER_TYPES | BYTE_TYPES,
     SCALAR = REAL_TYPES | TYPE(F16) | TYPE(BF16),
     COMPARABLE = PLAIN_TYPES | HALF_TYPES,
+    BYTE_PAIRS = TYPE(E4M3X2) | TYPE(E5M2X2),
+    SATURATED = GROUP(ROUND) | GROUP(SATFINITE),
     CLAMPED = GROUP(FTZ) | GROUP(SAT),
     NARROWED = GROUP(ROUND) | GROUP(RELU) | GROUP(SATFINITE)
 };
@@ -132,6 +156,9 @@ const Form sim_convert_forms[] = {
     {"cvt", "ds", SCALAR, CLAMPED | NARROWED, 0, to_real, .source_types = SCALAR},
     {"cvt", "ds", SCALAR, CLAMPED, GROUP(ROUND_INT), to_real, .source_types = SCALAR},
     {"cvt", "dss", PAIR_TYPES, NARROWED, GROUP(ROUND), to_pair, .source_types = TYPE(F32)},
+    {"cvt", "dss", BYTE_PAIRS, GROUP(RELU), SATURATED, to_bytes, .source_types = TYPE(F32)},
+    {"cvt", "ds", BYTE_PAIRS, GROUP(RELU), SATURATED, pair_to_bytes, .source_types = PAIR_TYPES},
+    {"cvt", "ds", TYPE(F16X2), GROUP(RELU), GROUP(ROUND), from_bytes, .source_types = BYTE_PAIRS},
     {"cvt.rna", "ds", TYPE(TF32), 0, 0, to_tf32, .source_types = TYPE(F32)},
     {"setp", "Dss", COMPARABLE, GROUP(FTZ), GROUP(COMPARE), .compute = set_predicates},
     {"setp", "Dssp", COMPARABLE, GROUP(FTZ), GROUP(COMPARE) | GROUP(COMBINE),

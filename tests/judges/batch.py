@@ -10,10 +10,15 @@ import numpy as np
 DTYPES = {
     "bool": np.bool_,
     "u8": np.uint8,
+    "u16": np.uint16,
+    "u32": np.uint32,
+    "u64": np.uint64,
     "i8": np.int8,
     "i16": np.int16,
     "i32": np.int32,
     "i64": np.int64,
+    "f8e4m3": ml_dtypes.float8_e4m3fn,
+    "f8e5m2": ml_dtypes.float8_e5m2,
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
@@ -29,7 +34,7 @@ def is_float(dtype):
 
 def widened(x):
     """In the type that ops on `x` compute in."""
-    return x.astype(np.float32) if is_float(x.dtype) and x.itemsize == 2 else x
+    return x.astype(np.float32) if is_float(x.dtype) and x.itemsize <= 2 else x
 
 
 def rounded(x, dtype):
@@ -37,7 +42,9 @@ def rounded(x, dtype):
     x = np.asarray(x)
     if not is_float(dtype) or np.dtype(dtype).itemsize > 2:
         return x.astype(dtype)
-    x = (x.astype(np.float32) if x.dtype == ml_dtypes.bfloat16 else x).astype(np.longdouble)
+    x = as_stored(x).astype(np.longdouble)
+    if dtype == ml_dtypes.float8_e4m3fn:  # which saturates
+        x = np.clip(x, -448, 448)
     info = ml_dtypes.finfo(dtype)
     last_place = np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant
     return np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place).astype(np.float32).astype(dtype)
@@ -137,5 +144,5 @@ class Batch:
 
 
 def as_stored(x):
-    """In a .npy file, bf16 travels as f32."""
-    return x.astype(np.float32) if x.dtype == ml_dtypes.bfloat16 else x
+    """In a .npy file, the floats that NumPy lacks travel as f32."""
+    return x.astype(np.float32) if x.dtype.isbuiltin == 2 else x

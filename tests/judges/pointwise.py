@@ -17,12 +17,13 @@ def special_values(dtype):
         magnitudes = [0, 1, 2, 3, 7, 11, 12, 100, info.bits - 1, info.bits, info.bits + 1, info.max]
         # The last few lie just past a tie of some float type.
         magnitudes += [257, 2049, 65520, 2**24 + 2**16 + 1, 2**24 + 1, 2**60 + 2**36 + 1]
+        magnitudes += [2**63, 2**63 + 2**55 + 1, 2**63 + 2**39 + 1]
         values = {*magnitudes, *(-m for m in magnitudes), info.min}
         return np.array(sorted(v for v in values if info.min <= v <= info.max), dtype)
     info = ml_dtypes.finfo(dtype)
     magnitudes = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 20, 87, 127.5, 256, 65520, 2**31, 2**63, np.inf]
     magnitudes += [info.smallest_subnormal, info.smallest_normal, info.max, 1 - float(info.epsneg)]
-    magnitudes += [1 + 2**-8 + 2**-40, 1 + 2**-11 + 2**-40]  # which two roundings would get wrong
+    magnitudes += [1 + 2**-n + 2**-40 for n in (3, 4, 8, 11)]  # which two roundings would get wrong
     magnitudes = np.unique(rounded([float(m) for m in magnitudes], dtype).astype(np.float64))
     return np.concatenate([magnitudes, -magnitudes, [np.nan]]).astype(dtype)
 
@@ -190,7 +191,7 @@ def exact_ops(dtype):
 
 def add_exact(batch, call, function, arrays):
     result = function(*map(widened, arrays))
-    batch.exact(call, result if result.dtype == np.bool_ else result.astype(arrays[0].dtype))
+    batch.exact(call, result if result.dtype == np.bool_ else rounded(result, arrays[0].dtype))
 
 
 def add_near(batch, call, true, dtype, relative=0, absolute=0):
@@ -222,6 +223,19 @@ def exact_batch(dtype):
     return batch
 
 
+def bitcast_batch(dtype):
+    a = random_values(np.random.default_rng(5), dtype, 3 * 40).reshape(3, 40)
+    batch = Batch(a=("[3, N]", a))
+    for name, target in DTYPES.items():
+        if target != np.bool_:
+            batch.exact(f"bitcast(a, dtype={name})", a.view(target))
+    turned = np.ascontiguousarray(a[:2].T)
+    call = "bitcast(permute(slice(a, dim=0, stop=2), dims=[1, 0]), dtype=i16)"
+    batch.exact(call, turned.view(np.int16))
+    batch.exact("bitcast(slice(a, dim=1, stop=0), dtype=u32)", np.zeros((3, 0), np.uint32))
+    return batch
+
+
 def approximate_batch(dtype):
     a, b = arrays = operands(dtype)[:2]
     batch = start_batch(arrays)
@@ -249,6 +263,7 @@ def literal_batch(dtype):
         literals = [0.0, -0.0, 1.0, -1.0, 3.0, np.inf, np.nan]
     else:
         literals = [n for n in (0, 1, -1, 4, -3) if n >= np.iinfo(dtype).min]
+        literals += [2**64 - 3] * (dtype == np.uint64)
     tempting = "add sub mul div floordiv remainder pow maximum bitwise_and bitwise_right_shift"
     for op, count, function in exact_ops(dtype):
         if count != 2:
@@ -256,7 +271,7 @@ def literal_batch(dtype):
         if op in [*tempting.split(), "eq", "le", "bitwise_xor"]:
             add_exact(batch, f"{op}(a, a)", function, [a, a])
         for literal in literals if op in tempting.split() else []:
-            text, b = str(literal).lower(), np.full_like(a, literal)
+            text, b = str(literal).lower(), rounded(np.full(a.shape, literal), dtype)
             add_exact(batch, f"{op}(a, {text})", function, [a, b])
             if op in ("sub", "div"):
                 add_exact(batch, f"{op}({text}, a)", function, [b, a])

@@ -118,7 +118,7 @@ def float_reduction_batch(dtype):
     x = rounded(x, dtype)
     eps = np.finfo(widened(x).dtype).eps
     # A sum of squares would lose all of the variance beside this mean.
-    mean = {2: 50, 4: 1e4, 8: 1e9}[x.itemsize]
+    mean = {1: 5, 2: 50, 4: 1e4, 8: 1e9}[x.itemsize]
     far = rounded(mean + rng.standard_normal((2, 1200)), dtype)
     factors = rounded(np.exp(rng.standard_normal((3, 40)) / 8), dtype)
     batch = Batch(x=("[P, Q]", x), far=far, factors=factors)
@@ -144,7 +144,8 @@ def float_reduction_batch(dtype):
     near(f"set({average})", factors.mean(1))
     near(f"set({squares})", 40 * factors.var(1), 40 * factors.std(1))
     batch.exact(f"set({count})", np.full(3, 40, np.int64))
-    batch.exact("var(factors, dims=[0], correction=4)", np.full(40, np.inf, dtype))
+    unbounded = np.where(np.ptp(factors, 0) == 0, np.nan, np.inf)
+    batch.exact("var(factors, dims=[0], correction=4)", rounded(unbounded, dtype))
     for op, value in dict(sum=0, prod=1, mean=np.nan, var=np.nan).items():
         batch.exact(f"{op}(slice(x, dim=1, stop=0), dims=[1])", np.full(9, value, dtype))
     return batch

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from batch import DTYPES, is_float
-from pointwise import approximate_batch, exact_batch, literal_batch
+from pointwise import approximate_batch, bitcast_batch, exact_batch, literal_batch
 from products import matmul_batch, random_batch
 from tensors import reduction_batch, view_batch
 
@@ -17,17 +17,22 @@ GROUPS = dict(
     exact=exact_batch,
     approximate=approximate_batch,
     literals=literal_batch,
+    bitcast=bitcast_batch,
     views=view_batch,
     reductions=reduction_batch,
     matmul=matmul_batch,
     random=random_batch,
 )
+# These differ from u64 and f8e4m3 only in what the groups `exact` and `reductions` check.
+ALIKE = ("u16", "u32", "f8e5m2")
 BATCHES = [
     f"{group}-{name}"
     for group in GROUPS
     for name, dtype in DTYPES.items()
     if (group not in ("approximate", "random") or is_float(dtype))
     and (group, name) != ("matmul", "bool")
+    and (name not in ALIKE or group in ("exact", "reductions"))
+    and (group != "bitcast" or name in ("f8e4m3", "i16", "f64"))
 ]
 
 

@@ -2,6 +2,7 @@ set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.p
                   test_attention_faults.py test_sharing.py test_public_names.py test_views.py)
 set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries.py
                dynamo/test_dynamo_ops.py dynamo/test_dynamo_updates.py dynamo/test_dynamo_attention.py)
+list(APPEND with_torch test_dtypes.py dynamo/test_dynamo_dtypes.py)
 set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
                  dynamo/test_dynamo_autograd.py)
 

@@ -162,7 +162,7 @@ def test_an_unsupported_op_is_named_when_it_is_recorded(op):
     "make, words",
     [
         (lambda fd, x: fd.ops.cast(x, DataType.ComplexFloat), "cast.*ComplexFloat"),
-        (lambda fd, x: fd.define_tensor([1], True, DataType.Float8_e5m2), "Float8_e5m2"),
+        (lambda fd, x: fd.define_tensor([1], True, DataType.Float8_e8m0fnu), "Float8_e8m0fnu"),
         (lambda fd, x: fd.define_tensor([1], is_cpu=True), "rank 0"),
         (lambda fd, x: fd.define_tensor([1], [True, True]), "contiguity"),
         (lambda fd, x: fd.ops.add(x, 1j), "add.*Complex"),

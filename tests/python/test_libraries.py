@@ -47,7 +47,7 @@ def test_autograd_sees_an_update(device):
         lambda x: [view := x.repeat(9999)[-4:], view.untyped_storage().resize_(0)][0],
         lambda x: x.to_sparse(),
         lambda x: x.to("meta"),
-        lambda x: x.to(torch.float8_e5m2),
+        lambda x: x.to(torch.float8_e5m2fnuz),
     ],
 )
 def test_tensors_whose_memory_is_not_their_values_are_refused(device, make):

@@ -53,10 +53,15 @@ static bool parse_literal(DType dtype, const char *text, Scalar *value) {
     }
     if (dtype_is(dtype, CLASS_FLOAT)) {
         value->f = parse_double(text, &end);
+        if (dtype == DTYPE_F8E4M3) return !(fabs(value->f) > 464); /* which would saturate */
         return !isinf(scalar_fit(dtype, *value).f) || strpbrk(text, "iI");
     }
+    if (dtype == DTYPE_U64 && !strchr(text, '-')) {
+        value->i = (int64_t)strtoull(text, &end, 10);
+        return !*end && !errno;
+    }
     value->i = strtoll(text, &end, 10);
-    return !*end && !errno && value->i >= dtype_lowest(dtype) && value->i <= dtype_highest(dtype);
+    return !*end && !errno && dtype_holds(dtype, value->i);
 }
 
 static const char *declaration(Context *cx, const Node *node) {
@@ -90,8 +95,10 @@ static void read_file(Context *cx, Given *given, const char *path) {
     given->view = npy_decode(&file, given->label);
     if (given->view.dtype != npy_dtype(node->dtype))
         refuse(cx, given,
-               node->dtype == DTYPE_BF16 ? ": the dtypes differ, and bf16 travels as f32"
-                                         : ": the dtypes differ, and nothing is converted");
+               npy_dtype(node->dtype) != node->dtype
+                   ? context_format(cx, ": the dtypes differ, and %s travels as f32",
+                                    dtype_name(node->dtype))
+                   : ": the dtypes differ, and nothing is converted");
     if (given->view.rank != node->shape.rank) refuse(cx, given, ": the ranks differ");
 }
 

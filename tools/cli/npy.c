@@ -69,8 +69,9 @@ static void read_descr(Header *header) {
         if (npy_dtype(dtype) == dtype && strcmp(code, type_code(header->cx, dtype)) == 0) return;
     }
     REFUSE(header,
-           "the dtype '%.40s' is not one of bool, uint8, int8 to int64, and float16 to float64 "
-           "(save bf16 as float32)",
+           "the dtype '%.40s' is not one of bool, uint8 to uint64, int8 to int64, and float16 to "
+           "float64 "
+           "(save bf16 and 8-bit floats as float32)",
            descr);
 }
 

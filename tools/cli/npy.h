@@ -4,8 +4,10 @@
 
 #include "runtime/call/view.h"
 
-/* NumPy has no bf16, which travels as f32. */
-static inline DType npy_dtype(DType dtype) { return dtype == DTYPE_BF16 ? DTYPE_F32 : dtype; }
+/* NumPy has no bf16 and no 8-bit floats, which travel as f32. */
+static inline DType npy_dtype(DType dtype) {
+    return dtype == DTYPE_BF16 || dtype_is(dtype, CLASS_FLOAT8) ? DTYPE_F32 : dtype;
+}
 
 enum { MAX_NPY_HEADER_BYTES = 65535 };
 

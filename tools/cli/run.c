@@ -80,8 +80,8 @@ static void summarize_range(Text *text, const View *view) {
             continue;
         }
         if (numbers++ == 0) low = high = value;
-        if (floats ? value.f < low.f : value.i < low.i) low = value;
-        if (floats ? value.f > high.f : value.i > high.i) high = value;
+        if (scalar_less(view->dtype, value, low)) low = value;
+        if (scalar_less(view->dtype, high, value)) high = value;
     }
     if (numbers > 0) {
         text_add(text, ", from ");

@@ -17,7 +17,9 @@ typedef struct {
 static bool within_bounds(const Tolerance *tolerance, const Sides *sides, const int64_t *index,
                           Scalar expected, Scalar actual) {
     Scalar low = element_at(&sides->low, index), high = element_at(&sides->high, index);
-    if (!dtype_is(sides->low.dtype, CLASS_FLOAT)) return low.i <= actual.i && actual.i <= high.i;
+    DType dtype = sides->low.dtype;
+    if (!dtype_is(dtype, CLASS_FLOAT))
+        return !scalar_less(dtype, actual, low) && !scalar_less(dtype, high, actual);
     if (tolerance->allows_nan && isnan(low.f) && isnan(high.f) && isnan(actual.f)) return true;
     /* The interval left some op's domain, so nothing is known. */
     if (isnan(low.f) || isnan(high.f)) return isfinite(expected.f);

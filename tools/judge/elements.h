@@ -26,6 +26,7 @@ static inline Scalar element_at(const View *view, const int64_t *index) {
 }
 
 static inline double scalar_as_double(DType dtype, Scalar value) {
+    if (dtype == DTYPE_U64) return (double)(uint64_t)value.i;
     return dtype_is(dtype, CLASS_FLOAT) ? value.f : (double)value.i;
 }
 

@@ -9,7 +9,7 @@ static Scalar random_scalar(DType dtype, uint64_t word) {
     uint64_t bits = hash_word(word);
     if (word % 4 == 0) return (Scalar){.i = (int64_t)bits};
     /* Small values make ties, zero divisors and shift counts that are in range. */
-    int64_t limit = word % 4 == 1 ? 100 : 8, lowest = dtype == DTYPE_U8 ? 0 : -limit;
+    int64_t limit = word % 4 == 1 ? 100 : 8, lowest = dtype_is(dtype, CLASS_UNSIGNED) ? 0 : -limit;
     return (Scalar){.i = lowest + (int64_t)(bits % (uint64_t)(limit - lowest + 1))};
 }
 
@@ -40,7 +40,7 @@ static void fill_lengths(Context *cx, const Trial *trial, const Node *attention)
     if (!input) return;
     int64_t keys =
         expr_value(cx, attention->operands[ATTENTION_K]->shape.extents[2], trial->example->sizes);
-    if (keys > dtype_highest(input->dtype)) keys = dtype_highest(input->dtype);
+    if (!dtype_holds(input->dtype, keys)) keys = dtype_highest(input->dtype);
     View view = trial_input(trial, input->attributes.input);
     uint64_t stream = hash_word(hash_word(trial->graph->seed) + input->id);
     FOR_EACH_ELEMENT (at, &view) {
@@ -65,10 +65,10 @@ static IndexUses *find_index_uses(Context *cx, const Trial *trial) {
         const Node *node = *entry, *input = index_input(node);
         if (!input) continue;
         IndexUses *uses = &all[input->attributes.input];
-        if (!uses->last) uses->extent = dtype_highest(input->dtype);
         int64_t own = expr_value(cx, node->operands[0]->shape.extents[node->attributes.dim],
                                  trial->example->sizes);
-        if (own < uses->extent) uses->extent = own;
+        if (!dtype_holds(input->dtype, own)) own = dtype_highest(input->dtype);
+        if (!uses->last || own < uses->extent) uses->extent = own;
         if (node->attributes.unique) uses->unique = node;
         uses->no_wrap |= node->attributes.no_wrap;
         uses->last = node;

@@ -9,8 +9,8 @@
 
 namespace harness {
 
-enum Kind { BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
-constexpr int kind_bytes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+enum Kind { BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64, U16, U32, U64, F8E4M3, F8E5M2 };
+constexpr int kind_bytes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 2, 4, 8, 1, 1};
 
 struct Storage {
     size_t bytes;
@@ -46,6 +46,10 @@ static double number(Kind kind, uint64_t bits) {
     case I8: return (int8_t)bits;
     case I16: return (int16_t)bits;
     case I32: return (int32_t)bits;
+    case U64: return (double)bits;
+    case F8E4M3:
+        return (bits & 127) == 127 ? NAN : 256 * number(F16, (bits & 128) << 8 | (bits & 127) << 7);
+    case F8E5M2: return number(F16, bits << 8);
     case F16:
         return (bits >> 15 ? -1 : 1) * (exponent == 31  ? (fraction ? NAN : INFINITY)
                                         : exponent == 0 ? ldexp(fraction, -24)
@@ -130,7 +134,8 @@ static Signals *signals;
 
 __global__ void occupy(volatile Signals *shared) {
     shared->arrived[blockIdx.x] = 1;
-    for (long long start = clock64(); !shared->leave && clock64() - start < 1ll << 31;) {}
+    for (long long start = clock64(); !shared->leave && clock64() - start < 1ll << 31;) {
+    }
 }
 
 // The dynamic shared memory to launch a kernel with, which needs `bytes` of it. Clusters and
@@ -141,7 +146,8 @@ template <typename Kernel> size_t claim(Kernel *kernel, int bytes = 0, bool whol
     if (crowded && whole) ((volatile Signals *)signals)->leave = 1;
     if (crowded && !whole) bytes = shared_limit - (int)attributes.sharedSizeBytes;
     if (bytes > 0)
-        require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), 3);
+        require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+                3);
     return bytes;
 }
 
@@ -160,7 +166,8 @@ Map map(char *address, int element_bytes, int swizzle_bytes, std::vector<cuuint6
         std::vector<cuuint64_t> strides, std::vector<cuuint32_t> box, bool clears_bit_85) {
     decltype(cuTensorMapEncodeTiled) *encode;
 #if CUDART_VERSION >= 12050
-    require(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0), 3);
+    require(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0),
+            3);
 #else
     require(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", (void **)&encode, 0), 3);
 #endif
@@ -181,7 +188,8 @@ Map map(char *address, int element_bytes, int swizzle_bytes, std::vector<cuuint6
 }
 
 template <typename... Parameters, typename... Arguments>
-void together(void (*kernel)(Parameters...), int blocks, int threads, int bytes, Arguments... given) {
+void together(void (*kernel)(Parameters...), int blocks, int threads, int bytes,
+              Arguments... given) {
     claim(kernel, bytes, true);
     [=](Parameters... values) {
         void *addresses[] = {(void *)&values...};
@@ -200,7 +208,8 @@ static void launch_in_crowd(void (*launch)(char *const *memory), char *const *me
     crowded = true;
     if (sms > 1) occupy<<<sms - 1, 1, claim(occupy), stream>>>(signals);
     for (int block = 0; block < sms - 1; block++)
-        while (!shared->arrived[block] && cudaStreamQuery(stream) == cudaErrorNotReady) {}
+        while (!shared->arrived[block] && cudaStreamQuery(stream) == cudaErrorNotReady) {
+        }
     launch(memory);
     require(cudaStreamSynchronize(nullptr), 1);
     shared->leave = 1;

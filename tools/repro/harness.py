@@ -20,8 +20,9 @@ Array = npt.NDArray[Any]
 
 BACKENDS = {"cuda": 1, "cpu": 2, "reference": 3, "sim": 4}
 EXIT_STATUSES = {1: 2, 2: 3, 3: 4, 4: 1, 5: 2, 6: 3, 7: 3, 8: 1, 9: 1}  # by fw_status
-# NumPy's dtype and DLPack's code. A bf16 is held as its bits.
-DTYPES = {"bool": ("u1", 6), "u8": ("u1", 1), "bf16": ("u2", 4)}
+# NumPy's dtype and DLPack's code. A float that NumPy lacks is held as its bits.
+DTYPES = {"bool": ("u1", 6), "bf16": ("u2", 4), "f8e4m3": ("u1", 10), "f8e5m2": ("u1", 12)}
+DTYPES |= {f"u{8 * size}": (f"u{size}", 1) for size in (1, 2, 4, 8)}
 DTYPES |= {f"i{8 * size}": (f"i{size}", 0) for size in (1, 2, 4, 8)}
 DTYPES |= {f"f{8 * size}": (f"f{size}", 2) for size in (2, 4, 8)}
 
@@ -106,6 +107,12 @@ class View:
         strides = [stride * dtype.itemsize for stride in self.strides]
         data = storages[self.storage].data
         view: Array = np.ndarray(self.shape, dtype, data, self.byte_offset, strides)
+        if self.dtype == "f8e5m2":
+            return np.array(view.astype(np.uint16) << 8).view("f2")
+        if self.dtype == "f8e4m3":
+            bits = view.astype(np.uint16)
+            scaled = np.array((bits & 128) << 8 | (bits & 127) << 7, np.uint16).view("f2")
+            return np.where(bits & 127 == 127, np.nan, scaled * 256)
         return np.array(view.astype(np.uint32) << 16).view("f4") if self.dtype == "bf16" else view
 
 

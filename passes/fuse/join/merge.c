@@ -47,10 +47,10 @@ static bool computes(const Step *step, Op op) {
     return step->kind == STEP_COMPUTE && step->node->op == op;
 }
 
-/* The x of exp(x - max(x)), or NULL. A half would round on the way. */
+/* The x of exp(x - max(x)), or NULL. A narrow float would round on the way. */
 static const Step *softmax_operand(const Step *term) {
     if (!computes(term, OP_EXP) || !computes(term->args[0], OP_SUB) ||
-        dtype_is(term->node->dtype, CLASS_HALF))
+        dtype_is(term->node->dtype, CLASS_NARROW_FLOAT))
         return NULL;
     const Step *x = term->args[0]->args[0], *most = term->args[0]->args[1];
     return most->kind == STEP_REDUCE && most->combiner.kind == COMBINE_MAX && most->args[0] == x

@@ -4,12 +4,12 @@ import enum
 from collections.abc import Iterable
 from typing import Any
 
-from fusewire.dtypes import DTYPES, FLOATS, HALVES
+from fusewire.dtypes import DTYPES, FLOATS, NARROW_FLOATS, UNSIGNED
 from fusewire.errors import InvalidError, UnsupportedError
 
 
 class DataType(enum.Enum):
-    """Each value is the name that PyTorch has for it. The three narrow integers are extras."""
+    """Each value is PyTorch's name for it. Int8, Int16 and UInt8 to UInt32 are extras."""
 
     Double = "float64"
     Float = "float32"
@@ -20,6 +20,8 @@ class DataType(enum.Enum):
     Int16 = "int16"
     Int8 = "int8"
     UInt8 = "uint8"
+    UInt16 = "uint16"
+    UInt32 = "uint32"
     Bool = "bool"
     Index = "index"
     UInt64 = "uint64"
@@ -73,9 +75,13 @@ def category(dtype: str) -> int:
 def promote_pair(a: str, b: str) -> str:
     if a == b or category(a) != category(b):
         return max(a, b, key=category)
-    if a in HALVES and b in HALVES:
+    if a in NARROW_FLOATS and b in NARROW_FLOATS:
         return "f32"
-    return "i16" if {a, b} == {"u8", "i8"} else max(a, b, key=lambda name: DTYPES[name].size)
+    if (a in UNSIGNED) == (b in UNSIGNED):
+        return max(a, b, key=lambda name: DTYPES[name].size)
+    if "u64" in (a, b):
+        raise InvalidError(f"no dtype holds both {BY_NAME[a]!r} and {BY_NAME[b]!r}; cast one")
+    return f"i{max(DTYPES[name].size * (16 if name in UNSIGNED else 8) for name in (a, b))}"
 
 
 def promote(operands: Iterable[tuple[int, str]]) -> str:

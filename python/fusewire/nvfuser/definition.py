@@ -347,7 +347,7 @@ class FusionDefinition(Fusion, Recorder):
 
     def _add_scalar(self, dtype: str, later: int = 0) -> Scalar:
         name, position = self._next_name("S", later), self._b.input_count
-        if dtype in FLOATS or dtype == "bool":
+        if dtype in (*FLOATS, "bool", "u64"):
             return Scalar(self, self._b.input(name, dtype, None), position=position)
         self._size_inputs.append(position)
         self._named_sizes[name] = position, None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from fusewire.builder import Size, Value, size_product
-from fusewire.dtypes import FLOATS, HALVES, widened
+from fusewire.dtypes import FLOATS, NARROW_FLOATS, widened
 from fusewire.errors import InvalidError, UnsupportedError
 from fusewire.nvfuser.attention import Attention
 from fusewire.nvfuser.datatypes import DataType, dtype_name
@@ -181,7 +181,7 @@ class Ops(Pointwise, Shapes, Indexing, Attention):
     def var_mean(
         self, arg: Tensor, dims: Axes = None, correction: float = 1, keepdim: bool = False
     ) -> tuple[Tensor, ...]:
-        if self._tensor(arg).dtype in HALVES:
+        if self._tensor(arg).dtype in NARROW_FLOATS:
             raise InvalidError("it takes no half types; cast the operand to Float first")
         options = {"correction": float(correction), "keepdim": bool(keepdim)}
         return tuple(self._statistics("var_mean", 2, arg, dims, **options))

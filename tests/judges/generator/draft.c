@@ -130,16 +130,17 @@ const char *literal(Draft *draft, DType dtype) {
     Dice *dice = &draft->dice;
     if (dtype == DTYPE_BOOL) return chance(dice, 50) ? "true" : "false";
     if (dtype_is(dtype, CLASS_FLOAT)) return ONE_OF(dice, floats);
-    int64_t value = roll(dice, dtype == DTYPE_U8 ? 0 : -3, 9);
+    int64_t value = roll(dice, dtype_is(dtype, CLASS_UNSIGNED) ? 0 : -3, 9);
     if (chance(dice, 10)) value = chance(dice, 50) ? dtype_highest(dtype) : dtype_lowest(dtype);
-    return context_format(draft->cx, "%" PRId64, value);
+    return context_format(draft->cx, dtype == DTYPE_U64 ? "%" PRIu64 : "%" PRId64, value);
 }
 
 /* Random floats are small, so a plain cast to an integer or a bool would keep little of them. */
 Item *convert(Draft *draft, Item *x, DType dtype) {
     if (x->dtype == dtype) return x;
     if (dtype == DTYPE_BOOL && chance(&draft->dice, 80))
-        return emit(draft, dtype, &x->dims, "gt(%s, %d)", use(x), x->dtype == DTYPE_U8 ? 4 : 0);
+        return emit(draft, dtype, &x->dims, "gt(%s, %d)", use(x),
+                    dtype_is(x->dtype, CLASS_UNSIGNED) ? 4 : 0);
     if (dtype_is(x->dtype, CLASS_FLOAT) && dtype_is(dtype, CLASS_INT))
         x = emit(draft, x->dtype, &x->dims, "mul(%s, 70)", use(x));
     return emit(draft, dtype, &x->dims, "cast(%s, dtype=%s)", use(x), dtype_name(dtype));

@@ -82,6 +82,7 @@ Item *random_value(Draft *draft);
 Item *partner_of(Draft *draft, const Item *x, DType dtype);
 Item *mixed(Draft *draft, Item *x, Item *y);
 Item *changed(Draft *draft, Item *x);
+Item *reinterpreted(Draft *draft, Item *x, DType dtype, bool and_back);
 Item *random_destination(Draft *draft, Item *target);
 void update(Draft *draft, Item *destination, Item *value);
 

@@ -120,7 +120,7 @@ static bool is_approximate(Op op, DType dtype) {
 static Op random_op(Draft *draft, DType dtype, bool approximate) {
     for (;;) {
         Op op = (Op)roll(&draft->dice, 0, OP_ATTENTION);
-        if (op_is_pointwise(op) && op != OP_CAST && dtype_is(dtype, op_info(op)->accepts) &&
+        if (op_is_pointwise(op) && !op_converts(op) && dtype_is(dtype, op_info(op)->accepts) &&
             is_approximate(op, dtype) == approximate)
             return op;
     }
@@ -166,9 +166,37 @@ static void add_pointwise(Draft *draft) {
     if (chance(dice, 60)) mixed(draft, x, convert(draft, result, x->dtype));
 }
 
+/* The bits of a NaN are unspecified. */
+static Item *without_nans(Draft *draft, Item *x) {
+    if (!dtype_is(x->dtype, CLASS_FLOAT)) return x;
+    return emit(draft, x->dtype, &x->dims, "where(isnan(%s), 1, %s)", use(x), use(x));
+}
+
+static Item *bitcast(Draft *draft, Item *x, DType dtype, const Dims *dims) {
+    return emit(draft, dtype, dims, "bitcast(%s, dtype=%s)", use(without_nans(draft, x)),
+                dtype_name(dtype));
+}
+
+/* To a dtype that is no wider, and at times back again. */
+Item *reinterpreted(Draft *draft, Item *x, DType dtype, bool and_back) {
+    int parts = dtype_bytes(x->dtype) / dtype_bytes(dtype), last = x->dims.rank - 1;
+    Dims dims = x->dims;
+    if (x->dtype == DTYPE_BOOL || dtype == DTYPE_BOOL || parts == 0 || (parts > 1 && last < 0))
+        return x;
+    if (parts > 1)
+        dims.at[last] = extent_combine(draft, extent_constant(draft, parts), '*', dims.at[last]);
+    if (!dims_fit(draft, &dims)) return x;
+    Item *result = bitcast(draft, x, dtype, &dims);
+    return and_back ? bitcast(draft, changed(draft, result), x->dtype, &x->dims) : result;
+}
+
 static void add_cast(Draft *draft) {
     Item *x = random_value(draft);
-    convert(draft, x, (DType)roll(&draft->dice, 0, TENSOR_DTYPE_COUNT - 1));
+    DType dtype = (DType)roll(&draft->dice, 0, TENSOR_DTYPE_COUNT - 1);
+    if (chance(&draft->dice, 50))
+        convert(draft, x, dtype);
+    else
+        reinterpreted(draft, x, dtype, chance(&draft->dice, 50));
 }
 
 static void add_view(Draft *draft) { random_view(draft, random_value(draft)); }

@@ -62,6 +62,11 @@ static Item *row_statistic(Draft *draft, Item *x) {
     return mixed(draft, x, convert(draft, total, x->dtype));
 }
 
+static Item *flipped_bits(Draft *draft, Item *x) {
+    return reinterpreted(draft, random_flip(draft, x),
+                         chance(&draft->dice, 50) ? DTYPE_U8 : DTYPE_I16, true);
+}
+
 static void update_stencil(Draft *draft, Item *x) {
     Item *middle = x, *before = x, *after = x;
     for (int round = chance(&draft->dice, 30) ? 2 : 1; round > 0; round--) {
@@ -114,6 +119,7 @@ void add_hazard(Draft *draft) {
         Item *value =
             square && chance(dice, 80) ? mirrored(draft, x) : ONE_OF(dice, movers)(draft, x);
         if (chance(dice, 10)) value = ONE_OF(dice, movers)(draft, value);
+        if (chance(dice, 5)) value = flipped_bits(draft, value);
         if (chance(dice, 60)) value = mixed(draft, x, value);
         if (chance(dice, 25)) value = mixed(draft, value, partner_of(draft, x, x->dtype));
         update(draft, x, value);

@@ -194,7 +194,7 @@ static Interval through_samples(Graph *g, const Node *node, DType dtype, const I
 static Interval through_pointwise(Graph *g, const Node *node, Interval *operands) {
     bool approximate = has_trait(node, TRAIT_APPROXIMATE);
     DType dtype = node->dtype;
-    if (approximate && dtype_is(dtype, CLASS_HALF)) {
+    if (approximate && dtype_is(dtype, CLASS_NARROW_FLOAT)) {
         dtype = DTYPE_F32;
         for (uint32_t i = 0; i < node->operand_count; i++)
             operands[i] = cast_interval(g, operands[i], dtype);
@@ -205,6 +205,39 @@ static Interval through_pointwise(Graph *g, const Node *node, Interval *operands
         range = widen(g, range, apply(g, OP_SUB, range.high, range.low));
     if (approximate) range = widen_by_ulps(g, range, node->op);
     return cast_interval(g, range, node->dtype);
+}
+
+/* Whether even its NaNs have definite bits. */
+static bool only_moves_bits(const Node *node) {
+    while (op_kind(node->op) == KIND_VIEW && node->operand_count == 1) node = node->operands[0];
+    return node->op == OP_INPUT || node->op == OP_BITCAST;
+}
+
+/* Bits rise or fall with a value on either side of zero. Those of a computed NaN may be any. */
+static Interval through_bitcast(Graph *g, const Node *node, Interval x) {
+    DType from = x.low->dtype;
+    bool floats = dtype_is(from, CLASS_FLOAT);
+    if (is_exact(x) && (!floats || only_moves_bits(node->operands[0])))
+        return (Interval){node, node};
+    const Node *samples[MAX_SAMPLES];
+    Interval range = {node, node};
+    for (int i = sample(g, x, floats, samples); i-- > 0;) {
+        const Node *value = reapply(g, node, node->dtype, &samples[i]);
+        range.low = apply(g, OP_MINIMUM, range.low, value);
+        range.high = apply(g, OP_MAXIMUM, range.high, value);
+    }
+    if (!floats || dtype_is(node->dtype, CLASS_FLOAT)) return range;
+    Node test = {.op = OP_ISNAN, .shape = node->shape, .operand_count = 1};
+    Node choose = {.op = OP_WHERE, .shape = node->shape, .operand_count = 3};
+    const Node *unknown = reapply(g, &test, DTYPE_BOOL, &x.low);
+    const Node *ends[] = {range.low, range.high};
+    for (int i = 0; i < 2; i++) {
+        Scalar end = {.i = (i ? dtype_highest : dtype_lowest)(node->dtype)};
+        const Node *any = graph_append(
+            g, &(Node){.op = OP_CONSTANT, .dtype = node->dtype, .attributes.value = end});
+        ends[i] = reapply(g, &choose, node->dtype, (const Node *[]){unknown, any, ends[i]});
+    }
+    return (Interval){ends[0], ends[1]};
 }
 
 /* Reductions, worked out in f64. `drift` is the relative error of adding their terms one by one,
@@ -320,6 +353,7 @@ Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
         return through_matmul(g, node, operands);
     if (node->op == OP_TMEM_MATMUL) return through_wide_matmul(g, operands[0], operands[1]);
     if (node->op == OP_TMEM_CHAIN) return through_chain(g, node, operands);
+    if (node->op == OP_BITCAST) return through_bitcast(g, node, operands[0]);
     if (exact) return (Interval){node, node};
     if (op_is_pointwise(node->op)) return through_pointwise(g, node, operands);
     return through_rising(g, node, node->dtype, operands);

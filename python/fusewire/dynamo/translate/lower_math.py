@@ -8,7 +8,7 @@ import torch._inductor.inductor_prims  # which defines prims.fma
 from torch.fx import Node
 
 from fusewire.builder import Value
-from fusewire.dtypes import FLOATS
+from fusewire.dtypes import FLOAT8S, FLOATS
 from fusewire.dynamo.nodes import SYMBOLIC, aten, example, hint, is_tensor, origin, prims
 from fusewire.dynamo.translate.lowering import Lowering, dtype_of, lowers
 from fusewire.errors import UnsupportedError
@@ -20,6 +20,7 @@ POINTWISE = """
     round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
 BOTH = "{0}.Tensor {0}.Scalar"
+SHIFT = "{0}.Tensor {0}.Tensor_Scalar {0}.Scalar_Tensor {1}.Tensor {1}.Scalar"
 RENAMED = {
     **{op: BOTH.format(op) for op in ("bitwise_and", "bitwise_or", "bitwise_xor")},
     "sign": "sign sgn",
@@ -28,8 +29,8 @@ RENAMED = {
     "lerp": "lerp.Tensor",
     "fmod": BOTH.format("fmod"),
     "remainder": BOTH.format("remainder") + " remainder.Scalar_Tensor",
-    "bitwise_left_shift": BOTH.format("bitwise_left_shift").replace("Scalar", "Tensor_Scalar"),
-    "bitwise_right_shift": BOTH.format("bitwise_right_shift").replace("Scalar", "Tensor_Scalar"),
+    "bitwise_left_shift": SHIFT.format("bitwise_left_shift", "__lshift__"),
+    "bitwise_right_shift": SHIFT.format("bitwise_right_shift", "__rshift__"),
 }
 POWERS = {2: "mul", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
@@ -226,6 +227,8 @@ def matmul(at: Lowering, *operands: Node) -> Value:
         raise UnsupportedError(lack)
     if at.dtype == "f32" and uses_tf32(at.device):
         raise UnsupportedError("PyTorch may use less precision, and Fusewire would not")
+    if at.dtype in FLOAT8S:
+        raise UnsupportedError("Fusewire may not round its 8-bit floats as PyTorch does")
     return at.b.op("matmul", *(at.operand(x, at.dtype) for x in operands))
 
 

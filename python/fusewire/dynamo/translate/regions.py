@@ -28,6 +28,7 @@ from fusewire.dynamo.nodes import (
 )
 from fusewire.dynamo.translate import attention, lower_index, lower_math, lower_reduce  # noqa: F401 (rules)
 from fusewire.dynamo.translate.appends import Append, as_append
+from fusewire.dynamo.translate.lower_dtypes import require_in_eager
 from fusewire.dynamo.translate.lowering import Lowering, find_symbols
 from fusewire.errors import UnsupportedError
 from fusewire.programs import lack_of
@@ -113,6 +114,7 @@ class Cutter:
             raise UnsupportedError("fallback_random is set")
         if device.type not in NEEDED_PARTS:
             raise UnsupportedError(f"Fusewire does not run on {device.type}")
+        require_in_eager(node, operands, is_random)
         if shows_storage(node):
             raise UnsupportedError("its result must have gaps or an offset")
         chain = 1 + max((self.chains.get(operand, 0) for operand in operands), default=0)

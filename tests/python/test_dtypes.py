@@ -1,0 +1,191 @@
+"""8-bit floats, unsigned integers and `bitcast` through the package, beside PyTorch."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import fusewire
+from fusewire import DataType, FusionDefinition
+from fusewire.dtypes import DTYPES, FLOAT8S
+from fusewire.programs import lack_of
+
+TORCH = {name: getattr(torch, dtype.common_name) for name, dtype in DTYPES.items()}
+SATURATES = not torch.tensor(math.inf).to(torch.float8_e4m3fn).isnan()
+ROUNDS_ONCE = torch.tensor(1.0625 + 2**-40, dtype=torch.float64).to(torch.float8_e4m3fn).item() > 1
+
+
+@pytest.fixture(params=["reference", "own", "sm_80", "sm_89"])
+def run(request, device):
+    """Runs a text on host tensors. The architectures are simulated."""
+    where = {"reference": "reference", "own": device}.get(request.param, "sim")
+    if where == "sim" and (lack := lack_of("NVRTC")):
+        pytest.skip(lack)
+
+    def execute(text, *inputs):
+        fusion = fusewire.parse(text, **({"arch": request.param} if where == "sim" else {}))
+        inputs = [x.cuda() if where == "cuda" and torch.is_tensor(x) else x for x in inputs]
+        return [result.cpu() for result in fusion.execute(inputs, device=where)]
+
+    return execute
+
+
+def boundaries(name):
+    """Each 16-bit pattern, or else the neighbours of every value and tie of both formats."""
+    dtype = TORCH[name]
+    if dtype.itemsize <= 2:
+        bits = torch.arange(256**dtype.itemsize)
+        return (
+            bits > 127 if name == "bool" else bits.to(TORCH[f"i{8 * dtype.itemsize}"]).view(dtype)
+        )
+    codes = torch.arange(128, dtype=torch.uint8)
+    grids = [codes.view(TORCH[format]).double() for format in FLOAT8S]
+    ties = [(grid[1:] + grid[:-1]) / 2 for grid in grids]
+    beyond = [464, 480, 496, 61440, 65536, 2.0**24, 2.0**31, 2.0**63, 1e38, 1e300, 1e-40, 1e-300]
+    points = torch.cat([*grids, *ties, torch.tensor(beyond, dtype=torch.float64)])
+    if dtype.is_floating_point:
+        points = torch.cat(
+            [points * (1 + step) for step in (0, 2**-23, -(2**-24), 2**-40, -(2**-40))]
+        )
+        points = torch.cat([points, -points])
+        return (points if ROUNDS_ONCE else points.float()).to(dtype)
+    whole = points[points < 2.0**62].long()
+    whole = torch.cat([whole - 1, whole, whole + 1])
+    return torch.cat([whole, -whole]).to(dtype)
+
+
+def rounded_by_torch(x, name):
+    """As the versions that saturate round it."""
+    if name == "f8e4m3" and not SATURATES and x.dtype != TORCH[name]:
+        x = torch.where(x.float().abs() > 448, x.float().sign() * 448, x.float())
+    return x.to(TORCH[name]).view(torch.uint8)
+
+
+def test_every_dtype_rounds_to_8_bits_as_in_pytorch(run):
+    inputs = [boundaries(name) for name in DTYPES]
+    pairs = [(source, target) for source in DTYPES for target in FLOAT8S]
+    text = f"fusion narrow({', '.join(f'x_{name}: {name}[N_{name}]' for name in DTYPES)}) {{\n"
+    text += "".join(f"  {a}_{b} = cast(x_{a}, dtype={b})\n" for a, b in pairs)
+    text += f"  return {', '.join(f'{a}_{b}' for a, b in pairs)}\n}}\n"
+    for (source, target), result in zip(pairs, run(text, *inputs), strict=True):
+        x = inputs[list(DTYPES).index(source)]
+        actual, expected = result.view(torch.uint8), rounded_by_torch(x, target)
+        if source not in ("f32", "bf16"):  # a GPU's conversion to f32 may drop a NaN's sign
+            sign = x.float().isnan().to(torch.uint8) << 7
+            actual, expected = actual | sign, expected | sign
+        assert torch.equal(actual, expected), (source, target, x[actual != expected][:4])
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_every_8_bit_float_widens_exactly_and_comes_back(run, step):
+    text = """fusion widen(a: f8e4m3[256], b: f8e5m2[256]) {
+      c = cast(a, dtype=f32)
+      d = cast(b, dtype=f32)
+      e = cast(c, dtype=f8e4m3)
+      f = cast(d, dtype=f8e5m2)
+      return c, d, e, f
+    }"""
+    codes = torch.arange(256, dtype=torch.uint8).repeat_interleave(step)
+    inputs = [codes.view(TORCH[name])[::step] for name in FLOAT8S]
+    for result, x in zip(run(text, *inputs), inputs * 2, strict=True):
+        torch.testing.assert_close(result.float(), x.float(), rtol=0, atol=0, equal_nan=True)
+        assert torch.equal(
+            result.float().signbit() | x.float().isnan(), x.float().signbit() | x.float().isnan()
+        )
+
+
+def test_moves_keep_the_bits_of_a_nan(run):
+    text = """fusion moves(x: u32[4], c: bool[4]) {
+      f = bitcast(x, dtype=f32)
+      h = bitcast(x, dtype=f16)
+      y = bitcast(where(c, f, flip(set(f), dims=[0])), dtype=u32)
+      z = bitcast(segment_set(h), dtype=u32)
+      return y, z
+    }"""
+    bits = [0x7F800001, 0xFFFF7C01, 0x7FC12345, 0xFC017D00]
+    y, z = run(text, torch.tensor(bits).to(torch.uint32), torch.arange(4) < 1)
+    assert (y.tolist(), z.tolist()) == ([bits[0], bits[2], bits[1], bits[0]], bits)
+
+
+def test_scalars_pass_by_value(run):
+    text = """fusion scalars(x: u64[2], a: u64, b: u32, c: u16, d: f8e4m3, e: f8e5m2) {
+      y = add(add(x, a), add(cast(b, dtype=u64), cast(c, dtype=u64)))
+      z = add(cast(d, dtype=f32), cast(e, dtype=f32))
+      return y, z
+    }"""
+    x = torch.tensor([0, 1]).to(torch.uint64)
+    y, z = run(text, x, 2**63, 2**32 - 1, 65535, 1000.0, 0.3)
+    assert (y.tolist(), z.item()) == ([2**63 + 2**32 + 65534 + i for i in (0, 1)], 448.3125)
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("u64", -1), ("u64", 2**64), ("u16", 65536)])
+def test_a_scalar_out_of_range_is_refused(dtype, number):
+    fusion = fusewire.parse(f"fusion f(x: {dtype}[1], s: {dtype}) {{\n update x = add(x, s)\n}}")
+    with pytest.raises(fusewire.InvalidError, match="'s'"):
+        fusion.execute([np.zeros(1, DTYPES[dtype].common_name), number])
+
+
+@pytest.mark.parametrize("where", ["reference", "cpu", "sim"])
+def test_a_large_unsigned_index_does_not_count_from_the_end(where):
+    if lack := lack_of("NVRTC" if where == "sim" else "LLVM"):
+        pytest.skip(lack)
+    fusion = fusewire.parse(
+        "fusion f(x: f32[4], i: u64[1]) {\n y = gather(x, i, dim=0)\n return y\n}"
+    )
+    with pytest.raises(fusewire.OutOfRangeError):
+        fusion.execute([np.ones(4, "f4"), np.array([2**64 - 1], "u8")], device=where)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("bitcast(x, dtype=bool)", "for bool, use cast"),
+        ("bitcast(x, dtype=f64)", "whole elements of the wider dtype"),
+        ("bitcast(sum(x), dtype=u8)", "needs an axis"),
+        ("add(x, -1)", "-1 does not fit in u32"),
+        ("add(x, 9223372036854775808)", "9223372036854775808 does not fit in u32"),
+        ("constant(18446744073709551616, dtype=u64)", "does not fit in 64 bits"),
+        ("constant(-9223372036854775809, dtype=u64)", "does not fit in 64 bits"),
+        ("iota(length=9223372036854775808)", "an integer that does not fit in i64"),
+    ],
+)
+def test_bad_definitions_say_why(call, message):
+    with pytest.raises(fusewire.InvalidError, match=message):
+        fusewire.parse(f"fusion f(x: u32[3]) {{\n y = {call}\n return y\n}}")
+
+
+def test_a_call_must_give_bitcast_whole_elements():
+    fusion = fusewire.parse("fusion f(x: u8[N]) {\n y = bitcast(x, dtype=u16)\n return y\n}")
+    assert fusion.execute([np.array([1, 2], "u1")])[0].tolist() == [0x201]
+    with pytest.raises(fusewire.InvalidError, match="whole elements"):
+        fusion.execute([np.zeros(3, "u1")])
+
+
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.uint16, np.uint64]
+)
+def test_a_definition_takes_and_gives_numpy_arrays(dtype):
+    x = np.array([[1, 2, 3], [4, 6, 8]], dtype).T
+    kind = DataType(np.dtype(dtype).name)
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x)
+        fd.add_output(fd.ops.cast(fd.ops.add(t, t), kind))
+    (y,) = fd.execute([x])
+    assert y.dtype == dtype
+    assert y.astype("f8").tolist() == [[2, 8], [4, 12], [6, 16]]
+    fd.validate([x])
+    exec(fd.repro_script_for([x]), {})
+
+
+def test_a_definition_promotes_to_a_dtype_that_holds_both():
+    a, b, c = np.array([2**32 - 1], "u4"), np.array([-1], "i1"), np.array([2**63], "u8")
+    with FusionDefinition() as fd:
+        x, y, z = map(fd.from_pytorch, (a, b, c))
+        fd.add_output(fd.ops.mul(x, y))
+        fd.add_output(fd.ops.add(z, fd.ops.add(x, fd.define_scalar(DataType.UInt64))))
+        with pytest.raises(fusewire.InvalidError, match="no dtype holds both"):
+            fd.ops.add(y, z)
+    product, total = fd.execute([a, b, c, 2**63 + 1])
+    assert (product.tolist(), total.tolist()) == ([1 - 2**32], [2**63])
