@@ -237,11 +237,11 @@ static __device__ __forceinline__ void grid_barrier(unsigned *counter, unsigned 
 }
 
 //@note_fault(
-// A thread keeps its fault until it ends. So a check takes no branch, which
+// A thread keeps its first fault until it ends. So a check takes no branch, which
 // would hold back the loads after it.
 struct Fault { long long index, extent; unsigned op; };
 static __device__ __forceinline__ void note_fault(Fault &fault, bool is_bad, Fault found) {
-    if (is_bad) fault = found;
+    if (is_bad && !fault.op) fault = found;
 }
 
 //@report_fault(

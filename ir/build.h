@@ -77,6 +77,7 @@ const Node *build_wide_count(Graph *graph, const Node *x, Axes axes, Span span);
 
 typedef struct {
     int dim;
+    Axes axes;   /* if one index counts through several, from `dim` on, in row-major order */
     bool wraps;  /* a negative index counts from the end */
     bool unique; /* for a scatter: no two indices name one element */
 } Indexing;
@@ -85,6 +86,10 @@ Node *build_gather(Graph *graph, const Node *x, const Node *index, Indexing how,
 /* As build_gather, but `x` and `index` broadcast on the other axes. */
 Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, Indexing how,
                             Span span);
+/* One index for all of `how.axes`, from one for each, which broadcast together. Where any of those
+ * is out of range, it has that fault, and is -1. */
+const Node *build_flat_index(Graph *graph, const Node *x, const Node *const *by_axis, Indexing how,
+                             Span span);
 /* The axes of `index`, of any rank, take the place of `dim`. */
 const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing how, Span span);
 /* SCATTER or INDEX_COPY. A source of rank 0 stands for every element. */

@@ -54,10 +54,24 @@ Node *build_take_along_axis(Graph *graph, const Node *x, const Node *index, Inde
     return build_gather(graph, x, spread(graph, index, &result.shape, 0, 0, span), how, span);
 }
 
+/* Makes one axis of those that are indexed, where the first of them is. */
+static const Node *merge_axes(Graph *graph, const Node *x, Indexing how, Span span) {
+    int8_t order[MAX_RANK];
+    Shape merged = {0};
+    for (int axis = 0, placed = 0; axis < x->shape.rank; axis++) {
+        Axes group = axis == how.dim ? how.axes : (Axes)1 << axis & ~how.axes;
+        if (group) merged.extents[merged.rank++] = shape_count(graph->exprs, &x->shape, group);
+        for (; group; group &= group - 1) order[placed++] = (int8_t)__builtin_ctz(group);
+    }
+    return build_reshape(graph, build_permute(graph, x, order, span), &merged, span);
+}
+
 const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing how, Span span) {
     int dim = how.dim;
     int rank = index->shape.rank;
     REQUIRE(graph->cx, dim >= 0);
+    if (how.axes) x = merge_axes(graph, x, how, span);
+    how.axes = 0;
     if (rank == 0) {
         index = build_reshape(graph, index, &(Shape){1, {expr_constant(graph->exprs, 1)}}, span);
         return build_squeeze(graph, build_take(graph, x, index, how, span), (Axes)1 << dim, span);
@@ -74,6 +88,39 @@ const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing 
     x = spread(graph, x, &source, dim, rank - 1, span);
     how.dim += rank - 1;
     return build_gather(graph, x, spread(graph, index, &result, 0, dim, span), how, span);
+}
+
+const Node *build_flat_index(Graph *graph, const Node *x, const Node *const *by_axis, Indexing how,
+                             Span span) {
+    const Node *none = build_constant(graph, DTYPE_I64, (Scalar){.i = -1}, span), *flat = NULL;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        if (!has_axis(how.axes, axis)) continue;
+        /* A read of 1, 2, 3... checks the index, and gives 0 if it is out of range. */
+        Expr extent = x->shape.extents[axis];
+        const Node *at = build_binary(graph, OP_SUB, build_iota(graph, extent, span), none, span);
+        at = build_take(graph, at, by_axis[axis], (Indexing){.wraps = how.wraps}, span);
+        at = build_binary(graph, OP_ADD, at, none, span);
+        if (flat) {
+            const Node *least = build_binary(graph, OP_MINIMUM, flat, at, span);
+            flat = build_binary(graph, OP_MUL, flat, build_size(graph, extent, span), span);
+            flat = build_binary(graph, OP_ADD, flat, at, span);
+            const Node *operands[] = {build_binary(graph, OP_EQ, least, none, span), none, flat};
+            at = build_pointwise(graph, OP_WHERE, operands, span);
+        }
+        flat = at;
+    }
+    return flat;
+}
+
+/* Gives rows that lack the later indexed axes an extent of 1 along those. */
+static const Node *with_every_axis(Graph *graph, const Node *rows, int rank, Axes later,
+                                   Span span) {
+    if (!later || rows->shape.rank + __builtin_popcount(later) != rank) return rows;
+    Shape shape = {.rank = rank};
+    for (int axis = 0, own = 0; axis < rank; axis++)
+        shape.extents[axis] =
+            has_axis(later, axis) ? expr_constant(graph->exprs, 1) : rows->shape.extents[own++];
+    return build_reshape(graph, rows, &shape, span);
 }
 
 static void require_rows(Graph *graph, const Shape *rows, const Shape *wanted, Span span) {
@@ -94,7 +141,10 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing h
     if (op == OP_INDEX_COPY) {
         if (index->shape.rank != 1) GRAPH_FAIL(graph, span, "index_copy needs indices of rank 1");
         moved = x->shape;
+        for (int axis = 0; axis < moved.rank; axis++)
+            if (has_axis(how.axes, axis)) moved.extents[axis] = expr_constant(graph->exprs, 1);
         moved.extents[dim] = index->shape.extents[0];
+        source = with_every_axis(graph, source, moved.rank, how.axes & (how.axes - 1), span);
     }
     if (source->shape.rank == 0) source = spread(graph, source, &moved, 0, 0, span);
     if (op == OP_INDEX_COPY) {
@@ -106,6 +156,7 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing h
     const Node *checked[] = {x, index, source};
     Node node = unary_node(op, checked, span);
     node.operand_count = 3;
-    node.attributes = (Attributes){.dim = dim, .unique = how.unique, .no_wrap = !how.wraps};
+    node.attributes =
+        (Attributes){.dim = dim, .axes = how.axes, .unique = how.unique, .no_wrap = !how.wraps};
     return build_node(graph, &node);
 }

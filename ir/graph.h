@@ -42,7 +42,7 @@ typedef struct {
     uint8_t causal;    /* ATTENTION: a Causal */
     uint8_t has_scale, has_lengths, has_mask; /* ATTENTION */
     int dim;                                  /* SLICE, CAT, PAD and indexing ops */
-    Axes axes;       /* FLIP, SQUEEZE and reductions: axes of the operand */
+    Axes axes;       /* FLIP, SQUEEZE, reductions and INDEX_COPY: axes of the operand */
     uint32_t input;  /* INPUT: its position */
     uint32_t result; /* RESULT: which one, from 1 */
     uint8_t keepdim; /* reductions */
@@ -58,7 +58,9 @@ typedef struct {
  * IOTA is 0, 1, 2... and SIZE is of rank 0; both are i64. PAD's second operand, of rank 0, is the
  * fill. MATMUL's operands are [batch..., M, K], [batch..., K, N] and, if it has one, a bias [N].
  * GATHER has the shape of its indices. SCATTER and INDEX_COPY have that of their first operand, and
- * put elements of the third into it: one for each index, or a whole row for each.
+ * put elements of the third into it: one for each index, or a whole row for each. An INDEX_COPY may
+ * have several `axes`, of which `dim` is the first. Its indices then count through them all, in
+ * row-major order, and its rows have extent 1 along the others.
  * ATTENTION's operands are q [B, H, Q, D], k [B, Hk, K, D], v [B, Hk, K, Dv] and, if it has them,
  * key lengths [B] and a mask [B, H, Q, K]. Its second result is each row's log-sum-exp, [B, H, Q].
  * TMEM_PROBE's operand is f32 [128, C]. TMEM_MATMUL's are halves, [batch..., M, K] and
@@ -96,6 +98,17 @@ static inline const char *node_label(const Node *node) {
 /* The elements that a SCATTER or an INDEX_COPY moves. */
 static inline const Shape *scattered_shape(const Node *node) {
     return &node->operands[node->op == OP_SCATTER ? 1 : 2]->shape;
+}
+
+/* The axes of its first operand that an indexing op's indices count through. */
+static inline Axes indexed_axes(const Node *node) {
+    return node->attributes.axes | (Axes)1 << node->attributes.dim;
+}
+
+/* What a chain of scatters begins from. */
+static inline const Node *scatter_base(const Node *node) {
+    while (op_scatters(node->op)) node = node->operands[0];
+    return node;
 }
 
 enum { TMEM_PROBE_ROWS = 128, MAX_TMEM_RANK = 4 };

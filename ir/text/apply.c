@@ -360,6 +360,28 @@ static const Node *indices(OpCall *call) {
     return argument_value(call->graph, required_operand(call, "index"), DTYPE_I64);
 }
 
+/* The indices of an op that selects whole rows, along `dim=` or several `dims=`. */
+static const Node *row_indices(OpCall *call, const Node *x, Indexing *how) {
+    const Argument *dims = optional_attribute(call, "dims");
+    if (!dims) {
+        *how = indexing(call, x);
+        return indices(call);
+    }
+    int8_t order[MAX_RANK];
+    Axes axes = axes_from_list(call, dims, x->shape.rank, order);
+    if (!axes) GRAPH_FAIL(call->graph, dims->span, "%s needs an axis to index", call->name);
+    int count = __builtin_popcount(axes);
+    *how = indexing_along(call, __builtin_ctz(axes));
+    how->axes = count > 1 ? axes : 0;
+    if (flag_attribute(call, "flat") || count == 1) return indices(call);
+    const Node *by_axis[MAX_RANK];
+    for (int i = 0; i < count; i++)
+        by_axis[order[i]] = argument_value(call->graph, required_operand(call, NULL), DTYPE_I64);
+    const Node *flat = build_flat_index(call->graph, x, by_axis, *how, call->span);
+    how->wraps = false;
+    return flat;
+}
+
 static const Node *apply_gather(OpCall *call) {
     const Node *x = tensor_operand(call), *index = indices(call);
     return build_gather(call->graph, x, index, indexing(call, x), call->span);
@@ -371,8 +393,9 @@ static const Node *apply_take_along_axis(OpCall *call) {
 }
 
 static const Node *apply_index_select(OpCall *call) {
-    const Node *x = tensor_operand(call), *index = indices(call);
-    return build_take(call->graph, x, index, indexing(call, x), call->span);
+    Indexing how;
+    const Node *x = tensor_operand(call), *index = row_indices(call, x, &how);
+    return build_take(call->graph, x, index, how, call->span);
 }
 
 static const Node *apply_embedding(OpCall *call) {
@@ -384,10 +407,11 @@ static const Node *apply_embedding(OpCall *call) {
 }
 
 static const Node *apply_scatter(OpCall *call) {
-    const Node *x = tensor_operand(call), *index = indices(call);
+    const Node *x = tensor_operand(call);
+    Indexing how = call->op == OP_SCATTER ? indexing(call, x) : (Indexing){0};
+    const Node *index = call->op == OP_SCATTER ? indices(call) : row_indices(call, x, &how);
     const Node *operands[] = {x, index,
                               argument_value(call->graph, required_operand(call, "src"), x->dtype)};
-    Indexing how = indexing(call, x);
     how.unique = flag_attribute(call, "unique");
     return build_scatter(call->graph, call->op, operands, how, call->span);
 }

@@ -140,7 +140,9 @@ static void print_attributes(const Printer *p, const Node *node) {
         print_dims(text, op == OP_PERMUTE ? "dims" : "broadcast_dims", attributes->dims,
                    node->operands[0]->shape.rank);
     if (attributes->ordered) print_dims(text, "stride_order", attributes->dims, node->shape.rank);
-    if (op == OP_SLICE || op == OP_CAT || op_kind(op) == KIND_INDEXING)
+    if (op_kind(op) == KIND_INDEXING && attributes->axes)
+        text_add(text, ", flat=true");
+    else if (op == OP_SLICE || op == OP_CAT || op_kind(op) == KIND_INDEXING)
         text_printf(text, ", dim=%d", attributes->dim);
     print_size(text, ", start=", attributes->start);
     print_size(text, ", stop=", attributes->stop);

@@ -22,7 +22,8 @@ bool find_motion(Plan *plan, const Shape *domain, const Access *read, const Upda
     if (!same_tensor(plan, read->buffer, plan->buffers.items[update->input])) return false;
     const Index reader = index_of_domain(plan->exprs, domain);
     *motion = (Motion){index_in_destination(plan->exprs, update->destination, &read->index), 0};
-    if (update_is_indexed(update)) motion->writer.at[update->value->attributes.dim] = NULL;
+    for (int axis = 0; update_is_indexed(update) && axis < update->value->shape.rank; axis++)
+        if (has_axis(indexed_axes(update->value), axis)) motion->writer.at[axis] = NULL;
     for (int axis = 0; axis < domain->rank; axis++)
         if (reader.at[axis]->varying && !same(plan, motion->writer.at[axis], reader.at[axis]))
             motion->moved |= (Axes)1 << axis;

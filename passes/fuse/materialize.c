@@ -55,15 +55,59 @@ static void choose_kept(Context *scratch, void *argument) {
 
 /* Materialized buffers */
 
+/* The kernel of a kept node runs at twice its id, which leaves a time for its operands to be
+ * staged. */
+static uint32_t time_of(const Node *node) { return 2 * node->id; }
+#define AT_THE_END UINT32_MAX
+
 typedef struct {
-    const Buffer *result; /* the first that it is returned in */
+    const Buffer *result; /* the first that holds it, or the scatter that takes it over */
     const Buffer *like;   /* an argument that it follows element by element */
-    bool is_read;         /* by more than the scatters that update it, or through another input */
-    int update;           /* that stores it over all its first operand */
+    uint32_t uses;        /* by nodes, results and updates */
+    uint32_t last_read;   /* a time. A scatter that would store over it is no read */
+    int update;           /* in whose chain of scatters, from destination to value, it is a link */
+    bool must_wait;       /* for an input: no link can be stored into it before the end */
     bool is_factor;       /* of a product, or seen through a view, which may lead to one */
 } Usage;
 
-static Usage *find_usage(const Plan *plan) {
+static Usage *usage_of_target(const Graph *graph, Usage *usage, int update) {
+    return &usage[graph->inputs.items[graph->updates.items[update].input].node->id];
+}
+
+/* Of the value that this scatter would store over, if it landed early. */
+static Usage *usage_of_old(const Graph *graph, Usage *usage, const Node *node) {
+    const Node *base = node->operands[0];
+    return op_scatters(base->op) ? &usage[base->id]
+                                 : usage_of_target(graph, usage, usage[node->id].update);
+}
+
+/* Whether it can have the buffer of the scatter before it, which nothing else uses. */
+static bool takes_over(const Node *node, const Usage *usage) {
+    return op_scatters(node->op) && op_scatters(node->operands[0]->op) &&
+           usage[node->operands[0]->id].uses == 1;
+}
+
+static void find_last_reads(const Graph *graph, const bool *kept, Usage *usage) {
+    for (uint32_t id = graph->nodes.count; id-- > 0;) {
+        const Node *node = graph->nodes.items[id];
+        bool is_link = usage[id].update != NO_UPDATE;
+        for (uint32_t i = is_link; i < node->operand_count; i++) {
+            const Node *operand = node->operands[i];
+            bool can_stage = is_link && !kept[operand->id] && operand->op != OP_INPUT;
+            uint32_t time = kept[id] ? time_of(node) - can_stage : usage[id].last_read;
+            if (time > usage[operand->id].last_read) usage[operand->id].last_read = time;
+        }
+        if (takes_over(node, usage)) usage[node->operands[0]->id].result = usage[id].result;
+    }
+    FOR_EACH (node, graph->nodes) {
+        int update = usage[(*node)->id].update;
+        if (update != NO_UPDATE && kept[(*node)->id] &&
+            usage_of_old(graph, usage, *node)->last_read >= time_of(*node))
+            usage_of_target(graph, usage, update)->must_wait = true;
+    }
+}
+
+static Usage *find_usage(const Plan *plan, const bool *kept) {
     const Graph *graph = plan->graph;
     Usage *usage = NEW_ARRAY(plan->cx, Usage, graph->nodes.count);
     FOR_EACH (entry, graph->nodes) {
@@ -73,6 +117,7 @@ static Usage *find_usage(const Plan *plan) {
         for (uint32_t i = 0; i < node->operand_count; i++) {
             Usage *operand = &usage[node->operands[i]->id];
             OpKind kind = op_kind(node->op);
+            operand->uses++;
             operand->is_factor |=
                 kind == KIND_PRODUCT || kind == KIND_COMPOUND || kind == KIND_VIEW;
             if (!own->like && op_is_pointwise(node->op) &&
@@ -83,24 +128,21 @@ static Usage *find_usage(const Plan *plan) {
     for (uint32_t i = graph->outputs.count; i-- > 0;) {
         Usage *own = &usage[graph->outputs.items[i].value->id];
         own->result = plan->buffers.items[graph->inputs.count + i];
-        own->is_read = true;
+        own->uses++;
+        own->last_read = AT_THE_END;
     }
     FOR_EACH (overlap, plan->signature.layout.overlaps) {
-        usage[graph->inputs.items[overlap->first].node->id].is_read = true;
-        usage[graph->inputs.items[overlap->second].node->id].is_read = true;
+        usage[graph->inputs.items[overlap->first].node->id].must_wait = true;
+        usage[graph->inputs.items[overlap->second].node->id].must_wait = true;
     }
     FOR_EACH (update, graph->updates) {
-        Usage *own = &usage[update->value->id];
-        own->is_read = true;
-        if (update_is_indexed(update)) own->update = (int)(update - graph->updates.items);
+        usage[update->value->id].uses++;
+        usage[update->value->id].last_read = AT_THE_END;
+        if (scatter_base(update->value) != update->destination) continue;
+        for (const Node *link = update->value; op_scatters(link->op); link = link->operands[0])
+            usage[link->id].update = (int)(update - graph->updates.items);
     }
-    for (uint32_t id = graph->nodes.count; id-- > 0;) {
-        const Node *node = graph->nodes.items[id];
-        bool only_leads_to_updates =
-            usage[id].update != NO_UPDATE || (op_kind(node->op) == KIND_VIEW && !usage[id].is_read);
-        for (uint32_t i = only_leads_to_updates; i < node->operand_count; i++)
-            usage[node->operands[i]->id].is_read = true;
-    }
+    find_last_reads(graph, kept, usage);
     return usage;
 }
 
@@ -159,7 +201,7 @@ static void find_winners(Plan *plan, const Node *node) {
     int dim = node->op == OP_SCATTER ? node->attributes.dim : 0;
     if (node->attributes.unique || size_at_most(plan, named->extents[dim], 1)) return;
     TensorType type = {DTYPE_I64, *named};
-    type.shape.extents[dim] = node->shape.extents[node->attributes.dim];
+    type.shape.extents[dim] = shape_count(plan->exprs, &node->shape, indexed_axes(node));
     plan->winners[node->id] = add_temporary(plan, "winners", node->id, type);
     for (int pass = 0; pass < 2; pass++)
         add_alone(plan, new_nest(plan, named),
@@ -168,23 +210,27 @@ static void find_winners(Plan *plan, const Node *node) {
                           .span = node->span});
 }
 
-/* The update that stores this scatter, if nothing else needs its input's old value, or NO_UPDATE.
- * It can be stored at once, and the input then serves as the scatter's buffer. */
-static int lands_early(const Graph *graph, const Node *node, const Usage *usage) {
-    int update = usage[node->id].update;
-    if (update == NO_UPDATE) return NO_UPDATE;
-    const Node *input = graph->inputs.items[graph->updates.items[update].input].node;
-    return usage[input->id].is_read ? NO_UPDATE : update;
+/* A scatter lands early if an update is waiting for it, and all reads of what it stores over can
+ * come first. The input then serves as its buffer. */
+static void land_early(Plan *plan, Store *store, Usage *usage) {
+    const Node *node = store->value;
+    store->update = usage[node->id].update;
+    const Update *update = &plan->graph->updates.items[store->update];
+    bool reads_old = usage_of_old(plan->graph, usage, node)->last_read == time_of(node) - 1;
+    for (uint32_t i = 1; reads_old && i < node->operand_count; i++)
+        if (!plan->materialized[node->operands[i]->id]) keep_value(plan, node->operands[i], usage);
+    store->destination = update->destination;
+    store->span = update->span;
+    plan->materialized[node->id] = plan->buffers.items[update->input];
 }
 
-static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
-    Store store = {node, .update = lands_early(plan->graph, node, usage), .indexed = true,
-                   .span = node->span};
-    if (store.update != NO_UPDATE) {
-        store.destination = node->operands[0];
-        store.span = plan->graph->updates.items[store.update].span;
-        plan->materialized[node->id] =
-            plan->buffers.items[plan->graph->updates.items[store.update].input];
+static void keep_scatter(Plan *plan, const Node *node, Usage *usage) {
+    Store store = {node, .update = NO_UPDATE, .indexed = true, .span = node->span};
+    int update = usage[node->id].update;
+    if (update != NO_UPDATE && !usage_of_target(plan->graph, usage, update)->must_wait) {
+        land_early(plan, &store, usage);
+    } else if (takes_over(node, usage)) {
+        store.buffer = plan->materialized[node->id] = plan->materialized[node->operands[0]->id];
     } else {
         store.buffer = plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
         add_alone(plan, new_nest(plan, &node->shape),
@@ -197,7 +243,7 @@ static void keep_scatter(Plan *plan, const Node *node, const Usage *usage) {
 void materialize(Plan *plan) {
     bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
     run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept, NULL});
-    const Usage *usage = find_usage(plan);
+    Usage *usage = find_usage(plan, kept);
     const Results *results = graph_results(plan->cx, plan->graph);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {
@@ -206,7 +252,9 @@ void materialize(Plan *plan) {
         if (!kept[node->id] || node->op == OP_RESULT) continue;
         if (op_kind(node->op) == KIND_COMPOUND)
             keep_compound(plan, &results[node->id], usage);
+        else if (op_scatters(node->op))
+            keep_scatter(plan, node, usage);
         else
-            (op_scatters(node->op) ? keep_scatter : keep_value)(plan, node, usage);
+            keep_value(plan, node, usage);
     }
 }

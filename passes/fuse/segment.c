@@ -78,7 +78,7 @@ static Nests make_nests(const Plan *plan) {
     }
     for (uint32_t i = 0; i < graph->updates.count; i++) {
         Store store = store_of_update(plan, i);
-        if (!store.indexed ||
+        if (!op_scatters(store.value->op) || scatter_base(store.value) != store.destination ||
             plan->materialized[store.value->id] != buffers[graph->updates.items[i].input])
             VEC_PUSH(plan->cx, stores, store);
     }

@@ -43,7 +43,7 @@ static const Step *leaf_step(Inliner *in, const Frame *frame) {
     const Buffer *buffer = in->plan->materialized[node->id];
     if (buffer && buffer->kind == BUFFER_INPUT && op_scatters(node->op)) { /* stored already */
         Element landed = frame->element;
-        landed.index = index_of_destination(in->plan->exprs, node->operands[0], &landed.index);
+        landed.index = index_of_destination(in->plan->exprs, scatter_base(node), &landed.index);
         return add_read(in, buffer, &landed, frame->user);
     }
     if (buffer && buffer != in->store->buffer)
@@ -202,10 +202,13 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
     Expr position = iteration->at[dim];
     Element named = {index, NULL, *iteration}, moved = {node->operands[2], NULL, *iteration};
     named.index.at[index_dim] = position;
+    /* The value comes first, so that its loads do not wait for the index to be checked. */
+    if (!store->merge) store->step = inline_element(in, &moved);
     /* Only a step with a node knows that a negative index names no element. */
     Step step = {.node = store->merge && !node->attributes.no_wrap ? NULL : node,
                  .args = {inline_element(in, &named)},
-                 .condition.extent = node->shape.extents[node->attributes.dim]};
+                 .condition.extent =
+                     shape_count(in->plan->exprs, &node->shape, indexed_axes(node))};
     store->locator = locate(in, step);
     const Buffer *winners = in->plan->winners[node->id];
     Element entry = located_element(in, node, winners ? &winners->shape : &node->shape, &named,
@@ -220,8 +223,14 @@ static Element inline_scattered(Inliner *in, Store *store, const Index *iteratio
             locate(in, (Step){.args = {store->locator, add_read(in, winners, &entry, node->span)},
                               .index = position,
                               .condition = step.condition});
-    store->step = inline_element(in, &moved);
-    return located_element(in, node, &node->shape, &moved, dim, store->locator);
+    Element place = located_element(in, node, &node->shape, &moved, dim, store->locator);
+    int8_t axes[MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (has_axis(indexed_axes(node), axis)) axes[count++] = (int8_t)axis;
+    index_split(in->plan->exprs, store->locator->condition.index, &node->shape, axes, count,
+                &place.index);
+    return place;
 }
 
 static void inline_stores(Context *scratch, void *argument) {

@@ -4,7 +4,8 @@
  * 2. Memory that holds no old value is written before it is read, and is not written afterwards. No
  *    dropped buffer is touched.
  * 3. From FORM_SAFE on, each result and each update is stored. Unless hazards are to be left, each
- *    read of an input's old value comes before every store that it meets.
+ *    read of an input's old value comes before every store that it meets. The scatters of a chain
+ *    land in turn, and a read of one's value comes before the next.
  * 4. From FORM_SCHEDULED on, each generated nest has a schedule and no pending repair.
  *
  * Rule 3 asks the solver, about the call that the plan is for. It objects only to a collision that
@@ -18,6 +19,7 @@ enum { MOST_COMPARISONS = 1 << 22, QUESTION_COST = 1 << 10 };
 typedef struct {
     Timestamp when; /* counts kernels, their stages, and their phases */
     Site site;
+    const Store *store;
 } Event;
 
 typedef struct {
@@ -85,7 +87,7 @@ static void verify_order(Verifier *v, Event *event) {
     FOR_EACH (store, site.nest->stores) {
         const Buffer *buffer = (site.access = &store->access)->buffer;
         if (buffer->kind == BUFFER_INPUT)
-            VEC_PUSH(plan->cx, v->updates[buffer->id], (Event){event->when, site});
+            VEC_PUSH(plan->cx, v->updates[buffer->id], (Event){event->when, site, store});
         else
             expect(v,
                    uses_of(plan, &v->effects, buffer->id)->reads.count == 0 &&
@@ -145,8 +147,35 @@ static void verify_read(Verifier *v, const Event *read, uint32_t input) {
     }
 }
 
+/* `event` is the store of a link in a chain of scatters, or a read of what that stored. */
+static void verify_turn(Verifier *v, const Event *event, const Store *link) {
+    FOR_EACH (write, v->updates[link->access.buffer->id]) {
+        if (v->work++ > MOST_COMPARISONS) return;
+        const Store *other = write->store;
+        if (other->update != link->update || (event->store && other->value == link->value))
+            continue;
+        int64_t lead = event->when.time - write->when.time;
+        expect(v, other->value->id <= link->value->id ? lead > 0 : lead < 0, &event->site,
+               "is out of turn in a chain of scatters");
+    }
+}
+
+static void verify_new_read(Verifier *v, const Event *read, const Step *step) {
+    FOR_EACH (write, v->updates[step->access->buffer->id]) {
+        if (v->work++ > MOST_COMPARISONS) return;
+        if (write->store->value == step->node) verify_turn(v, read, write->store);
+    }
+}
+
 static void verify_reads(Verifier *v, Event read) {
+    FOR_EACH (store, read.site.nest->stores) {
+        if (store->indexed && store->destination)
+            verify_turn(v, &(Event){read.when, read.site, store}, store);
+    }
     FOR_EACH (step, read.site.nest->steps) {
+        if ((*step)->access && (*step)->access->buffer->kind == BUFFER_INPUT &&
+            !reads_old_value(*step))
+            verify_new_read(v, &read, *step);
         if (!reads_old_value(*step)) continue;
         uint32_t input = (read.site.access = (*step)->access)->buffer->id;
         verify_read(v, &read, input);
@@ -171,7 +200,8 @@ static void verify(Context *scratch, void *argument) {
     plan->known = NEW(scratch, PlanMemory);
     v->updates = context_alloc(scratch, plan->graph->inputs.count, sizeof *v->updates);
     const Sites sites = plan_sites(plan);
-    FOR_EACH (site, sites) VEC_PUSH(scratch, v->nests, (Event){{.time = time_of(site)}, *site});
+    FOR_EACH (site, sites)
+        VEC_PUSH(scratch, v->nests, (Event){{.time = time_of(site)}, .site = *site});
     FOR_EACH (event, v->nests) verify_steps(v, event->site);
     if (v->fault) return;
     FOR_EACH (event, v->nests) verify_order(v, event);

@@ -280,12 +280,28 @@ void reference_update(const Update *update, const Value *values, const View *inp
 
 /* Indexing */
 
+/* Sets an element's coordinates along these axes from its position among them. Gives false if
+ * there is no such position. */
+static bool name_element(const View *x, Axes axes, int64_t position, int64_t *index) {
+    if (position < 0) return false;
+    for (int axis = x->rank - 1; axis >= 0; axis--) {
+        if (!has_axis(axes, axis)) continue;
+        if (x->shape[axis] == 0) return false;
+        index[axis] = position % x->shape[axis];
+        position /= x->shape[axis];
+    }
+    return position == 0;
+}
+
 void reference_index(const Node *node, const Value *values, IndexFault *fault) {
     const View *result = &values[node->id].view, *x = operand_view(node, values, 0);
     const View *indices = operand_view(node, values, 1);
     const View *moved = operand_view(node, values, node->op == OP_INDEX_COPY ? 2 : 1);
     int dim = node->attributes.dim;
     bool wraps = !node->attributes.no_wrap && dtype_is(indices->dtype, CLASS_SIGNED);
+    int64_t extent = 1;
+    for (int axis = 0; axis < x->rank; axis++)
+        if (has_axis(indexed_axes(node), axis)) extent *= x->shape[axis];
     if (node->op == OP_GATHER)
         memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
     else
@@ -294,9 +310,9 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
         int64_t named[MAX_RANK];
         memcpy(named, index, sizeof named);
         const char *given = view_at(indices, node->op == OP_INDEX_COPY ? &index[dim] : index);
-        int64_t at = scalar_load(indices->dtype, given).i, extent = x->shape[dim];
-        named[dim] = at < 0 && wraps ? at + extent : at;
-        if (named[dim] < 0 || named[dim] >= extent) {
+        int64_t at = scalar_load(indices->dtype, given).i;
+        int64_t position = at < 0 && wraps ? at + extent : at;
+        if (!name_element(x, indexed_axes(node), position, named)) {
             uint32_t op = span_fault(node->span);
             if (!fault->op || op < fault->op) *fault = (IndexFault){at, extent, .op = op};
         } else if (node->op == OP_GATHER) {

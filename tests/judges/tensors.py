@@ -33,9 +33,10 @@ def view_batch(dtype):
     one = np.ones((), dtype)
     picks, table = np.array([3, -1, 0, 3], np.int8), rng.integers(-7, 7, (5, 4, 2))
     batch = Batch(x=("[P, 4, R]", x), row=("[R]", row), picks=picks, table=table)
-    copied, scattered = x.copy(), x.copy()
+    copied, paired, scattered = x.copy(), x.copy(), x.copy()
     for at, pick in enumerate(picks):
         copied[:, pick] = x[:, at]
+        paired[:, pick, -1] = x[:, at, 0]
     for at in np.ndindex(table.shape):
         scattered[(*at[:2], table[at])] = x[at]
     add_sources(batch, dtype, one)
@@ -70,6 +71,10 @@ def view_batch(dtype):
         "embedding(table, permute(select(x, 0, dim=0), dims=[1, 0]))": x[0].T[table],
         "embedding_fwd(picks, select(x, 1, dim=0))": x[1][picks],
         "index_copy(x, picks, x, dim=1)": copied,
+        "index_select(x, 1, picks, dims=[2, 1])": x[:, picks, 1],
+        "index_select(x, -1, table, dims=[0, 2])": np.moveaxis(x[-1][:, table], 0, -1),
+        "index_select(x, table, dims=[1, 2], flat=true)": x.reshape(len(x), -1)[:, table],
+        "index_copy(x, picks, -1, select(x, 0, dim=2), dims=[1, 2])": paired,
         "scatter(x, table, x, dim=2)": scattered,
         "triu(x)": np.triu(x),
         "triu(x, diagonal=-2)": np.triu(x, -2),

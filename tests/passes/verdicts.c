@@ -69,6 +69,14 @@ static const struct {
     {INDEXED
      "y = index_copy(x, i, rows, dim=0, unique=true)\nupdate x = y\nz = sum(y)\nreturn z\n}",
      "none", 2, false},
+    /* A chain lands in place: a kernel for each scatter, and two for operands that read `y`. */
+    {INDEXED "y = index_copy(x, i, rows, dim=0, unique=true)\n"
+             "update x = index_copy(y, add(i, 1), 0, dim=0, unique=true)\n}",
+     "none", 2, false},
+    {INDEXED
+     "y = index_copy(x, i, rows, dim=0, unique=true)\n"
+     "update x = index_copy(y, add(i, 1), index_select(y, i, dim=0), dim=0, unique=true)\n}",
+     "none", 4, false},
     /* These are safe at the sizes and addresses given. */
     {X "update slice(x, dim=0, stop=3) = slice(x, dim=0, start=-3)\n}" SMALL, "none", 1, false},
     {XY

@@ -17,6 +17,9 @@
 #define OVERLAPPING                                                                            \
     "fusion f(x: f32[N], y: f32[N]) {\nupdate x = segment_set(y)\n}\ncall {\n size N = 1000\n" \
     " tensor x = view(m, offset=1)\n tensor y = view(m, offset=0)\n}"
+#define CHAIN(between)                                                                      \
+    "fusion f(x: f32[N], s: f32[N], i: i64[1]) {\ny = index_copy(x, i, 1, dim=0)\n" between \
+    "update x = index_copy(y, i, 2, dim=0)" LARGE
 #define COUNTER "fusion f(x: f32[N], c: f32[]) {\nupdate x = add(x, c)\nupdate c = add(c, 1)" LARGE
 #define ROWS "fusion f(x: f32[N, 8]) {\nupdate x = flip(x, dims=[1])" LARGE
 #define SHIFT X "update slice(x, dim=0, start=1) = slice(x, dim=0, stop=-1)" LARGE
@@ -48,6 +51,12 @@ static void drop_a_temporary(Plan *plan) {
 
 static void swap_kernels(Plan *plan) {
     Kernel **kernels = plan->kernels.items, *first = kernels[0];
+    kernels[0] = kernels[1];
+    kernels[1] = first;
+}
+
+static void swap_middle_kernels(Plan *plan) {
+    Kernel **kernels = plan->kernels.items + 1, *first = kernels[0];
     kernels[0] = kernels[1];
     kernels[1] = first;
 }
@@ -105,6 +114,9 @@ static const struct {
     {READ_FIRST, "join_reductions", swap_kernels, "kernel 1 " TOO_LATE "'x'", false},
     {READ_FIRST, "gather_reductions", merge_kernels, "kernel 0 " TOO_LATE "'x'", false},
     {GATHER_FIRST, "gather_operands", swap_kernels, TOO_LATE "'x'", false},
+    {CHAIN(""), "gather_operands", swap_kernels, "is out of turn", false},
+    {CHAIN("update s = segment_set(y)\n"), "gather_operands", swap_middle_kernels, "is out of turn",
+     false},
     {OVERLAPPING, "cut_wide_nests", read_past_the_temporary, TOO_LATE "'y'", false},
     {COUNTER, "separate_scalars", drop_the_semaphore, TOO_LATE "'c'", false},
     {ROWS, "cut_wide_nests", forget_the_repair, TOO_LATE "'x'", false},

@@ -272,3 +272,41 @@ def test_without_wrap_a_negative_index_is_out_of_range_and_wins_no_element(devic
         inputs[1].tolist()  # which waits
         fusion.raise_faults()
     assert inputs[1].tolist() == [1, 1, 7] and inputs[2].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("where", [None, "sim", "reference"])
+@pytest.mark.parametrize(
+    ("row", "column", "fault"), [(2, 0, "2, for an axis of size 2"), (1, -4, "-4, for .* size 3")]
+)
+def test_each_of_several_indices_is_held_to_its_own_axis(device, where, row, column, fault):
+    fusion = fusewire.parse("""fusion pairs(x: f32[N, M], read: f32[2], i: i32[2], j: i64[2]) {
+      update x = index_copy(x, i, j, 7.0, dims=[0, 1])
+      update read = index_select(x, j, i, dims=[1, 0])
+    }""")
+    with torch.device("cpu" if where else device):
+        indices = torch.tensor([-1, row]).int(), torch.tensor([1, column])
+        inputs = [torch.ones(2, 3), torch.ones(2), *indices]
+    with pytest.raises(IndexError, match=f"range: {fault}"):
+        fusion.execute(inputs, device=where)
+        inputs[0].tolist()  # which waits
+        fusion.raise_faults()
+    assert inputs[0].tolist() == [[1, 1, 1], [1, 7, 1]] and inputs[1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("where", [None, "sim"])
+def test_a_chain_of_scatters_lands_in_order_with_no_copy(device, where):
+    fusion = fusewire.parse("""fusion chain(x: f32[3, 500], i: i64[2], j: i64[2]) {
+      before = sum(x)
+      y = index_copy(x, i, j, add(index_select(x, i, j, dims=[0, 1]), 1), dims=[0, 1], unique=true)
+      between = sum(y)
+      z = index_copy(y, j, mul(index_select(y, i, dim=1), 3), dim=1, unique=true)
+      after = sum(z)
+      update x = z
+      return before, between, after
+    }""")
+    with torch.device("cpu" if where else device):
+        inputs = [torch.ones(3, 500), torch.tensor([0, 1]), torch.tensor([1, 2])]
+    assert fusion.explain(inputs)["workspace_bytes"] < 4 * 1500
+    sums = fusion.execute(inputs, device=where)
+    assert [x.item() for x in sums] == [1500, 1502, 1515]
+    assert inputs[0][:, :4].tolist() == [[1, 3, 6, 1], [1, 3, 3, 1], [1, 3, 3, 1]]

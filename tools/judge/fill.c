@@ -65,8 +65,11 @@ static IndexUses *find_index_uses(Context *cx, const Trial *trial) {
         const Node *node = *entry, *input = index_input(node);
         if (!input) continue;
         IndexUses *uses = &all[input->attributes.input];
-        int64_t own = expr_value(cx, node->operands[0]->shape.extents[node->attributes.dim],
-                                 trial->example->sizes);
+        int64_t own = 1;
+        const Expr *extents = node->operands[0]->shape.extents;
+        for (int axis = 0; axis < node->shape.rank; axis++)
+            if (has_axis(indexed_axes(node), axis))
+                own *= expr_value(cx, extents[axis], trial->example->sizes);
         if (!dtype_holds(input->dtype, own)) own = dtype_highest(input->dtype);
         if (!uses->last || own < uses->extent) uses->extent = own;
         if (node->attributes.unique) uses->unique = node;

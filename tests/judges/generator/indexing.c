@@ -19,6 +19,33 @@ static Item *random_indices(Draft *draft, const Dims *dims, Extent extent) {
                 extent.text, last);
 }
 
+/* An `index_select` of `x`, or an `index_copy` into it, by indices for two of its axes. */
+static Item *by_two_indices(Draft *draft, Item *x, bool writes) {
+    Dice *dice = &draft->dice;
+    int order[DRAFT_RANK];
+    shuffle_axes(dice, x->dims.rank, order);
+    Dims line = {1, {extent_constant(draft, roll(dice, 1, 6))}}, rows = {0};
+    for (int axis = 0; axis < x->dims.rank; axis++) {
+        if (axis != order[0] && axis != order[1])
+            rows.at[rows.rank++] = x->dims.at[axis];
+        else if (axis <= order[0] && axis <= order[1])
+            rows.at[rows.rank++] = line.at[0];
+    }
+    if (!dims_fit(draft, &rows)) return changed(draft, x);
+    Item *i = random_indices(draft, &line, x->dims.at[order[0]]);
+    Item *j = random_indices(draft, &line, x->dims.at[order[1]]);
+    const char *indices = context_format(draft->cx, "%s, %s", use(i), use(j));
+    const char *dims = context_format(draft->cx, "dims=[%d, %d]", order[0], order[1]);
+    Item *source =
+        !writes || chance(dice, 30)
+            ? emit(draft, x->dtype, &rows, "index_select(%s, %s, %s)", use(x), indices, dims)
+            : random_value(draft);
+    if (!writes) return source;
+    source = convert(draft, fitted(draft, changed(draft, source), &rows, false), x->dtype);
+    return emit(draft, x->dtype, &x->dims, "index_copy(%s, %s, %s, %s)", use(x), indices,
+                use(source), dims);
+}
+
 Item *gathered(Draft *draft, Item *x) {
     Dice *dice = &draft->dice;
     if (x->dims.rank == 0) return x;
@@ -35,6 +62,10 @@ void add_gather(Draft *draft) {
     Item *x = random_value(draft);
     Dims named = {2, {extent_constant(draft, 3), extent_constant(draft, roll(dice, 1, 5))}};
     Dims rows = {3, {named.at[0], named.at[1], x->dims.at[1]}};
+    if (x->dims.rank >= 2 && chance(dice, 25)) {
+        by_two_indices(draft, x, false);
+        return;
+    }
     if (x->dims.rank != 2 || !dims_fit(draft, &rows) || chance(dice, 70)) {
         gathered(draft, x);
         return;
@@ -46,6 +77,7 @@ void add_gather(Draft *draft) {
 static Item *scattered(Draft *draft, Item *x) {
     Dice *dice = &draft->dice;
     if (x->dims.rank == 0) return changed(draft, x);
+    if (x->dims.rank >= 2 && chance(dice, 30)) return by_two_indices(draft, x, true);
     int dim = (int)roll(dice, 0, x->dims.rank - 1);
     bool rows = chance(dice, 60), unique = rows && chance(dice, 25);
     Dims moved = x->dims;
@@ -62,12 +94,18 @@ static Item *scattered(Draft *draft, Item *x) {
                 unique ? ", unique=true" : "");
 }
 
-void add_scatter(Draft *draft) { scattered(draft, random_value(draft)); }
+static Item *scatter_chain(Draft *draft, Item *x) {
+    do x = scattered(draft, x);
+    while (chance(&draft->dice, 35));
+    return x;
+}
+
+void add_scatter(Draft *draft) { scatter_chain(draft, random_value(draft)); }
 
 void update_indexed(Draft *draft) {
     Item *target = random_input(draft), *destination = random_destination(draft, target);
     target->updated = true;
-    Item *value = scattered(draft, destination);
+    Item *value = scatter_chain(draft, destination);
     update(draft, destination, value);
     if (chance(&draft->dice, 30)) changed(draft, value);
 }
