@@ -53,12 +53,13 @@ ALONG_DIM = {  # and whether a negative index counts from the end
 }
 SUBSCRIPTS = ("index", "index_put")
 DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
-CHECKED = (*ALONG_DIM, *SUBSCRIPTS, *DIVISIONS, "embedding", "nll_loss_forward", "_assert_async")
+LOSSES = ("nll_loss_forward", "nll_loss2d_forward")  # which are traced as gathers
+CHECKED = (*ALONG_DIM, *SUBSCRIPTS, *DIVISIONS, "embedding", "_assert_async")
 # PyTorch runs these, and they too raise for some values.
 RAISING = """
     _embedding_bag _embedding_bag_forward_only _linalg_check_errors bincount binary_cross_entropy
     embedding_renorm masked_scatter max_unpool2d max_unpool3d multi_margin_loss multinomial
-    nll_loss2d_forward put repeat_interleave take
+    put repeat_interleave take
 """
 
 
@@ -100,7 +101,7 @@ def checks_of(op: Any, given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def is_checked(op: Any, given: dict[str, Any]) -> bool:
-    if name_of(op) == "nll_loss_forward":  # which is traced as a gather
+    if name_of(op) in LOSSES:
         return bool(given["target"].is_cpu)
     return any(check[1].is_cpu for check in checks_of(op, given))
 
@@ -136,7 +137,7 @@ STAND_INS = {torch.nn.functional.one_hot: one_hot}  # for statements, while they
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    packets = [getattr(aten, name) for name in CHECKED if name != "nll_loss_forward"]
+    packets = [getattr(aten, name) for name in CHECKED]
     ops = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
     return {op: partial(with_checks, op) for op in ops if not op._schema.is_mutable}
 

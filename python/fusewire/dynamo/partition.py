@@ -1,5 +1,6 @@
 """Splits a joint graph into its two passes, and mends what PyTorch's partitioner saves."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -12,12 +13,14 @@ from fusewire.dynamo.nodes import (
     Memories,
     aten,
     example,
+    hint,
     is_bookkeeping,
     is_tensor,
     is_update,
     is_view,
     named_arguments,
 )
+from fusewire.dynamo.translate.donation import DONATED
 
 
 def partition(
@@ -30,6 +33,9 @@ def partition(
     **options: Any,
 ) -> tuple[GraphModule, GraphModule]:
     """`written_later` has the inputs that a statement after this graph updates."""
+    # Autograd detaches each result that it saves, and the partitioner recomputes none past that.
+    for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.target = aten.alias.default
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
     )
@@ -41,6 +47,7 @@ def partition(
         results = forward.graph.output_node().args[0][:num_fwd_outputs]
         exposed.update(*(Memories().of(x) for x in results if isinstance(x, Node)))
     protect_saved(forward.graph, num_fwd_outputs, exposed)
+    donate_largest(forward.graph, backward.graph, num_fwd_outputs)
     forward.recompile()
     backward.recompile()
     return forward, backward
@@ -109,6 +116,24 @@ def protect_saved(graph: Graph, result_count: int, exposed: set[Node]) -> None:
         with graph.inserting_before(place):
             results[at] = copy_of(saved, graph)
     output.args = (tuple(results),)
+
+
+def donate_largest(forward: Graph, backward: Graph, result_count: int) -> None:
+    """Lets the backward pass overwrite the largest saved tensor that nothing else can reach."""
+    memories, results = Memories(), forward.output_node().args[0]
+    holders = Counter(x for result in results if is_tensor(result) for x in memories.of(result))
+    taken = {node.name: node for node in backward.find_nodes(op="placeholder")}
+
+    def is_private(node: Node) -> bool:
+        is_fresh = getattr(node.target, "namespace", None) in ("aten", "prims") or is_bookkeeping(node)
+        return is_fresh and not is_update(node) and holders[node] == 1
+
+    def size(node: Node) -> int:
+        return int((hint(example(node).numel()) or 0) * example(node).itemsize)
+
+    saved = [x for x in results[result_count:] if is_tensor(x) and x.name in taken]
+    if private := [x for x in saved if all(map(is_private, memories.of(x)))]:
+        taken[max(private, key=size).name].meta[DONATED] = True
 
 
 def copy_of(view: Node, graph: Graph) -> Node:

@@ -15,6 +15,7 @@ from fusewire.dynamo.nodes import aten, is_update, is_view
 from fusewire.dynamo.reports import Report, log
 from fusewire.dynamo.translate.appends import lower_append
 from fusewire.dynamo.translate.attention import attention_of
+from fusewire.dynamo.translate.donation import donating, find_donation, store_over
 from fusewire.dynamo.translate.lowering import Extent, Lowering
 from fusewire.dynamo.translate.regions import Cutter, Region
 from fusewire.errors import InvalidError
@@ -39,8 +40,12 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
             at.lower(node, partial(lower_append, cutter.forwarded[node]))
         elif node in live and node not in at.values:
             at.lower(node)
+    donation = find_donation(at, results, wanted)
     for node in results:
-        at.output(node)
+        if node in donation:
+            store_over(at, node, donation[node])
+        else:
+            at.output(node)
 
     text = at.text()
     gpu = HOST if region.device.type == "cpu" else region.device.index
@@ -58,7 +63,10 @@ def build(cutter: Cutter, region: Region, wanted: set[Node]) -> Fused | None:
             inputs = (*inputs[:seed], kind.seed(gpu), *inputs[seed:])
         return run(inputs, gpu, kind)
 
-    return fusion, [given for given in at.inputs if given is not None], results
+    inputs = [given for given in at.inputs if given is not None]
+    for result, source in donation.items():
+        return donating(fusion, inputs.index(source), results.index(result)), inputs, results
+    return fusion, inputs, results
 
 
 def build_all(cutter: Cutter, steps: Sequence[Region | Node]) -> dict[Region, Fused] | None:

@@ -10,6 +10,7 @@ from torch._decomp import get_decompositions
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from fusewire.dynamo import checks
+from fusewire.dynamo.decompositions import losses
 from fusewire.dynamo.nodes import aten
 
 PYTORCHS_OWN = """
@@ -30,6 +31,7 @@ PYTORCHS_OWN = """
     select_backward sigmoid_backward silu_backward slice_backward smooth_l1_loss
     smooth_l1_loss_backward softplus softplus_backward softshrink stack tanh_backward threshold
     threshold_backward xlogy
+    nll_loss2d_forward soft_margin_loss
 """
 FOREACH = """
     abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc exp
@@ -128,6 +130,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
     return (
         table
         | checks.decompositions()
+        | losses.TABLE
         | {
             aten._foreach_norm.Scalar: norms,
             aten._weight_norm_interface.default: weight_norm,
