@@ -9,6 +9,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
 from fusewire.dynamo.checks import remove_checks
+from fusewire.dynamo.decompositions.losses import skip_class_sums
 from fusewire.dynamo.nodes import (
     Memories,
     aten,
@@ -36,6 +37,7 @@ def partition(
     # Autograd detaches each result that it saves, and the partitioner recomputes none past that.
     for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.target = aten.alias.default
+    skip_class_sums(joint.graph)
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
     )

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewire.dynamo.checks import CheckFailed, hoist_checks
 from fusewire.dynamo.decompositions import decompositions
+from fusewire.dynamo.decompositions.composites import own_composites
 from fusewire.dynamo.functions import UPDATES, runnable
 from fusewire.dynamo.mutation import land_updates
 from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
@@ -131,6 +132,7 @@ def trace(
         tracing(context),
         torch._functorch.config.patch(backward_pass_autocast="off"),
         disable_inference_mode_for_fake_prop(),
+        own_composites(),
     ):
         compiled = aot_module_simplified(
             module,

@@ -10,7 +10,7 @@ from torch._decomp import get_decompositions
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from fusewire.dynamo import checks
-from fusewire.dynamo.decompositions import losses
+from fusewire.dynamo.decompositions import losses, pooling
 from fusewire.dynamo.nodes import aten
 
 PYTORCHS_OWN = """
@@ -131,6 +131,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         table
         | checks.decompositions()
         | losses.TABLE
+        | pooling.TABLE
         | {
             aten._foreach_norm.Scalar: norms,
             aten._weight_norm_interface.default: weight_norm,

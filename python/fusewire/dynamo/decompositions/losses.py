@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Graph
 
-from fusewire.dynamo.nodes import aten
+from fusewire.dynamo.nodes import aten, example, origin
 
 MEAN = 1  # of ATen's reductions
+NLL_GRADIENTS = aten.nll_loss_backward, aten.nll_loss2d_backward
 
 
 def nll_loss_backward(
@@ -29,8 +31,24 @@ def nll_loss_backward(
         amount = amount.unsqueeze(axis)
     if weight is not None:
         amount = amount * weight[torch.where(is_counted, target, 0)]
+    amount = torch.where(is_counted, amount, 0)
     classes = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.ndim - 1 - axis))
-    return torch.where(classes == torch.where(is_counted, target, -1), amount, 0)
+    return torch.where(classes == target, amount, 0)
+
+
+def skip_class_sums(joint: Graph) -> None:
+    """Log-softmax's gradient sums that over the classes, of which only one is not 0."""
+    for total in joint.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        terms, dims = total.args[:2]
+        if origin(total) is not aten._log_softmax_backward_data:
+            continue
+        if terms.target is aten._to_copy.default and origin(terms) is origin(total):
+            terms = terms.args[0]
+        if origin(terms) in NLL_GRADIENTS and terms.target is aten.where.self:
+            rank = example(terms).ndim
+            if [dim % rank for dim in dims] == [min(rank - 1, 1)]:
+                total.update_arg(0, terms.args[1])
+                total.update_kwarg("dtype", example(total).dtype)
 
 
 def soft_margin_loss_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Any:

@@ -7,8 +7,8 @@ from torch.fx import Node
 
 from fusewire.builder import Size, Value, size_formula
 from fusewire.dtypes import FLOATS
-from fusewire.dynamo.nodes import aten, example, is_tensor, packet, prims
-from fusewire.dynamo.translate.lowering import Lowering, lowers
+from fusewire.dynamo.nodes import aten, example, is_tensor, is_view, packet, prims
+from fusewire.dynamo.translate.lowering import RULES, Lowering, lowers
 from fusewire.errors import UnsupportedError
 
 # Sources. Their results' types say all that most of their arguments do.
@@ -26,6 +26,19 @@ def constant(value: int, at: Lowering, *arguments: Any, **options: Any) -> Value
 
 lowers(aten, "zeros zeros_like new_zeros zero empty_like empty_permuted")(partial(constant, 0))
 lowers(aten, "ones ones_like new_ones")(partial(constant, 1))
+
+
+def is_compiled_over(blank: Node) -> bool:
+    return all(
+        is_compiled_over(user) if is_view(user) else user.target in RULES for user in blank.users
+    )
+
+
+@lowers(aten, "empty.memory_format empty_strided new_empty new_empty_strided")
+def empty(at: Lowering, *arguments: Any, **options: Any) -> Value:
+    if not is_compiled_over(at.node):
+        raise UnsupportedError("it only allocates")
+    return filled(at, 0, options)
 
 
 @lowers(aten, "full full_like new_full scalar_tensor fill.Scalar fill.Tensor")
