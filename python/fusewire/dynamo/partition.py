@@ -127,7 +127,9 @@ def donate_largest(forward: Graph, backward: Graph, result_count: int) -> None:
     taken = {node.name: node for node in backward.find_nodes(op="placeholder")}
 
     def is_private(node: Node) -> bool:
-        is_fresh = getattr(node.target, "namespace", None) in ("aten", "prims") or is_bookkeeping(node)
+        is_fresh = getattr(node.target, "namespace", None) in ("aten", "prims") or is_bookkeeping(
+            node
+        )
         return is_fresh and not is_update(node) and holders[node] == 1
 
     def size(node: Node) -> int:

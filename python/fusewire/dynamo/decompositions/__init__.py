@@ -8,9 +8,18 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils._pytree import tree_leaves
 
 from fusewire.dynamo import checks
-from fusewire.dynamo.decompositions import losses, pooling
+from fusewire.dynamo.decompositions import (
+    accumulating,
+    elementwise,
+    losses,
+    pooling,
+    sampling,
+    searching,
+    shapes,
+)
 from fusewire.dynamo.nodes import aten
 
 PYTORCHS_OWN = """
@@ -31,7 +40,12 @@ PYTORCHS_OWN = """
     select_backward sigmoid_backward silu_backward slice_backward smooth_l1_loss
     smooth_l1_loss_backward softplus softplus_backward softshrink stack tanh_backward threshold
     threshold_backward xlogy
-    nll_loss2d_forward soft_margin_loss
+"""
+PYTORCHS_OWN_IF_REAL = """
+    _chunk_cat _euclidean_dist affine_grid_generator block_diag channel_shuffle diagonal_backward
+    dist hann_window linalg_cross logaddexp2 multi_margin_loss multilabel_margin_loss_forward
+    mvlgamma nll_loss2d_forward norm renorm rot90 rrelu_with_noise_backward sinc soft_margin_loss
+    softshrink_backward special_entr special_xlog1py trace vdot
 """
 FOREACH = """
     abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc exp
@@ -42,6 +56,17 @@ FOREACH = """
 
 def pytorchs_own(names: str) -> dict[Any, Callable[..., Any]]:
     return dict(get_decompositions([getattr(aten, n) for n in names.split() if hasattr(aten, n)]))
+
+
+def on_real_tensors(table: dict[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    """PyTorch would run each part of an op on complex or sparse tensors, and is faster whole."""
+
+    def guarded(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        tensors = (x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor))
+        is_real = all(x.layout == torch.strided and not x.is_complex() for x in tensors)
+        return decompose(*args, **kwargs) if is_real else NotImplemented
+
+    return {op: partial(guarded, decompose) for op, decompose in table.items()}
 
 
 def for_each(name: str, *arguments: Any, **options: Any) -> Any:
@@ -123,6 +148,9 @@ def extreme(name: str, x: Tensor, dim: int, keepdim: bool = False) -> Any:
 def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
     table = pytorchs_own(PYTORCHS_OWN)
     table |= {} if fallback_random else {aten.native_dropout.default: dropout}
+    more = pytorchs_own(PYTORCHS_OWN_IF_REAL) | elementwise.TABLE | searching.TABLE | shapes.TABLE
+    more |= accumulating.TABLE
+    more |= {} if fallback_random else sampling.TABLE
     for name in FOREACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         overloads = (getattr(packet, overload) for overload in packet.overloads())
@@ -132,6 +160,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         | checks.decompositions()
         | losses.TABLE
         | pooling.TABLE
+        | on_real_tensors(more)
         | {
             aten._foreach_norm.Scalar: norms,
             aten._weight_norm_interface.default: weight_norm,

@@ -47,8 +47,8 @@ def skip_class_sums(joint: Graph) -> None:
         if origin(terms) in NLL_GRADIENTS and terms.target is aten.where.self:
             rank = example(terms).ndim
             if [dim % rank for dim in dims] == [min(rank - 1, 1)]:
-                total.update_arg(0, terms.args[1])
-                total.update_kwarg("dtype", example(total).dtype)
+                total.target, total.args = aten._to_copy.default, terms.args[1:2]
+                total.kwargs = {"dtype": example(total).dtype}
 
 
 def soft_margin_loss_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Any:

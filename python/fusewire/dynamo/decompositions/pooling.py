@@ -20,10 +20,12 @@ SHAPE_ONLY = """
 
 
 def define(schema: str, ops: dict[int, Any]) -> Any:
-    """An op that gives one result of these, by their number of axes: the maxima or the indices."""
+    """An op that gives one result of these, by their number of axes: the indices, or if it
+    is given those, the maxima. It does not read them, but the partitioner then leaves them in the
+    forward pass."""
 
-    def kernel(x: Tensor, item: int, sizes: list[int], *rest: Any) -> Any:
-        return ops[len(sizes)](x, sizes, *rest)[item]
+    def kernel(x: Tensor, indices: Tensor | None, sizes: list[int], *rest: Any) -> Any:
+        return ops[len(sizes)](x, sizes, *rest)[indices is None]
 
     name = LIBRARY.define(schema)
     LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
@@ -34,12 +36,12 @@ def define(schema: str, ops: dict[int, Any]) -> Any:
 MAX_POOLS = {2: aten.max_pool2d_with_indices.default, 3: aten.max_pool3d_with_indices.default}
 ADAPTIVE_POOLS = {2: aten.adaptive_max_pool2d.default, 3: aten.adaptive_max_pool3d.default}
 MAX_POOL = define(
-    "max_pool(Tensor x, int item, int[] kernel, int[] stride, int[] padding, int[] dilation, "
-    "bool ceil_mode) -> Tensor",
+    "max_pool(Tensor x, Tensor? indices, int[] kernel, int[] stride, int[] padding, "
+    "int[] dilation, bool ceil_mode) -> Tensor",
     MAX_POOLS,
 )
 ADAPTIVE_MAX_POOL = define(
-    "adaptive_max_pool(Tensor x, int item, int[] output_size) -> Tensor", ADAPTIVE_POOLS
+    "adaptive_max_pool(Tensor x, Tensor? indices, int[] output_size) -> Tensor", ADAPTIVE_POOLS
 )
 
 
@@ -60,7 +62,8 @@ def max_pool(
 ) -> tuple[Tensor, Tensor]:
     """Indices go by way of 16-bit offsets from their windows, which the partitioner then saves."""
     window = [for_each_axis(rank, given) for given in (kernel, stride or kernel, padding, dilation)]
-    maxima, indices = (MAX_POOL(x, item, *window, ceil_mode) for item in (0, 1))
+    indices = MAX_POOL(x, None, *window, ceil_mode)
+    maxima = MAX_POOL(x, indices, *window, ceil_mode)
     corners, reach = 0, 0
     for axis, (size, step, before, spacing) in enumerate(zip(*window, strict=True), -rank):
         starts = torch.arange(indices.shape[axis], device=x.device) * step - before
@@ -72,7 +75,9 @@ def max_pool(
 
 
 def adaptive_max_pool(rank: int, x: Tensor, output_size: Any) -> tuple[Tensor, ...]:
-    return tuple(ADAPTIVE_MAX_POOL(x, item, for_each_axis(rank, output_size)) for item in (0, 1))
+    sizes = for_each_axis(rank, output_size)
+    indices = ADAPTIVE_MAX_POOL(x, None, sizes)
+    return ADAPTIVE_MAX_POOL(x, indices, sizes), indices
 
 
 def without_input(op: Any, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
@@ -81,7 +86,7 @@ def without_input(op: Any, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
         return NotImplemented
     layout = suggest_memory_format(x)
     blank = torch.empty(x.shape, dtype=x.dtype, device=x.device, memory_format=layout)
-    blank.is_blank = True  # type: ignore[attr-defined]
+    blank.is_blank = True
     return op(gradient, blank, *rest)
 
 

@@ -66,6 +66,35 @@ def iota(at: Lowering, length: Any, start: Any, step: Any, **options: Any) -> Va
     return ramp(at, start, step, options)
 
 
+def evenly_spaced(at: Lowering, start: Any, end: Any, options: dict[str, Any]) -> Value:
+    """Counts from the nearer end, as eager does, so that both ends are exact."""
+    if options.get("pin_memory") or at.dtype not in FLOATS:
+        raise UnsupportedError("it pins memory, or truncates fractions that depend on the device")
+    b, (first, last) = at.b, (at.operand(bound, at.wide) for bound in (start, end))
+    gaps = b.cast(b.op("size", size_formula("max({0} - 1, 1)", at.shape[0])), at.wide)
+    step = b.op("div", b.op("sub", last, first), gaps)
+    behind = b.op("iota", length=at.shape[0], dtype=at.wide)
+    ahead = b.op("flip", behind, dims=[0])
+    is_early = b.op("lt", behind, b.op("maximum", ahead, 1))
+    halves = b.op("add_alpha", first, behind, step), b.op("sub_alpha", last, ahead, step)
+    return b.op("where", is_early, *halves)
+
+
+SPACED = "{0} {0}.Tensor_Tensor {0}.Tensor_Scalar {0}.Scalar_Tensor"
+
+
+@lowers(aten, SPACED.format("linspace"))
+def linspace(at: Lowering, start: Any, end: Any, steps: Any, **options: Any) -> Value:
+    return evenly_spaced(at, start, end, options)
+
+
+@lowers(aten, SPACED.format("logspace"))
+def logspace(
+    at: Lowering, start: Any, end: Any, steps: Any, base: float = 10, **rest: Any
+) -> Value:
+    return at.b.op("pow", at.b.constant(base, at.wide), evenly_spaced(at, start, end, rest))
+
+
 def draw(at: Lowering, op: str, bounds: tuple[Any, Any], dtype: str, options: Any) -> Value:
     if options.get("generator") is not None or options.get("pin_memory"):
         raise UnsupportedError("it has a generator of its own, or pins memory")

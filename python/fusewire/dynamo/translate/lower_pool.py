@@ -1,7 +1,7 @@
 """Pooling and its gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,10 +18,10 @@ from fusewire.dynamo.translate.lowering import RULES, Lowering, lowers
 from fusewire.dynamo.translate.stencils import (
     Ranges,
     Sliding,
+    Stage,
     Stencil,
-    axis_by_axis,
     combined,
-    is_short,
+    in_stages,
     summed,
 )
 from fusewire.errors import UnsupportedError
@@ -57,7 +57,10 @@ def regular(
 ) -> list[Sliding]:
     given = (for_each_axis(rank, x) for x in (kernel, stride or kernel, dilation, padding))
     rows = zip(pooled_axes(rank, whole, pooled), *given, strict=True)
-    return [Sliding(*extents, *window) for extents, *window in rows]
+    windows = [Sliding(*extents, *window) for extents, *window in rows]
+    if any(known(w.length < w.dilation) for w in windows):
+        raise UnsupportedError("a window may hold only padding")
+    return windows
 
 
 def shares(at: Lowering, axis: int, length: Length, count: Length) -> tuple[Ranges, Value]:
@@ -138,15 +141,13 @@ def adaptive_avg_pool_backward(rank: int, at: Lowering, gradient: Node, x: Node)
 # Maxima
 
 
-def flat_positions(at: Lowering, x: Node, rank: int) -> Value:
-    """Of each element among the pooled axes, as the indices count them."""
-    shape = example(x).shape
-    dtype = axes.index_dtype(math.prod(shape[-rank:]))
-    flat = at.b.constant(0, dtype)
-    for axis in range(-rank, 0):
+def flat_positions(at: Lowering, shape: Any, stencils: Sequence[Stencil], dtype: str) -> Value:
+    """What each element's place along these axes adds to its index."""
+    terms = []
+    for axis in (stencil.axis for stencil in stencils):
         own = axes.along(at, axes.positions(at, shape[axis], dtype), axis, len(shape))
-        flat = apply(at, "add_alpha", own, flat, shape[axis])
-    return flat
+        terms.append(apply(at, "mul", own, math.prod(shape[axis:][1:])))
+    return axes.chain(at, "add", terms)
 
 
 def limits(dtype: str) -> tuple[float, float]:
@@ -156,47 +157,62 @@ def limits(dtype: str) -> tuple[float, float]:
     return info.min, info.max
 
 
-def maxima(at: Lowering, x: Node, item: int, stencils: Sequence[Stencil]) -> Value:
-    """Or with `item` 1 their indices: that of the last NaN, or else of the first maximum.
+def maxima(at: Lowering, x: Node, gives_indices: bool, stencils: Sequence[Stencil]) -> Value:
+    """An index is that of the last NaN, or else of the first maximum.
 
     That element has the least key, if a NaN's key is the complement of its index.
     """
-    value, flat = at.value(x), flat_positions(at, x, len(stencils))
-    lowest, last = limits(value.dtype)[0], limits(flat.dtype)[1]
-
-    def step(stencil: Stencil, unrolls: bool, value: Value, *keys: Value) -> list[Value]:
-        taps = stencil.read(at, value, lowest, unrolls)
-        top = combined(at, "maximum", taps)
-        for key in keys:
-            pairs = zip(taps, stencil.read(at, key, last, unrolls), strict=True)
-            rivals = [apply(at, "where", at.b.op("lt", tap, top), last, k) for tap, k in pairs]
-            return [top, combined(at, "minimum", rivals)]
-        return [top]
+    value, shape = at.value(x), example(x).shape
+    dtype = axes.index_dtype(math.prod(shape[-len(stencils) :]))
+    lowest, last = limits(value.dtype)[0], limits(dtype)[1]
 
     def complement(where: Value, key: Value) -> Value:
         return at.b.op("where", where, at.b.op("bitwise_not", key), key)
 
-    if item == 0:
-        return axis_by_axis(at, stencils, step, value)[0]
-    key = axis_by_axis(at, stencils, step, value, complement(at.b.op("isnan", value), flat))[1]
-    return at.b.cast(complement(apply(at, "lt", key, 0), key), "i64")
+    def step(stage: Stage, value: Value, index: Value | None = None) -> list[Value]:
+        taps = stage.read(at, value, lowest)
+        top = combined(at, "maximum", taps)
+        if not index:
+            return [top]
+        keys = [
+            apply(
+                at, "where", at.b.op("lt", tap, top), last, complement(at.b.op("isnan", tap), own)
+            )
+            for tap, own in zip(taps, stage.read(at, index, last), strict=True)
+        ]
+        key = combined(at, "minimum", keys)
+        return [top, complement(apply(at, "lt", key, 0), key)]
+
+    if not gives_indices:
+        return in_stages(at, stencils, step, value)[0]
+    flat = flat_positions(at, shape, stencils, dtype)
+    return at.b.cast(in_stages(at, stencils, step, value, flat)[1], "i64")
 
 
 def routed(at: Lowering, gradient: Node, indices: Node, stencils: Sequence[Stencil]) -> Value:
     """Each element sums the gradients of the windows that chose it."""
-    flat = flat_positions(at, at.node, len(stencils))
-    unrolls = is_short(at, math.prod(stencil.taps for stencil in stencils))
-    amounts, chosen = [at.promoted(gradient)], [at.b.cast(at.value(indices), flat.dtype)]
-    for stencil in stencils:
-        amounts = [tap for x in amounts for tap in stencil.read(at, x, 0, unrolls)]
-        chosen = [tap for x in chosen for tap in stencil.read(at, x, -1, unrolls)]
-    pairs = zip(chosen, amounts, strict=True)
-    terms = [apply(at, "where", at.b.op("eq", index, flat), x, 0) for index, x in pairs]
-    return combined(at, "add", terms)
+    shape = example(at.node).shape
+    dtype = axes.index_dtype(math.prod(shape[-len(stencils) :]))
+
+    def step(stage: Stage, amount: Value, index: Value) -> list[Value]:
+        """Windows that differ only along these axes, and chose from one slab, chose one element."""
+        start = flat_positions(at, shape, stage.stencils, dtype)
+        slab = math.prod(shape[stage.stencils[-1].axis :][1:])
+        terms, places = [], []
+        for x, chosen in zip(stage.read(at, amount, 0), stage.read(at, index, -1), strict=True):
+            place = at.b.op("sub", chosen, start)
+            is_within = at.b.op("eq", axes.clamped(at, place, 0, slab - 1), place)
+            is_within = at.b.op("eq", chosen, start) if known(slab == 1) else is_within
+            terms.append(apply(at, "where", is_within, x, 0))
+            places.append(apply(at, "where", is_within, place, -1))
+        return [combined(at, "add", terms), combined(at, "maximum", places)]
+
+    chosen = at.b.cast(at.value(indices), dtype)
+    return in_stages(at, stencils, step, at.promoted(gradient), chosen)[0]
 
 
-def max_pool(at: Lowering, x: Node, item: int, kernel: list[int], *window: Any) -> Value:
-    return maxima(at, x, item, regular(len(kernel), x, at.node, kernel, *window[:3]))
+def max_pool(at: Lowering, x: Node, indices: Node | None, kernel: list[int], *window: Any) -> Value:
+    return maxima(at, x, not indices, regular(len(kernel), x, at.node, kernel, *window[:3]))
 
 
 def max_pool_backward(rank: int, at: Lowering, gradient: Node, x: Node, *rest: Any) -> Value:
@@ -204,9 +220,9 @@ def max_pool_backward(rank: int, at: Lowering, gradient: Node, x: Node, *rest: A
     return routed(at, gradient, rest[-1], [w.transposed() for w in windows])
 
 
-def adaptive_max_pool(at: Lowering, x: Node, item: int, output_size: list[int]) -> Value:
+def adaptive_max_pool(at: Lowering, x: Node, indices: Node | None, output_size: list[int]) -> Value:
     pooled = pooled_axes(len(output_size), x, at.node)
-    return maxima(at, x, item, [adaptive(at, *axis).forward for axis in pooled])
+    return maxima(at, x, not indices, [adaptive(at, *axis).forward for axis in pooled])
 
 
 def adaptive_max_pool_backward(
@@ -217,13 +233,14 @@ def adaptive_max_pool_backward(
 
 
 RULES[MAX_POOL], RULES[ADAPTIVE_MAX_POOL] = max_pool, adaptive_max_pool
-for name, rule in {
+BY_RANK: dict[str, Callable[..., Value]] = {
     "avg_pool{}d": avg_pool,
     "avg_pool{}d_backward": avg_pool_backward,
     "_adaptive_avg_pool{}d": adaptive_avg_pool,
     "_adaptive_avg_pool{}d_backward": adaptive_avg_pool_backward,
     "max_pool{}d_with_indices_backward": max_pool_backward,
     "adaptive_max_pool{}d_backward": adaptive_max_pool_backward,
-}.items():
+}
+for name, rule in BY_RANK.items():
     for rank in 2, 3:
-        lowers(aten, name.format(rank))(partial(rule, rank))  # type: ignore[arg-type]
+        lowers(aten, name.format(rank))(partial(rule, rank))

@@ -20,9 +20,10 @@ from fusewire.dynamo.translate.stencils import (
     Covering,
     Ranges,
     Sliding,
+    Stage,
     Stencil,
-    axis_by_axis,
     combined,
+    in_stages,
 )
 from fusewire.errors import UnsupportedError
 
@@ -34,16 +35,16 @@ EXACT_POSITIONS = 2**21  # f32 arithmetic on a position is out by less than 1 fo
 def weights(at: Lowering, taps: int, fraction: Value) -> list[Value]:
     """Of the 2 or 4 elements around a point, which lies that far past the last one before it."""
 
-    def polynomial(x: Value, *coefficients: float) -> Value:
+    def polynomial(x: Value, *coefficients: float) -> Any:
         total: Any = coefficients[0]
         for coefficient in coefficients[1:]:
             total = apply(at, "add", apply(at, "mul", x, total), coefficient)
-        return total  # type: ignore[no-any-return]
+        return total
 
-    def near(x: Value) -> Value:
+    def near(x: Value) -> Any:
         return polynomial(x, SHARPNESS + 2, -SHARPNESS - 3, 0, 1)
 
-    def far(x: Value) -> Value:
+    def far(x: Value) -> Any:
         return polynomial(apply(at, "add", x, 1), *(SHARPNESS * k for k in (1, -5, 8, -4)))
 
     rest = apply(at, "sub", 1, fraction)
@@ -84,7 +85,9 @@ class Resampling:
     def index_map(self) -> Sliding | Covering | None:
         """Where each result is an element that a view can find."""
         ratio, is_exact = self.ratio, self.mode == "nearest-exact"
-        if ratio == 1 or (ratio and (is_exact or self.mode == "nearest" and in_f32(1 / ratio) >= 1 / ratio)):
+        if ratio == 1 or (
+            ratio and (is_exact or self.mode == "nearest" and in_f32(1 / ratio) >= 1 / ratio)
+        ):
             return Sliding(self.axis, self.count, self.length, ratio, ratio).transposed()
         step = 1 / self.scale if self.scale else hint(self.length) // hint(self.count)
         is_whole = step == int(step) and (self.scale or known(self.length == step * self.count))
@@ -118,11 +121,11 @@ class Resampling:
     def centre(self) -> float:
         return 0 if self.aligns_corners or self.mode == "nearest" else 0.5
 
-    def sources(self) -> list[tuple[Value, Value | None]]:
-        """For each tap, each result's element and its weight."""
+    def sources(self, results: Value) -> list[tuple[Value, Value | None]]:
+        """The elements that the results at these positions read, and their weights."""
         at, taps, last = self.at, TAPS[self.mode], self.length - 1
-        results = apply(at, "add", axes.positions(at, self.count, self.dtype), self.centre)
-        point = at.b.op("mul", results, self.step())
+        point = apply(at, "add", at.b.cast(results, self.dtype), self.centre)
+        point = at.b.op("mul", point, self.step())
         if taps == 1:
             return [(apply(at, "minimum", at.b.cast(point, self.index_dtype), last), None)]
         point = apply(at, "sub", point, self.centre)
@@ -131,7 +134,9 @@ class Resampling:
         index = at.b.cast(floor, self.index_dtype)
         return [
             (axes.clamped(at, apply(at, "add", index, tap), 0, last), weight)
-            for tap, weight in enumerate(weights(at, taps, at.b.op("sub", point, floor)), 1 - taps // 2)
+            for tap, weight in enumerate(
+                weights(at, taps, at.b.op("sub", point, floor)), 1 - taps // 2
+            )
         ]
 
     def readers(self) -> Stencil:
@@ -164,6 +169,8 @@ def resamplings(at: Lowering, mode: str, whole: Node, resampled: Node) -> list[R
     found = []
     for axis, scale in enumerate(scales, -len(scales)):
         lengths = example(whole).shape[axis], example(resampled).shape[axis]
+        if None in map(hint, lengths):
+            raise UnsupportedError("its ratio of sizes depends on data")
         aligns = given.get("align_corners", False)
         scale = scale if scale and scale > 0 and not aligns else None
         found.append(Resampling(at, mode, axis, *lengths, aligns, scale))
@@ -178,7 +185,7 @@ def interpolate(mode: str, at: Lowering, x: Node, *arguments: Any, **options: An
             (value,) = stencil.read(at, value, 0, unrolls=True)
             continue
         terms = []
-        for index, weight in one.sources():
+        for index, weight in one.sources(axes.positions(at, one.count, one.index_dtype)):
             tap = axes.picked(at, value, one.axis, index)
             terms.append(
                 at.b.op("mul", tap, axes.along(at, weight, one.axis, tap.rank)) if weight else tap
@@ -193,32 +200,35 @@ def interpolate_backward(
     """Each element sums the gradients of the results that read it, by their weights."""
     by_axis = {one.axis: one for one in resamplings(at, mode, at.node, gradient)}
 
-    def step(stencil: Stencil, unrolls: bool, x: Value) -> list[Value]:
+    def gathered(stencil: Stencil, unrolls: bool, x: Value) -> Value:
         one, taps = by_axis[stencil.axis], stencil.read(at, x, 0, unrolls)
         if one.index_map():
-            return [combined(at, "add", taps)]
-
-        def read(line: Value) -> list[Value]:
-            return stencil.read(at, axes.along(at, line, one.axis, x.rank), 0, unrolls)
-
-        own = axes.along(at, axes.positions(at, one.length, one.index_dtype), one.axis, x.rank)
-        shares = []  # by the forward pass's tap, and then by this one's
-        for index, weight in one.sources():
-            amounts = read(weight) if weight else [at.b.constant(1, x.dtype)] * len(taps)
-            pairs = zip(read(index), amounts, strict=True)
-            shares.append([apply(at, "where", at.b.op("eq", i, own), w, 0) for i, w in pairs])
-        terms = []
-        for tap, *parts in zip(taps, *shares, strict=True):
+            return combined(at, "add", taps)
+        own, results = (
+            axes.along(at, axes.positions(at, length, one.index_dtype), one.axis, x.rank)
+            for length in (one.length, one.count)
+        )
+        terms, whole = [], at.b.constant(1, x.dtype)
+        for tap, result in zip(taps, stencil.read(at, results, 0, unrolls), strict=True):
+            parts = [
+                apply(at, "where", at.b.op("eq", index, own), weight or whole, 0)
+                for index, weight in one.sources(result)
+            ]
             share = axes.chain(at, "add", parts)
             is_read = apply(at, "ne", share, 0)  # or else an infinity would spread
             terms.append(apply(at, "where", is_read, at.b.op("mul", tap, share), 0))
-        return [combined(at, "add", terms)]
+        return combined(at, "add", terms)
+
+    def step(stage: Stage, x: Value) -> list[Value]:
+        for stencil in stage.stencils:
+            x = gathered(stencil, stage.unrolls, x)
+        return [x]
 
     stencils: list[Stencil] = [
         view.transposed() if (view := one.index_map()) else one.readers()
         for one in by_axis.values()
     ]
-    return axis_by_axis(at, stencils, step, at.promoted(gradient))[0]
+    return in_stages(at, stencils, step, at.promoted(gradient))[0]
 
 
 for name, mode in INTERPOLATIONS.items():
@@ -249,14 +259,15 @@ def grid_sample(at: Lowering, x: Node, grid: Node, mode: int, padding: int, alig
     b, taps, lengths = at.b, GRID_TAPS[mode], example(x).shape[2:]
     points, dtype = at.promoted(grid), axes.index_dtype(math.prod(lengths))
     points = b.reshape(points, [points.shape[0], 1, size_product(points.shape[1:-1]), len(lengths)])
-    corners = [(b.constant(0, dtype), b.constant(True, "bool"), b.constant(1, at.wide))]
+    one = b.constant(1, at.wide)
+    corners = [(b.constant(0, dtype), b.constant(True, "bool"), one)]
     for axis, length in enumerate(lengths):
         point = apply(at, "add", b.select(points, -1, len(lengths) - 1 - axis), 1)
         point = apply(at, "mul", point, length - 1 if aligns else length)
         point = apply(at, "mul", point if aligns else apply(at, "sub", point, 1), 0.5)
         point = point if taps == 4 else inside(at, point, length, padding, aligns)
         floor = b.op("round" if taps == 1 else "floor", point)
-        shares = weights(at, taps, b.op("sub", point, floor)) if taps > 1 else [None]
+        shares = weights(at, taps, b.op("sub", point, floor)) if taps > 1 else [one]
         earlier, corners = corners, []
         for tap, share in enumerate(shares, -((taps - 1) // 2)):
             place = apply(at, "add", floor, tap)
@@ -267,7 +278,7 @@ def grid_sample(at: Lowering, x: Node, grid: Node, mode: int, padding: int, alig
                 (
                     apply(at, "add_alpha", index, flat, length),
                     b.op("logical_and", is_inside, holds),
-                    b.op("mul", weight, share) if share else weight,
+                    b.op("mul", weight, share),
                 )
                 for flat, is_inside, weight in earlier
             ]

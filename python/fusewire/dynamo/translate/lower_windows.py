@@ -98,7 +98,9 @@ def extended(reflects: bool, at: Lowering, x: Node, widths: list[Any]) -> Value:
         if reflects:
             to_end = apply(at, "sub", last, at.b.op("abs", index))
             index = apply(at, "sub", last, at.b.op("abs", to_end))
-        value = axes.picked(at, value, axis, index if reflects else axes.clamped(at, index, 0, last))
+        value = axes.picked(
+            at, value, axis, index if reflects else axes.clamped(at, index, 0, last)
+        )
     return value
 
 
@@ -137,7 +139,9 @@ for name in "reflection", "replication":
 def diagonal(at: Lowering, x: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     value, count = computed(at, x), example(at.node).shape[-1]
     pair = [dim1 % value.rank, dim2 % value.rank]
-    value = at.b.op("permute", value, dims=[*(d for d in range(value.rank) if d not in pair), *pair])
+    value = at.b.op(
+        "permute", value, dims=[*(d for d in range(value.rank) if d not in pair), *pair]
+    )
     value = axes.part(at, value, -2, max(-offset, 0), count)
     line = axes.joined(at, axes.part(at, value, -1, max(offset, 0), count), -1)
     rows = axes.split(at, axes.padded(at, line, -1, 0, count), -1, count, count + 1)

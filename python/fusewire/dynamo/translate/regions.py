@@ -26,8 +26,16 @@ from fusewire.dynamo.nodes import (
     is_update,
     is_view,
 )
-from fusewire.dynamo.translate import attention, lower_index, lower_math, lower_reduce  # noqa: F401 (rules)
-from fusewire.dynamo.translate import lower_pool, lower_resample, lower_windows  # noqa: F401  # isort: skip
+from fusewire.dynamo.translate import (  # noqa: F401 (rules)
+    attention,
+    lower_index,
+    lower_math,
+    lower_pool,
+    lower_reduce,
+    lower_resample,
+    lower_search,
+    lower_windows,
+)
 from fusewire.dynamo.translate.appends import Append, as_append
 from fusewire.dynamo.translate.lower_dtypes import require_in_eager
 from fusewire.dynamo.translate.lowering import Lowering, find_symbols

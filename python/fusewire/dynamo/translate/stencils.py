@@ -6,9 +6,10 @@ reduces. A stencil's transpose says which results each element went into, so tha
 gathers and never scatters.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -167,32 +168,48 @@ def combined(at: Lowering, op: str, terms: Sequence[Value]) -> Value:
     return total if total.rank == example(at.node).ndim else stored(at, total, REDUCTIONS[op])
 
 
-def axis_by_axis(
+class Stage(NamedTuple):
+    """The axes that one kernel takes."""
+
+    stencils: list[Stencil]
+    unrolls: bool
+
+    def read(self, at: Lowering, x: Value, fill: Number) -> list[Value]:
+        taps = [x]
+        for stencil in self.stencils:
+            taps = [tap for x in taps for tap in stencil.read(at, x, fill, self.unrolls)]
+        return taps
+
+
+def in_stages(
     at: Lowering, stencils: Sequence[Stencil], step: Callable[..., list[Value]], *values: Value
 ) -> Sequence[Value]:
-    """`step` takes a stencil, whether it unrolls, and the values so far, and gives the next ones.
+    """`step` takes a stage and the values so far, and gives the next ones.
 
-    A large window then costs the sum of its sides, and not their product.
+    A large window has a stage for each axis, and costs the sum of its sides, not their product.
     """
-    reads = 1
+    stages: list[Stage] = []
     for stencil in stencils:
-        if reads > 1 and not is_short(at, reads * stencil.taps):
-            values, reads = tuple(stored(at, x) for x in values), 1
-        unrolls = is_short(at, stencil.taps)
-        values = tuple(step(stencil, unrolls, *values))
-        reads = reads * int(stencil.taps) if unrolls else 1
+        if stages and is_short(at, math.prod(x.taps for x in (*stages[-1].stencils, stencil))):
+            stages[-1].stencils.append(stencil)
+        else:
+            stages.append(Stage([stencil], is_short(at, stencil.taps)))
+    for stage in stages:
+        values = tuple(step(stage, *values))
+        if stage.unrolls and stage is not stages[-1]:
+            values = tuple(stored(at, x) for x in values)
     return values
 
 
 def summed(at: Lowering, x: Value, stencils: Sequence[Stencil]) -> Value:
-    def step(stencil: Stencil, unrolls: bool, x: Value) -> list[Value]:
-        return [combined(at, "add", stencil.read(at, x, 0, unrolls))]
+    def step(stage: Stage, x: Value) -> list[Value]:
+        return [combined(at, "add", stage.read(at, x, 0))]
 
-    return axis_by_axis(at, stencils, step, x)[0]
+    return in_stages(at, stencils, step, x)[0]
 
 
 def overlap_added(at: Lowering, x: Value, w: Sliding) -> Value:
-    """Adds up windows where they came from. They lie along `w.axis - 1`, their taps along `w.axis`."""
+    """Adds up windows where they came from. Their taps lie along `w.axis`, and they before it."""
     axis, covering = w.axis, w.transposed()
     width = w.step if covering.is_dense else 1  # of the run of taps that each term takes
 
