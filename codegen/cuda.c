@@ -142,6 +142,8 @@ static KirInst *lane_of(Printer *p, KirInst *inst, int lane) {
     if (inst->op == KIR_SPLAT) return lane_of(p, inst->args[0], 0);
     if (inst->op == KIR_REVERSE) return lane_of(p, inst->args[0], inst->lanes - 1 - lane);
     if (inst->op == KIR_EXTRACT) return lane_of(p, inst->args[0], (int)inst->constant.i + lane);
+    int half = inst->lanes / 2;
+    if (inst->op == KIR_CONCAT) return lane_of(p, inst->args[lane / half], lane % half);
     return p->lanes[inst->id][lane];
 }
 
@@ -290,7 +292,8 @@ static const char *code_of(Printer *p, KirInst *inst) {
     case KIR_LANE:
     case KIR_SPLAT:
     case KIR_REVERSE:
-    case KIR_EXTRACT: break;
+    case KIR_EXTRACT:
+    case KIR_CONCAT: break;
     case KIR_ENTRY: return entry(p, inst->param, inst->args[0]);
     case KIR_BLOCKS: return "gridDim.x";
     case KIR_BLOCK: return "blockIdx.x";
@@ -430,7 +433,7 @@ static KirInst *print_lane(Printer *p, KirInst *inst) {
 }
 
 static void print_inst(Printer *p, const KirInst *inst) {
-    if (inst->op <= KIR_PARAM || (inst->op >= KIR_SPLAT && inst->op <= KIR_EXTRACT)) return;
+    if (inst->op <= KIR_PARAM || (inst->op >= KIR_SPLAT && inst->op <= KIR_CONCAT)) return;
     const char *variable = kir_op_has_value(inst->op) ? new_variable(p, inst) : NULL;
     int count = inst->op == KIR_PREFETCH || inst->op == KIR_FETCH ? 1 : inst->lanes;
     KirInst **lanes = context_alloc(p->cx, (size_t)count, sizeof(void *));

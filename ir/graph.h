@@ -41,7 +41,7 @@ typedef struct {
     double scale;      /* ATTENTION, if it has one: finite, and of any sign. Else 1 / sqrt(D) */
     uint8_t causal;    /* ATTENTION: a Causal */
     uint8_t has_scale, has_lengths, has_mask; /* ATTENTION */
-    int dim;                                  /* SLICE, CAT, PAD and indexing ops */
+    int dim;                                  /* SLICE, CAT, PAD, scans and indexing ops */
     Axes axes;       /* FLIP, SQUEEZE, reductions and INDEX_COPY: axes of the operand */
     uint32_t input;  /* INPUT: its position */
     uint32_t result; /* RESULT: which one, from 1 */
@@ -93,6 +93,12 @@ static inline const Node *node_producer(const Node *node) {
 static inline const char *node_label(const Node *node) {
     const OpInfo *info = op_info(node_producer(node)->op);
     return node->op == OP_RESULT ? info->later_results[node->attributes.result - 1] : info->name;
+}
+
+static inline bool is_scan(const Node *node) { return node && op_kind(node->op) == KIND_SCAN; }
+/* The axes of its operand that a reduction or a scan goes along. */
+static inline Axes combined_axes(const Node *node) {
+    return is_scan(node) ? (Axes)1 << node->attributes.dim : node->attributes.axes;
 }
 
 /* The elements that a SCATTER or an INDEX_COPY moves. */

@@ -11,6 +11,7 @@ typedef enum {
     KIND_PREDICATE, /* pointwise, and gives bool */
     KIND_VIEW,      /* only moves elements */
     KIND_REDUCTION,
+    KIND_SCAN,     /* combines each element with those before it along one axis */
     KIND_INDEXING, /* moves elements along one axis, as its second operand says */
     KIND_PRODUCT,  /* of matrices */
     KIND_COMPOUND, /* a hand-written kernel computes it, or passes/fuse/decompose.c rewrites it */
@@ -123,6 +124,11 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(MIN, "min", 1, KIND_REDUCTION, CLASS_ANY)                               \
     X(MEAN, "mean", 1, KIND_REDUCTION, CLASS_FLOAT)                           \
     X(VAR, "var", 1, KIND_REDUCTION, CLASS_FLOAT)                             \
+    X(CUMSUM, "cumsum", 1, KIND_SCAN, CLASS_NUMBER)                           \
+    X(CUMPROD, "cumprod", 1, KIND_SCAN, CLASS_NUMBER)                         \
+    X(CUMMAX, "cummax", 1, KIND_SCAN, CLASS_ANY)                              \
+    X(CUMMIN, "cummin", 1, KIND_SCAN, CLASS_ANY)                              \
+    X(LOGCUMSUMEXP, "logcumsumexp", 1, KIND_SCAN, CLASS_FLOAT)                \
     X(GATHER, "gather", 2, KIND_INDEXING, CLASS_ANY)                          \
     X(SCATTER, "scatter", 3, KIND_INDEXING, CLASS_ANY)                        \
     X(INDEX_COPY, "index_copy", 3, KIND_INDEXING, CLASS_ANY)                  \

@@ -112,7 +112,7 @@ static void verify_node(const Verifier *v, const Node *node) {
     expect(v, node->shape.rank <= MAX_RANK && node->shape.rank == expected_rank(node), node,
            "its rank follows from its operands'");
     if (node->operand_count > 0)
-        expect(v, (node->attributes.axes & ~all_axes(node->operands[0]->shape.rank)) == 0, node,
+        expect(v, (combined_axes(node) & ~all_axes(node->operands[0]->shape.rank)) == 0, node,
                "its axes exist");
     if (node->op == OP_ATTENTION)
         verify_attention(v, node);

@@ -36,7 +36,9 @@ static void print_rows(Text *text, const LoopNest *nest) {
     int group_size = nest->schedule.group_size;
     text_printf(text, "; %s rows %s; %d thread%s to a row", rows->outer ? "outer" : "inner",
                 places[rows->storage], group_size, group_size > 1 ? "s" : "");
-    if (!expr_is(rows->splits, 1))
+    if (rows->scans && !expr_is(rows->splits, 1))
+        text_printf(text, " in each of %s chunks", expr_string(text->cx, rows->splits));
+    else if (!expr_is(rows->splits, 1))
         text_printf(text, " in each of %s blocks, %s", expr_string(text->cx, rows->splits),
                     rows->partials ? "of which the last finishes" : "a cluster");
     text_printf(text, "; %d trips", rows->subloops[SUBLOOP_VECTOR].unroll);
@@ -63,6 +65,7 @@ const char *step_name(const Step *step) {
     case STEP_LOCATE: return "locate";
     case STEP_EXCHANGE: return "turn";
     case STEP_REDUCE: return combiner_name(step->combiner);
+    case STEP_SCAN:
     case STEP_SOURCE:
     case STEP_COMPUTE: break;
     }
@@ -122,6 +125,7 @@ static void print_nest(Text *text, const Site *site, bool scheduled, bool with_s
         if ((*step)->kind == STEP_REDUCE)
             text_printf(text, ", %s%s", (*step)->combiner.kind == COMBINE_SUM_EXP ? "sum of " : "",
                         combiner_name((*step)->combiner));
+        if ((*step)->kind == STEP_SCAN) text_printf(text, ", %s", step_name(*step));
         if ((*step)->kind == STEP_EXCHANGE)
             text_printf(text, ", turning %s", (*step)->args[0]->access->buffer->name);
     }

@@ -368,6 +368,7 @@ static fw_status emit_inst(const Translator *t, const KirInst *inst) {
     case KIR_IF: return emit_if(t, inst, a);
     case KIR_LOOP: return emit_loop(t, inst, a, b, c);
     case KIR_EXTRACT: value = emit_extract(t, inst, a); break;
+    case KIR_CONCAT: value = emit_concat(e, a, b, lanes); break;
     case KIR_PREFETCH:
     case KIR_FETCH:
     case KIR_AWAIT:

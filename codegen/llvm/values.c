@@ -70,6 +70,14 @@ LLVMValueRef emit_reverse(const Emitter *e, LLVMValueRef value, int lanes) {
                                   sequence_constant(e, DTYPE_U32, lanes, lanes - 1, -1), "");
 }
 
+LLVMValueRef emit_concat(const Emitter *e, LLVMValueRef a, LLVMValueRef b, int lanes) {
+    if (lanes == 2)
+        return LLVMBuildInsertElement(e->builder, emit_splat(e, a, lanes), b,
+                                      integer_constant(e, DTYPE_U32, 1, 1), "");
+    return LLVMBuildShuffleVector(e->builder, a, b, sequence_constant(e, DTYPE_U32, lanes, 0, 1),
+                                  "");
+}
+
 LLVMValueRef emit_high_product(const Emitter *e, int lanes, LLVMValueRef a, LLVMValueRef b) {
     LLVMTypeRef wide = value_type(e, DTYPE_U64, lanes);
     LLVMValueRef wide_a = LLVMBuildZExt(e->builder, a, wide, "");

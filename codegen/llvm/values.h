@@ -29,6 +29,8 @@ LLVMValueRef call_intrinsic(const Emitter *e, const char *name, LLVMTypeRef *ove
 
 LLVMValueRef emit_splat(const Emitter *e, LLVMValueRef value, int lanes);
 LLVMValueRef emit_reverse(const Emitter *e, LLVMValueRef value, int lanes);
+/* `lanes` are the result's. */
+LLVMValueRef emit_concat(const Emitter *e, LLVMValueRef a, LLVMValueRef b, int lanes);
 LLVMValueRef emit_high_product(const Emitter *e, int lanes, LLVMValueRef a, LLVMValueRef b);
 /* KIR_MIN or KIR_MAX. */
 LLVMValueRef emit_extreme(const Emitter *e, const KirInst *inst, LLVMValueRef a, LLVMValueRef b);

@@ -26,6 +26,7 @@
     X(SPLAT, "splat", 1, true)       /* a one-lane operand in every lane */                        \
     X(REVERSE, "reverse", 1, true)   /* the lanes in the opposite order */                         \
     X(EXTRACT, "extract", 1, true)   /* its operand's lanes from `constant` on */                  \
+    X(CONCAT, "concat", 2, true)     /* the lanes of one operand, and then as many of the other */ \
     X(ADD, "add", 2, true)           /* arithmetic is on numbers, and integers wrap */             \
     X(SUB, "sub", 2, true)                                                                         \
     X(MUL, "mul", 2, true)                                                                         \

@@ -54,6 +54,8 @@ static bool is_typed(const KirInst *inst) {
     case KIR_LANE: return is_index(inst->dtype);
     case KIR_SPLAT: return x->lanes == 1 && x->dtype == inst->dtype;
     case KIR_EXTRACT: return x->dtype == inst->dtype && inst->constant.i + inst->lanes <= x->lanes;
+    case KIR_CONCAT:
+        return same_type(x, y) && x->dtype == inst->dtype && inst->lanes == 2 * x->lanes;
     case KIR_REVERSE:
     case KIR_VARIABLE:
     case KIR_SHUFFLE: return uniform;

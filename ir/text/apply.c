@@ -325,6 +325,17 @@ static const Node *apply_reduction(OpCall *call) {
                            correction, call->span);
 }
 
+static const Node *apply_scan(OpCall *call) {
+    const Node *x = tensor_operand(call);
+    if (call->op == OP_CUMSUM || call->op == OP_CUMPROD)
+        x = build_cast(call->graph, x, dtype_attribute(call, x->dtype), call->span);
+    require_accepted(call->graph, call->op, x->dtype, call->span);
+    Node node = unary_node(call->op, &x, call->span);
+    node.attributes.dim =
+        argument_axis(call->graph, required_attribute(call, "dim"), x->shape.rank);
+    return build_node(call->graph, &node);
+}
+
 static const Node *apply_var_mean(OpCall *call) {
     const Node *var = apply_reduction(call);
     call->more[0] = build_reduction(call->graph, OP_MEAN, var->operands[0], var->attributes.axes,
@@ -510,6 +521,11 @@ static const Spelling spellings[] = {
     {"pad", apply_pad, OP_PAD},
     {"var_mean", apply_var_mean, OP_VAR},
     {"welford", apply_welford, OP_MEAN},
+    {"cumsum", apply_scan, OP_CUMSUM},
+    {"cumprod", apply_scan, OP_CUMPROD},
+    {"cummax", apply_scan, OP_CUMMAX},
+    {"cummin", apply_scan, OP_CUMMIN},
+    {"logcumsumexp", apply_scan, OP_LOGCUMSUMEXP},
     {"gather", apply_gather, OP_GATHER},
     {"take_along_axis", apply_take_along_axis, OP_GATHER},
     {"index_select", apply_index_select, OP_GATHER},

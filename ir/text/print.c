@@ -142,7 +142,7 @@ static void print_attributes(const Printer *p, const Node *node) {
     if (attributes->ordered) print_dims(text, "stride_order", attributes->dims, node->shape.rank);
     if (op_kind(op) == KIND_INDEXING && attributes->axes)
         text_add(text, ", flat=true");
-    else if (op == OP_SLICE || op == OP_CAT || op_kind(op) == KIND_INDEXING)
+    else if (op == OP_SLICE || op == OP_CAT || is_scan(node) || op_kind(op) == KIND_INDEXING)
         text_printf(text, ", dim=%d", attributes->dim);
     print_size(text, ", start=", attributes->start);
     print_size(text, ", stop=", attributes->stop);

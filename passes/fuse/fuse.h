@@ -8,8 +8,9 @@
 /* Whether its users can only read it from memory. */
 static inline bool must_materialize(const Node *node) {
     OpKind kind = op_kind(node->op);
-    return kind == KIND_REDUCTION || kind == KIND_PRODUCT || kind == KIND_COMPOUND ||
-           kind == KIND_RESULT || op_scatters(node->op) || node->op == OP_SEGMENT_SET;
+    return kind == KIND_REDUCTION || kind == KIND_SCAN || kind == KIND_PRODUCT ||
+           kind == KIND_COMPOUND || kind == KIND_RESULT || op_scatters(node->op) ||
+           node->op == OP_SEGMENT_SET;
 }
 
 /* A cost model's answer, unless a test has asked for random ones. `question` tells them apart. */

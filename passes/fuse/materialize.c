@@ -120,7 +120,7 @@ static Usage *find_usage(const Plan *plan, const bool *kept) {
             operand->uses++;
             operand->is_factor |=
                 kind == KIND_PRODUCT || kind == KIND_COMPOUND || kind == KIND_VIEW;
-            if (!own->like && op_is_pointwise(node->op) &&
+            if (!own->like && (op_is_pointwise(node->op) || is_scan(node)) &&
                 shapes_identical(&node->shape, &node->operands[i]->shape))
                 own->like = operand->like;
         }
@@ -167,9 +167,10 @@ static void add_alone(Plan *plan, LoopNest *nest, Store store) {
 
 static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
     const Buffer *buffer = plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
-    const Node *value = op_kind(node->op) == KIND_REDUCTION ? node->operands[0] : node;
+    bool by_rows = op_kind(node->op) == KIND_REDUCTION || is_scan(node);
+    const Node *value = by_rows ? node->operands[0] : node;
     LoopNest *nest = new_nest(plan, &value->shape);
-    if (op_kind(node->op) == KIND_REDUCTION) {
+    if (by_rows) {
         nest->kind = NEST_REDUCE;
         nest->reduction = node;
     } else if (node->op == OP_MATMUL) {

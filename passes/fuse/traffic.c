@@ -38,7 +38,9 @@ struct Traffic {
 
 /* Foreseeing the kernels */
 
-static bool is_reduction(const Node *node) { return node && op_kind(node->op) == KIND_REDUCTION; }
+static bool is_reduction(const Node *node) {
+    return node && (op_kind(node->op) == KIND_REDUCTION || is_scan(node));
+}
 
 static uint64_t hash_shape(const Shape *shape) {
     uint64_t hash = 0;
@@ -48,7 +50,7 @@ static uint64_t hash_shape(const Shape *shape) {
 }
 
 static uint64_t hash_rows(const Node *reduction) {
-    return hash_word(hash_shape(&reduction->operands[0]->shape) + reduction->attributes.axes);
+    return hash_word(hash_shape(&reduction->operands[0]->shape) + combined_axes(reduction));
 }
 
 static void find_stage(Traffic *t, const Node *node) {

@@ -255,7 +255,7 @@ static void inline_stores(Context *scratch, void *argument) {
         if (store->destination) {
             buffer = plan->buffers.items[plan->graph->updates.items[store->update].input];
             index = index_of_destination(plan->exprs, store->destination, &element.index);
-        } else if (nest->kind == NEST_REDUCE) {
+        } else if (nest->kind == NEST_REDUCE && !is_scan(nest->reduction)) {
             index = index_of_result(plan->exprs, nest->reduction, &iteration, nest->domain.rank);
         }
         store->access = make_access(plan, buffer, &index, element.guard, store->span);

@@ -141,7 +141,7 @@ static inline Wait nest_wait(const LoopNest *nest) {
 
 static inline Axes reduced_axes(const LoopNest *nest) {
     switch (nest->kind) {
-    case NEST_REDUCE: return nest->reduction->attributes.axes;
+    case NEST_REDUCE: return combined_axes(nest->reduction);
     case NEST_MATMUL: return (Axes)1 << nest->matmul.node->shape.rank;
     case NEST_ROWS: return nest->rows->axes;
     case NEST_POINTWISE:

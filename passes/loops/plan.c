@@ -11,8 +11,10 @@ static const Op combined_ops[COMBINER_COUNT] = {OP_SUM,  OP_PROD, OP_MAX, OP_MIN
                                                 OP_MEAN, OP_VAR,  OP_EXP, OP_MATMUL};
 
 Combiner combiner_of(const Node *reduction) {
+    static const Op scans[COMBINER_COUNT] = {OP_CUMSUM, OP_CUMPROD, OP_CUMMAX,
+                                             OP_CUMMIN, [COMBINE_SUM_EXP] = OP_LOGCUMSUMEXP};
     CombinerKind kind = COMBINE_SUM;
-    while (combined_ops[kind] != reduction->op) kind++;
+    while (combined_ops[kind] != reduction->op && scans[kind] != reduction->op) kind++;
     return (Combiner){kind, reduction->dtype};
 }
 

@@ -96,7 +96,11 @@ typedef enum {
     STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
     /* Combines args[0] over the row, for the reduction `node`. A variance is taken about args[1],
      * and a dot product adds that as its bias. */
-    STEP_REDUCE
+    STEP_REDUCE,
+    /* Combines args[0] over the row up to this iteration, whose position is `index`, for the scan
+     * `node`. Where rows are cut into chunks, args[1] reads the total of chunk VARIABLE_BLOCK, and
+     * a store PER_ROW of the scan writes that total. */
+    STEP_SCAN
 } StepKind;
 
 /* How a reduction combines its elements. A row is the iterations that reduce to one result. */
@@ -233,6 +237,7 @@ typedef struct {
     Axes axes, run; /* those that are reduced, and those of a run */
     bool outer;     /* a run lies across the rows, so that each lane has a row of its own */
     bool empty;     /* a row has no elements */
+    bool scans;     /* the nest has a STEP_SCAN, so threads must take a row in order */
     RowStorage storage;
     Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
     Subloop subloops[SUBLOOP_COUNT];
@@ -257,9 +262,9 @@ typedef Registry Effects; /* see passes/loops/depend.h */
 
 typedef enum {
     NEST_POINTWISE,
-    NEST_REDUCE, /* its only store's value is reduced over some axes */
+    NEST_REDUCE, /* its only store's value is reduced over some axes, or scanned along one */
     NEST_MATMUL,
-    NEST_ROWS,    /* has STEP_REDUCEs; join_reductions makes it of the two above */
+    NEST_ROWS,    /* has STEP_REDUCEs or STEP_SCANs; join_reductions makes it of the two above */
     NEST_TILE,    /* its domain is [block, slot] */
     NEST_EXTERNAL /* only describes one access that a hand-written kernel makes */
 } NestKind;

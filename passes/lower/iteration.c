@@ -217,6 +217,7 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
         return kir_name(kir_select(b, lower_guard(scope, &step->condition), args[0], args[1]),
                         name);
     case STEP_LOCATE: return lower_locate(scope, step, args[0], args[1]);
+    case STEP_SCAN: return args[0]; /* of a row of one element */
     case STEP_EXCHANGE:
     case STEP_REDUCE:
     case STEP_COMPUTE: break;

@@ -182,6 +182,10 @@ static void lower_row(Row start, Accumulator *columns) {
     Lowering *l = row->lowering;
     const LoopNest *nest = row->nest;
     const RowSchedule *rows = nest->rows;
+    if (rows->scans && rows->storage == ROW_STREAMED) {
+        lower_streamed_scans(row);
+        return;
+    }
     KirInst *last_block = NULL;
     bool wide = rows->storage == ROW_STREAMED || rows->storage == ROW_IN_CACHE;
     if (rows->storage == ROW_IN_REGISTERS) s.kept = unroll_in_registers(row);
@@ -263,7 +267,7 @@ static ThreadCoords find_coords(Lowering *l, const LoopNest *nest, KirInst *bloc
     if (b->kernel->cluster > 1) {
         coords.tile = kir_with(b, KIR_DIV, block, b->kernel->cluster);
         coords.split = kir_with(b, KIR_REM, block, b->kernel->cluster);
-    } else if (rows->partials) {
+    } else if (rows->partials || (rows->scans && !expr_is(rows->splits, 1))) {
         coords.split = divide_index(l, block, rows->tiles);
         coords.tile = kir_binary(b, KIR_SUB, block,
                                  kir_binary(b, KIR_MUL, coords.split, index_size(l, rows->tiles)));

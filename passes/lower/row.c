@@ -38,7 +38,8 @@ static void place_end(Scope *scope, KirInst *number) {
 /* Neighbouring tiles run at the same time. A GPU streams from the last row to the first, since that
  * finds in L2 what the kernel before has left there, and leaves what the next will want first. */
 static bool goes_backwards(const Row *row) {
-    return row->lowering->plan->target.gpu && row->nest->rows->storage == ROW_STREAMED;
+    return row->lowering->plan->target.gpu && row->nest->rows->storage == ROW_STREAMED &&
+           !row->nest->rows->scans;
 }
 
 static KirInst *from_last(Lowering *l, Expr count, KirInst *number) {
@@ -82,8 +83,7 @@ Row row_begin(Lowering *l, const LoopNest *nest, const Flow *flow, ThreadCoords 
     return row;
 }
 
-/* The same thread's iteration with this number in a subloop, where `mask` holds. */
-static Iteration iteration_begin(const Row *row, int subloop, KirInst *number, KirInst *mask) {
+Iteration iteration_begin(const Row *row, int subloop, KirInst *number, KirInst *mask) {
     Lowering *l = row->lowering;
     const LoopNest *nest = row->nest;
     const RowSchedule *rows = nest->rows;
@@ -111,6 +111,7 @@ static KirInst *count_for(const Row *row, Expr total) {
 }
 
 Iterations unroll_in_registers(const Row *row) {
+    if (row->nest->rows->scans) return unroll_in_order(row);
     KirBuilder *b = &row->lowering->b;
     const LoopNest *nest = row->nest;
     int64_t group_size = nest->schedule.group_size;
@@ -200,6 +201,7 @@ static KirInst *run_iteration_step(const Row *row, Iteration *iter, const Step *
 
 void run_iteration_steps(const Row *row, const Iterations *iters, const bool *needed) {
     FOR_EACH (step, row->nest->steps) {
+        if ((*step)->kind == STEP_SCAN && needed[(*step)->id]) run_scan(row, iters, *step);
         FOR_EACH (iter, *iters) {
             if (needed[(*step)->id] && !iter->values[(*step)->id])
                 iter->values[(*step)->id] = run_iteration_step(row, iter, *step);

@@ -52,6 +52,7 @@ void rows_begin(Plan *plan, LoopNest *nest, Axes reduced, const int8_t *order) {
                           .outer = !reduces_innermost(&nest->domain, order, reduced),
                           .threads = plan->target.gpu ? GPU_THREADS : 1,
                           .splits = expr_constant(plan->exprs, 1)};
+    FOR_EACH (step, nest->steps) rows->scans |= (*step)->kind == STEP_SCAN;
     rows->empty = size_at_most(plan, row_length(plan, nest), 0);
     nest->schedule = (Schedule){.lanes = 1, .spacing = 1, .unroll = 1, .group_size = 1};
     memcpy(nest->schedule.order, order, sizeof nest->schedule.order);

@@ -69,4 +69,10 @@ static inline bool reduces_columns(const LoopNest *nest) {
 /* streamed.c, for a nest in which no reduction needs another. */
 void schedule_streamed(Plan *plan, LoopNest *nest);
 
+/* scan.c, for a nest that has scans and no reductions. Gives the nests that take its place, in the
+ * order in which they run. */
+Nests schedule_scans(Plan *plan, LoopNest *nest);
+/* The type that a STEP_SCAN works in within a round or, if `carried`, from one to the next. */
+DType scan_dtype(const Plan *plan, const Step *scan, bool carried);
+
 #endif

@@ -120,6 +120,6 @@ static bool keep_in_cache(Plan *plan, LoopNest *nest) {
 
 bool schedule_rows(Plan *plan, LoopNest *nest, bool in_registers) {
     if (keep_in_registers(plan, nest, ROW_ELEMENTS, ROW_THREADS, true)) return true;
-    if (in_registers) return false;
+    if (in_registers || nest->rows->scans) return false;
     return plan->target.gpu ? keep_in_shared(plan, nest) : keep_in_cache(plan, nest);
 }

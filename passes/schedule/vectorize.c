@@ -125,6 +125,7 @@ static void vectorize_step(Vectorizer *v, const LoopNest *nest, Step *step) {
     for (int i = 0; step->kind != STEP_REDUCE && i < MAX_ARITY; i++)
         if (step->args[i]) step->uniform &= step->args[i]->uniform;
     if (step->kind == STEP_REDUCE) step->uniform = !nest->rows->outer;
+    if (step->kind == STEP_SCAN) step->uniform = false;
     if (step->uniform && step->index)
         step->uniform = find_pattern(v, in_vector(nest, step->index), &unused) == LANES_SAME;
     if (step->uniform && step->kind == STEP_CHOOSE)

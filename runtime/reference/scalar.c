@@ -245,6 +245,11 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_MIN:
     case OP_MEAN:
     case OP_VAR:
+    case OP_CUMSUM:
+    case OP_CUMPROD:
+    case OP_CUMMAX:
+    case OP_CUMMIN:
+    case OP_LOGCUMSUMEXP:
     case OP_GATHER:
     case OP_SCATTER:
     case OP_INDEX_COPY:

@@ -139,6 +139,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
     value->view = declared;
     switch (op_kind(node->op)) {
     case KIND_SOURCE: break;
+    case KIND_SCAN:
     case KIND_POINTWISE:
     case KIND_PREDICATE: broadcast_shapes(cx, node, values, &value->view); break;
     case KIND_VIEW: view_shape(cx, node, sizes, values, value); break;

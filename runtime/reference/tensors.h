@@ -34,6 +34,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
 void reference_pointwise(const Node *node, const Value *values);
 void reference_view(const Node *node, const Value *values);
 void reference_reduce(const Node *node, const Value *values);
+void reference_scan(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
 void reference_compound(Context *cx, const Node *node, const Value *values);
 /* An index out of range goes in `fault`, unless that names this op or one earlier in the text. */

@@ -1,5 +1,5 @@
-/* Each schedule of a reduction, against the reference: first by name, with awkward values, and then
- * on random fusions that are made of reductions. */
+/* Each schedule of a reduction or a scan, against the reference: first by name, with awkward
+ * values, and then on random fusions that are made of reductions. */
 #include "tests/judges/generator/draft.h"
 #include "tests/judges/judge.h"
 #include "tools/judge/elements.h"
@@ -34,6 +34,19 @@
     "fusion backward(x: f32[R, N], w: f32[N]) {\ng = mul(x, w)\n" \
     "update x = sub(g, mean(g, dims=[1], keepdim=true))\n"        \
     "dw = cast(sum(mul(x, x), dims=[0]), dtype=bf16)\ntop = max(x, dims=[0])\nreturn dw, top\n}\n"
+#define SCAN(op, type, axis) \
+    "fusion scan(x: " type "[R, N]) {\nupdate x = " op "(x, dim=" axis ")\n}\n"
+#define FROM_THE_END(axis)                                                   \
+    "fusion from_the_end(x: f32[R, N]) {\nback = flip(x, dims=[" axis "])\n" \
+    "update x = flip(cumsum(back, dim=" axis "), dims=[" axis "])\n}\n"
+#define TOP_P                                                     \
+    "fusion top_p(x: f32[R, N]) {\n"                              \
+    "e = exp(sub(x, max(x, dims=[1], keepdim=true)))\n"           \
+    "c = cumsum(div(e, sum(e, dims=[1], keepdim=true)), dim=1)\n" \
+    "kept = sum(minimum(c, 0.9), dims=[1])\nreturn c, kept\n}\n"
+#define RECORDS                                              \
+    "fusion records(x: f32[R, N]) {\nv = cummax(x, dim=1)\n" \
+    "i = cummax(where(eq(x, v), iota(N), 0), dim=1)\nreturn v, i\n}\n"
 #define CALL(rows, length, rest) "call {\nsize R = " #rows "\nsize N = " #length "\n" rest "}\n"
 
 typedef enum {
@@ -77,6 +90,21 @@ static const struct {
      DATA_RANDOM, 2, "outer rows streamed"},
     {BACKWARD CALL(17001, 12, ""), DATA_RANDOM, 2, "across"},
     {BACKWARD CALL(529, 2052, ""), DATA_RANDOM, 2, "across"},
+    {SCAN("cumsum", "f32", "1") CALL(70, 33, ""), DATA_RANDOM, 1, "in registers; 8 threads"},
+    {SCAN("cumsum", "bf16", "1") CALL(3, 4099, ""), DATA_RANDOM, 1, "ragged ends"},
+    {SCAN("cummin", "f16", "1") CALL(9, 1000, ""), DATA_MASKED, 1, "in registers"},
+    {SCAN("logcumsumexp", "f32", "1") CALL(9, 100, ""), DATA_MASKED, 1, "in registers"},
+    {SCAN("cumsum", "f32", "1") CALL(3, 20001, ""), DATA_RANDOM, 1, "inner rows streamed"},
+    {SCAN("cumsum", "i32", "1") CALL(2, 70001, ""), DATA_RANDOM, 2, "of 16 chunks"},
+    {SCAN("cumprod", "f32", "0") CALL(7, 1000, ""), DATA_RANDOM, 1,
+     "outer rows streamed; 2 threads"},
+    {SCAN("cummax", "f32", "0") CALL(700, 71, ""), DATA_MASKED, 1, "outer rows streamed"},
+    {SCAN("cumsum", "f32", "0") CALL(20000, 4, ""), DATA_FAR, 2, "chunks"},
+    {SCAN("cummax", "f32", "1") CALL(5, 0, ""), DATA_RANDOM, 1, "streamed"},
+    {FROM_THE_END("1") CALL(5, 1000, ""), DATA_RANDOM, 1, "reversed"},
+    {FROM_THE_END("0") CALL(300, 40, ""), DATA_RANDOM, 1, "outer rows streamed"},
+    {TOP_P CALL(5, 1001, ""), DATA_RANDOM, 1, "max, sum, cumsum, sum along i1"},
+    {RECORDS CALL(1, 40001, ""), DATA_RANDOM, 3, "cummax, cummax along i1"},
     {"fusion group_norm(x: f32[R, 12, N], w: f32[12, 1]) {\ng = reshape(x, shape=[R, 3, -1])\n"
      "y = mul(reshape(sub(g, mean(g, dims=[2], keepdim=true)), shape=[R, 12, N]), w)\n"
      "return y\n}\n" CALL(3, 100, ""),

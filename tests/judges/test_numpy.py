@@ -11,6 +11,7 @@ import pytest
 from batch import DTYPES, is_float
 from pointwise import approximate_batch, bitcast_batch, exact_batch, literal_batch
 from products import matmul_batch, random_batch
+from scans import scan_batch
 from tensors import reduction_batch, view_batch
 
 GROUPS = dict(
@@ -20,6 +21,7 @@ GROUPS = dict(
     bitcast=bitcast_batch,
     views=view_batch,
     reductions=reduction_batch,
+    scans=scan_batch,
     matmul=matmul_batch,
     random=random_batch,
 )
@@ -32,6 +34,7 @@ BATCHES = [
     if (group not in ("approximate", "random") or is_float(dtype))
     and (group, name) != ("matmul", "bool")
     and (name not in ALIKE or group in ("exact", "reductions"))
+    and (group != "scans" or name not in ("i16", "i32", "f16", "f8e4m3"))
     and (group != "bitcast" or name in ("f8e4m3", "i16", "f64"))
 ]
 

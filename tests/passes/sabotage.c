@@ -42,6 +42,10 @@ static const struct {
     /* The rest have no repair. */
     {"fusion f(x: f32[2, 4096]) {\nupdate x = div(x, sum(x, dims=[1], keepdim=true))\n}",
      REPAIR_NONE, NO_BARRIER, "race"},
+    {"fusion f(x: f32[2, 4096]) {\nupdate x = cumsum(x, dim=1)\n}", REPAIR_NONE, NO_BARRIER,
+     "race"},
+    {"fusion f(x: f32[70000]) {\nupdate x = cumsum(x, dim=0)\n}", REPAIR_NONE, NO_FIRST_KERNEL,
+     "unwritten-read"},
     {CENTRE, REPAIR_NONE, NO_AWAIT, "race"},
     {CENTRE, REPAIR_NONE, NO_RECEIVE, "unwritten-read"},
     {"fusion f(x: f32[50000], s: f32[]) {\nupdate s = sum(x)\n}", REPAIR_NONE, NO_COUNTING,

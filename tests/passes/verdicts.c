@@ -29,6 +29,8 @@ static const struct {
     {X "update flip(x, dims=[0]) = neg(flip(x, dims=[0]))\n}", "none", 1, false},
     {X "update x = flip(neg(flip(x, dims=[0])), dims=[0])\n}", "none", 1, false},
     {X "update x = sub(x, sum(x))\n}", "none", 1, false},
+    {ROWS "update x = cumsum(x, dim=1)\n}", "none", 1, false},
+    {ROWS "update x = cumsum(flip(x, dims=[0]), dim=1)\n}", "none", 2, false},
     {X "update x = segment_set(flip(x, dims=[0]))\n}", "none", 2, false},
     {X "y = slice(x, dim=0, step=2)\nupdate x = 0.0\nreturn y\n}", "none", 2, false},
     {XY "update x = y\nupdate y = x\n}", "none none", 1, false},

@@ -5,6 +5,7 @@ set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries
 list(APPEND with_torch test_dtypes.py dynamo/test_dynamo_dtypes.py)
 set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
                  dynamo/test_dynamo_autograd.py dynamo/test_dynamo_decompositions.py)
+list(APPEND beside_eager dynamo/test_dynamo_scans.py)
 
 fusewire_pytest(python ARGS ${without_torch})
 if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)

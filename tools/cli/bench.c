@@ -35,7 +35,8 @@ static int64_t bytes_read(Context *cx, const Trial *trial) {
         for (uint32_t i = 0; needed[id] > 0 && i < node->operand_count; i++) {
             int64_t all = node_elements(cx, trial, node->operands[i]);
             int64_t *count = &needed[node->operands[i]->id];
-            bool folds = op_kind(node->op) == KIND_REDUCTION || op_multiplies(node->op);
+            bool folds =
+                op_kind(node->op) == KIND_REDUCTION || is_scan(node) || op_multiplies(node->op);
             *count = folds ? all : smaller(all, *count + needed[id]);
         }
     }

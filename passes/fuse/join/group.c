@@ -48,6 +48,11 @@ static bool place_reduction(const Group *group, Member *member) {
     Op op = nest_reduction(nest)->op;
     if (!shapes_identical(&nest->domain, &group->domain)) return false;
     lay_over(group, all_axes(group->domain.rank), member);
+    if (op_kind(op) == KIND_SCAN) {
+        member->grain = PER_ELEMENT;
+        return reduced == group->reduced && (group->reach <= JOIN_ROWS || streams_scans(group));
+    }
+    if (streams_scans(group)) return false;
     member->grain = reduced == group->reduced ? PER_ROW : PER_COLUMN;
     if (member->grain == PER_ROW) return op != OP_MATMUL || group->count == 0;
     for (int axis = 0; axis < group->domain.rank; axis++)
@@ -56,19 +61,40 @@ static bool place_reduction(const Group *group, Member *member) {
            (reduced & longs) == (longs & ~group->reduced);
 }
 
+/* A scan from the end is a scan between two flips. What reads one through a flip goes backwards. */
+static void follow_flip(const Group *group, Member *member) {
+    const Plan *plan = group->joiner->plan;
+    const Node *scan = nest_reduction(group->model->nest);
+    if (!is_scan(scan) || !shapes_identical(&member->item->nest->domain, &group->domain)) return;
+    int dim = scan->attributes.dim;
+    Expr last = expr_offset(plan->exprs, group->domain.extents[dim], -1);
+    Index flipped = member->point.index;
+    flipped.at[dim] = expr_sub(plan->exprs, last, flipped.at[dim]);
+    FOR_EACH (step, member->item->nest->steps) {
+        if (!(*step)->access || (*step)->node != scan ||
+            (*step)->access->index.at[dim] != flipped.at[dim])
+            continue;
+        member->point.index = flipped;
+        member->map = rewrite_coordinates(plan, &flipped);
+    }
+}
+
 static bool place(const Group *group, Member *member) {
     LoopNest *nest = member->item->nest;
     if (!member->item->movable) return false;
     if (nest_reduction(nest)) return place_reduction(group, member);
     member->grain = PER_ROW;
-    if (lay_over(group, ~group->reduced, member)) return true;
+    if (!streams_scans(group) && lay_over(group, ~group->reduced, member)) return true;
     member->grain = PER_ELEMENT;
-    if (group->reach > JOIN_ROWS || !lay_over(group, all_axes(group->domain.rank), member))
+    if ((group->reach > JOIN_ROWS && !streams_scans(group)) ||
+        !lay_over(group, all_axes(group->domain.rank), member))
         return false;
+    follow_flip(group, member);
     int8_t order[MAX_RANK];
     order_nest(group->joiner->plan, nest, order);
     return !shapes_identical(&nest->domain, &group->domain) ||
-           reduces_innermost(&group->domain, order, group->reduced);
+           reduces_innermost(&group->domain, order, group->reduced) ==
+               reduces_innermost(&group->domain, group->order, group->reduced);
 }
 
 static bool same_element(const Member *a, const Access *by_a, const Member *b, const Access *by_b) {
@@ -135,7 +161,7 @@ static bool can_hand_over(Group *group, const Member *maker, const Member *user)
     if (!reads) return true;
     if (maker->grain == PER_COLUMN || (maker->grain == PER_ELEMENT && !runs_per_element(user)))
         return false;
-    if (!runs_per_element(user)) return true;
+    if (!runs_per_element(user) || streams_scans(group)) return true;
     bool is_softmax = nest_reduction(made_by) && nest_reduction(made_by)->op == OP_MAX &&
                       nest_reduction(used_by) && nest_reduction(used_by)->op == OP_SUM;
     group->needs_rows |= !is_softmax;
@@ -252,6 +278,7 @@ static Item *next_candidate(const Group *group, const Items *neighbours) {
 bool gather_group(Group *group, Joiner *joiner, Item *seed, const Item *model, Reach reach) {
     group->joiner = joiner;
     group->slot = seed->slot;
+    group->model = model;
     group->reach = reach;
     group->domain = model->nest->domain;
     group->reduced = reduced_axes(model->nest);

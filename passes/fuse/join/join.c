@@ -75,11 +75,17 @@ static bool settle(const Group *group) {
     LoopNest *nest = merge_group(group, streamed);
     Nests rest = {0};
     if (!nest || (!streamed && nest->rows->empty)) return false;
-    if (streamed)
+    if (streams_scans(group)) {
+        const Nests passes = schedule_scans(plan, nest);
+        for (uint32_t i = 0; i + 1 < passes.count; i++)
+            run_before(group->joiner, group->slot, passes.items[i]);
+        nest = passes.items[passes.count - 1];
+    } else if (streamed) {
         schedule_streamed(plan, nest);
-    else if (group->has_columns ? !schedule_columns(plan, nest, &rest)
-                                : !schedule_rows(plan, nest, !group->needs_rows))
+    } else if (group->has_columns ? !schedule_columns(plan, nest, &rest)
+                                  : !schedule_rows(plan, nest, !group->needs_rows)) {
         return false;
+    }
     replace_members(group, nest, &rest);
     return true;
 }

@@ -68,7 +68,8 @@ enum { MAX_MEMBERS = 24 };
 
 typedef struct {
     Joiner *joiner;
-    const Slot *slot; /* which it runs just before */
+    const Slot *slot;  /* which it runs just before */
+    const Item *model; /* the reduction or scan whose rows it has */
     Reach reach;
     Shape domain;
     Axes reduced;
@@ -77,6 +78,11 @@ typedef struct {
     int count;
     bool has_columns, needs_rows;
 } Group;
+
+/* Such a group has only scans and elementwise work, and takes one pass over rows of any length. */
+static inline bool streams_scans(const Group *group) {
+    return group->reach > JOIN_ROWS && is_scan(nest_reduction(group->model->nest));
+}
 
 /* group.c: gathers a group round `seed`, which is the reduction `model` or reads it. False if that
  * leaves the two apart. */

@@ -89,6 +89,12 @@ static void merge_member(Merger *m, const Member *member) {
     Copy *copy = copy_member(m, member, &member->point);
     if (nest_reduction(nest) && member->grain == PER_ROW)
         copy->steps[first->step->id] = reduce_member(m, member, copy);
+    const Node *scan = nest_reduction(nest);
+    if (is_scan(scan))
+        copy->steps[first->step->id] = copier_step(
+            &m->copier, (Step){STEP_SCAN, .node = scan, .args = {copy->steps[first->step->id]},
+                               .index = member->point.index.at[scan->attributes.dim],
+                               .combiner = combiner_of(scan)});
     if (member->item->slot != m->group->slot)
         VEC_PUSH(m->copier.plan->cx, m->made,
                  (Made){first->access.buffer, copy->steps[first->step->id]});

@@ -1,4 +1,4 @@
-"""`fd.ops`: sources, reductions and products, with the other groups mixed in."""
+"""`fd.ops`: sources, reductions, scans and products, with the other groups mixed in."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -24,7 +24,6 @@ UNSUPPORTED = {
     "8- and 4-bit floats": "cutlass_nvfp4_grouped_mm nv_block_quantize nv_grouped_block_quantize "
     "preprocess_grouped_matmul_input_sf scaled_mm grouped_mm",
     "sorting": "argsort sort topk",
-    "scans": "cumsum cumprod cummin cummax",
     "the backward pass of attention": "sdpfa_bwd",
     "accumulating by index": "index_put_accumulate",
 }
@@ -48,6 +47,16 @@ def reduction(op: str) -> Callable[..., Any]:
         folded = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == "bool" else op
         axes = self._axes(dims if dim is None else dim, x)
         return self._wrap(self._b.op(folded, x, dims=axes, keepdim=bool(keepdim)))
+
+    return named(op, apply)
+
+
+def scan(op: str) -> Callable[..., Any]:
+    def apply(self: "Ops", arg: Tensor, dim: int) -> Tensor:
+        x = self._tensor(arg)
+        axis = self._axis(dim, max(x.rank, 1))
+        scanned = {"cumsum": "cummax", "cumprod": "cummin"}.get(op, op) if x.dtype == "bool" else op
+        return self._wrap(self._b.op(scanned, x, dim=axis) if x.rank else self._b.op("set", x))
 
     return named(op, apply)
 
@@ -162,6 +171,7 @@ class Ops(Pointwise, Shapes, Indexing, Attention):
         return None if x.rank == 0 and axes in ([], [0], [-1]) else axes
 
     sum, prod, max, min = map(reduction, ("sum", "prod", "max", "min"))
+    cumsum, cumprod, cummax, cummin = map(scan, ("cumsum", "cumprod", "cummax", "cummin"))
 
     def _statistics(
         self, op: str, count: int, arg: Tensor, dims: Axes, **rest: Any

@@ -94,6 +94,12 @@ void add_gather(Draft *draft);
 void add_scatter(Draft *draft);
 void update_indexed(Draft *draft);
 
+/* scans.c */
+
+/* `x` has an axis. The result does not depend on the order of accumulation. */
+Item *scanned(Draft *draft, Item *x);
+void add_scan(Draft *draft);
+
 /* attention.c */
 
 /* A new input, or an earlier value that is made to fit. */

@@ -1,4 +1,4 @@
-/* Random fusions of reductions over one shape, with what uses their results. */
+/* Random fusions of reductions and scans over one shape, with what uses their results. */
 #include "tests/judges/generator/draft.h"
 
 #include <inttypes.h>
@@ -71,6 +71,17 @@ static const char *reduce(Writer *w, unsigned axes, bool keepdim) {
                           op[0] == 'v' ? ", correction=0" : "");
 }
 
+/* Mostly along an axis that is reduced, and sometimes from the end. */
+static void define_scan(Writer *w, const char *x) {
+    static const char *const ops[] = {"cumsum", "cumsum", "cummax", "cummin", "logcumsumexp"};
+    int axis = (int)roll(&w->dice, 0, w->rank - 1);
+    if (chance(&w->dice, 70)) axis = 31 - __builtin_clz(w->folded);
+    bool flips = chance(&w->dice, 25);
+    if (flips) x = context_format(w->cx, "flip(%s, dims=[%d])", x, axis);
+    x = context_format(w->cx, "%s(%s, dim=%d)", ONE_OF(&w->dice, ops), x, axis);
+    define(w, &w->full, flips ? context_format(w->cx, "flip(%s, dims=[%d])", x, axis) : x);
+}
+
 static const char *combine(Writer *w, const Names *first, const Names *second) {
     static const char *const ops[] = {"add", "sub", "mul", "maximum"};
     const char *op = ONE_OF(&w->dice, ops), *x = pick(w, first);
@@ -78,7 +89,7 @@ static const char *combine(Writer *w, const Names *first, const Names *second) {
 }
 
 static void add_statement(Writer *w) {
-    int64_t kind = roll(&w->dice, 0, 11);
+    int64_t kind = roll(&w->dice, 0, 14);
     const char *x = pick(w, &w->full), *axes = list_axes(w, w->folded);
     if (kind <= 2) {
         define(w, &w->rows, reduce(w, w->folded, true));
@@ -100,8 +111,10 @@ static void add_statement(Writer *w) {
         define(
             w, &w->full,
             context_format(w->cx, "flip(%s, dims=[%d])", x, (int)roll(&w->dice, 0, w->rank - 1)));
-    } else {
+    } else if (kind == 11) {
         define(w, &w->full, context_format(w->cx, "segment_set(%s)", x));
+    } else {
+        define_scan(w, x);
     }
 }
 

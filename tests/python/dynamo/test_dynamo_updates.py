@@ -48,7 +48,7 @@ def old_value_used_later(a, b):
 
 def around_a_fallback(a, b):
     before = a * 2
-    a.add_(b.cumsum(1))
+    a.add_(torch.conv1d(b[:, None], b[:1, None, :1])[:, 0])
     b[1] = a.sort().values[0]
     return before + b, b[1]
 
@@ -75,7 +75,7 @@ def test_mutations_land_as_in_eager(device, function, dynamic):
             lambda n=side: [torch.randint(9, (n, n), device=device).float() for _ in "ab"],
             fused,
         )
-    assert fallbacks() <= {"aten.sort.default", "aten.cumsum.default"}
+    assert fallbacks() <= {"aten.sort.default", "aten.convolution.default"}
 
 
 def test_a_counter_is_one_fusion(device, fusions):
@@ -92,7 +92,7 @@ def test_a_counter_is_one_fusion(device, fusions):
 def test_appending_to_a_cache_touches_one_row(device, fusions, dynamic):
     def function(cache, row, at):
         cache[:, at : at + 1] = row * 2
-        return cache.cumsum(1)
+        return torch.conv1d(cache, cache)
 
     fused = compiled(function, dynamic=dynamic)
     for at in 3, 5:
@@ -124,14 +124,14 @@ def through_a_view(cache, at, row):
 def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, dynamic):
     def function(cache, row, at):
         append(cache, at, row)
-        return cache.cumsum(1)
+        return torch.conv1d(cache, cache)
 
     def arguments():
         cache, row = (torch.randn(2, n, 8, device=device) for n in (64, 1))
         return [cache, row, torch.tensor([5], device=device)]
 
     agrees(function, arguments, compiled(function, dynamic=dynamic))
-    assert fusions and fallbacks() == {"aten.cumsum.default"}
+    assert fusions and fallbacks() == {"aten.convolution.default"}
     for text in fusions:
         assert "return" not in text and fusewire.parse(text).explain()["workspace_bytes"] <= 4
 

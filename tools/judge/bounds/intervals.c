@@ -74,8 +74,9 @@ static bool has_trait(const Node *node, Trait trait) {
 }
 
 static bool accumulates_floats(const Node *node) {
-    return op_kind(node->op) == KIND_REDUCTION && dtype_is(node->dtype, CLASS_FLOAT) &&
-           node->op != OP_MAX && node->op != OP_MIN;
+    Op op = node->op;
+    return (op_kind(op) == KIND_REDUCTION || is_scan(node)) && dtype_is(node->dtype, CLASS_FLOAT) &&
+           op != OP_MAX && op != OP_MIN && op != OP_CUMMAX && op != OP_CUMMIN;
 }
 
 /* Of the type that ops on `dtype` compute in. */
@@ -253,10 +254,11 @@ static Interval through_sum(Graph *g, const Node *node, Interval x, const Node *
 
 /* A product has the sum of its factors' relative errors. */
 static Interval through_product(Graph *g, const Node *node, Interval x, const Node *drift) {
-    const Node *product = fold(g, node, OP_PROD, x.high), *share = drift;
+    const Node *product = fold(g, node, node->op, x.high), *share = drift;
     if (!is_exact(x)) {
         const Node *shares = apply(g, OP_DIV, apply(g, OP_SUB, x.high, x.low), x.high);
-        share = apply(g, OP_ADD, fold(g, node, OP_SUM, apply(g, OP_ABS, shares, NULL)), drift);
+        Op sum = is_scan(node) ? OP_CUMSUM : OP_SUM;
+        share = apply(g, OP_ADD, fold(g, node, sum, apply(g, OP_ABS, shares, NULL)), drift);
     }
     const Node *slack = apply(g, OP_MUL, apply(g, OP_ABS, product, NULL), share);
     return widen(g, (Interval){product, product},
@@ -279,6 +281,13 @@ static Interval through_variance(Graph *g, const Node *node, Interval x, const N
     return (Interval){low, apply(g, OP_MUL, range.high, range.high)};
 }
 
+/* Each step rounds the logarithm so far, and adds the error of a term below 1. */
+static Interval through_log_sum(Graph *g, const Node *node, Interval x, const Node *drift) {
+    Interval range = through_rising(g, node, DTYPE_F64, &x);
+    const Node *scale = apply_number(g, OP_ADD, apply(g, OP_ABS, range.high, NULL), LIBRARY_ULPS);
+    return widen(g, range, apply(g, OP_MUL, apply_number(g, OP_MINIMUM, scale, DBL_MAX), drift));
+}
+
 static const Node *drift_of(Graph *g, Expr terms, const Node *node) {
     const Node *count =
         graph_append(g, &(Node){.op = OP_SIZE, .dtype = DTYPE_I64, .attributes.size = terms});
@@ -287,12 +296,14 @@ static const Node *drift_of(Graph *g, Expr terms, const Node *node) {
 }
 
 static Interval through_accumulation(Graph *g, const Node *node, Interval operand) {
-    Expr terms = shape_count(g->exprs, &node->operands[0]->shape, node->attributes.axes);
+    Expr terms = shape_count(g->exprs, &node->operands[0]->shape, combined_axes(node));
     const Node *drift = drift_of(g, terms, node);
     Interval x = cast_interval(g, operand, DTYPE_F64);
-    Interval range = node->op == OP_VAR    ? through_variance(g, node, x, drift)
-                     : node->op == OP_PROD ? through_product(g, node, x, drift)
-                                           : through_sum(g, node, x, drift);
+    bool multiplies = node->op == OP_PROD || node->op == OP_CUMPROD;
+    Interval range = node->op == OP_VAR            ? through_variance(g, node, x, drift)
+                     : multiplies                  ? through_product(g, node, x, drift)
+                     : node->op == OP_LOGCUMSUMEXP ? through_log_sum(g, node, x, drift)
+                                                   : through_sum(g, node, x, drift);
     return cast_interval(g, range, node->dtype);
 }
 

@@ -17,6 +17,7 @@ from fusewire.dynamo.decompositions import (
     losses,
     pooling,
     sampling,
+    scans,
     searching,
     shapes,
 )
@@ -160,6 +161,7 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         | checks.decompositions()
         | losses.TABLE
         | pooling.TABLE
+        | scans.TABLE
         | on_real_tensors(more)
         | {
             aten._foreach_norm.Scalar: norms,

@@ -33,6 +33,7 @@ from fusewire.dynamo.translate import (  # noqa: F401 (rules)
     lower_pool,
     lower_reduce,
     lower_resample,
+    lower_scan,
     lower_search,
     lower_windows,
 )
