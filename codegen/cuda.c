@@ -1,7 +1,7 @@
 /* Prints the kernel IR as CUDA C++, with a statement for each lane of each instruction. Each lane
  * of a value is a variable of its own, since arrays and loops take NVRTC a fifth longer. Only a run
- * that is loaded is a Vec. Constants, parameters and what only moves lanes have no statement: they
- * are written where they are used. */
+ * that is loaded, or that a helper computes, is a Vec. Constants, parameters and what only moves
+ * lanes have no statement: they are written where they are used. */
 #include "codegen/cuda.h"
 
 #include <inttypes.h>
@@ -396,16 +396,33 @@ static void print_run(Printer *p, const KirInst *access, KirInst **lanes, const 
     if (branches) close_block(p);
 }
 
-/* Whether one instruction converts two lanes, which lie side by side in the narrow type. */
-static bool converts_pairs(const KirInst *inst) {
-    return inst->op == KIR_CONVERT && inst->lanes > 1 &&
-           (dtype_is(inst->dtype, CLASS_NARROW_FLOAT) || inst->args[0]->dtype == DTYPE_F8E4M3);
+/* One instruction rounds two lanes, and leaves them side by side. */
+static void print_narrowed_pair(Printer *p, const KirInst *low, const KirInst *high) {
+    LINE(p, "%s %s, %s;", dtype_name(low->dtype), low->name, high->name);
+    LINE(p, "f32_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->dtype), low->name, high->name,
+         operand(p, low, 0), operand(p, high, 0));
 }
 
-static void print_converted_pair(Printer *p, const KirInst *low, const KirInst *high) {
-    LINE(p, "%s %s, %s;", dtype_name(low->dtype), low->name, high->name);
-    LINE(p, "%s_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->args[0]->dtype),
-         dtype_name(low->dtype), low->name, high->name, operand(p, low, 0), operand(p, high, 0));
+/* The helper that computes all the lanes in fewer instructions than they take apart, or NULL. */
+static const char *run_helper(const KirInst *inst) {
+    if (inst->op == KIR_DIV && inst->dtype == DTYPE_F32 && inst->args[1]->op == KIR_SPLAT)
+        return inst->lanes >= 8 ? "divide_run" : NULL;
+    if (inst->op != KIR_CONVERT || inst->lanes == 1) return NULL;
+    if (inst->args[0]->dtype == DTYPE_F8E4M3) return "f8e4m3_to_f32_run";
+    return inst->dtype == DTYPE_F8E4M3   ? "f32_to_f8_run<3>"
+           : inst->dtype == DTYPE_F8E5M2 ? "f32_to_f8_run<2>"
+                                         : NULL;
+}
+
+static void print_run_helper(Printer *p, const KirInst *inst, KirInst **lanes, const char *run) {
+    Text values = {.cx = p->cx};
+    for (int i = 0; i < inst->lanes; i++) {
+        text_printf(&values, "%s%s", i ? ", " : "", operand(p, lanes[i], 0));
+        lanes[i]->name = FORMAT(p, "%s.lane[%d]", run, i);
+    }
+    LINE(p, "auto %s = %s(Vec<%s, %d>{%s}%s);", run, run_helper(inst),
+         dtype_name(inst->args[0]->dtype), inst->lanes, text_string(&values),
+         inst->args[1] ? FORMAT(p, ", %s", operand(p, lanes[0], 1)) : "");
 }
 
 static void print_region(Printer *p, const KirRegion *region);
@@ -447,8 +464,10 @@ static void print_inst(Printer *p, const KirInst *inst) {
         print_control(p, lanes[0]);
     else if (kir_op_is_access(inst->op) && count > inst->args[0]->lanes)
         print_run(p, inst, lanes, variable ? variable : new_variable(p, inst));
-    else if (converts_pairs(inst))
-        for (int i = 0; i < count; i += 2) print_converted_pair(p, lanes[i], lanes[i + 1]);
+    else if (run_helper(inst))
+        print_run_helper(p, inst, lanes, variable);
+    else if (inst->op == KIR_CONVERT && count > 1 && dtype_is(inst->dtype, CLASS_HALF))
+        for (int i = 0; i < count; i += 2) print_narrowed_pair(p, lanes[i], lanes[i + 1]);
     else
         for (int i = 0; i < count; i++) lanes[i] = print_lane(p, lanes[i]);
 }

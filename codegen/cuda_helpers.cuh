@@ -95,36 +95,41 @@ static __device__ __forceinline__ void f32_to_bf16_pair(bf16 &low, bf16 &high, f
         : "=h"(low), "=h"(high) : "f"(x), "f"(y));
 }
 
-//@f8e4m3_to_f32_pair(
-static __device__ __forceinline__ void f8e4m3_to_f32_pair(f32 &low, f32 &high, f8e4m3 x, f8e4m3 y) {
+//@f8e4m3_to_f32_run(
+template <int N> static __device__ __forceinline__ Vec<f32, N> f8e4m3_to_f32_run(Vec<f8e4m3, N> x) {
+    Vec<f32, N> y;
 #if __CUDA_ARCH__ >= 890
-    asm("{ .reg .b32 w; .reg .b16 a, b; cvt.rn.f16x2.e4m3x2 w, %2; mov.b32 {a, b}, w;"
-        " cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
-        : "=f"(low), "=f"(high) : "h"((u16)(x | y << 8)));
+    u16 pairs[N / 2];
+    memcpy(pairs, &x, N);
+    #pragma unroll
+    for (int i = 0; i < N; i += 2)
+        asm("{ .reg .b32 w; .reg .b16 a, b; cvt.rn.f16x2.e4m3x2 w, %2; mov.b32 {a, b}, w;"
+            " cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+            : "=f"(y.lane[i]), "=f"(y.lane[i + 1]) : "h"(pairs[i / 2]));
 #else
-    auto widen = [](u32 bits) {
-        float tiny = __uint_as_float((bits & 0x80) << 24 | (bits & 0x7F) << 20);
-        return (bits & 0x7F) == 0x7F ? __uint_as_float(bits << 24 | 0xF00000) : tiny * 0x1p120f;
-    };
-    low = widen(x), high = widen(y);
+    #pragma unroll
+    for (int i = 0; i < N; i++) {
+        u32 sign = (u32)(x.lane[i] & 0x80) << 24, size = x.lane[i] & 0x7F;
+        y.lane[i] = size == 0x7F ? __uint_as_float(sign | 0x7FF00000)
+                                 : __uint_as_float(sign | size << 20) * 0x1p120f;
+    }
 #endif
+    return y;
 }
 
 //@f8e4m3_to_f32(
 static __device__ __forceinline__ float f8e4m3_to_f32(f8e4m3 x) {
-    float y, unused;
-    f8e4m3_to_f32_pair(y, unused, x, 0);
-    return y;
+    return f8e4m3_to_f32_run(Vec<f8e4m3, 2>{x}).lane[0];
 }
 
 //@f8e5m2_to_f32(
 static __device__ __forceinline__ float f8e5m2_to_f32(f8e5m2 x) { return f16_to_f32(x << 8); }
 
-//@round_to_f8<
-// Gives the two bytes. With 3 bits of fraction, what is too large saturates. With 2, it is infinite.
-template <int Fraction> static __device__ __forceinline__ u16 round_to_f8(float x, float y) {
-    u16 pair;
+//@f32_to_f8_run<
+// With 3 bits of fraction, what is too large saturates. With 2, it becomes infinite.
+template <int Fraction> static __device__ __forceinline__ u16 f8_pair(float x, float y) {
 #if __CUDA_ARCH__ >= 890
+    u16 pair;
     if constexpr (Fraction == 3) {
         asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
     } else {
@@ -132,6 +137,7 @@ template <int Fraction> static __device__ __forceinline__ u16 round_to_f8(float 
         if (fabsf(x) >= 61440.0f) pair += 1;
         if (fabsf(y) >= 61440.0f) pair += 1 << 8;
     }
+    return pair;
 #else
     auto magnitude = [](float value) -> u32 {
         constexpr u32 least = Fraction == 3 ? 127 - 6 : 127 - 14; // f32's exponent field
@@ -141,28 +147,60 @@ template <int Fraction> static __device__ __forceinline__ u16 round_to_f8(float 
         float sum = __uint_as_float(size) + __uint_as_float((exponent + 23 - Fraction) << 23);
         return value != value ? 0x7F : ((exponent - least) << Fraction) + (u8)__float_as_uint(sum);
     };
-    pair = magnitude(x) | magnitude(y) << 8;
+    return magnitude(x) | magnitude(y) << 8;
 #endif
-    // The instruction would drop the sign of a NaN.
-    return pair | (__byte_perm(__float_as_uint(x), __float_as_uint(y), 0x73) & 0x8080);
+}
+// The signs are set apart, since the instruction drops that of a NaN.
+template <int Fraction, int N>
+static __device__ __forceinline__ Vec<u8, N> f32_to_f8_run(Vec<f32, N> x) {
+    u32 words[(N + 3) / 4];
+    #pragma unroll
+    for (int i = 0; i < N; i += 4) {
+        float a = x.lane[i], b = x.lane[(i + 1) % N];
+        float c = x.lane[(i + 2) % N], d = x.lane[(i + 3) % N];
+        u32 low = __byte_perm(__float_as_uint(a), __float_as_uint(b), 0x73), word;
+        u32 high = __byte_perm(__float_as_uint(c), __float_as_uint(d), 0x73);
+        asm("mov.b32 %0, {%1, %2};"
+            : "=r"(word) : "h"(f8_pair<Fraction>(a, b)), "h"(f8_pair<Fraction>(c, d)));
+        words[i / 4] = word | (__byte_perm(low, high, 0x5410) & 0x80808080);
+    }
+    Vec<u8, N> y;
+    memcpy(&y, words, N);
+    return y;
 }
 
 //@f32_to_f8e4m3(
-static __device__ __forceinline__ f8e4m3 f32_to_f8e4m3(float x) { return round_to_f8<3>(x, 0); }
-
-//@f32_to_f8e5m2(
-static __device__ __forceinline__ f8e5m2 f32_to_f8e5m2(float x) { return round_to_f8<2>(x, 0); }
-
-//@f32_to_f8e4m3_pair(
-static __device__ __forceinline__ void f32_to_f8e4m3_pair(f8e4m3 &low, f8e4m3 &high, f32 x, f32 y) {
-    u16 pair = round_to_f8<3>(x, y);
-    low = pair, high = pair >> 8;
+static __device__ __forceinline__ f8e4m3 f32_to_f8e4m3(float x) {
+    return f32_to_f8_run<3>(Vec<f32, 1>{x}).lane[0];
 }
 
-//@f32_to_f8e5m2_pair(
-static __device__ __forceinline__ void f32_to_f8e5m2_pair(f8e5m2 &low, f8e5m2 &high, f32 x, f32 y) {
-    u16 pair = round_to_f8<2>(x, y);
-    low = pair, high = pair >> 8;
+//@f32_to_f8e5m2(
+static __device__ __forceinline__ f8e5m2 f32_to_f8e5m2(float x) {
+    return f32_to_f8_run<2>(Vec<f32, 1>{x}).lane[0];
+}
+
+//@divide_run(
+// Gives the bits of x / y. From a correctly rounded reciprocal, one correction reaches the rounded
+// quotient, unless something overflows or underflows. The signs below keep that of a zero.
+template <int N> static __device__ __forceinline__ Vec<f32, N> divide_run(Vec<f32, N> x, float y) {
+    float reciprocal = __frcp_rn(y), total = y;
+    u32 least = ~0u; // zeros wrap round, and so do not count
+    #pragma unroll
+    for (int i = 0; i < N; i++) {
+        total += fabsf(x.lane[i]);
+        least = min(least, __float_as_uint(x.lane[i]) * 2 - 1);
+    }
+    if (y > 0x1p-60f && total < 0x1p60f && least > __float_as_uint(0x1p-60f) * 2) {
+        #pragma unroll
+        for (int i = 0; i < N; i++) {
+            float guess = __fmul_rn(x.lane[i], reciprocal);
+            x.lane[i] = fmaf(-fmaf(y, guess, -x.lane[i]), reciprocal, guess);
+        }
+    } else {
+        #pragma unroll
+        for (int i = 0; i < N; i++) x.lane[i] /= y;
+    }
+    return x;
 }
 
 //@min_f32(

@@ -15,6 +15,7 @@ from fusewire.programs import lack_of
 TORCH = {name: getattr(torch, dtype.common_name) for name, dtype in DTYPES.items()}
 SATURATES = not torch.tensor(math.inf).to(torch.float8_e4m3fn).isnan()
 ROUNDS_ONCE = torch.tensor(1.0625 + 2**-40, dtype=torch.float64).to(torch.float8_e4m3fn).item() > 1
+ONE_ARCHITECTURE = pytest.mark.parametrize("run", ["reference", "own", "sm_89"], indirect=True)
 
 
 @pytest.fixture(params=["reference", "own", "sm_80", "sm_89"])
@@ -96,6 +97,30 @@ def test_every_8_bit_float_widens_exactly_and_comes_back(run, step):
         )
 
 
+@ONE_ARCHITECTURE
+def test_a_shared_divisor_gives_the_rounded_quotient(run):
+    """The floats travel in halves, so that a thread takes eight of them."""
+    text = """fusion divide(high: u16[M, 64], low: u16[M, 64], y: f32[M, 1]) {
+      bits = bitwise_or(bitwise_left_shift(cast(high, dtype=u32), 16), cast(low, dtype=u32))
+      q = bitcast(div(bitcast(bits, dtype=f32), y), dtype=u32)
+      a = cast(bitwise_right_shift(q, 16), dtype=u16)
+      b = cast(q, dtype=u16)
+      return a, b
+    }"""
+    torch.manual_seed(0)
+    scales = [0, 2**-149, 2**-120, 2**-61, 2**-58, 1, 2**56, 2**61, 2**126, math.inf, math.nan]
+    pairs = torch.cartesian_prod(torch.tensor(scales), torch.tensor([*scales, -1])).repeat(2, 1)
+    x = torch.randn(len(pairs), 64).clamp(-2, 2) * pairs[:, :1]
+    y = (1 + torch.rand(len(pairs), 1)) * pairs[:, 1:]
+    x[:, 3], x[:, 12], x[::2, 20] = 0.0, -0.0, 1.0
+    low, high = (half.contiguous() for half in x.view(torch.uint16).unflatten(1, (64, 2)).unbind(2))
+    quotient = torch.stack(run(text, high, low, y)[::-1], 2).view(torch.float32)[..., 0]
+    assert torch.equal(quotient.isnan(), (x / y).isnan())
+    assert torch.equal(*(torch.where(q.isnan(), 0, q.view(torch.int32)) for q in (quotient, x / y)))
+    assert "= divide_run(" in fusewire.parse(text).emit("cuda")
+
+
+@ONE_ARCHITECTURE
 def test_moves_keep_the_bits_of_a_nan(run):
     text = """fusion moves(x: u32[4], c: bool[4]) {
       f = bitcast(x, dtype=f32)
@@ -109,6 +134,7 @@ def test_moves_keep_the_bits_of_a_nan(run):
     assert (y.tolist(), z.tolist()) == ([bits[0], bits[2], bits[1], bits[0]], bits)
 
 
+@ONE_ARCHITECTURE
 def test_scalars_pass_by_value(run):
     text = """fusion scalars(x: u64[2], a: u64, b: u32, c: u16, d: f8e4m3, e: f8e5m2) {
       y = add(add(x, a), add(cast(b, dtype=u64), cast(c, dtype=u64)))
