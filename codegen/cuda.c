@@ -143,7 +143,8 @@ static KirInst *lane_of(Printer *p, KirInst *inst, int lane) {
     if (inst->op == KIR_REVERSE) return lane_of(p, inst->args[0], inst->lanes - 1 - lane);
     if (inst->op == KIR_EXTRACT) return lane_of(p, inst->args[0], (int)inst->constant.i + lane);
     int half = inst->lanes / 2;
-    if (inst->op == KIR_CONCAT) return lane_of(p, inst->args[lane / half], lane % half);
+    if (inst->op == KIR_CONCAT)
+        return lane_of(p, inst->args[lane >= half], lane < half ? lane : lane - half);
     return p->lanes[inst->id][lane];
 }
 

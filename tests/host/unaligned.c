@@ -62,7 +62,8 @@ START_TEST(each_width_is_read_updated_and_returned) {
         fw_dtype dtype;
     } types[] = {{"i16", {FW_TYPE_INT, 16, 1}},     {"f16", {FW_TYPE_FLOAT, 16, 1}},
                  {"bf16", {FW_TYPE_BFLOAT, 16, 1}}, {"f32", {FW_TYPE_FLOAT, 32, 1}},
-                 {"i64", {FW_TYPE_INT, 64, 1}},     {"f64", {FW_TYPE_FLOAT, 64, 1}}};
+                 {"i64", {FW_TYPE_INT, 64, 1}},     {"f64", {FW_TYPE_FLOAT, 64, 1}},
+                 {"u16", {FW_TYPE_UINT, 16, 1}},    {"u64", {FW_TYPE_UINT, 64, 1}}};
     const int64_t count = 37, backwards = -2, sparse = 3;
     start(_i);
     for (size_t t = 0; t < COUNT_OF(types); t++) {

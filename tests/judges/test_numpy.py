@@ -25,16 +25,22 @@ GROUPS = dict(
     matmul=matmul_batch,
     random=random_batch,
 )
-# These differ from u64 and f8e4m3 only in what the groups `exact` and `reductions` check.
-ALIKE = ("u16", "u32", "f8e5m2")
+# These share most of their code with other dtypes, and so take only the groups that can differ.
+ONLY = {
+    "u16": ["exact"],
+    "u32": ["exact", "reductions"],
+    "u64": ["exact", "reductions", "scans", "literals", "matmul"],
+    "f8e4m3": ["exact", "reductions", "bitcast", "matmul"],
+    "f8e5m2": ["reductions"],
+}
 BATCHES = [
     f"{group}-{name}"
     for group in GROUPS
     for name, dtype in DTYPES.items()
     if (group not in ("approximate", "random") or is_float(dtype))
     and (group, name) != ("matmul", "bool")
-    and (name not in ALIKE or group in ("exact", "reductions"))
-    and (group != "scans" or name not in ("i16", "i32", "f16", "f8e4m3"))
+    and group in ONLY.get(name, GROUPS)
+    and (group != "scans" or name not in ("i16", "i32", "f16"))
     and (group != "bitcast" or name in ("f8e4m3", "i16", "f64"))
 ]
 

@@ -64,6 +64,22 @@ call {
 }
 """
 
+# The dtypes that C++ or NumPy lacks, and the bits of inexact values.
+BITS = """
+fusion bits(x: f32[37, 64], a: f8e4m3[64], b: f8e5m2[64], u: u64[9], w: u16[9], s: f8e4m3, k: u64) {
+  bytes = bitcast(exp(x), dtype=u8)
+  nans = bitcast(log(x), dtype=u32)
+  scaled = mul(tanh(a), s)
+  grown = exp(b)
+  update u = maximum(u, k)
+  update w = flip(w, dims=[0])
+  return bytes, nans, scaled, grown
+}
+call {
+  scalar k = 9223372036854775809
+}
+"""
+
 # Tables, and the stages of a cooperative launch.
 STAGES = """
 fusion stages(x: f32[300, 100], a: f32[9000], b: f32[800], c: f32[40], d: f32[12], s: f32) {

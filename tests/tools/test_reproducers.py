@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from command import (
     AWKWARD,
+    BITS,
     COMMAND,
     COUNTER,
     EXAMPLES,
@@ -140,6 +141,15 @@ def test_rounding_seen_through_another_dtype_is_no_mismatch(tmp_path):
 
 
 @loadable
+@needs("sim")
+def test_the_bits_of_inexact_values_are_no_mismatch(tmp_path):
+    assert "matches" in fusewire("run", "-", "--device", "sim", "--check", text=BITS).stdout
+    script = fusewire("repro", "-", "--format", "py", text=BITS).stdout
+    done = run_script(tmp_path, script, "--device", "sim")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@loadable
 def test_the_script_fails_on_a_mismatch_and_on_a_rejected_hazard(tmp_path):
     words = ["repro", COUNTER, "--format", "py", "--device", "cpu"]
     done = run_script(tmp_path, fusewire(*words).stdout, FUSEWIRE_LLVM_MODULE=FAULTY)
@@ -149,7 +159,7 @@ def test_the_script_fails_on_a_mismatch_and_on_a_rejected_hazard(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="this machine has no nvcc")
-@pytest.mark.parametrize("text", [AWKWARD, SHUFFLE, STAGES], ids="abc")
+@pytest.mark.parametrize("text", [AWKWARD, SHUFFLE, STAGES, BITS], ids="abcd")
 def test_the_cuda_file_needs_only_nvcc(tmp_path, text):
     program = build_cuda(tmp_path, "-", "--reduction", "cooperative", text=text)
     assert subprocess.run([program, "2"]).returncode == (0 if has_device("cuda") else 3)

@@ -5,7 +5,17 @@ import subprocess
 import sys
 
 import pytest
-from command import AWKWARD, COUNTER, EXAMPLES, SHUFFLE, STAGES, build_cuda, fusewire, has_device
+from command import (
+    AWKWARD,
+    BITS,
+    COUNTER,
+    EXAMPLES,
+    SHUFFLE,
+    STAGES,
+    build_cuda,
+    fusewire,
+    has_device,
+)
 
 EXIT_SKIPPED = 77  # for CTest
 
@@ -24,7 +34,7 @@ def test_the_counter_fails_only_without_its_repair(tmp_path, size, words, status
 
 
 @pytest.mark.parametrize(
-    "text", [AWKWARD, SHUFFLE, (EXAMPLES / "batch_norm.fw").read_text()], ids="abc"
+    "text", [AWKWARD, SHUFFLE, (EXAMPLES / "batch_norm.fw").read_text(), BITS], ids="abcd"
 )
 def test_right_kernels_pass_in_both_formats(tmp_path, text):
     assert subprocess.run([build_cuda(tmp_path, "-", text=text), "3"]).returncode == 0

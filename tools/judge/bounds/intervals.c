@@ -208,6 +208,24 @@ static Interval through_pointwise(Graph *g, const Node *node, Interval *operands
     return cast_interval(g, range, node->dtype);
 }
 
+static const Node *test(Graph *g, Op op, const Node *a, const Node *b) {
+    Node model = {.op = op, .shape = a->shape, .operand_count = b ? 2 : 1};
+    return reapply(g, &model, DTYPE_BOOL, (const Node *[]){a, b});
+}
+
+static Interval any_integer_where(Graph *g, const Node *unknown, Interval range) {
+    DType dtype = range.low->dtype;
+    Node choose = {.op = OP_WHERE, .shape = unknown->shape, .operand_count = 3};
+    const Node *ends[] = {range.low, range.high};
+    for (int i = 0; i < 2; i++) {
+        Scalar end = {.i = (i ? dtype_highest : dtype_lowest)(dtype)};
+        const Node *any =
+            graph_append(g, &(Node){.op = OP_CONSTANT, .dtype = dtype, .attributes.value = end});
+        ends[i] = reapply(g, &choose, dtype, (const Node *[]){unknown, any, ends[i]});
+    }
+    return (Interval){ends[0], ends[1]};
+}
+
 /* Whether even its NaNs have definite bits. */
 static bool only_moves_bits(const Node *node) {
     while (op_kind(node->op) == KIND_VIEW && node->operand_count == 1) node = node->operands[0];
@@ -228,17 +246,15 @@ static Interval through_bitcast(Graph *g, const Node *node, Interval x) {
         range.high = apply(g, OP_MAXIMUM, range.high, value);
     }
     if (!floats || dtype_is(node->dtype, CLASS_FLOAT)) return range;
-    Node test = {.op = OP_ISNAN, .shape = node->shape, .operand_count = 1};
-    Node choose = {.op = OP_WHERE, .shape = node->shape, .operand_count = 3};
-    const Node *unknown = reapply(g, &test, DTYPE_BOOL, &x.low);
-    const Node *ends[] = {range.low, range.high};
-    for (int i = 0; i < 2; i++) {
-        Scalar end = {.i = (i ? dtype_highest : dtype_lowest)(node->dtype)};
-        const Node *any = graph_append(
-            g, &(Node){.op = OP_CONSTANT, .dtype = node->dtype, .attributes.value = end});
-        ends[i] = reapply(g, &choose, node->dtype, (const Node *[]){unknown, any, ends[i]});
-    }
-    return (Interval){ends[0], ends[1]};
+    return any_integer_where(g, test(g, OP_ISNAN, x.low, NULL), range);
+}
+
+/* It has wrapped inside the interval if the ends are not as far apart as they were. */
+static Interval through_narrowing(Graph *g, const Node *node, Interval x) {
+    Interval range = cast_interval(g, x, node->dtype), wide = cast_interval(g, range, x.low->dtype);
+    const Node *before = apply(g, OP_SUB, x.high, x.low),
+               *after = apply(g, OP_SUB, wide.high, wide.low);
+    return any_integer_where(g, test(g, OP_NE, before, after), range);
 }
 
 /* Reductions, worked out in f64. `drift` is the relative error of adding their terms one by one,
@@ -366,6 +382,10 @@ Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
     if (node->op == OP_TMEM_CHAIN) return through_chain(g, node, operands);
     if (node->op == OP_BITCAST) return through_bitcast(g, node, operands[0]);
     if (exact) return (Interval){node, node};
+    if (node->op == OP_CAST && dtype_is(node->dtype, CLASS_INT) &&
+        dtype_is(node->operands[0]->dtype, CLASS_INT) &&
+        dtype_bytes(node->dtype) < dtype_bytes(node->operands[0]->dtype))
+        return through_narrowing(g, node, operands[0]);
     if (op_is_pointwise(node->op)) return through_pointwise(g, node, operands);
     return through_rising(g, node, node->dtype, operands);
 }
