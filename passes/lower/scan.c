@@ -64,12 +64,12 @@ static int members_in_warp(const Row *row) {
     return most < 1 ? 1 : most < group_size ? most : group_size;
 }
 
-/* A butterfly: at each distance, a thread learns the total of the other half. */
-static Prefix scan_warp(const Row *row, const Step *scan, KirInst *value) {
+/* Among each `width` members. At each distance, a thread learns the total of the other half. */
+static Prefix scan_warp(const Row *row, const Step *scan, KirInst *value, int width) {
     KirBuilder *b = &row->lowering->b;
     int64_t spacing = row->nest->rows->outer ? count_groups(row) : 1;
     Prefix prefix = {neutral(b, scan, value->dtype), value};
-    for (int distance = 1; distance < members_in_warp(row); distance *= 2) {
+    for (int distance = 1; distance < width; distance *= 2) {
         KirInst *other =
             kir_emit(b, (KirInst){KIR_SHUFFLE, value->dtype, value->lanes, .args = {prefix.total},
                                   .constant.i = distance * spacing});
@@ -96,14 +96,20 @@ static Prefix scan_block(const Row *row, const Step *scan, KirInst *value) {
     access_whole(b, totals, kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, warp, pitch)),
                  value->lanes, leads, value);
     kir_emit(b, (KirInst){KIR_BARRIER, .about = "the warps' totals are stored"});
-    prefix.total = access_whole(b, totals, first, value->lanes, NULL, NULL);
-    for (int i = 1; i < warps; i++) {
-        prefix.before = kir_select(b, kir_with(b, KIR_EQ, warp, i), prefix.total, prefix.before);
-        KirInst *next = access_whole(b, totals, kir_with(b, KIR_ADD, first, i * pitch),
-                                     value->lanes, NULL, NULL);
-        prefix.total = combine(b, scan, prefix.total, next);
+    /* An outer scan has a total for each lane, so the members in a warp share out the reading. */
+    int readers = !row->nest->rows->outer ? 1 : in_warp < warps ? in_warp : warps;
+    KirInst *none = prefix.total = prefix.before;
+    for (int i = 0; i < warps; i += readers) {
+        KirInst *other = kir_with(b, KIR_ADD, kir_with(b, KIR_REM, row->coords.member, readers), i);
+        KirInst *slot = kir_binary(b, KIR_ADD, first, kir_with(b, KIR_MUL, other, pitch));
+        KirInst *found = access_whole(b, totals, slot, value->lanes, NULL, NULL);
+        KirInst *earlier = kir_select(b, kir_binary(b, KIR_LT, other, warp), found, none);
+        prefix.before = combine(b, scan, prefix.before, earlier);
+        prefix.total = combine(b, scan, prefix.total, found);
     }
     kir_emit(b, (KirInst){KIR_BARRIER, .about = "the warps' totals have been read"});
+    prefix.before = scan_warp(row, scan, prefix.before, readers).total;
+    prefix.total = scan_warp(row, scan, prefix.total, readers).total;
     return prefix;
 }
 
@@ -119,7 +125,8 @@ static KirInst *scan_round(const Row *row, const Step *scan, const Iterations *r
         value = kir_splat(b, value, iter->scope.lanes);
         if (iter->scope.mask) value = kir_select(b, iter->scope.mask, value, none);
         if (!outer) value = scan_lanes(b, scan, value);
-        const Prefix warp = scan_warp(row, scan, outer ? value : last_lane(b, value));
+        const Prefix warp =
+            scan_warp(row, scan, outer ? value : last_lane(b, value), members_in_warp(row));
         iter->values[scan->id] = combine(b, scan, combine(b, scan, total, warp.before), value);
         total = combine(b, scan, total, warp.total);
     }
@@ -212,7 +219,8 @@ static KirInst *open_carry(const Row *row, const Step *scan) {
     KirInst *earlier = lower_step(&scope, scan->args[1], NULL);
     kir_set(b, cell, combine(b, scan, kir_get(b, cell), earlier));
     kir_end(b, loop);
-    kir_set(b, cell, scan_block(row, scan, scan_warp(row, scan, kir_get(b, cell)).total).total);
+    const Prefix warp = scan_warp(row, scan, kir_get(b, cell), members_in_warp(row));
+    kir_set(b, cell, scan_block(row, scan, warp.total).total);
     return cell;
 }
 

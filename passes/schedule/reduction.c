@@ -73,8 +73,9 @@ int affordable_unroll(const LoopNest *nest, int unroll) {
     return unroll;
 }
 
-/* Where each run starts in the first tensor that is read along it, or NULL. It is not negative. */
-static Expr run_start(Plan *plan, const LoopNest *nest) {
+/* Where each run starts in the first tensor that is read along it, or NULL. It is not negative.
+ * Where a scan goes `backwards` through memory, it is just past the first element that is read. */
+static Expr run_start(Plan *plan, const LoopNest *nest, bool *backwards) {
     Exprs *pool = plan->exprs;
     Expr position = expr_variable(pool, VARIABLE_POSITION, "p", nest_positions(plan, nest));
     FOR_EACH (step, nest->steps) {
@@ -83,10 +84,12 @@ static Expr run_start(Plan *plan, const LoopNest *nest) {
         Expr stride, start;
         expr_split(pool, expr_rewrite(nest->schedule.to_loops, (*step)->access->offset), position,
                    &stride, &start);
-        if (!expr_is(stride, 1) || expr_mentions(plan->cx, start, position)) continue;
+        *backwards = nest->rows->scans && expr_is(stride, -1);
+        if (!(expr_is(stride, 1) || *backwards) || expr_mentions(plan->cx, start, position))
+            continue;
         for (int axis = 0; axis < buffer->shape.rank; axis++)
             if (size_at_most(plan, buffer->strides[axis], -1)) return NULL;
-        return start;
+        return expr_offset(pool, start, *backwards);
     }
     return NULL;
 }
@@ -110,14 +113,16 @@ void cut_runs(Plan *plan, LoopNest *nest, int lanes, bool leads) {
     Exprs *pool = plan->exprs;
     RowSchedule *rows = nest->rows;
     Expr length = nest_positions(plan, nest), zero = expr_constant(pool, 0), usable = length;
-    Expr start = plan->target.gpu && !rows->outer ? run_start(plan, nest) : NULL;
+    bool backwards = false;
+    Expr start = plan->target.gpu && !rows->outer ? run_start(plan, nest, &backwards) : NULL;
     while (lanes > 1 && !fits_runs(plan, nest, lanes, start, leads)) lanes /= 2;
     bool is_whole = ask_multiple(&plan->signature, length, lanes);
     rows->lead = zero;
     if (start && !ask_multiple(&plan->signature, start, lanes) &&
         !size_at_most(plan, length, (int64_t)GPU_RAGGED_VECTORS * lanes - 1)) {
-        rows->lead =
-            expr_sub(pool, expr_scale(pool, expr_ceil_div(pool, start, lanes), lanes), start);
+        Expr aligned =
+            expr_scale(pool, (backwards ? expr_div_by : expr_ceil_div)(pool, start, lanes), lanes);
+        rows->lead = expr_scale(pool, expr_sub(pool, aligned, start), backwards ? -1 : 1);
         usable = expr_offset(pool, length, 1 - lanes); /* whatever the lead is */
         is_whole = false;
     }

@@ -101,7 +101,7 @@ static const struct {
     {SCAN("cummax", "f32", "0") CALL(700, 71, ""), DATA_MASKED, 1, "outer rows streamed"},
     {SCAN("cumsum", "f32", "0") CALL(20000, 4, ""), DATA_FAR, 2, "chunks"},
     {SCAN("cummax", "f32", "1") CALL(5, 0, ""), DATA_RANDOM, 1, "streamed"},
-    {FROM_THE_END("1") CALL(5, 1000, ""), DATA_RANDOM, 1, "reversed"},
+    {FROM_THE_END("1") CALL(5, 1001, ""), DATA_RANDOM, 1, "reversed, aligned to 16 bytes"},
     {FROM_THE_END("0") CALL(300, 40, ""), DATA_RANDOM, 1, "outer rows streamed"},
     {TOP_P CALL(5, 1001, ""), DATA_RANDOM, 1, "max, sum, cumsum, sum along i1"},
     {RECORDS CALL(1, 40001, ""), DATA_RANDOM, 3, "cummax, cummax along i1"},
