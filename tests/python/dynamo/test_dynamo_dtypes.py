@@ -126,3 +126,10 @@ def test_an_op_runs_only_if_eager_has_it(device, op, dtype):
     else:
         assert torch.equal(compiled(lambda x: op(x))(x).float(), expected.float())
         assert not fallbacks()
+
+
+@pytest.mark.parametrize(("own", "other"), [(E4M3, torch.float32), (torch.uint32, torch.int64)])
+def test_what_eager_will_not_promote_is_an_error(device, own, other):
+    x = torch.ones(3, device=device)
+    with pytest.raises(RuntimeError, match="Promotion for"):
+        compiled(lambda x: x.to(own) * x.to(other))(x)

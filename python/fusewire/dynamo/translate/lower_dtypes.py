@@ -1,5 +1,6 @@
 """Views as another dtype, and the dtypes for which PyTorch has only some ops."""
 
+import re
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from fusewire.dynamo.translate.lowering import Lowering, dtype_of, lowers
 from fusewire.errors import UnsupportedError
 
 PARTLY_SUPPORTED = {*FLOAT8S, *UNSIGNED[1:]}
+LACKING = re.compile("not implemented for|Promotion for")
 
 
 def is_written(view: Node) -> bool:
@@ -53,5 +55,5 @@ def require_in_eager(node: Node, operands: list[Node], is_random: bool) -> None:
         with _disable_current_modes():
             node.target(*map_arg(node.args, stand_in), **map_arg(node.kwargs, stand_in))
     except Exception as error:  # any other is about the stand-ins' sizes or values
-        if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
+        if isinstance(error, NotImplementedError) or LACKING.search(str(error)):
             raise UnsupportedError("PyTorch lacks the op for that dtype") from None
