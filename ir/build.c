@@ -70,6 +70,7 @@ Node result_node(const Node **producer, uint32_t result) {
     Node node = unary_node(OP_RESULT, producer, (*producer)->span);
     node.attributes.result = result;
     if ((*producer)->op == OP_ATTENTION) type_attention_result(&node);
+    if (op_kind((*producer)->op) == KIND_SORT) node.dtype = DTYPE_I64;
     return node;
 }
 
@@ -217,13 +218,14 @@ Node *build_reduction(Graph *graph, Op op, const Node *x, Axes axes, bool keepdi
     Expr one = expr_constant(graph->exprs, 1);
     Node node = unary_node(op, &x, span);
     node.attributes = (Attributes){.axes = axes, .keepdim = keepdim, .correction = correction};
+    if (op_finds_position(op)) node.dtype = DTYPE_I64;
     node.shape = (Shape){0};
     for (int axis = 0; axis < x->shape.rank; axis++) {
         Expr extent = x->shape.extents[axis];
         bool reduced = has_axis(axes, axis);
-        if (reduced && (op == OP_MAX || op == OP_MIN))
+        if (reduced && (op == OP_MAX || op == OP_MIN || op_finds_position(op)))
             require_at_least(graph, extent, one,
-                             op == OP_MAX ? "max of an empty axis" : "min of an empty axis", span);
+                             context_format(graph->cx, "%s of an empty axis", op_name(op)), span);
         if (!reduced || keepdim) node.shape.extents[node.shape.rank++] = reduced ? one : extent;
     }
     return build_node(graph, &node);

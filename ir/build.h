@@ -80,6 +80,7 @@ typedef struct {
     Axes axes;   /* if one index counts through several, from `dim` on, in row-major order */
     bool wraps;  /* a negative index counts from the end */
     bool unique; /* for a scatter: no two indices name one element */
+    bool adds;   /* for a scatter: it adds to elements, and does not replace them */
 } Indexing;
 
 Node *build_gather(Graph *graph, const Node *x, const Node *index, Indexing how, Span span);
@@ -94,6 +95,10 @@ const Node *build_flat_index(Graph *graph, const Node *x, const Node *const *by_
 const Node *build_take(Graph *graph, const Node *x, const Node *index, Indexing how, Span span);
 /* SCATTER or INDEX_COPY. A source of rank 0 stands for every element. */
 Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing how, Span span);
+
+/* TOPK, or with no `count` SORT. Its second result is the positions, as i64. */
+const Node *build_sort(Graph *graph, const Node *x, int dim, Expr count, bool descending,
+                       Span span);
 
 /* With NumPy's rules for vectors and batches. `bias` may be NULL. */
 const Node *build_matmul(Graph *graph, const Node *a, const Node *b, const Node *bias, Span span);

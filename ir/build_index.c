@@ -123,9 +123,10 @@ static const Node *with_every_axis(Graph *graph, const Node *rows, int rank, Axe
     return build_reshape(graph, rows, &shape, span);
 }
 
-static void require_rows(Graph *graph, const Shape *rows, const Shape *wanted, Span span) {
+static void require_rows(Graph *graph, const char *name, const Shape *rows, const Shape *wanted,
+                         Span span) {
     const char *reason =
-        context_format(graph->cx, "index_copy: the rows have the shape %s, and %s is needed",
+        context_format(graph->cx, "%s: the rows have the shape %s, and %s is needed", name,
                        shape_string(graph->cx, rows), shape_string(graph->cx, wanted));
     if (rows->rank != wanted->rank) GRAPH_FAIL(graph, span, "%s", reason);
     for (int axis = 0; axis < rows->rank; axis++)
@@ -137,9 +138,10 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing h
     const Node *x = operands[0], *index = operands[1], *source = operands[2];
     require_indices(graph, index, span);
     require_same_dtype(graph, op, x, source, span);
+    const char *name = how.adds ? "index_add" : "index_copy"; /* for errors about rows */
     Shape moved = index->shape;
     if (op == OP_INDEX_COPY) {
-        if (index->shape.rank != 1) GRAPH_FAIL(graph, span, "index_copy needs indices of rank 1");
+        if (index->shape.rank != 1) GRAPH_FAIL(graph, span, "%s needs indices of rank 1", name);
         moved = x->shape;
         for (int axis = 0; axis < moved.rank; axis++)
             if (has_axis(how.axes, axis)) moved.extents[axis] = expr_constant(graph->exprs, 1);
@@ -148,7 +150,7 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing h
     }
     if (source->shape.rank == 0) source = spread(graph, source, &moved, 0, 0, span);
     if (op == OP_INDEX_COPY) {
-        require_rows(graph, &source->shape, &moved, span);
+        require_rows(graph, name, &source->shape, &moved, span);
     } else {
         require_within(graph, op, &moved, &x->shape, dim, span);
         require_within(graph, op, &moved, &source->shape, -1, span);
@@ -156,7 +158,10 @@ Node *build_scatter(Graph *graph, Op op, const Node *const *operands, Indexing h
     const Node *checked[] = {x, index, source};
     Node node = unary_node(op, checked, span);
     node.operand_count = 3;
-    node.attributes =
-        (Attributes){.dim = dim, .axes = how.axes, .unique = how.unique, .no_wrap = !how.wraps};
+    node.attributes = (Attributes){.dim = dim,
+                                   .axes = how.axes,
+                                   .unique = how.unique,
+                                   .no_wrap = !how.wraps,
+                                   .adds = how.adds};
     return build_node(graph, &node);
 }

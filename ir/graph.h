@@ -41,14 +41,17 @@ typedef struct {
     double scale;      /* ATTENTION, if it has one: finite, and of any sign. Else 1 / sqrt(D) */
     uint8_t causal;    /* ATTENTION: a Causal */
     uint8_t has_scale, has_lengths, has_mask; /* ATTENTION */
-    int dim;                                  /* SLICE, CAT, PAD, scans and indexing ops */
-    Axes axes;       /* FLIP, SQUEEZE, reductions and INDEX_COPY: axes of the operand */
-    uint32_t input;  /* INPUT: its position */
-    uint32_t result; /* RESULT: which one, from 1 */
-    uint8_t keepdim; /* reductions */
-    uint8_t unique;  /* SCATTER, INDEX_COPY: no two indices name one element */
-    uint8_t no_wrap; /* indexing ops: a negative index is out of range */
-    uint8_t ordered; /* SET: as a result, it is laid out as `dims` says */
+    int dim;                                  /* SLICE, CAT, PAD, scans, sorts and indexing ops */
+    Axes axes;           /* FLIP, SQUEEZE, reductions and INDEX_COPY: axes of the operand */
+    uint32_t input;      /* INPUT: its position */
+    uint32_t result;     /* RESULT: which one, from 1 */
+    uint8_t keepdim;     /* reductions */
+    uint8_t unique;      /* SCATTER, INDEX_COPY: no two indices name one element */
+    uint8_t no_wrap;     /* indexing ops: a negative index is out of range */
+    uint8_t ordered;     /* SET: as a result, it is laid out as `dims` says */
+    uint32_t adds;       /* SCATTER, INDEX_COPY: it adds to elements, and does not replace them */
+    uint16_t quiet;      /* indexing ops that a pass made: an index out of range is no fault */
+    uint16_t descending; /* SORT and TOPK */
     /* PERMUTE: the operand's axis for each of the result's. BROADCAST: the result's axis for each
      * of the operand's, increasing. SET: each axis's place in memory, 0 being innermost. */
     int8_t dims[MAX_RANK];
@@ -66,6 +69,10 @@ typedef struct {
  * TMEM_PROBE's operand is f32 [128, C]. TMEM_MATMUL's are halves, [batch..., M, K] and
  * [batch..., K, N], and TMEM_CHAIN's are [batch..., M, D], [batch..., N, D] and [batch..., N, Dv].
  * All three give f32.
+ * Only the passes make the next two. RANGE_SUM(x, start, stop) has the shape of its bounds, and
+ * adds up the elements of x between each pair. SORT_KEYS takes i64 whose last axis has sorted runs
+ * of `step` elements. It sorts runs of twice as many, or of SORTED_IN_BLOCK if `step` is 1. If that
+ * leaves one run, the result may be only its start.
  * The node of an op with several results stands for the first. Each other that the graph uses is a
  * RESULT, whose operand is that node. */
 typedef struct Node {
@@ -92,6 +99,7 @@ static inline const Node *node_producer(const Node *node) {
 /* What listings call it: its op's name, or for a RESULT that result's. */
 static inline const char *node_label(const Node *node) {
     const OpInfo *info = op_info(node_producer(node)->op);
+    if (node->attributes.adds) return node->op == OP_SCATTER ? "scatter_add" : "index_add";
     return node->op == OP_RESULT ? info->later_results[node->attributes.result - 1] : info->name;
 }
 
@@ -116,6 +124,8 @@ static inline const Node *scatter_base(const Node *node) {
     while (op_scatters(node->op)) node = node->operands[0];
     return node;
 }
+
+enum { SORTED_IN_BLOCK = 4096 };
 
 enum { TMEM_PROBE_ROWS = 128, MAX_TMEM_RANK = 4 };
 

@@ -13,14 +13,15 @@ typedef enum {
     KIND_REDUCTION,
     KIND_SCAN,     /* combines each element with those before it along one axis */
     KIND_INDEXING, /* moves elements along one axis, as its second operand says */
+    KIND_SORT,     /* orders elements along one axis */
     KIND_PRODUCT,  /* of matrices */
     KIND_COMPOUND, /* a hand-written kernel computes it, or passes/fuse/decompose.c rewrites it */
-    KIND_RESULT    /* picks one of a compound op's later results */
+    KIND_RESULT    /* picks one of an op's later results */
 } OpKind;
 
 enum { MAX_ARITY = 4, ANY_ARITY = -1 };
 
-/* The row of a compound op with several results ends with the names of the later ones. */
+/* The row of an op with several results ends with the names of the later ones. */
 #define OPS(X) /* id, text, arity, kind, the types that it accepts */         \
     X(INPUT, "input", 0, KIND_SOURCE, CLASS_ANY)                              \
     X(CONSTANT, "constant", 0, KIND_SOURCE, CLASS_ANY)                        \
@@ -124,6 +125,8 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(MIN, "min", 1, KIND_REDUCTION, CLASS_ANY)                               \
     X(MEAN, "mean", 1, KIND_REDUCTION, CLASS_FLOAT)                           \
     X(VAR, "var", 1, KIND_REDUCTION, CLASS_FLOAT)                             \
+    X(ARGMAX, "argmax", 1, KIND_REDUCTION, CLASS_ANY)                         \
+    X(ARGMIN, "argmin", 1, KIND_REDUCTION, CLASS_ANY)                         \
     X(CUMSUM, "cumsum", 1, KIND_SCAN, CLASS_NUMBER)                           \
     X(CUMPROD, "cumprod", 1, KIND_SCAN, CLASS_NUMBER)                         \
     X(CUMMAX, "cummax", 1, KIND_SCAN, CLASS_ANY)                              \
@@ -132,6 +135,10 @@ enum { MAX_ARITY = 4, ANY_ARITY = -1 };
     X(GATHER, "gather", 2, KIND_INDEXING, CLASS_ANY)                          \
     X(SCATTER, "scatter", 3, KIND_INDEXING, CLASS_ANY)                        \
     X(INDEX_COPY, "index_copy", 3, KIND_INDEXING, CLASS_ANY)                  \
+    X(RANGE_SUM, "range_sum", 3, KIND_INDEXING, CLASS_NUMBER)                 \
+    X(SORT, "sort", 1, KIND_SORT, CLASS_ANY, {"indices"})                     \
+    X(TOPK, "topk", 1, KIND_SORT, CLASS_ANY, {"indices"})                     \
+    X(SORT_KEYS, "sort_keys", 1, KIND_SORT, CLASS_SIGNED)                     \
     X(MATMUL, "matmul", ANY_ARITY, KIND_PRODUCT, CLASS_NUMBER)                \
     X(RESULT, "result", 1, KIND_RESULT, CLASS_ANY)                            \
     X(ATTENTION, "attention", ANY_ARITY, KIND_COMPOUND, CLASS_FLOAT, {"lse"}) \
@@ -167,6 +174,8 @@ static inline uint32_t op_result_count(Op op) {
 }
 static inline bool op_converts(Op op) { return op == OP_CAST || op == OP_BITCAST; }
 static inline bool op_scatters(Op op) { return op == OP_SCATTER || op == OP_INDEX_COPY; }
+static inline bool op_finds_position(Op op) { return op == OP_ARGMAX || op == OP_ARGMIN; }
+static inline bool op_gathers(Op op) { return op == OP_GATHER || op == OP_RANGE_SUM; }
 static inline bool op_multiplies(Op op) {
     return op_kind(op) == KIND_PRODUCT || (op_kind(op) == KIND_COMPOUND && op != OP_TMEM_PROBE);
 }

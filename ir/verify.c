@@ -75,11 +75,12 @@ static void verify_types(const Verifier *v, const Node *node) {
     DType dtype = node->operands[first_typed]->dtype;
     expect(v, !first_typed || node->operands[0]->dtype == DTYPE_BOOL, node, "a condition is bool");
     for (uint32_t i = first_typed; i < node->operand_count; i++)
-        if (info->kind == KIND_INDEXING && i == 1)
+        if (info->kind == KIND_INDEXING && (i == 1 || (i == 2 && node->op == OP_RANGE_SUM)))
             expect(v, dtype_is(node->operands[i]->dtype, CLASS_INT), node, "indices are integers");
-        else
+        else if (!node->attributes.adds) /* a pass widens the terms */
             expect(v, node->operands[i]->dtype == dtype, node, "operands have one dtype");
     expect(v, dtype_is(dtype, info->accepts), node, "the op accepts its operands' dtype");
+    if (op_finds_position(node->op)) dtype = DTYPE_I64;
     expect(v, node->dtype == (info->kind == KIND_PREDICATE ? DTYPE_BOOL : dtype), node,
            "the result's dtype follows from the operands'");
 }

@@ -63,6 +63,8 @@ const char *step_name(const Step *step) {
     case STEP_INDEX: return "index";
     case STEP_CHOOSE: return "choose";
     case STEP_LOCATE: return "locate";
+    case STEP_EACH: return "each";
+    case STEP_TOTAL: return "total";
     case STEP_EXCHANGE: return "turn";
     case STEP_REDUCE: return combiner_name(step->combiner);
     case STEP_SCAN:
@@ -99,7 +101,7 @@ static void print_body(Text *text, const LoopNest *nest, bool scheduled, bool wi
         text_add(text, "\n");
     }
     FOR_EACH (store, nest->stores) {
-        text_add(text, "    write");
+        text_add(text, store->access.adds ? "    add  " : "    write");
         if (with_steps && store->step) text_printf(text, " %%%u to", store->step->id);
         print_access(text, &store->access, has_lanes);
         text_add(text, "\n");
@@ -117,6 +119,10 @@ static void print_nest(Text *text, const Site *site, bool scheduled, bool with_s
     case NEST_REDUCE:
     case NEST_MATMUL: text_printf(text, ", %s", op_name(nest_reduction(nest)->op)); break;
     case NEST_TILE: text_printf(text, ", a tile to each block%s", waits[nest->tile.wait]); break;
+    case NEST_SORT:
+        text_add(text, nest->sort.node->attributes.step > 1 ? ", merge" : ", sort");
+        break;
+    case NEST_RANGES: text_add(text, ", summing ranges"); break;
     case NEST_POINTWISE:
     case NEST_ROWS:
     case NEST_EXTERNAL: break;

@@ -424,7 +424,21 @@ static const Node *apply_scatter(OpCall *call) {
     const Node *operands[] = {x, index,
                               argument_value(call->graph, required_operand(call, "src"), x->dtype)};
     how.unique = flag_attribute(call, "unique");
+    how.adds = strcmp(call->name, op_name(call->op)) != 0;
     return build_scatter(call->graph, call->op, operands, how, call->span);
+}
+
+/* Sorting */
+
+static const Node *apply_sort(OpCall *call) {
+    Graph *graph = call->graph;
+    const Node *x = tensor_operand(call);
+    int dim = argument_axis(graph, required_attribute(call, "dim"), x->shape.rank);
+    if (call->op == OP_SORT)
+        return build_sort(graph, x, dim, NULL, flag_attribute(call, "descending"), call->span);
+    const Argument *largest = optional_attribute(call, "largest");
+    Expr count = argument_size(graph, required_attribute(call, "k"));
+    return build_sort(graph, x, dim, count, !largest || argument_bool(graph, largest), call->span);
 }
 
 /* Matrix products */
@@ -534,6 +548,10 @@ static const Spelling spellings[] = {
     {"embedding_fwd", apply_embedding, OP_GATHER},
     {"scatter", apply_scatter, OP_SCATTER},
     {"index_copy", apply_scatter, OP_INDEX_COPY},
+    {"scatter_add", apply_scatter, OP_SCATTER},
+    {"index_add", apply_scatter, OP_INDEX_COPY},
+    {"sort", apply_sort, OP_SORT},
+    {"topk", apply_sort, OP_TOPK},
     {"matmul", apply_matmul, OP_MATMUL},
     {"linear", apply_linear, OP_MATMUL},
     {"attention", apply_attention, OP_ATTENTION},

@@ -126,6 +126,15 @@ static void print_pad(const Printer *p, const Node *node) {
     print_value(p, node->operands[1]);
 }
 
+static void print_sort(Text *text, const Node *node) {
+    const Attributes *attributes = &node->attributes;
+    if (node->op == OP_TOPK) print_size(text, ", k=", node->shape.extents[attributes->dim]);
+    text_printf(text, ", dim=%d", attributes->dim);
+    if (node->op == OP_SORT_KEYS) text_printf(text, ", runs=%" PRId64, attributes->step);
+    if (node->op == OP_SORT && attributes->descending) text_add(text, ", descending=true");
+    if (node->op == OP_TOPK && !attributes->descending) text_add(text, ", largest=false");
+}
+
 static void print_attributes(const Printer *p, const Node *node) {
     Text *text = p->text;
     const Attributes *attributes = &node->attributes;
@@ -144,6 +153,7 @@ static void print_attributes(const Printer *p, const Node *node) {
         text_add(text, ", flat=true");
     else if (op == OP_SLICE || op == OP_CAT || is_scan(node) || op_kind(op) == KIND_INDEXING)
         text_printf(text, ", dim=%d", attributes->dim);
+    if (op_kind(op) == KIND_SORT) print_sort(text, node);
     print_size(text, ", start=", attributes->start);
     print_size(text, ", stop=", attributes->stop);
     if (op == OP_SLICE && attributes->step != 1)
@@ -179,7 +189,7 @@ static void print_node(Printer *p, const Node *node) {
     for (uint32_t k = 0; k < (attends && !results[1] ? 1 : op_result_count(node->op)); k++)
         text_printf(p->text, "%s%s", k ? ", " : "  ",
                     results[k] ? p->names[results[k]->id] : generate_name(p, NO_NODE));
-    text_printf(p->text, " = %s(", node->attributes.ordered ? "stride_order" : op_name(node->op));
+    text_printf(p->text, " = %s(", node->attributes.ordered ? "stride_order" : node_label(node));
     uint32_t unnamed = node->op == OP_PAD ? 1 : attends ? ATTENTION_V + 1 : node->operand_count;
     for (uint32_t i = 0; i < unnamed; i++) {
         text_add(p->text, i ? ", " : "");

@@ -85,7 +85,9 @@ static Copy *divert(Copy *copy, Copy *last, const Store *store, Nests *nests) {
     Verdict *verdict = &plan->verdicts[store->update];
     Copier later = copier_begin(plan, &copy->from->domain);
     Copy *rest = copy_again(last, &later, copy->from);
-    const Step *value = carry(copy, &later, verdict, store->step, store->access.buffer->dtype);
+    DType dtype =
+        store->access.adds ? store->value->operands[2]->dtype : store->access.buffer->dtype;
+    const Step *value = carry(copy, &later, verdict, store->step, dtype);
     if (store->locator)
         copy_located(rest, store->locator, carry(copy, &later, verdict, store->locator, DTYPE_I64));
     rest->steps[store->step->id] = value;

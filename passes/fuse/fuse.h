@@ -9,8 +9,8 @@
 static inline bool must_materialize(const Node *node) {
     OpKind kind = op_kind(node->op);
     return kind == KIND_REDUCTION || kind == KIND_SCAN || kind == KIND_PRODUCT ||
-           kind == KIND_COMPOUND || kind == KIND_RESULT || op_scatters(node->op) ||
-           node->op == OP_SEGMENT_SET;
+           kind == KIND_COMPOUND || kind == KIND_SORT || kind == KIND_RESULT ||
+           op_scatters(node->op) || node->op == OP_SEGMENT_SET;
 }
 
 /* A cost model's answer, unless a test has asked for random ones. `question` tells them apart. */

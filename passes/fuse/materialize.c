@@ -168,11 +168,14 @@ static void add_alone(Plan *plan, LoopNest *nest, Store store) {
 static void keep_value(Plan *plan, const Node *node, const Usage *usage) {
     const Buffer *buffer = plan->materialized[node->id] = make_buffer(plan, node, &usage[node->id]);
     bool by_rows = op_kind(node->op) == KIND_REDUCTION || is_scan(node);
-    const Node *value = by_rows ? node->operands[0] : node;
+    const Node *value = by_rows || node->op == OP_SORT_KEYS ? node->operands[0] : node;
     LoopNest *nest = new_nest(plan, &value->shape);
     if (by_rows) {
         nest->kind = NEST_REDUCE;
         nest->reduction = node;
+    } else if (node->op == OP_SORT_KEYS) {
+        nest->kind = NEST_SORT;
+        nest->sort.node = node;
     } else if (node->op == OP_MATMUL) {
         nest->kind = NEST_MATMUL;
         nest->matmul.node = node;
@@ -241,10 +244,28 @@ static void keep_scatter(Plan *plan, const Node *node, Usage *usage) {
     add_alone(plan, new_nest(plan, scattered_shape(node)), store);
 }
 
+/* The sums that passes/fuse/sorting/accumulate.c scatters need no memory if the scatter can run
+ * right where they would be made, and they do not read what it stores over. */
+static void absorb_sums(const Graph *graph, bool *kept, Usage *usage) {
+    FOR_EACH (entry, graph->nodes) {
+        const Node *node = *entry;
+        if (!node->attributes.adds || !node->attributes.quiet) continue;
+        const Node *sums = node->operands[2];
+        int update = usage[node->id].update;
+        if (usage[sums->id].uses > 1 ||
+            (update != NO_UPDATE && (usage_of_target(graph, usage, update)->must_wait ||
+                                     usage_of_old(graph, usage, node)->last_read >= time_of(sums))))
+            continue;
+        kept[node->id] = true;
+        kept[sums->id] = false;
+    }
+}
+
 void materialize(Plan *plan) {
     bool *kept = NEW_ARRAY(plan->cx, bool, plan->graph->nodes.count);
     run_in_scratch(plan->cx, choose_kept, &(Choice){*plan, kept, NULL});
     Usage *usage = find_usage(plan, kept);
+    absorb_sums(plan->graph, kept, usage);
     const Results *results = graph_results(plan->cx, plan->graph);
     plan->winners = context_alloc(plan->cx, plan->graph->nodes.count, sizeof(void *));
     FOR_EACH (entry, plan->graph->nodes) {

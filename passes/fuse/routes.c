@@ -24,21 +24,22 @@ static void add_route(Demand *demand, uint64_t route) {
 static void pass_on(const Node *node, Demand *demands) {
     const Demand *own = &demands[node->id];
     int nesting = own->nesting + (node->op == OP_RESHAPE || node->op == OP_CAT ||
-                                  node->op == OP_PAD || node->op == OP_GATHER);
+                                  node->op == OP_PAD || op_gathers(node->op));
     for (uint32_t i = 0; i < node->operand_count; i++) {
         Demand *demand = &demands[node->operands[i]->id];
         if (nesting > demand->nesting) demand->nesting = nesting;
         for (int r = 0; r < own->route_count; r++) {
             uint64_t route = own->routes[r];
-            if (op_kind(node->op) == KIND_VIEW || (node->op == OP_GATHER && i == 0))
+            if (op_kind(node->op) == KIND_VIEW || (op_gathers(node->op) && i == 0))
                 route = hash_word(hash_word(route) + ((uint64_t)node->id << 32 | i));
             add_route(demand, node->operands[i]->shape.rank > 0 ? route : 0);
         }
     }
 }
 
-/* By node: 1 for a source, and one more for each view of it. Such a value takes a single step,
- * however it is reached. 0 for any other, and past a depth that is long to follow each time. */
+/* By node: 1 for a source or a sort, and one more for each view of it. Such a value takes a single
+ * step, however it is reached. 0 for any other, and past a depth that is long to follow each time.
+ */
 static uint8_t *find_cheap(const Plan *plan) {
     uint8_t *depths = NEW_ARRAY(plan->cx, uint8_t, plan->graph->nodes.count);
     FOR_EACH (entry, plan->graph->nodes) {
@@ -46,7 +47,8 @@ static uint8_t *find_cheap(const Plan *plan) {
         OpKind kind = op_kind(node->op);
         int below =
             kind == KIND_VIEW && node->operand_count == 1 ? depths[node->operands[0]->id] : 0;
-        depths[node->id] = kind == KIND_SOURCE ? 1 : below && below < MAX_VIEWS ? below + 1 : 0;
+        bool is_leaf = kind == KIND_SOURCE || kind == KIND_SORT;
+        depths[node->id] = is_leaf ? 1 : below && below < MAX_VIEWS ? below + 1 : 0;
     }
     return depths;
 }

@@ -7,7 +7,7 @@
 #include "ir/build.h"
 #include "kernels/intrinsic.h"
 #include "passes/fuse/decompose.h"
-#include "passes/passes.h"
+#include "passes/fuse/sorting/keys.h"
 
 #include <math.h>
 #include <string.h>
@@ -163,9 +163,13 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
     if (op_kind(node.op) == KIND_COMPOUND &&
         !find_intrinsic(&node, &copier->plan->target, &copier->plan->signature))
         *decomposed = decompose(copier->graph, &node);
+    const Speller speller = {copier->plan, copier->graph, &node};
+    if (node.op == OP_SORT || node.op == OP_TOPK) *decomposed = decompose_sort(&speller);
     if (decomposed->at[0]) return decomposed->at[node.attributes.result];
     if (node.op == OP_VAR && node.dtype == DTYPE_F64)
         return decompose_variance(copier->graph, &node);
+    if (op_finds_position(node.op)) return decompose_position(&speller);
+    if (node.attributes.adds && copy_sizes) return decompose_accumulation(&speller);
     const Node *same = repeated_operand(&node);
     return same ? same : find_or_append(copier, &node);
 }

@@ -127,7 +127,7 @@ void traffic_settle(Traffic *t, const Node *node) {
         const Node *operand = node->operands[i];
         if (op_kind(operand->op) == KIND_SOURCE || must_materialize(operand)) continue;
         bool whole =
-            !broadcasts(node, operand) && node->op != OP_SLICE && (node->op != OP_GATHER || i > 0);
+            !broadcasts(node, operand) && node->op != OP_SLICE && (!op_gathers(node->op) || i > 0);
         FOR_EACH (entry, readers) {
             Reader reader = *entry;
             reader.whole &= whole;

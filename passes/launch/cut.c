@@ -183,7 +183,7 @@ static void cut_nest(Plan *plan, const LoopNest *nest, Nests *staying) {
 static bool is_too_wide(const Plan *plan, const LoopNest *nest) {
     if (!plan->options.cut_at && nest->steps.count + nest->stores.count <= FEW_STEPS) return false;
     uint32_t most = plan->options.cut_at ? plan->options.cut_at : MOST_PARAMETERS;
-    return nest->kind != NEST_EXTERNAL && nest->kind != NEST_MATMUL &&
+    return nest->kind != NEST_EXTERNAL && nest->kind != NEST_MATMUL && nest_is_movable(nest) &&
            count_parameters(plan, nest, nest->stores.items, nest->stores.count) > most &&
            !has_separate_scalars(plan, nest);
 }

@@ -139,6 +139,7 @@ static Access copy_access(Copy *copy, const Access *old) {
     Access access = make_access(copy->copier->plan, old->buffer, &index,
                                 copy_guard(copy, old->guard), old->span);
     access.merge = old->merge;
+    access.adds = old->adds;
     access.shift = old->shift;
     return access;
 }

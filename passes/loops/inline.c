@@ -90,7 +90,22 @@ static Frame next_gathered(Inliner *in, Frame *frame) {
     return (Frame){located_element(in, x, &x->shape, element, dim, located), .user = node->span};
 }
 
+/* The bounds come first, and then the element that each turn adds. */
+static Frame next_summed(Inliner *in, Frame *frame) {
+    const Element *element = &frame->element;
+    const Node *node = element->node;
+    if (frame->visited < 2)
+        return (Frame){{node->operands[frame->visited + 1], element->guard, element->index},
+                       .user = node->span};
+    in->nest->kind = NEST_RANGES;
+    frame->args[0] =
+        add_step(in->plan, in->nest,
+                 (Step){STEP_EACH, .node = node, .args = {frame->args[0], frame->args[1]}});
+    return next_gathered(in, frame);
+}
+
 static Frame next_operand(Inliner *in, Frame *frame) {
+    if (frame->element.node->op == OP_RANGE_SUM) return next_summed(in, frame);
     if (frame->element.node->op == OP_GATHER) return next_gathered(in, frame);
     Exprs *pool = in->plan->exprs;
     const Node *node = frame->element.node, *operand = node->operands[frame->visited];
@@ -132,6 +147,9 @@ static void receive(Inliner *in, Frame *frame, const Step *step) {
 static const Step *finish(Inliner *in, const Frame *frame) {
     const Node *node = frame->element.node;
     if (op_kind(node->op) == KIND_VIEW || node->op == OP_GATHER) return frame->args[0];
+    if (node->op == OP_RANGE_SUM)
+        return add_step(in->plan, in->nest,
+                        (Step){STEP_TOTAL, .node = node, .args = {frame->args[0], frame->args[2]}});
     Step step = {STEP_COMPUTE, .node = node};
     for (uint32_t i = 0; i < node->operand_count; i++) step.args[i] = frame->args[i];
     return add_step(in->plan, in->nest, step);
@@ -260,6 +278,7 @@ static void inline_stores(Context *scratch, void *argument) {
         }
         store->access = make_access(plan, buffer, &index, element.guard, store->span);
         store->access.merge = store->merge;
+        store->access.adds = store->indexed && store->value->attributes.adds;
     }
 }
 

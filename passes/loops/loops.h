@@ -135,6 +135,11 @@ static inline bool nest_reduces(const LoopNest *nest) {
     return nest->kind == NEST_ROWS || nest_reduction(nest);
 }
 
+/* Whether its steps may be copied into other nests. */
+static inline bool nest_is_movable(const LoopNest *nest) {
+    return nest->kind != NEST_SORT && nest->kind != NEST_RANGES;
+}
+
 static inline Wait nest_wait(const LoopNest *nest) {
     return nest->kind == NEST_TILE ? nest->tile.wait : WAIT_NONE;
 }
@@ -144,7 +149,9 @@ static inline Axes reduced_axes(const LoopNest *nest) {
     case NEST_REDUCE: return combined_axes(nest->reduction);
     case NEST_MATMUL: return (Axes)1 << nest->matmul.node->shape.rank;
     case NEST_ROWS: return nest->rows->axes;
+    case NEST_SORT: return (Axes)1 << nest->sort.node->attributes.dim;
     case NEST_POINTWISE:
+    case NEST_RANGES:
     case NEST_TILE:
     case NEST_EXTERNAL: break;
     }
@@ -154,6 +161,7 @@ static inline Axes reduced_axes(const LoopNest *nest) {
 /* The extent of VARIABLE_POSITION. */
 static inline Expr nest_positions(const Plan *plan, const LoopNest *nest) {
     if (nest->kind == NEST_TILE) return nest->domain.extents[1];
+    if (nest->kind == NEST_SORT) return nest->domain.extents[nest->domain.rank - 1];
     return shape_count(plan->exprs, &nest->domain,
                        nest->kind == NEST_ROWS ? nest->rows->run : ~reduced_axes(nest));
 }

@@ -66,6 +66,7 @@ typedef struct {
     Expr offset; /* in elements, from the buffer's address */
     Span span;
     Merge merge;
+    bool adds; /* a store adds to the element, which no other iteration touches */
     /* broadcast */
     Axes ignored;  /* the axes of the domain that the offset does not depend on */
     Axes axes;     /* those that the offset or the guard does */
@@ -93,6 +94,8 @@ typedef enum {
      * args[1] that is not `index`. With a `node`, out of range where condition.outer holds is a
      * fault. */
     STEP_LOCATE,
+    STEP_EACH,     /* each integer from args[0] up to args[1], in turn */
+    STEP_TOTAL,    /* the sum of args[1] over the turns of args[0] */
     STEP_EXCHANGE, /* args[0], from across the diagonal of a tile */
     /* Combines args[0] over the row, for the reduction `node`. A variance is taken about args[1],
      * and a dot product adds that as its bias. */
@@ -258,6 +261,16 @@ typedef struct {
     const Step *factors[MATRIX_RESULT];  /* its element */
 } Matmul;
 
+/* How a nest sorts. A chunk is the keys of a row that one block makes, and a task is a few of
+ * those.
+ */
+typedef struct {
+    const Node *node;
+    int chunk, kept;         /* its keys, and the least of them that are wanted; powers of two */
+    int keys, tasks;         /* of a task; of a block */
+    Expr chunks, row_chunks; /* in all; of a row */
+} SortSchedule;
+
 typedef Registry Effects; /* see passes/loops/depend.h */
 
 typedef enum {
@@ -265,6 +278,8 @@ typedef enum {
     NEST_REDUCE, /* its only store's value is reduced over some axes, or scanned along one */
     NEST_MATMUL,
     NEST_ROWS,    /* has STEP_REDUCEs or STEP_SCANs; join_reductions makes it of the two above */
+    NEST_RANGES,  /* as pointwise, but with STEP_TOTALs, so that no pass rearranges it */
+    NEST_SORT,    /* its only store's values are sorted along the last axis before they land */
     NEST_TILE,    /* its domain is [block, slot] */
     NEST_EXTERNAL /* only describes one access that a hand-written kernel makes */
 } NestKind;
@@ -283,6 +298,7 @@ typedef struct {
         const Node *reduction; /* NEST_REDUCE */
         Matmul matmul;
         RowSchedule *rows;
+        SortSchedule sort;
         Tile tile;
     };
     Schedule schedule;

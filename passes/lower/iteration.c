@@ -140,6 +140,10 @@ void lower_fetch(Scope *scope, const Access *access, KirParam *array, KirInst *s
 
 void lower_store(Scope *scope, const Access *access, KirInst *value) {
     KirBuilder *b = &scope->lowering->b;
+    if (access->adds) {
+        KirInst *old = lower_cast(b, lower_read(scope, access), value->dtype);
+        value = lower_cast(b, kir_binary(b, KIR_ADD, old, value), access->buffer->dtype);
+    }
     KirInst store = memory_access(scope, KIR_STORE, access);
     value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
     if (access->merge) store.math = access->merge == STORE_MAX ? OP_MAX : OP_SET;
@@ -191,7 +195,7 @@ static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, Kir
         at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
     KirInst *valid =
         kir_binary(b, KIR_LT, kir_convert(b, at, DTYPE_U64), kir_convert(b, extent, DTYPE_U64));
-    if (step->node) lower_fault(scope, step, valid, index, extent);
+    if (step->node && !step->node->attributes.quiet) lower_fault(scope, step, valid, index, extent);
     if (winner) {
         KirInst *position = kir_convert(b, lower_coordinate(scope, step->index), DTYPE_I64);
         valid = kir_binary(b, KIR_AND, valid, kir_binary(b, KIR_EQ, winner, position));
@@ -218,6 +222,8 @@ KirInst *lower_step(Scope *scope, const Step *step, KirInst *const *values) {
                         name);
     case STEP_LOCATE: return lower_locate(scope, step, args[0], args[1]);
     case STEP_SCAN: return args[0]; /* of a row of one element */
+    case STEP_EACH:
+    case STEP_TOTAL:
     case STEP_EXCHANGE:
     case STEP_REDUCE:
     case STEP_COMPUTE: break;
@@ -240,6 +246,7 @@ Scope vector_scope(Lowering *l, const LoopNest *nest, KirInst *vector) {
 
 KirInst **lower_steps(Scope *scope) {
     const LoopNest *nest = scope->nest;
+    if (nest->kind == NEST_RANGES) return lower_steps_with_ranges(scope);
     KirInst **values = context_alloc(scope->lowering->b.cx, nest->steps.count, sizeof(void *));
     FOR_EACH (step, nest->steps) values[(*step)->id] = lower_step(scope, *step, values);
     return values;

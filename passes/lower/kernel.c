@@ -121,12 +121,14 @@ static void lower_in_one_block(Lowering *l, const LoopNest *nest, KirInst *threa
 void lower_nest(Lowering *l, const LoopNest *nest, Phase phase, KirInst *start) {
     switch (nest->kind) {
     case NEST_POINTWISE:
+    case NEST_RANGES:
         if (phase != PHASE_GRID)
             lower_in_one_block(l, nest, start);
         else
             (nest->schedule.spacing > 1 ? lower_spaced : lower_adjacent)(l, nest, start);
         return;
     case NEST_ROWS: lower_reduction(l, nest, start); return;
+    case NEST_SORT: lower_sort(l, nest, start); return;
     case NEST_TILE:
         (l->plan->target.gpu ? lower_tile_in_registers : lower_tile_in_loops)(l, nest, start);
         return;

@@ -73,6 +73,12 @@ void lower_reduction(Lowering *l, const LoopNest *nest, KirInst *block);
 /* One term of a matrix product, in the type that it is summed in. */
 KirInst *lower_term(KirBuilder *b, const Node *product, KirInst *x, KirInst *y);
 
+/* ranges.c: lower_steps, for a NEST_RANGES. */
+KirInst **lower_steps_with_ranges(Scope *scope);
+
+/* sort.c */
+void lower_sort(Lowering *l, const LoopNest *nest, KirInst *block);
+
 /* tile_loops.c for a CPU, and tile.c for a GPU */
 void lower_tile_in_loops(Lowering *l, const LoopNest *nest, KirInst *block);
 void lower_tile_in_registers(Lowering *l, const LoopNest *nest, KirInst *block);

@@ -63,6 +63,7 @@ void flatten_loops(const Plan *plan, LoopNest *nest) {
     Index coordinates = {0};
     Axes tiles = nest->kind == NEST_TILE ? 1 : 0,
          run = nest->kind == NEST_ROWS ? nest->rows->run : ~tiles;
+    if (nest->kind == NEST_SORT) run = reduced_axes(nest);
     flatten_axes(plan, nest, tiles, VARIABLE_BLOCK, "b", &coordinates);
     flatten_axes(plan, nest, run, VARIABLE_POSITION, "p", &coordinates);
     flatten_axes(plan, nest, ~reduced_axes(nest) & ~run & ~tiles, VARIABLE_KEPT, "r", &coordinates);
@@ -73,6 +74,10 @@ void flatten_loops(const Plan *plan, LoopNest *nest) {
 /* A reduction was scheduled as it was joined, unless a library runs it. */
 static void schedule_nest(Plan *plan, LoopNest *nest, const Site *site) {
     if (nest->kind == NEST_EXTERNAL || nest_reduces(nest)) return;
+    if (nest->kind == NEST_SORT) {
+        plan->kernels.items[site->kernel]->threads = schedule_sort(plan, nest);
+        return;
+    }
     int threads = plan->kernels.items[site->kernel]->threads = plan->target.gpu ? GPU_THREADS : 1;
     nest->schedule = (Schedule){.lanes = 1, .spacing = 1, .unroll = 1, .group_size = 1};
     order_axes(plan, nest, nest->kind == NEST_TILE ? NULL : find_guide(plan, nest),

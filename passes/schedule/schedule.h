@@ -33,6 +33,8 @@ static inline int exchange_pitch(int edge, DType dtype) {
 }
 
 void schedule_pointwise(Plan *plan, LoopNest *nest, int threads);
+/* Gives the threads of a block. */
+int schedule_sort(Plan *plan, LoopNest *nest);
 
 /* A guard's index for a whole vector, or NULL if the lanes may not agree on it. */
 Expr vector_guard_index(const LoopNest *nest, const Guard *guard);

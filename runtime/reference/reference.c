@@ -79,7 +79,8 @@ static void compute(Evaluation *run, const Node *node) {
     case KIND_VIEW: reference_view(node, run->values); break;
     case KIND_REDUCTION: reference_reduce(node, run->values); break;
     case KIND_SCAN: reference_scan(node, run->values); break;
-    case KIND_INDEXING: reference_index(node, run->values, &run->fault); break;
+    case KIND_INDEXING: reference_index(run->cx, node, run->values, &run->fault); break;
+    case KIND_SORT: reference_sort(run->cx, node, run->values); break;
     case KIND_PRODUCT: reference_multiply(node, run->values); break;
     case KIND_COMPOUND: reference_compound(run->cx, node, run->values); break;
     case KIND_RESULT: reference_copy(view, picked_view(node, run->values)); break;

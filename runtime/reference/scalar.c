@@ -253,6 +253,12 @@ static Scalar apply_before_rounding(Op op, DType dtype, const Scalar *operands) 
     case OP_GATHER:
     case OP_SCATTER:
     case OP_INDEX_COPY:
+    case OP_RANGE_SUM:
+    case OP_ARGMAX:
+    case OP_ARGMIN:
+    case OP_SORT:
+    case OP_TOPK:
+    case OP_SORT_KEYS:
     case OP_MATMUL:
     case OP_RESULT:
     case OP_ATTENTION:

@@ -129,6 +129,15 @@ static void compound_shape(Context *cx, const Node *node, const Value *values, V
     drop_axes(q, 1u << last, false, &value->later[0]);
 }
 
+static void sort_shape(Context *cx, const Node *node, const Value *values, Value *value) {
+    const View *x = operand_view(node, values, 0);
+    int dim = node->attributes.dim;
+    require_same_beside(cx, node->op == OP_TOPK ? dim : -1, x, &value->view);
+    REQUIRE(cx, value->view.shape[dim] <= x->shape[dim]);
+    value->later = context_copy(cx, &value->view, 1, sizeof(View));
+    value->later->dtype = DTYPE_I64;
+}
+
 void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value *values) {
     View declared = {.dtype = node->dtype, .rank = node->shape.rank};
     for (int axis = 0; axis < declared.rank; axis++) {
@@ -151,6 +160,7 @@ void reference_shape(Context *cx, const Node *node, const int64_t *sizes, Value 
         memcpy(value->view.shape, operand_view(node, values, node->op == OP_GATHER)->shape,
                sizeof declared.shape);
         break;
+    case KIND_SORT: sort_shape(cx, node, values, value); break;
     case KIND_PRODUCT: product_shape(cx, node, values, &value->view); break;
     case KIND_COMPOUND: compound_shape(cx, node, values, value); break;
     case KIND_RESULT: value->view = *picked_view(node, values); break;
@@ -294,7 +304,29 @@ static bool name_element(const View *x, Axes axes, int64_t position, int64_t *in
     return position == 0;
 }
 
-void reference_index(const Node *node, const Value *values, IndexFault *fault) {
+/* By element: the sum of the floats that a scatter adds to it. NULL for any other op. */
+static long double *begin_sums(Context *cx, const Node *node, const View *result) {
+    if (!node->attributes.adds || dtype_is(node->dtype, CLASS_BITS)) return NULL;
+    long double *sums = NEW_ARRAY(cx, long double, (size_t)view_elements(result));
+    for (int64_t i = 0; i < view_elements(result); i++) sums[i] = -0.0L;
+    return sums;
+}
+
+static void add_element(const View *result, const View *x, const int64_t *index, long double *sums,
+                        const char *term) {
+    DType dtype = result->dtype;
+    char *to = view_at(result, index);
+    Scalar pair[MAX_ARITY] = {scalar_load(dtype, sums ? view_at(x, index) : to),
+                              scalar_load(dtype, term)};
+    if (sums) {
+        long double *sum = &sums[(to - (char *)result->data) / dtype_bytes(dtype)];
+        *sum += pair[1].f;
+        pair[1].f = (double)*sum;
+    }
+    scalar_store(dtype, reference_apply(OP_ADD, dtype, pair), to);
+}
+
+void reference_index(Context *cx, const Node *node, const Value *values, IndexFault *fault) {
     const View *result = &values[node->id].view, *x = operand_view(node, values, 0);
     const View *indices = operand_view(node, values, 1);
     const View *moved = operand_view(node, values, node->op == OP_INDEX_COPY ? 2 : 1);
@@ -307,6 +339,7 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
         memset(result->data, 0, (size_t)view_elements(result) * dtype_bytes(node->dtype));
     else
         reference_copy(result, x);
+    long double *sums = begin_sums(cx, node, result);
     FOR_EACH_INDEX (index, moved) {
         int64_t named[MAX_RANK];
         memcpy(named, index, sizeof named);
@@ -318,6 +351,8 @@ void reference_index(const Node *node, const Value *values, IndexFault *fault) {
             if (!fault->op || op < fault->op) *fault = (IndexFault){at, extent, .op = op};
         } else if (node->op == OP_GATHER) {
             copy_element(node->dtype, view_at(result, index), view_at(x, named));
+        } else if (node->attributes.adds) {
+            add_element(result, x, named, sums, view_at(operand_view(node, values, 2), index));
         } else {
             copy_element(node->dtype, view_at(result, named),
                          view_at(operand_view(node, values, 2), index));
@@ -357,6 +392,8 @@ static long double accumulate(const Node *node, const View *group) {
 }
 
 static Scalar reduce_group(const Node *node, const View *group) {
+    if (op_finds_position(node->op))
+        return (Scalar){.i = reference_position(group, node->op == OP_ARGMAX)};
     if (node->op == OP_MAX || node->op == OP_MIN) {
         Scalar first = scalar_load(group->dtype, group->data);
         return fold(node->op == OP_MAX ? OP_MAXIMUM : OP_MINIMUM, first, group);

@@ -37,8 +37,11 @@ void reference_reduce(const Node *node, const Value *values);
 void reference_scan(const Node *node, const Value *values);
 void reference_multiply(const Node *node, const Value *values);
 void reference_compound(Context *cx, const Node *node, const Value *values);
+void reference_sort(Context *cx, const Node *node, const Value *values);
+/* The row-major position of the first extreme element of a group, which has some. */
+int64_t reference_position(const View *group, bool largest);
 /* An index out of range goes in `fault`, unless that names this op or one earlier in the text. */
-void reference_index(const Node *node, const Value *values, IndexFault *fault);
+void reference_index(Context *cx, const Node *node, const Value *values, IndexFault *fault);
 
 /* Between views of one shape and dtype. */
 void reference_copy(const View *to, const View *from);

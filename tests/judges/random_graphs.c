@@ -371,9 +371,11 @@ static void assert_coverage(const Campaign *campaign) {
         ck_assert_msg(campaign->chosen[REPAIR_SPLIT] > 0, "no graph took split");
     for (int dtype = 0; dtype < TENSOR_DTYPE_COUNT; dtype++)
         ck_assert_msg(campaign->dtypes[dtype] > 0, "no input is of %s", dtype_name(dtype));
-    for (int op = 0; op < OP_COUNT; op++)
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (op == OP_RANGE_SUM || op == OP_SORT_KEYS) continue; /* only the passes make these */
         if (!op_is_pointwise(op) || campaign->count >= SEEDS_FOR_ALL_OPS)
             ck_assert_msg(campaign->ops[op] > 0, "no graph has %s", op_name(op));
+    }
 }
 
 START_TEST(random_graphs_agree) {

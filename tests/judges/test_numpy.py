@@ -12,6 +12,7 @@ from batch import DTYPES, is_float
 from pointwise import approximate_batch, bitcast_batch, exact_batch, literal_batch
 from products import matmul_batch, random_batch
 from scans import scan_batch
+from sorting import accumulation_batch, sorting_batch
 from tensors import reduction_batch, view_batch
 
 GROUPS = dict(
@@ -22,6 +23,8 @@ GROUPS = dict(
     views=view_batch,
     reductions=reduction_batch,
     scans=scan_batch,
+    sorting=sorting_batch,
+    accumulation=accumulation_batch,
     matmul=matmul_batch,
     random=random_batch,
 )

@@ -3,6 +3,7 @@ set(without_torch test_calls.py test_definition.py test_sdpfa.py test_simulate.p
 set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries.py
                dynamo/test_dynamo_ops.py dynamo/test_dynamo_updates.py dynamo/test_dynamo_attention.py)
 list(APPEND with_torch test_dtypes.py dynamo/test_dynamo_dtypes.py)
+list(APPEND with_torch dynamo/test_dynamo_sorting.py)
 set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
                  dynamo/test_dynamo_autograd.py dynamo/test_dynamo_decompositions.py)
 list(APPEND beside_eager dynamo/test_dynamo_scans.py)

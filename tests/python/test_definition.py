@@ -150,7 +150,7 @@ def test_retired_keywords_and_a_subclass_with_a_definition():
     assert Old(7).execute([ramp(2, 6)], **options)[0].tolist() == [10, 26, 42]
 
 
-@pytest.mark.parametrize("op", "argsort topk sdpfa_bwd imag scaled_mm index_put_accumulate".split())
+@pytest.mark.parametrize("op", "sdpfa_bwd imag scaled_mm".split())
 def test_an_unsupported_op_is_named_when_it_is_recorded(op):
     with FusionDefinition() as fd, pytest.raises(fusewire.UnsupportedError, match=op):
         getattr(fd.ops, op)(fd.define_tensor([4]), 0)

@@ -73,6 +73,15 @@ CASES = {
     "embedding_fwd": ("o.embedding_fwd(j % 4, x, 1, None, 2.0)", "F.embedding(j % 4, x, 1)"),
     "scatter": ("o.scatter(x, j % 6, 2.0, 1)", "x.scatter(1, j.long() % 6, 2.0)"),
     "index_copy": ("o.index_copy(x, o.iota(4, 3, -1), y, 0)", "y.flip(0)"),
+    "index_put_accumulate": (
+        "o.index_put_accumulate(x, o.iota(4) % 2, y)",
+        "x.index_add(0, j.new_tensor([0, 1, 0, 1]), y)",
+    ),
+    "argsort": (
+        "o.argsort(j % 3, 1, True)",
+        "(j % 3).argsort(dim=1, descending=True, stable=True)",
+    ),
+    "topk": ("o.topk(x, 2, 0, False)[1]", "x.topk(2, 0, False).indices"),
     "matmul": ("o.matmul(x, o.permute(y, [1, 0]))", "x @ y.T"),
     "linear": ("o.linear(x, y, o.sum(y, 1))", "F.linear(x, y, y.sum(1))"),
 }

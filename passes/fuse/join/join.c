@@ -33,7 +33,7 @@ static Slot *list_kernels(Joiner *joiner, Slot *last) {
         FOR_EACH (site, sites) {
             add_item(joiner, last, site->nest,
                      site->phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
-                         site->nest->pending.repair == REPAIR_NONE &&
+                         nest_is_movable(site->nest) && site->nest->pending.repair == REPAIR_NONE &&
                          !site->nest->stores.items[0].merge);
         }
     }

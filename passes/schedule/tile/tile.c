@@ -10,6 +10,8 @@ static LoopNest *tile_nest(Plan *plan, Kernel *kernel, LoopNest *nest, Nests *sa
     case NEST_REDUCE:
     case NEST_MATMUL:
     case NEST_ROWS:
+    case NEST_RANGES:
+    case NEST_SORT:
     case NEST_TILE:
     case NEST_EXTERNAL: return nest;
     }

@@ -1,8 +1,8 @@
-"""`fd.ops`: the ops that take indices from a tensor. As in nvFuser, `dim` comes last."""
+"""`fd.ops`: the ops that take or give indices. As in nvFuser, `dim` comes last."""
 
 from fusewire.errors import InvalidError, UnsupportedError
 from fusewire.nvfuser.recording import Recorder, recorded
-from fusewire.nvfuser.values import Operand, Tensor
+from fusewire.nvfuser.values import Index, Operand, Tensor
 
 
 class Indexing(Recorder):
@@ -57,6 +57,28 @@ class Indexing(Recorder):
         self, arg: Tensor, index: Tensor, src: Operand, dim: int, unique: bool = False
     ) -> Tensor:
         return self._write("scatter", arg, index, src, dim, unique)
+
+    @recorded
+    def index_put_accumulate(self, acc: Tensor, index: Tensor, value: Tensor) -> Tensor:
+        line = self._b.reshape(self._tensor(index), [-1])
+        return self._wrap(
+            self._b.op("index_add", self._tensor(acc), line, self._tensor(value), dim=0)
+        )
+
+    @recorded
+    def argsort(
+        self, arg: Tensor, dim: int, descending: bool = False, stable: bool = False
+    ) -> Tensor:
+        options = {"dim": self._int(dim), "descending": bool(descending)}
+        return self._wrap(self._b.several(2, "sort", self._tensor(arg), **options)[1])
+
+    @recorded
+    def topk(
+        self, arg: Tensor, k: Index, dim: int = -1, largest: bool = True, sorted: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        options = {"k": self._size(k), "dim": self._int(dim), "largest": bool(largest)}
+        values, indices = self._b.several(2, "topk", self._tensor(arg), **options)
+        return self._wrap(values), self._wrap(indices)
 
     @recorded
     def index_copy(

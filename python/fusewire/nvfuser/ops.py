@@ -23,9 +23,7 @@ UNSUPPORTED = {
     "complex numbers": "complex imag",
     "8- and 4-bit floats": "cutlass_nvfp4_grouped_mm nv_block_quantize nv_grouped_block_quantize "
     "preprocess_grouped_matmul_input_sf scaled_mm grouped_mm",
-    "sorting": "argsort sort topk",
     "the backward pass of attention": "sdpfa_bwd",
-    "accumulating by index": "index_put_accumulate",
 }
 
 

@@ -100,6 +100,11 @@ void update_indexed(Draft *draft);
 Item *scanned(Draft *draft, Item *x);
 void add_scan(Draft *draft);
 
+/* sorting.c */
+
+Item *sorted(Draft *draft, Item *x);
+void add_ordering(Draft *draft);
+
 /* attention.c */
 
 /* A new input, or an earlier value that is made to fit. */

@@ -379,10 +379,10 @@ static void update_slices(Draft *draft) {
 
 static void add_statements(Draft *draft, bool hazards) {
     typedef void Maker(Draft *);
-    static Maker *const ops[] = {add_pointwise, add_pointwise, add_pointwise,   add_pointwise,
-                                 add_view,      add_view,      add_view,        add_view,
-                                 add_reduction, add_cast,      add_near_result, add_matmul,
-                                 add_gather,    add_scatter,   add_attention,   add_scan};
+    static Maker *const ops[] = {
+        add_pointwise, add_pointwise, add_pointwise, add_pointwise, add_view,        add_view,
+        add_view,      add_view,      add_reduction, add_cast,      add_near_result, add_matmul,
+        add_gather,    add_scatter,   add_attention, add_scan,      add_ordering};
     static Maker *const updates[] = {update_in_place,      update_in_place, update_from_anything,
                                      update_from_own_view, update_counter,  update_counter,
                                      update_swap,          update_slices,   update_slices,

@@ -99,8 +99,9 @@ static Item *square_input(Draft *draft) {
 }
 
 void add_hazard(Draft *draft) {
-    static Mover *const movers[] = {rotated,  rotated,       padded_shift,  padded_shift, mirrored,
-                                    mirrored, first_of_each, row_statistic, gathered,     scanned};
+    static Mover *const movers[] = {rotated,  rotated,  padded_shift,  padded_shift,
+                                    mirrored, mirrored, first_of_each, row_statistic,
+                                    gathered, scanned,  sorted};
     Dice *dice = &draft->dice;
     if (chance(dice, 8)) {
         update_indexed(draft);

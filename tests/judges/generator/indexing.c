@@ -89,9 +89,11 @@ static Item *scattered(Draft *draft, Item *x) {
                          : random_indices(draft, rows ? &line : &moved, x->dims.at[dim]);
     Item *source = chance(dice, 50) ? changed(draft, x) : random_value(draft);
     source = convert(draft, fitted(draft, source, &moved, false), x->dtype);
-    return emit(draft, x->dtype, &x->dims, "%s(%s, %s, %s, dim=%d%s)",
-                rows ? "index_copy" : "scatter", use(x), use(index), use(source), dim,
-                unique ? ", unique=true" : "");
+    bool adds = chance(dice, 35);
+    if (adds && dtype_is(x->dtype, CLASS_FLOAT)) source = quantized(draft, source);
+    static const char *const ops[2][2] = {{"scatter", "scatter_add"}, {"index_copy", "index_add"}};
+    return emit(draft, x->dtype, &x->dims, "%s(%s, %s, %s, dim=%d%s)", ops[rows][adds], use(x),
+                use(index), use(source), dim, unique ? ", unique=true" : "");
 }
 
 static Item *scatter_chain(Draft *draft, Item *x) {

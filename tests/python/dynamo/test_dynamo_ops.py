@@ -172,14 +172,14 @@ def test_results_keep_eagers_strides_and_aliasing(device):
 
 def test_what_cannot_be_compiled_runs_in_pytorch_and_is_reported(device):
     def function(x):
-        ordered = (x * 2).sort().values
+        ordered = (x * 2).mode().values
         return (torch.fft.fft(ordered) * 2).abs() + x.diagonal(), x[x[0].argmax()[None]].cpu() + 1
 
     agrees(function, lambda: [torch.randn(6, 6, device=device)])
     report = fusewire.dynamo.report()
-    assert report.fallbacks["aten.sort.default", "Fusewire has no such op"] == 1
+    assert report.fallbacks["aten.mode.default", "Fusewire has no such op"] == 1
     assert "aten.mul.Tensor: Fusewire lacks the dtype complex64" in str(report)
-    assert report.compiled["aten.mul.Tensor"] == 1 and 0 < report.share() < report.share(["sort"])
+    assert report.compiled["aten.mul.Tensor"] == 1 and 0 < report.share() < report.share(["mode"])
 
 
 def test_numbers_that_change_and_sizes_that_depend_on_data(device):

@@ -141,10 +141,13 @@ def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, d
     [
         (lambda x, at, rows: x.index_put_([at % 2, at], rows[:, 0]), "index_put_"),
         (lambda x, at, rows: x[1].index_put_([at], rows[0], accumulate=True), "index_put_"),
-        (lambda x, at, rows: x.index_add_(1, at, rows * 2, alpha=3), "index_add_"),
-        (lambda x, at, rows: x[0].T.scatter_add_(1, at[None], rows[0]), "scatter_add_"),
-        (lambda x, at, rows: x.copy_(x.index_add(1, at, x[:, 4:6])), "index_add"),
-        (lambda x, at, rows: x[0].copy_(x[1].index_add(0, at, rows[0])), "index_add"),
+        (lambda x, at, rows: x.index_reduce_(1, at, rows * 2, "prod"), "index_reduce_"),
+        (
+            lambda x, at, rows: x[0].T.scatter_reduce_(1, at[None], rows[0], "prod"),
+            "scatter_reduce_",
+        ),
+        (lambda x, at, rows: x.copy_(x.index_reduce(1, at, x[:, 4:6], "prod")), "index_reduce"),
+        (lambda x, at, rows: x[0].copy_(x[1].index_reduce(0, at, rows[0], "prod")), "index_reduce"),
     ],
 )
 def test_indexed_writes_left_to_pytorch_stay_in_place_where_they_can(device, write, op):

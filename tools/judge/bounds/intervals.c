@@ -11,7 +11,10 @@
 
 #include "runtime/call/view.h"
 
+#include "ir/build.h"
+
 #include <float.h>
+#include <math.h>
 
 enum {
     LIBRARY_ULPS = 6, /* CUDA's documented errors, and the reference's own */
@@ -323,6 +326,16 @@ static Interval through_accumulation(Graph *g, const Node *node, Interval operan
     return cast_interval(g, range, node->dtype);
 }
 
+static Interval through_scattered_sum(Graph *g, const Node *node, const Interval *operands) {
+    Interval wide[] = {cast_interval(g, operands[0], DTYPE_F64), operands[1],
+                       cast_interval(g, operands[2], DTYPE_F64)};
+    const Node *magnitudes[] = {apply(g, OP_ABS, wide[0].high, NULL), wide[1].high,
+                                apply(g, OP_ABS, wide[2].high, NULL)};
+    const Node *drift = drift_of(g, scattered_shape(node)->extents[node->attributes.dim], node);
+    const Node *slack = apply(g, OP_MUL, reapply(g, node, DTYPE_F64, magnitudes), drift);
+    return cast_interval(g, widen(g, through_rising(g, node, DTYPE_F64, wide), slack), node->dtype);
+}
+
 /* A library sums in f32, and tensor cores truncate as they go. */
 static Interval through_matmul(Graph *g, const Node *node, const Interval *operands) {
     const Node *values[MAX_ARITY], *least[MAX_ARITY], *most[MAX_ARITY];
@@ -368,6 +381,61 @@ static Interval through_chain(Graph *g, const Node *node, const Interval *operan
     return through_wide_matmul(g, middle, operands[2]);
 }
 
+/* Positions, among elements that are not exact */
+
+/* The position is the reference's where it is `certain`, and otherwise any of so many. */
+static Interval position_or_any(Graph *g, const Node *position, const Node *certain, Expr count) {
+    const Node *ends[2];
+    for (int i = 0; i < 2; i++) {
+        Expr size = i ? expr_offset(g->exprs, count, -1) : expr_constant(g->exprs, 0);
+        const Node *end =
+            graph_append(g, &(Node){.op = OP_SIZE, .dtype = DTYPE_I64, .attributes.size = size});
+        ends[i] = reapply(g, &(Node){.op = OP_WHERE, .shape = position->shape, .operand_count = 3},
+                          DTYPE_I64, (const Node *[]){certain, position, end});
+    }
+    return (Interval){ends[0], ends[1]};
+}
+
+/* It is certain if only one element can reach the extreme. */
+static Interval through_position(Graph *g, const Node *node, Interval x) {
+    bool largest = node->op == OP_ARGMAX;
+    Axes axes = node->attributes.axes;
+    const Node *bound = build_reduction(g, largest ? OP_MAX : OP_MIN, largest ? x.low : x.high,
+                                        axes, true, 0, node->span);
+    const Node *loses = largest ? test(g, OP_LT, x.high, bound) : test(g, OP_GT, x.low, bound);
+    const Node *rivals =
+        fold(g, node, OP_SUM, cast(g, test(g, OP_LOGICAL_NOT, loses, NULL), DTYPE_F64));
+    return position_or_any(g, node, test(g, OP_EQ, rivals, number(g, DTYPE_F64, 1)),
+                           shape_count(g->exprs, &x.low->shape, axes));
+}
+
+/* Moves `x` along the axis of a sort, into that shape. What comes in from outside is `fill`. */
+static const Node *shifted(Graph *g, const Node *sort, const Node *x, int by, const Shape *shape,
+                           const Node *fill) {
+    Node pad = {.op = OP_PAD, .shape = *shape, .operand_count = 2};
+    pad.attributes =
+        (Attributes){.dim = sort->attributes.dim, .before = expr_constant(g->exprs, by)};
+    return reapply(g, &pad, x->dtype, (const Node *[]){x, fill});
+}
+
+/* A place's element is certain if the bounds, each sorted, leave a gap on both sides of it. */
+static Interval through_order(Graph *g, const Node *node, Interval x) {
+    const Node *sort = node_producer(node);
+    bool descending = sort->attributes.descending;
+    Node whole = *sort;
+    REQUIRE(g->cx, whole.operand_count == 1);
+    whole.shape = x.low->shape;
+    x = cast_interval(g, x, DTYPE_F64);
+    x = through_rising(g, &whole, DTYPE_F64, &x);
+    const Node *next = shifted(g, sort, descending ? x.high : x.low, -1, &whole.shape,
+                               number(g, DTYPE_F64, descending ? -INFINITY : INFINITY));
+    const Node *gap = descending ? test(g, OP_GT, x.low, next) : test(g, OP_LT, x.high, next);
+    const Node *yes = cast(g, number(g, DTYPE_F64, 1), DTYPE_BOOL);
+    const Node *certain = test(g, OP_LOGICAL_AND, shifted(g, sort, gap, 0, &node->shape, yes),
+                               shifted(g, sort, gap, 1, &node->shape, yes));
+    return position_or_any(g, node, certain, whole.shape.extents[sort->attributes.dim]);
+}
+
 Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
     Interval *operands = NEW_ARRAY(g->cx, Interval, node->operand_count);
     bool exact = !has_trait(node, TRAIT_APPROXIMATE);
@@ -378,10 +446,15 @@ Interval through_node(Graph *g, const Node *node, const Interval *by_node) {
     if (accumulates_floats(node)) return through_accumulation(g, node, operands[0]);
     if (node->op == OP_MATMUL && dtype_is(node->dtype, CLASS_FLOAT))
         return through_matmul(g, node, operands);
+    if (node->attributes.adds && dtype_is(node->dtype, CLASS_FLOAT))
+        return through_scattered_sum(g, node, operands);
     if (node->op == OP_TMEM_MATMUL) return through_wide_matmul(g, operands[0], operands[1]);
     if (node->op == OP_TMEM_CHAIN) return through_chain(g, node, operands);
     if (node->op == OP_BITCAST) return through_bitcast(g, node, operands[0]);
     if (exact) return (Interval){node, node};
+    if (op_finds_position(node->op)) return through_position(g, node, operands[0]);
+    if (node->op == OP_RESULT && op_kind(node->operands[0]->op) == KIND_SORT)
+        return through_order(g, node, by_node[node->operands[0]->operands[0]->id]);
     if (node->op == OP_CAST && dtype_is(node->dtype, CLASS_INT) &&
         dtype_is(node->operands[0]->dtype, CLASS_INT) &&
         dtype_bytes(node->dtype) < dtype_bytes(node->operands[0]->dtype))

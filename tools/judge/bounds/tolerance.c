@@ -102,6 +102,7 @@ Tolerance tolerance_for_trial(Context *cx, const Trial *start) {
     bounds.graph.cx = cx;
     /* So that appending moves them to new arrays. */
     bounds.graph.nodes.capacity = graph->nodes.count;
+    bounds.graph.constraints.capacity = graph->constraints.count;
     bounds.graph.inputs.capacity = graph->inputs.count;
     size_t added = 0;
     FOR_EACH (node, graph->nodes)

@@ -140,9 +140,8 @@ def logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Any:
 
 
 def extreme(name: str, x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    if x.dtype == torch.bool:
-        return NotImplemented
-    return getattr(x, f"a{name}")(dim, keepdim), getattr(x, f"arg{name}")(dim, keepdim)
+    numbers = x.to(torch.uint8) if x.dtype == torch.bool else x
+    return getattr(x, f"a{name}")(dim, keepdim), getattr(numbers, f"arg{name}")(dim, keepdim)
 
 
 @cache

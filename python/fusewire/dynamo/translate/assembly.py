@@ -14,8 +14,8 @@ from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, is_update, is_view
 from fusewire.dynamo.reports import Report, log
 from fusewire.dynamo.translate.appends import lower_append
-from fusewire.dynamo.translate.attention import attention_of
 from fusewire.dynamo.translate.donation import donating, find_donation, store_over
+from fusewire.dynamo.translate.items import producer_of
 from fusewire.dynamo.translate.lowering import Extent, Lowering
 from fusewire.dynamo.translate.regions import Cutter, Region
 from fusewire.errors import InvalidError
@@ -136,14 +136,14 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
     report = assembler.report
     for step in steps:
         if isinstance(step, Region):
-            ops = dict.fromkeys(attention_of(node) or node for node in step.members)
+            ops = dict.fromkeys(producer_of(node) or node for node in step.members)
             report.compiled.update(str(node.target) for node in ops)
             if step in built:
                 assembler.add_fusion(built[step])
             continue
         assembler.node(step)
         if step in cutter.refusals and not is_view(step) and not is_check(step):
-            report.fallbacks[str((attention_of(step) or step).target), cutter.refusals[step]] += 1
+            report.fallbacks[str((producer_of(step) or step).target), cutter.refusals[step]] += 1
     for node in cutter.host_scalars & assembler.new.keys():
         if not is_view(node):
             report.fallbacks[str(node.target), "it is one number on the host"] += 1

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from fusewire import _native
 from fusewire.builder import Value, size_formula
 from fusewire.dynamo.nodes import aten, example, hint, named_arguments
-from fusewire.dynamo.translate.lowering import RULES, Lowering
+from fusewire.dynamo.translate.lowering import Lowering
 from fusewire.errors import UnsupportedError
 from fusewire.programs import Options, lack_of, program_for
 
@@ -57,10 +57,6 @@ def attention_of(node: Node) -> Node | None:
         return None
     source = node.all_input_nodes[0]
     return source if source.target in VARIANTS else None
-
-
-def results_of(attention: Node) -> list[Node]:
-    return [user for user in attention.users if attention_of(user)]
 
 
 def arguments_of(attention: Node) -> dict[str, Any]:
@@ -114,9 +110,6 @@ def pick(at: Lowering, attention: Node, item: int) -> Value:
     return finish(at, at.tuples[attention][item], VARIANTS[attention.target])
 
 
-RULES[operator.getitem] = pick
-
-
 def require_room(at: Lowering, result: Node) -> None:
     """PyTorch's kernels keep no scores in memory, and Fusewire's fallback keeps them all.
 
@@ -157,14 +150,13 @@ def stand_in(attention: Node, item: Node) -> Node | None:
 
 
 def detach_items(attention: Node) -> list[Node]:
-    """Leaves only the results to use the op, and right after it, so that no update comes between.
+    """Leaves only the results to use the op.
 
     Gives the nodes that take the other items' places.
     """
     graph, made = attention.graph, []
     for item in list(attention.users):
         if attention_of(item):
-            attention.append(item)
             continue
         with graph.inserting_after(attention):
             node = stand_in(attention, item)

@@ -54,24 +54,6 @@ lowers(aten, "any any.dim any.dims")(partial(quantified, False))
 lowers(aten, "all all.dim all.dims")(partial(quantified, True))
 
 
-def position(
-    op: str, at: Lowering, x: Node, dim: int | None = None, keepdim: bool = False
-) -> Value:
-    """That of the first extreme, or of the first NaN."""
-    b, value = at.b, at.value(x)
-    if dim is None or value.rank == 0:
-        value, dim = b.reshape(value, [-1]), 0
-    extreme = b.op(op, value, dim=dim, keepdim=True)
-    is_it = b.op("logical_or", b.op("eq", value, extreme), b.op("isnan", value))
-    along = b.op("iota", length=value.shape[dim])
-    along = b.op("broadcast_in_dim", along, shape=value.shape, broadcast_dims=[dim])
-    return b.reshape(b.op("min", b.op("where", is_it, along, 1 << 62), dim=dim), at.shape)
-
-
-lowers(aten, "argmax")(partial(position, "max"))
-lowers(aten, "argmin")(partial(position, "min"))
-
-
 def is_magnitude(x: Node) -> bool:
     """Whether no element is negative, so that no terms of a sum can cancel."""
     is_square = x.target is aten.mul.Tensor and x.args[0] is x.args[1]

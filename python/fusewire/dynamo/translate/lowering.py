@@ -20,7 +20,7 @@ from fusewire.dynamo.nodes import SYMBOLIC, example, hint, is_tensor, is_update,
 from fusewire.dynamo.translate import casts
 from fusewire.errors import UnsupportedError
 
-INDEXING = re.compile(r" = (index_select|gather|index_copy|scatter)\(.*")
+INDEXING = re.compile(r" = (index_select|gather|index_copy|index_add|scatter|scatter_add)\(.*")
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 RULES: dict[Any, Callable[..., Value]] = {}  # by op: takes a Lowering and the op's arguments

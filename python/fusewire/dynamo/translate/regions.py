@@ -28,6 +28,8 @@ from fusewire.dynamo.nodes import (
 )
 from fusewire.dynamo.translate import (  # noqa: F401 (rules)
     attention,
+    items,
+    lower_accumulate,
     lower_index,
     lower_math,
     lower_pool,
@@ -35,6 +37,7 @@ from fusewire.dynamo.translate import (  # noqa: F401 (rules)
     lower_resample,
     lower_scan,
     lower_search,
+    lower_sort,
     lower_windows,
 )
 from fusewire.dynamo.translate.appends import Append, as_append
@@ -85,35 +88,39 @@ class Cutter:
         self.copied: dict[Node, Container[str]] = {}  # into each region on such devices
         self.chains: dict[Node, int] = {}  # how many of those lead up to each
         self.host_scalars: set[Node] = set()  # made from numbers and constants alone
-        self.idle: set[Node] = set()  # compiled attention ops, and stand-ins for their items
+        self.idle: set[Node] = set()  # compiled ops with several results, and stand-ins for items
         self.forwarded: dict[Node, Append] = {}  # updates whose own fusion reads the new value
         for node in list(graph.nodes):
             if node.op == "call_function" and not is_bookkeeping(node):
                 try:
-                    is_attention = node.target in attention.VARIANTS
-                    (self.try_attention if is_attention else self.try_lowering)(
-                        node, fallback_random
-                    )
+                    has_items = node.target in attention.VARIANTS or node.target in items.SEVERAL
+                    (self.try_items if has_items else self.try_lowering)(node, fallback_random)
                 except Exception as error:  # whatever it is, PyTorch can run the op
                     self.refusals[node] = str(error).partition("\n")[0]
 
-    def try_attention(self, node: Node, fallback_random: bool) -> None:
+    def try_items(self, node: Node, fallback_random: bool) -> None:
         """Its results become nodes like any others, whose operands are its own."""
-        results = attention.results_of(node)
+        results = [user for user in node.users if items.producer_of(user)]
         if not results:
             raise UnsupportedError("its result is not used")
         try:
             for result in results:
-                attention.require_room(self.try_lowering(result, fallback_random), result)
+                trial = self.try_lowering(result, fallback_random)
+                if node.target in attention.VARIANTS:
+                    attention.require_room(trial, result)
         except Exception:
             for result in results:
                 self.operands.pop(result, None)
             raise
-        self.idle.update([node, *attention.detach_items(node)])
+        for result in results:  # so that no update comes between
+            node.append(result)
+        self.idle.add(node)
+        if node.target in attention.VARIANTS:
+            self.idle.update(attention.detach_items(node))
 
     def try_lowering(self, node: Node, fallback_random: bool) -> Lowering:
         device = getattr(example(node), "device", torch.device("cpu"))
-        inputs = (attention.attention_of(node) or node).all_input_nodes
+        inputs = (items.producer_of(node) or node).all_input_nodes
         if any(example(operand) is None for operand in inputs):
             raise UnsupportedError("the type of an operand is not known")
         trial = Lowering(self.symbols, device, self.copied if is_update(node) else {})
