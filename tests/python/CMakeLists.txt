@@ -7,6 +7,7 @@ list(APPEND with_torch dynamo/test_dynamo_sorting.py)
 set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
                  dynamo/test_dynamo_autograd.py dynamo/test_dynamo_decompositions.py)
 list(APPEND beside_eager dynamo/test_dynamo_scans.py)
+list(APPEND beside_eager dynamo/test_dynamo_subscripts.py dynamo/test_dynamo_control.py)
 
 fusewire_pytest(python ARGS ${without_torch})
 if(FUSEWIRE_SANITIZE AND FUSEWIRE_PYTHON)

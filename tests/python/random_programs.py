@@ -38,6 +38,8 @@ VALUES = """
     {a}.sum(0) | {a} + {b}.sum() | {a}.cumsum(-1) | torch.cat([{a}, {b}]) | {a}.tril() | {a}.abs()
     torch.where({a} > {k}, {a}, {b}) | {a}[i] | {a}.index_select(-1, i) | {a} @ {b}.mT
     torch.zeros_like({a}) | {a}.masked_fill({a} > {k}, 1) | {a}.amax(-1, keepdim=True)
+    {a}[i, i - 2] | {a}[i[:, None], ..., i] | {a}.take(i) | {a}.masked_scatter({a} > {k}, {b})
+    region({a}, {b}) | torch.cond({a}.sum() > {k}, lambda x: x * 2, lambda x: x - 1, [{b} + 1])
 """
 UPDATES = """
     {a}.add_({k}) | {a}.mul_({k}) | {a} += {b} | {a}.sub_({b}, alpha=2) | {a}.mul_({b}) | {a}.neg_()
@@ -47,6 +49,10 @@ UPDATES = """
     {a}[..., ::2] *= {k} | {a}[i] = {k} | {a}[i] += 1 | {a}[{a} > {k}] = 0 | {a}.fill_diagonal_({k})
     {a}.index_add_(0, i, {b}[:2] * 1) | {a}.index_copy_(-1, i, {b}[..., :2] + 1)
     {a}.index_fill_(0, i, {k}) | {a}.scatter_(-1, i.expand(*{a}.shape[:-1], 2), {k})
+    {a}[i, i - 2] = {k} | {a}[i, ..., -i] = {b}[i, ..., i] + 1 | {a}[i[:, None], i] += {k}
+    {a}[i, {b}[0] > {k}] = {k} | {a}[i[:, None], {b}[0] > {k}] = 1 | {a}.put_(i, {b}.take(i))
+    {a}[({a}[..., 0] * 0 + 1).cumsum(-1) > 1] = {b}[1:] * 2 | {a}.masked_scatter_({a} > 0, {b} * 1)
+    {a}.index_put_((i * 0, i), {b}[i, i], accumulate=True) | updating_region({a}, {b})
     torch.add({b}, {k}, out={a}) | scale_({a}, {k})
     torch._foreach_add_([{a}, {b}], {k}) | torch._foreach_mul_([{a}, {b}, {c}], {k})
     torch._foreach_add_([{a}, {b}], [{c}, {a}]) | torch._foreach_copy_([{a}, {b}], [{c}, {c}])
@@ -100,6 +106,17 @@ class ReadsLate(torch.autograd.Function):
 @torch.library.custom_op("random_programs::scale_", mutates_args=["x"])
 def scale_(x: torch.Tensor, factor: int) -> None:
     x.mul_(factor)
+
+
+@torch.compiler.nested_compile_region
+def region(x, y):
+    return x * 2 + y
+
+
+@torch.compiler.nested_compile_region
+def updating_region(x, y):
+    x[1:] += y[:-1] * 2
+    return x + 1
 
 
 class Undefined(Exception):

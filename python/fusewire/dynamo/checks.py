@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node, has_side_effect
 
-from fusewire.dynamo.nodes import aten, named_arguments, users_line
+from fusewire.dynamo.nodes import aten, bodies, is_mask, named_arguments, users_line
 
 
 class CheckFailed(Exception):
@@ -52,14 +52,14 @@ ALONG_DIM = {  # and whether a negative index counts from the end
     "index_fill": True,
 }
 SUBSCRIPTS = ("index", "index_put")
+FLAT = ("put", "take")
 DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
 LOSSES = ("nll_loss_forward", "nll_loss2d_forward")  # which are traced as gathers
-CHECKED = (*ALONG_DIM, *SUBSCRIPTS, *DIVISIONS, "embedding", "_assert_async")
+CHECKED = (*ALONG_DIM, *SUBSCRIPTS, *FLAT, *DIVISIONS, "embedding", "_assert_async")
 # PyTorch runs these, and they too raise for some values.
 RAISING = """
     _embedding_bag _embedding_bag_forward_only _linalg_check_errors bincount binary_cross_entropy
-    embedding_renorm masked_scatter max_unpool2d max_unpool3d multi_margin_loss multinomial
-    put repeat_interleave take
+    embedding_renorm max_unpool2d max_unpool3d multi_margin_loss multinomial repeat_interleave
 """
 
 
@@ -88,10 +88,11 @@ def checks_of(op: Any, given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     elif name in SUBSCRIPTS:
         axis = 0
         for index in given["indices"]:
-            is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-            if index is not None and not is_mask:
+            if index is not None and not is_mask(index):
                 yield INDEX, index, given["self"].shape[axis], True
-            axis += index.ndim if is_mask else 1
+            axis += index.ndim if index is not None and is_mask(index) else 1
+    elif name in FLAT:
+        yield INDEX, given["index"], given["self"].numel(), True
     elif name == "embedding":
         yield INDEX, given["indices"], given["weight"].shape[0], False
     elif name == "_assert_async":
@@ -146,6 +147,12 @@ def is_check(node: Node) -> bool:
     return node.target in CHECKS
 
 
+def checks_in(node: Node) -> list[Node]:
+    """Itself if it is a check, or those in the graphs that it calls."""
+    inner = (check for body in bodies(node) for x in body.graph.nodes for check in checks_in(x))
+    return [node] if is_check(node) else [*inner]
+
+
 def remove_checks(graph: Graph) -> None:
     for node in filter(is_check, list(graph.nodes)):
         graph.erase_node(node)
@@ -154,9 +161,9 @@ def remove_checks(graph: Graph) -> None:
 
 def hoist_checks(graph: Graph) -> None:
     """Moves them to the start, with all that they need."""
-    needed = set(filter(is_check, graph.nodes))
-    for node in needed:
-        node.update_arg(len(node.args) - 1, users_line(node))
+    needed = set(filter(checks_in, graph.nodes))
+    for check in (check for node in needed for check in checks_in(node)):
+        check.update_arg(len(check.args) - 1, users_line(check))
     for node in reversed(graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
     ops = [node for node in graph.nodes if node.op != "placeholder"]

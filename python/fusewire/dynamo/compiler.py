@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from fusewire.dynamo.fakes import fake_inputs
 from fusewire.dynamo.functions import runnable
-from fusewire.dynamo.lifting import with_state_as_inputs
+from fusewire.dynamo.lifting import copy_of_module, with_state_as_inputs
 from fusewire.dynamo.linking import Linker
 from fusewire.dynamo.pieces import Program
 from fusewire.dynamo.rehearsal import rehearse
@@ -42,12 +42,13 @@ def compile_module(
     original: GraphModule, inputs: Sequence[Any], fallback_random: bool
 ) -> Callable[..., Any]:
     fake_mode = detect_fake_mode(inputs) or FakeTensorMode(shape_env=ShapeEnv())
-    module = with_state_as_inputs(original)[0]  # a copy, since the rehearsal changes it
+    module = copy_of_module(original)  # since the rehearsal changes it
     rehearsal = rehearse(module, fake_inputs(module, inputs, fake_mode), fake_mode)
-    linker = Linker(module, Program(rehearsal, inputs), fake_mode, fallback_random)
+    again = partial(backend, options={"fallback_random": fallback_random})  # for bodies
+    linker = Linker(module, Program(rehearsal, inputs), fake_mode, fallback_random, again)
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         outer = linker.link()
-    run = runnable(outer, partial(backend, options={"fallback_random": fallback_random}))
+    run = runnable(outer, again)
     return unwound(run) if linker.has_blocks else run
 
 

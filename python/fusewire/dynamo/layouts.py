@@ -5,15 +5,16 @@ rule for the op disagrees with its kernel. So the kernel is asked, on small stan
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._functorch._aot_autograd.functional_utils import from_fun
+from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from fusewire.dynamo.nodes import hint
+from fusewire.dynamo.nodes import aten, estimate, example, hint
 
 Order = list[int]  # each axis's place in memory, 0 being innermost
 
@@ -21,18 +22,17 @@ MOST_ELEMENTS = 1 << 14  # of a stand-in with its operand's own sizes
 SMALL_EXTENT = 4  # of a larger one's axes
 
 
+def estimates(tensor: Tensor) -> tuple[list[int], list[int]]:
+    """Its sizes and strides, which serve to tell how its axes lie."""
+    return [*map(estimate, tensor.shape)], [*map(estimate, tensor.stride())]
+
+
 def stride_order(tensor: Tensor) -> Order:
     """On a tie, the axis of one element is the inner."""
-    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
+    sizes, strides = estimates(tensor)
     axes = range(tensor.ndim)
-    order = sorted(axes, key=lambda axis: (strides[axis] or 0, sizes[axis] != 1, -axis))
+    order = sorted(axes, key=lambda axis: (strides[axis], sizes[axis] != 1, -axis))
     return [order.index(axis) for axis in axes]
-
-
-def hints(tensor: Tensor) -> tuple[list[int], list[int]] | None:
-    """Its sizes and strides at tracing, if those are known."""
-    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
-    return None if None in (*sizes, *strides) else (sizes, strides)
 
 
 def dense_strides(sizes: list[int], order: Order) -> list[int]:
@@ -50,21 +50,21 @@ def dense_order(tensor: Any) -> Order | None:
     """None if it has no order to speak of, or has gaps or repeats."""
     if not is_strided(tensor):
         return None
-    known, order = hints(tensor), stride_order(tensor)
-    if not known or tensor.ndim < 2 or 0 in known[0]:
+    (sizes, strides), order = estimates(tensor), stride_order(tensor)
+    if tensor.ndim < 2 or 0 in sizes:
         return None
-    pairs = zip(known[0], known[1], dense_strides(known[0], order), strict=True)
+    pairs = zip(sizes, strides, dense_strides(sizes, order), strict=True)
     return order if all(size == 1 or own == dense for size, own, dense in pairs) else None
 
 
 def unusual_strides(tensor: Tensor) -> list[int] | None:
-    """Its strides at tracing, unless they are row-major or not known."""
-    sizes, strides = hints(tensor) or ([], [])
+    """Its strides at tracing, unless they are row-major."""
+    sizes, strides = estimates(tensor)
     return None if strides == [math.prod(sizes[at + 1 :]) for at in range(len(sizes))] else strides
 
 
 def may_overlap_itself(tensor: Tensor) -> bool:
-    sizes, strides = hints(tensor) or ([], [])
+    sizes, strides = estimates(tensor)
     reach = 0
     for stride, size in sorted(zip(strides, sizes, strict=True)):
         if size > 1 and stride <= reach and 0 not in sizes:
@@ -75,7 +75,7 @@ def may_overlap_itself(tensor: Tensor) -> bool:
 
 def stand_in(like: Tensor, most: float) -> Tensor:
     """Zeros with its order, gaps and repeats, and with no axis longer than `most`."""
-    sizes, strides = hints(like) or ([], [])
+    sizes, strides = estimates(like)
     small, steps = [int(min(size, most)) for size in sizes], [0] * like.ndim
     order, dense, step = stride_order(like), 1, 1
     for axis in sorted(range(like.ndim), key=order.__getitem__):
@@ -96,9 +96,9 @@ def kernel_orders(
     """
     traced = [dense_order(x) for x in tree_leaves(results)]
     tensors = [x for x in tree_leaves(operands) if isinstance(x, Tensor)]
-    if not any(traced) or not any(map(unusual_strides, tensors)) or not all(map(hints, tensors)):
+    if not any(traced) or not any(map(unusual_strides, tensors)):
         return traced
-    is_small = all(math.prod(map(hint, x.shape)) <= MOST_ELEMENTS for x in tensors)
+    is_small = all(math.prod(map(estimate, x.shape)) <= MOST_ELEMENTS for x in tensors)
     most = math.inf if is_small else SMALL_EXTENT
     small = tree_map(hint, tree_map_only(Tensor, lambda x: stand_in(x, most), operands))
     try:
@@ -125,3 +125,33 @@ def conform(result: Tensor, order: Order | None, *operands: Tensor) -> Tensor:
     outermost_first = sorted(range(result.ndim), key=lambda axis: -order[axis])
     options: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
     return torch.empty_permuted(result.shape, outermost_first, **options).copy_(result)
+
+
+def conform_results(body: Graph, likes: Sequence[Any]) -> None:
+    """Gives a traced body's results the orders that its caller was traced with."""
+
+    def call(op: Any, x: Node, *args: Any, **kwargs: Any) -> Node:
+        node = body.call_function(op, (x, *args), kwargs)
+        with example(x).fake_mode:
+            node.meta["val"] = op(example(x), *args, **kwargs)
+        return node
+
+    def conformed(result: Any, like: Any) -> Any:
+        order, given = dense_order(like), example(result)
+        if (
+            not order
+            or not is_strided(given)
+            or given.ndim != like.ndim
+            or dense_order(given) == order
+        ):
+            return result
+        outermost_first = sorted(range(like.ndim), key=lambda axis: -order[axis])
+        turned = call(aten.permute.default, result, outermost_first)
+        dense = call(aten.clone.default, turned, memory_format=torch.contiguous_format)
+        return call(aten.permute.default, dense, [like.ndim - 1 - place for place in order])
+
+    output = body.output_node()
+    results = output.args[0]
+    if isinstance(results, list | tuple) and len(results) == len(likes):
+        with body.inserting_before(output):
+            output.args = (tuple(map(conformed, results, likes)),)

@@ -17,6 +17,14 @@ def functional(module: torch.nn.Module) -> Any:
     return call_module
 
 
+def copy_of_module(module: GraphModule) -> GraphModule:
+    """It has a graph of its own, and shares all else."""
+    graph, new = Graph(), dict[Node, Node]()
+    for node in module.graph.nodes:
+        new[node] = graph.node_copy(node, new.__getitem__)
+    return GraphModule(module, graph)
+
+
 def with_state_as_inputs(module: GraphModule) -> tuple[GraphModule, list[Tensor]]:
     """A copy, and the tensors to pass it ahead of the others."""
     graph, new = Graph(), dict[Node, Node]()

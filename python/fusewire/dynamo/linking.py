@@ -10,11 +10,15 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 
+from fusewire.dynamo.control import body_operands, calling, higher_order_name, is_region
 from fusewire.dynamo.fakes import apart
+from fusewire.dynamo.functions import is_function
 from fusewire.dynamo.lifting import STATIC
+from fusewire.dynamo.nodes import bodies
 from fusewire.dynamo.pieces import Piece, Program, Writer, piece_graph
 from fusewire.dynamo.rehearsal import Kind
-from fusewire.dynamo.reports import Report, add_to_report
+from fusewire.dynamo.reports import Report, add_to_report, op_name, ops_in
+from fusewire.dynamo.state import DEVICES
 from fusewire.dynamo.streams import STREAMS
 from fusewire.dynamo.tracing import Surroundings, guarded, or_eagerly, trace
 
@@ -28,9 +32,11 @@ class Linker:
         program: Program,
         fake_mode: FakeTensorMode,
         fallback_random: bool,
+        backend: Callable[..., Any],
     ) -> None:
         self.module, self.program, self.fake_mode = module, program, fake_mode
-        self.fallback_random = fallback_random
+        self.fallback_random, self.backend = fallback_random, backend
+        self.bodies: dict[object, Callable[..., Any]] = {}  # by all that their traces depend on
         self.outer = Writer(program)
         self.state = Interpreter(module)  # runs the statements that set state
         self.has_blocks = False  # in the outer graph
@@ -62,18 +68,40 @@ class Linker:
         self.has_blocks |= statement.kind is Kind.SETS_STATE or statement.reason == STREAMS
         if statement.kind is Kind.SETS_STATE:
             self.state.env[node] = self.state.run_node(node)
-        if statement.reason and statement.reason != STREAMS:
-            name = getattr(node.target, "__name__", str(node.target))
-            if all(call.is_view for call in statement.calls) and statement.source:
-                add_to_report(Report(views=Counter([name])))
-            else:
-                add_to_report(Report(fallbacks=Counter([(name, statement.reason)])))
+        if not statement.reason or statement.reason == STREAMS:
+            return
+        if self.can_call_bodies(node):
+            compiled = {body: self.compile_body(node, body) for body in bodies(node)}
+            self.outer.new[node].target = calling(node.target, compiled)
+        elif all(call.is_view for call in statement.calls) and statement.source:
+            add_to_report(Report(views=Counter([op_name(node)])))
+        else:  # a function's two passes are compiled, and count for themselves
+            ops = [op_name(node)] if is_function(node) else ops_in([node])
+            add_to_report(Report.of_fallbacks(ops, statement.reason))
 
-    def examples(self, piece: Piece, inputs: list[Node]) -> list[Any]:
-        """As they are when the piece begins."""
+    def can_call_bodies(self, node: Node) -> bool:
+        """Not if autograd records a `cond`, which gives zeros to what only one branch uses."""
+        statement = self.program.statements[node]
+        is_recorded = statement.grad_enabled and any(x for x, _ in statement.autograd.values())
+        return is_region(node) or (higher_order_name(node.target) == "cond" and not is_recorded)
+
+    def compile_body(self, node: Node, body: GraphModule) -> Callable[..., Any]:
+        """As a program of its own, which runs on the real tensors."""
+        operands = body_operands(node.target, node.args) or []
+        given = self.examples([node], [x for x in operands if isinstance(x, Node)])
+        autograd = [(x.requires_grad, x.is_leaf) for x in given if isinstance(x, Tensor)]
+        modes = [(torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in DEVICES]
+        key = body, torch.is_grad_enabled(), *autograd, *modes
+        if key not in self.bodies:
+            examples = [given.pop(0) if isinstance(x, Node) else x for x in operands]
+            self.bodies[key] = self.backend(body, examples)
+        return self.bodies[key]
+
+    def examples(self, members: list[Node], inputs: list[Node]) -> list[Any]:
+        """As they are before the first of those statements."""
         statements, seen = self.program.statements, set[int]()
         autograd: dict[Node, tuple[bool, bool]] = {}
-        for member in reversed(piece.members):
+        for member in reversed(members):
             autograd |= statements[member].autograd
         values = [(statements[node].value, autograd.get(node, (False, True))) for node in inputs]
         with self.fake_mode:
@@ -104,7 +132,7 @@ class Linker:
         )
 
         def attempt() -> Callable[..., Any]:
-            examples = self.examples(piece, inputs)
+            examples = self.examples([*piece.members], inputs)
             traced = GraphModule(self.module, piece_graph(program, piece, inputs, results, True))
             compiled, metadata = trace(
                 traced, examples, around, self.fake_mode, self.fallback_random

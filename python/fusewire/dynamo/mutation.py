@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node, map_arg
 
-from fusewire.dynamo.checks import CHECKS
+from fusewire.dynamo.checks import CHECKS, checks_in
 from fusewire.dynamo.nodes import (
     Memories,
     aten,
@@ -25,11 +25,13 @@ SCATTERS = {
     aten.select_scatter.default: aten.select.int,
 }
 INDEXED = {  # and their in-place forms
+    aten._unsafe_index_put: aten.index_put_,
     aten.index_add: aten.index_add_,
     aten.index_copy: aten.index_copy_,
     aten.index_fill: aten.index_fill_,
     aten.index_put: aten.index_put_,
     aten.index_reduce: aten.index_reduce_,
+    aten.put: aten.put_,
     aten.scatter: aten.scatter_,
     aten.scatter_add: aten.scatter_add_,
     aten.scatter_reduce: aten.scatter_reduce_,
@@ -128,9 +130,9 @@ def uses(memory: Node) -> Iterator[Node]:
 
 def last_use(memory: Node, before: Node) -> Node:
     """The last node that must see it as it was. A check must, since its call may be run again."""
-    checks = [
-        node for op in CHECKS for node in memory.graph.find_nodes(op="call_function", target=op)
-    ]
+    graph = memory.graph
+    checks = [node for op in CHECKS for node in graph.find_nodes(op="call_function", target=op)]
+    checks += [x for body in graph.find_nodes(op="get_attr") for x in body.users if checks_in(x)]
     return max((node for node in (*uses(memory), *checks) if node < before), default=memory)
 
 

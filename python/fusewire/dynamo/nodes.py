@@ -9,11 +9,14 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
+from fusewire.dynamo.control import is_control
+
 aten, prims = torch.ops.aten, torch.ops.prims
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 STRIDED = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+UNKNOWN_SIZE = 5040  # which many numbers divide
 UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.lift_fresh.default)
 
 
@@ -25,6 +28,18 @@ def example(argument: Any) -> Any:
 def hint(number: Any) -> Any:
     """Its value at tracing, which adds no guard. None if that is not known."""
     return number.node.hint if isinstance(number, SYMBOLIC) else number
+
+
+def estimate(number: Any) -> int:
+    """A size or a stride at tracing, supposing that each size which is not known is large."""
+    if hint(number) is not None:
+        return int(hint(number))
+    expr, known = number.node.expr, number.node.shape_env.backed_var_to_val
+    return int(expr.subs({x: known.get(x, UNKNOWN_SIZE) for x in expr.free_symbols}))
+
+
+def is_mask(index: torch.Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
 
 
 def is_tensor(argument: Any) -> bool:
@@ -99,6 +114,11 @@ def is_bookkeeping(node: Node) -> bool:
     )
 
 
+def returns_an_input(body: GraphModule) -> bool:
+    memories, results = Memories(), body.graph.output_node().all_input_nodes
+    return any(is_tensor(x) and x.op == "placeholder" for y in results for x in memories.of(y))
+
+
 class Memories:
     """The nodes whose memory a node's result may share."""
 
@@ -117,5 +137,7 @@ class Memories:
             return []
         if is_view(node) or is_update(node) or target is operator.getitem:
             return list(node.all_input_nodes[:1])
+        if is_control(node) and not any(map(returns_an_input, bodies(node))):
+            return []
         is_known = isinstance(target, OpOverload) and target.namespace in ("aten", "prims")
         return [] if is_known and not has_effects(node) else node.all_input_nodes

@@ -14,12 +14,13 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from fusewire.dynamo.checks import STAND_INS, is_checked, may_raise
+from fusewire.dynamo.control import is_control
 from fusewire.dynamo.functions import UPDATES
 from fusewire.dynamo.hazards import tensors_in
 from fusewire.dynamo.layouts import conform, is_strided
 from fusewire.dynamo.nodes import aten
 from fusewire.dynamo.overlap import overlapping_pairs
-from fusewire.dynamo.rehearsal import Kind, Rehearsal
+from fusewire.dynamo.rehearsal import Kind, Rehearsal, Statement
 from fusewire.errors import UnsupportedError
 
 DEEPEST_VIEW = 32  # within a piece, whose chains of views are followed by recursion
@@ -47,9 +48,12 @@ class Program:
             self.memories.setdefault(node, self.memories.get(statement.source, node))
         self.isolate_views()
         if any(x.op == "placeholder" for node in self.statements for x in self.writes(node)):
-            for statement in self.statements.values():
-                if any(may_raise(call.op, tensors_in(call.arguments)) for call in statement.calls):
-                    statement.reason = "it may raise an error, which later updates must wait for"
+            self.isolate_raising()
+
+    def isolate_raising(self) -> None:
+        for statement in self.statements.values():
+            if any(may_raise(call.op, tensors_in(call.arguments)) for call in statement.calls):
+                statement.reason = "it may raise an error, which later updates must wait for"
 
     def join_overlapping(self, inputs: Sequence[Any]) -> None:
         for pair in overlapping_pairs(inputs):
@@ -66,13 +70,15 @@ class Program:
             if depths[node] > DEEPEST_VIEW:
                 depths[node] = 0
                 self.isolate(node, "it ends too long a chain of views")
-            for view in (
-                statement.autograd if statement.grad_enabled and node.op != "output" else ()
-            ):
-                if statement.autograd[view][0] and not self.statements[view].grad_enabled:
-                    self.isolate(view, "it is a view from `no_grad`, which a trace would detach")
+            if statement.grad_enabled and node.op != "output":
+                self.isolate_detached(statement)
             for written in statement.written:
                 self.isolate_written(written)
+
+    def isolate_detached(self, user: Statement) -> None:
+        for view, (requires_grad, _) in user.autograd.items():
+            if requires_grad and not self.statements[view].grad_enabled:
+                self.isolate(view, "it is a view from `no_grad`, which a trace would detach")
 
     def isolate_written(self, written: Node) -> None:
         for node in [*self.bases(written)][:-1]:
@@ -132,8 +138,8 @@ class Program:
             if others and memory in written and handle not in piece.members:
                 return True
             # Its check would hold those updates back, which takes a copy of their tensors.
-            is_index = has_check and not self.statements[handle].value.is_floating_point()
-            if is_index and memory in piece.stale:
+            is_index = not self.statements[handle].value.is_floating_point()
+            if has_check and (is_index or is_control(node)) and memory in piece.stale:
                 return True
         return False
 
@@ -148,16 +154,15 @@ class Program:
             piece.stale |= {self.memories[node], *self.writes(node)}
         piece.stale |= self.writes(node) & piece.written
 
+    def leads_group(self, node: Node) -> bool:
+        """Whether it is placed for itself, and not derived or picked from another's results."""
+        parent = self.parent(node)
+        is_item = parent is not None and not self.is_derived(parent)
+        return node.op != "output" and not self.is_derived(node) and not is_item
+
     def group(self, isolates_state: bool) -> list[Piece | Node]:
         steps: list[Piece | Node] = []
-        for node in self.graph.nodes:
-            parent = self.parent(node)
-            if (
-                node.op == "output"
-                or self.is_derived(node)
-                or (parent and not self.is_derived(parent))
-            ):
-                continue
+        for node in filter(self.leads_group, self.graph.nodes):
             statement = self.statements[node]
             group = [node, *self.items(node)]
             is_state = isolates_state and statement.kind is Kind.SETS_STATE
@@ -183,25 +188,31 @@ class Program:
             if x in owners and owners[x] is not owners.get(user)
         ]
 
-    def steps(self) -> list[Piece | Node]:
-        """In the order in which they run. Derived statements are left out."""
+    def isolate_alias(self, node: Node) -> None:
+        while (parent := self.parent(node)) and not self.is_derived(parent):
+            node = parent
+        self.statements[node].reason = "its result is an alias"
+
+    def must_isolate_state(self) -> bool:
+        """A piece cannot give inference tensors, nor leave autograd's mode changed."""
         statements = [*self.statements.values()]
-        # A piece cannot give inference tensors, nor leave autograd's mode changed.
-        isolates_state = statements[0].grad_enabled != statements[-1].grad_enabled or any(
+        return statements[0].grad_enabled != statements[-1].grad_enabled or any(
             node.target is torch.autograd.grad_mode._enter_inference_mode
             for node in self.statements
         )
+
+    def steps(self) -> list[Piece | Node]:
+        """In the order in which they run. Derived statements are left out."""
+        isolates_state = self.must_isolate_state()
         while True:
             steps = self.group(isolates_state)
-            count = sum(isinstance(x, Piece) or bool(self.statements[x].reason) for x in steps)
-            if count > 1 and any(statement.is_transformed for statement in statements):
+            is_cut = sum(isinstance(x, Piece) or bool(self.statements[x].reason) for x in steps) > 1
+            if is_cut and any(statement.is_transformed for statement in self.statements.values()):
                 raise UnsupportedError("it would have to be cut inside a transform such as vmap")
             if aliases := self.escaping_aliases(steps):
                 for node in aliases:
-                    while (parent := self.parent(node)) and not self.is_derived(parent):
-                        node = parent
-                    self.statements[node].reason = "its result is an alias"
-            elif count > 1 and not isolates_state:
+                    self.isolate_alias(node)
+            elif is_cut and not isolates_state:
                 isolates_state = True  # a cut may fall inside a block, such as `no_grad`
             else:
                 return steps

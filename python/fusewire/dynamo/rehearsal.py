@@ -16,10 +16,11 @@ from torch import Tensor
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fusewire.dynamo.control import Unfolding, is_control, is_wrapper
 from fusewire.dynamo.functions import backward_hazard
 from fusewire.dynamo.hazards import Call, find_hazard, observing, storage, tensors_in
 from fusewire.dynamo.layouts import Order, kernel_orders
@@ -28,7 +29,6 @@ from fusewire.dynamo.state import unwound
 from fusewire.dynamo.streams import STREAMS, acts_on_streams
 from fusewire.errors import UnsupportedError
 
-WRAPPERS = ("tag_activation_checkpoint", "wrap")  # higher-order ops that only call their body
 RESHAPES_IN_PLACE = ("t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_")
 BUILT_IN = ("torch", "_operator", "builtins", "math")  # modules
 NUMBERS = (*SYMBOLIC, int, float, tuple)
@@ -67,11 +67,7 @@ def is_built_in(node: Node) -> bool:
     return module.split(".")[0] in BUILT_IN and not isinstance(node.target, HigherOrderOperator)
 
 
-def is_wrapper(node: Node) -> bool:
-    return isinstance(node.target, HigherOrderOperator) and node.target.name() in WRAPPERS
-
-
-class Rehearsal(Interpreter):
+class Rehearsal(Unfolding):
     def __init__(self, module: GraphModule, fake_mode: FakeTensorMode) -> None:
         super().__init__(module, garbage_collect_values=False)
         self.extra_traceback = False
@@ -83,10 +79,7 @@ class Rehearsal(Interpreter):
         statement = Statement(torch.is_grad_enabled(), is_transformed=is_transformed())
         self.statements[n] = statement
         operands = [x for x in n.all_input_nodes if isinstance(self.env[x], Tensor)]
-        for x in (base for operand in operands for base in self.bases(operand)):
-            if isinstance(tensor := self.env[x], Tensor):
-                is_leaf = not tensor._is_view() and tensor.is_leaf  # a view may refuse to say
-                statement.autograd[x] = tensor.requires_grad, is_leaf
+        statement.autograd = self.autograd_states(operands)
         if n.op in ("placeholder", "get_attr", "output"):
             statement.kind = Kind.DERIVES if n.op == "get_attr" else Kind.COMPUTES
             statement.value = super().run_node(n)
@@ -98,13 +91,24 @@ class Rehearsal(Interpreter):
         else:
             self.observe(n, statement, operands)
         if isinstance(statement.value, Tensor):
-            first = self.names.setdefault(id(statement.value), n)
-            # A hook, or a function of the user's, gives its operand another history.
-            maker = statement.parent or n
-            is_plain = statement.kind is Kind.DERIVES or self.statements[maker].written
-            if first is not n and (is_plain or is_wrapper(maker)):
-                n.replace_all_uses_with(first)
+            self.give_one_name(n, statement)
         return statement.value
+
+    def autograd_states(self, operands: list[Node]) -> dict[Node, tuple[bool, bool]]:
+        tensors = {x: self.env[x] for operand in operands for x in self.bases(operand)}
+        return {  # a view may refuse to say whether it is a leaf
+            x: (tensor.requires_grad, not tensor._is_view() and tensor.is_leaf)
+            for x, tensor in tensors.items()
+            if isinstance(tensor, Tensor)
+        }
+
+    def give_one_name(self, node: Node, statement: Statement) -> None:
+        first = self.names.setdefault(id(statement.value), node)
+        # A hook, or a function of the user's, gives its operand another history.
+        maker = statement.parent or node
+        is_plain = statement.kind is Kind.DERIVES or self.statements[maker].written
+        if first is not node and (is_plain or is_wrapper(maker)):
+            node.replace_all_uses_with(first)
 
     def fake(self, tensor: Tensor) -> Tensor:
         """From another fake mode's tensor, or a real one."""
@@ -117,8 +121,6 @@ class Rehearsal(Interpreter):
             node = self.statements[node].source
 
     def invoke(self, node: Node, args: Any, kwargs: Any) -> Any:
-        if is_wrapper(node):
-            return Interpreter(args[0]).run(*args[1:])
         return getattr(self, node.op)(node.target, args, kwargs)
 
     def pick(self, node: Node, statement: Statement) -> None:
@@ -135,14 +137,36 @@ class Rehearsal(Interpreter):
             self.make_a_view(node)
         arguments = self.fetch_args_kwargs_from_env(node)
         by_storage = {storage(self.env[x]): x for x in reversed(operands)}
+        self.record_calls(node, statement, arguments)
+        if "dropout" in str(node.target) and [x.packet for x in statement.calls] == [aten.clone]:
+            statement.value, statement.calls = self.env[operands[0]], []  # eager copies nothing
+        self.find_writes(node, statement, operands, by_storage)
+        sources = {by_storage.get(storage(x)) for x in tensors_in(statement.value)}
+        statement.source = next(iter(sources)) if len(sources) == 1 else None
+        if is_control(node) and (statement.written or any(sources)):
+            statement.reason = "its body updates an operand, or returns one"
+        statement.reason = (
+            statement.reason
+            or backward_hazard(node, self.fake_mode)
+            or find_hazard(statement.calls, [self.env[x] for x in operands])
+        )
+        statement.kind = self.classify(node, statement, operands)
+        if statement.source is None and not statement.is_transformed:
+            results = map(id, tree_leaves(statement.value))
+            orders = self.orders_in_eager(node, statement, arguments)
+            statement.orders = dict(zip(results, orders, strict=False))
+
+    def record_calls(self, node: Node, statement: Statement, arguments: Any) -> None:
         try:
             with observing(self.fake_mode) as statement.calls:
                 statement.value = self.invoke(node, *arguments)
         except DataDependentOutputException:
             self.subscript_by_value(node, statement, arguments[0])
         rebind_unbacked(self.fake_mode.shape_env, node, statement.value)
-        if "dropout" in str(node.target) and [x.packet for x in statement.calls] == [aten.clone]:
-            statement.value, statement.calls = self.env[operands[0]], []  # eager copies nothing
+
+    def find_writes(
+        self, node: Node, statement: Statement, operands: list[Node], by_storage: dict[int, Node]
+    ) -> None:
         for call in statement.calls:
             for tensor in (x for x in call.written if storage(x) in by_storage):
                 same = (x for x in operands if self.env[x] is tensor)
@@ -151,19 +175,6 @@ class Rehearsal(Interpreter):
             call.rebinds(self.env[x]) for call in statement.calls for x in operands
         ):
             raise UnsupportedError("it changes a tensor's shape, storage or history in place")
-        sources = {by_storage.get(storage(x)) for x in tensors_in(statement.value)}
-        statement.source = sources.pop() if len(sources) == 1 else None
-        statement.reason = (
-            statement.reason
-            or backward_hazard(node, self.fake_mode)
-            or find_hazard(statement.calls, [self.env[x] for x in operands])
-        )
-        statement.kind = self.classify(node, statement, operands)
-        if statement.source is None and not statement.is_transformed:
-            orders = self.orders_in_eager(node, statement, arguments)
-            statement.orders = dict(
-                zip(map(id, tree_leaves(statement.value)), orders, strict=False)
-            )
 
     def subscript_by_value(self, node: Node, statement: Statement, args: Any) -> None:
         """Eager reads an index of rank 0 on the host. Any number gives the same shape."""

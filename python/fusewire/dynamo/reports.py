@@ -2,25 +2,46 @@
 
 import copy
 import logging
+import operator
+import re
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from fusewire.dynamo.nodes import bodies, is_view
 
 log = logging.getLogger("fusewire")
+
+WRITES = re.compile(r".*_|setitem|i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)")
 
 
 @dataclass
 class Report:
-    """Counts ops as they are after decomposition, once for each graph that holds them."""
+    """Counts ops as they are after decomposition, once for each graph or body that holds them."""
 
     fusions: int = 0
     compiled: Counter[str] = field(default_factory=Counter)
     fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)  # by op and reason
     views: Counter[str] = field(default_factory=Counter)  # that PyTorch takes, computing nothing
-    eager_calls: Counter[str] = field(
-        default_factory=Counter
-    )  # of whole graphs or pieces, by reason
+    eager_calls: Counter[str] = field(default_factory=Counter)  # of graphs or pieces, by reason
+
+    @staticmethod
+    def of_fallbacks(ops: Iterable[str], reason: str) -> "Report":
+        return Report(fallbacks=Counter((op, reason) for op in ops))
+
+    def add(self, part: "Report") -> None:
+        self.fusions += part.fusions
+        self.compiled += part.compiled
+        self.fallbacks += part.fallbacks
+        self.views += part.views
+        self.eager_calls += part.eager_calls
 
     def share(self, ignoring: Iterable[str] = ()) -> float:
         """The compiled share of the ops that compute, less those named by these words."""
@@ -40,17 +61,40 @@ class Report:
         return "\n".join(lines)
 
 
+def op_name(node: Node) -> str:
+    is_named = isinstance(node.target, str | OpOverload)
+    return str(node.target if is_named else getattr(node.target, "__name__", node.target))
+
+
+def computes(node: Node) -> bool:
+    """Whether a statement of Dynamo's, or a traced op, makes or writes a tensor's elements."""
+    if node.op not in ("call_function", "call_method") or is_view(node):
+        return False
+    if node.target is operator.getitem and not isinstance(value_of(node.args[0]), Tensor):
+        return False
+    results = [x for x in tree_leaves(value_of(node)) if isinstance(x, Tensor)]
+    return bool(WRITES.fullmatch(op_name(node))) or not all(x._is_view() for x in results)
+
+
+def value_of(node: Any) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def ops_in(nodes: Iterable[Node]) -> Iterator[str]:
+    """The names of these nodes' ops, and of those that compute in the graphs that they call."""
+    for node in nodes:
+        yield op_name(node)
+        for body in bodies(node):
+            yield from ops_in(filter(computes, body.graph.nodes))
+
+
 _total = Report()
 _lock = threading.Lock()
 
 
 def add_to_report(part: Report) -> None:
     with _lock:
-        _total.fusions += part.fusions
-        _total.compiled += part.compiled
-        _total.fallbacks += part.fallbacks
-        _total.views += part.views
-        _total.eager_calls += part.eager_calls
+        _total.add(part)
 
 
 def report() -> Report:

@@ -1,8 +1,10 @@
 """From one piece of Dynamo's graph, through AOTAutograd's functional graphs, to a callable."""
 
+import contextlib
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +24,7 @@ from fusewire.dynamo.mutation import land_updates
 from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
 from fusewire.dynamo.overlap import overlap_test
 from fusewire.dynamo.partition import partition
-from fusewire.dynamo.reports import Report, add_to_report, log
+from fusewire.dynamo.reports import Report, add_to_report, computes, log, ops_in
 from fusewire.dynamo.state import unwound
 from fusewire.dynamo.tangents import by_gradients, tangent_places, watch
 from fusewire.dynamo.translate.assembly import assemble
@@ -42,7 +44,12 @@ class Surroundings(NamedTuple):
 def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
     forward = unwound(runnable(module))
 
+    @cache  # its ops count once, and only if it runs
+    def report_ops() -> None:
+        add_to_report(Report.of_fallbacks(ops_in(filter(computes, module.graph.nodes)), reason))
+
     def run(*arguments: Any) -> Any:
+        report_ops()
         add_to_report(Report(eager_calls=Counter([reason])))
         return forward(*arguments)
 
@@ -95,6 +102,17 @@ def require_pure_backward(joint: GraphModule) -> None:
         raise UnsupportedError(UPDATES)
 
 
+@contextlib.contextmanager
+def sizes_may_depend_on_data(shape_env: Any) -> Iterator[None]:
+    """The gradient of a write through a mask has such a size, though the write has none."""
+    settings = shape_env.settings
+    shape_env.settings = dataclasses.replace(settings, allow_dynamic_output_shape_ops=True)
+    try:
+        yield
+    finally:
+        shape_env.settings = settings
+
+
 def trace(
     module: GraphModule,
     examples: Sequence[Any],
@@ -120,6 +138,8 @@ def trace(
 
     def split(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         require_pure_backward(joint)
+        if not inputs:  # a region's body, whose saved tensors the piece's own split protects
+            return partition(joint, inputs, written_later=(), results_are_written=False, **options)
         count = len(inputs[0])
         is_aligned = count == len(examples)  # a subclass stands for several
         options["static_lifetime_input_indices"] = around.parameters if is_aligned else []
@@ -133,6 +153,7 @@ def trace(
         torch._functorch.config.patch(backward_pass_autocast="off"),
         disable_inference_mode_for_fake_prop(),
         own_composites(),
+        sizes_may_depend_on_data(fake_mode.shape_env),
     ):
         compiled = aot_module_simplified(
             module,

@@ -1,5 +1,6 @@
 """Ops that are traced as simpler ones. Each gives only ops that the back end compiles."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -15,19 +16,20 @@ from fusewire.dynamo.decompositions import (
     accumulating,
     elementwise,
     losses,
+    masks,
     pooling,
     sampling,
     scans,
     searching,
     shapes,
 )
-from fusewire.dynamo.nodes import aten
+from fusewire.dynamo.nodes import aten, hint
 
 PYTORCHS_OWN = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
-    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax_backward_data
     _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _safe_softmax _softmax
+    _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _safe_softmax
     _softmax_backward_data addr aminmax baddbmm batch_norm_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
     count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad elu elu_backward eye
@@ -41,6 +43,7 @@ PYTORCHS_OWN = """
     select_backward sigmoid_backward silu_backward slice_backward smooth_l1_loss
     smooth_l1_loss_backward softplus softplus_backward softshrink stack tanh_backward threshold
     threshold_backward xlogy
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate
 """
 PYTORCHS_OWN_IF_REAL = """
     _chunk_cat _euclidean_dist affine_grid_generator block_diag channel_shuffle diagonal_backward
@@ -128,6 +131,19 @@ def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
     return (wide * (g / norm)).to(v.dtype), norm
 
 
+def padded(x: Tensor, dim: int, count: int) -> Tensor:
+    """With that many more of -inf along the axis, so that an empty one has a maximum too."""
+    return aten.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim % x.ndim) + [0, count], -math.inf)
+
+
+def softmax(op: Any, x: Tensor, dim: int, half_to_float: bool) -> Any:
+    """PyTorch's own supposes that an axis is not empty, where its size depends on data."""
+    decomposition = get_decompositions([op])[op]
+    if x.ndim == 0 or hint(x.shape[dim]) is not None:
+        return decomposition(x, dim, half_to_float)
+    return padded(decomposition(padded(x, dim, 1), dim, half_to_float), dim, -1)
+
+
 def logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Any:
     """Sums exp(x - max(x)) as softmax does, which takes one pass, and mends infinities after."""
     if not x.is_floating_point() or guard_or_false(x.numel() == 0):
@@ -159,11 +175,14 @@ def decompositions(fallback_random: bool) -> dict[Any, Callable[..., Any]]:
         table
         | checks.decompositions()
         | losses.TABLE
+        | masks.TABLE
         | pooling.TABLE
         | scans.TABLE
         | on_real_tensors(more)
         | {
             aten._foreach_norm.Scalar: norms,
+            aten._log_softmax.default: partial(softmax, aten._log_softmax.default),
+            aten._softmax.default: partial(softmax, aten._softmax.default),
             aten._weight_norm_interface.default: weight_norm,
             aten.logsumexp.default: logsumexp,
             aten.max.dim: partial(extreme, "max"),

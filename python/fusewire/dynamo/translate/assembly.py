@@ -10,9 +10,12 @@ from torch.fx import Graph, GraphModule, Node
 
 from fusewire import _native
 from fusewire.dynamo.checks import is_check
+from fusewire.dynamo.control import calling, is_control
+from fusewire.dynamo.layouts import conform_results
+from fusewire.dynamo.lifting import copy_of_module
 from fusewire.dynamo.mutation import restore_in_place
-from fusewire.dynamo.nodes import aten, is_update, is_view
-from fusewire.dynamo.reports import Report, log
+from fusewire.dynamo.nodes import aten, bodies, example, is_tensor, is_update, is_view
+from fusewire.dynamo.reports import Report, log, ops_in
 from fusewire.dynamo.translate.appends import lower_append
 from fusewire.dynamo.translate.donation import donating, find_donation, store_over
 from fusewire.dynamo.translate.items import producer_of
@@ -89,8 +92,9 @@ def build_all(cutter: Cutter, steps: Sequence[Region | Node]) -> dict[Region, Fu
 
 
 class Assembler:
-    def __init__(self, old: Graph) -> None:
-        self.graph = Graph()
+    def __init__(self, old: Graph, fallback_random: bool) -> None:
+        self.graph, self.fallback_random = Graph(), fallback_random
+        self.bodies: dict[GraphModule, Callable[..., Any]] = {}  # each serves all its calls
         self.report = Report()
         # The list is emptied, so that each input is freed after its last use.
         given = self.graph.placeholder("inputs")
@@ -110,7 +114,7 @@ class Assembler:
     def argument(self, given: Node | Extent) -> Node:
         if isinstance(given, Node):
             return self.node(given)
-        source = self.node(given.input)
+        source = self.node(given.source)
         if given.axis is None:
             return source
         return self.graph.call_function(aten.sym_size.int, (source, given.axis))
@@ -122,6 +126,27 @@ class Assembler:
             self.new[result] = self.graph.call_function(operator.getitem, (call, at))
         self.report.fusions += 1
 
+    def compile_body(self, body: GraphModule, likes: Sequence[Any]) -> Callable[..., Any]:
+        body = copy_of_module(body)
+        conform_results(body.graph, likes)
+        run, report = assemble(body, self.fallback_random)
+        self.report.add(report)
+        return lambda *inputs: run([*inputs])
+
+    def add_op(self, old: Node, refusal: str | None) -> None:
+        new = self.node(old)
+        if is_control(old):
+            for body in (body for body in bodies(old) if body not in self.bodies):
+                self.bodies[body] = self.compile_body(body, example(old) or ())
+            new.target = calling(old.target, self.bodies)
+        elif refusal and not is_view(old) and not is_check(old) and touches_tensors(old):
+            self.report.add(Report.of_fallbacks(ops_in([producer_of(old) or old]), refusal))
+
+
+def touches_tensors(node: Node) -> bool:
+    """An assertion about sizes does not."""
+    return example(node) is not None or any(map(is_tensor, node.all_input_nodes))
+
 
 def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., Any], Report]:
     """The function takes a list of the inputs."""
@@ -132,7 +157,7 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
     restore_in_place(module.graph, cutter.refusals)
     while (built := build_all(cutter, steps := cutter.cut())) is None:
         pass
-    assembler = Assembler(module.graph)
+    assembler = Assembler(module.graph, fallback_random)
     report = assembler.report
     for step in steps:
         if isinstance(step, Region):
@@ -140,10 +165,8 @@ def assemble(module: GraphModule, fallback_random: bool) -> tuple[Callable[..., 
             report.compiled.update(str(node.target) for node in ops)
             if step in built:
                 assembler.add_fusion(built[step])
-            continue
-        assembler.node(step)
-        if step in cutter.refusals and not is_view(step) and not is_check(step):
-            report.fallbacks[str((producer_of(step) or step).target), cutter.refusals[step]] += 1
+        else:
+            assembler.add_op(step, cutter.refusals.get(step))
     for node in cutter.host_scalars & assembler.new.keys():
         if not is_view(node):
             report.fallbacks[str(node.target), "it is one number on the host"] += 1

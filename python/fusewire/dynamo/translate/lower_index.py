@@ -1,23 +1,47 @@
 """Ops that take indices from a tensor."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 
-from fusewire.builder import Value, size_product
-from fusewire.dynamo.nodes import aten, example
+from fusewire.builder import Size, Value, size_product
+from fusewire.dynamo.nodes import aten, example, is_mask
 from fusewire.dynamo.translate.lower_data import stored
 from fusewire.dynamo.translate.lowering import Lowering, lowers
 from fusewire.errors import UnsupportedError
 
 
-def only_index(indices: list[Node | None]) -> tuple[int, Node]:
-    """The axis and the tensor of a subscript such as `[:, i]`."""
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) != 1 or example(given[0][1]).dtype in (torch.bool, torch.uint8):
-        raise UnsupportedError("it has several index tensors, or a mask")
-    return given[0]
+class Subscript(NamedTuple):
+    """The index tensors of a subscript such as `[:, i, :, j]`, and the axes that they index."""
+
+    dims: list[int]
+    indices: list[Value]
+
+    @property
+    def shape(self) -> list[Size]:
+        """That to which they broadcast."""
+        rank = max(index.rank for index in self.indices)
+        shapes = ((1,) * (rank - index.rank) + index.shape for index in self.indices)
+        return [next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)]
+
+    @property
+    def place(self) -> int:
+        """Where that shape comes in PyTorch's result. The core puts it at the first of the axes."""
+        return self.dims[0] if self.dims[-1] - self.dims[0] < len(self.dims) else 0
+
+
+def subscript_of(at: Lowering, indices: list[Node | None]) -> Subscript:
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(is_mask(example(index)) for index in given.values()):
+        raise UnsupportedError("it must count what a mask selects")
+    return Subscript([*given], [*map(at.value, given.values())])
+
+
+def moved(at: Lowering, x: Value, source: int, destination: int, count: int) -> Value:
+    """Moves a run of that many axes."""
+    dims = [axis for axis in range(x.rank) if not source <= axis < source + count]
+    dims[destination:destination] = range(source, source + count)
+    return x if source == destination else at.b.op("permute", x, dims=dims)
 
 
 def as_line(at: Lowering, index: Value) -> Value:
@@ -29,10 +53,16 @@ def index_select(at: Lowering, x: Node, dim: int, index: Node) -> Value:
     return at.index("index_select", at.value(x), as_line(at, at.value(index)), dim=dim, wrap=False)
 
 
-@lowers(aten, "index.Tensor")
+@lowers(aten, "index.Tensor _unsafe_index.Tensor")
 def subscript(at: Lowering, x: Node, indices: list[Node | None]) -> Value:
-    dim, index = only_index(indices)
-    return at.index("index_select", at.value(x), at.value(index), dim=dim)
+    base, by = at.value(x), subscript_of(at, indices)
+    rows = at.index("index_select", base, *by.indices, dims=by.dims)
+    return moved(at, rows, by.dims[0], by.place, len(by.shape))
+
+
+@lowers(aten, "take")
+def take(at: Lowering, x: Node, index: Node) -> Value:
+    return at.index("index_select", as_line(at, at.value(x)), at.value(index), dim=0)
 
 
 @lowers(aten, "gather")
@@ -64,16 +94,27 @@ def index_fill(at: Lowering, x: Node, dim: int, index: Node, value: Any) -> Valu
     return at.index("index_copy", stored(at, x), line, stored(at, value), dim=dim)
 
 
-@lowers(aten, "index_put")
+@lowers(aten, "index_put _unsafe_index_put")
 def index_put(
     at: Lowering, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False
 ) -> Value:
     if accumulate:
         raise UnsupportedError("it accumulates")
-    dim, index = only_index(indices)
-    base, line, rows = stored(at, x), as_line(at, at.value(index)), stored(at, values)
-    before, after = base.shape[:dim], base.shape[dim + 1 :]
-    shape = [*before, *at.value(index).shape, *after]
-    rows = at.b.expand(at.b.reshape(rows, rows.shape[max(rows.rank - len(shape), 0) :]), shape)
-    rows = at.b.reshape(rows, [*before, *line.shape, *after])
-    return at.index("index_copy", base, line, rows, dim=dim)
+    b, base, by, rows = at.b, stored(at, x), subscript_of(at, indices), stored(at, values)
+    lines = [as_line(at, b.expand(index, by.shape)) for index in by.indices]
+    others = [size for axis, size in enumerate(base.shape) if axis not in by.dims]
+    before, after = others[: by.place], others[by.place :]
+    shape = [*before, *by.shape, *after]
+    rows = b.expand(b.reshape(rows, rows.shape[max(rows.rank - len(shape), 0) :]), shape)
+    rows = moved(at, b.reshape(rows, [*before, *lines[0].shape, *after]), by.place, by.dims[0], 1)
+    return at.index("index_copy", base, *lines, rows, dims=by.dims)
+
+
+@lowers(aten, "put")
+def put(at: Lowering, x: Node, index: Node, source: Node, accumulate: bool = False) -> Value:
+    if accumulate:
+        raise UnsupportedError("it accumulates")
+    base, line = stored(at, x), as_line(at, at.value(index))
+    wide = base if base.rank else as_line(at, base)
+    rows, dims = at.b.reshape(stored(at, source), line.shape), [*range(wide.rank)]
+    return at.b.reshape(at.index("index_copy", wide, line, rows, dims=dims, flat=True), base.shape)

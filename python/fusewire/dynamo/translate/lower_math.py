@@ -65,9 +65,8 @@ def was_a_float(x: Any) -> bool:
 
 def tested(op: str, at: Lowering, *operands: Any) -> Value:
     examples = [0.0 if was_a_float(x) else example(x) for x in operands]
-    if any(isinstance(x, SYMBOLIC) and hint(x) is None for x in examples):
-        raise UnsupportedError("a number depends on data")
-    dtype = dtype_of(torch.result_type(hint(examples[0]), hint(examples[-1])))
+    examples = [x.node.pytype() if isinstance(x, SYMBOLIC) else x for x in examples]
+    dtype = dtype_of(torch.result_type(examples[0], examples[-1]))
     return at.b.op(op, *(at.operand(x, dtype) for x in operands))
 
 

@@ -4,6 +4,7 @@ Each node's value is rounded to the node's dtype, as if it were stored. Within a
 within a decomposition, halves are widened to f32.
 """
 
+import operator
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -15,8 +16,16 @@ from torch.utils._sympy import functions
 
 from fusewire.builder import Builder, Size, Value, size_formula
 from fusewire.dtypes import BY_COMMON_NAME, FLOATS, HALVES, holds, widened
-from fusewire.dynamo.layouts import stride_order, unusual_strides
-from fusewire.dynamo.nodes import SYMBOLIC, example, hint, is_tensor, is_update, users_line
+from fusewire.dynamo.layouts import is_strided, stride_order, unusual_strides
+from fusewire.dynamo.nodes import (
+    SYMBOLIC,
+    example,
+    hint,
+    is_bookkeeping,
+    is_tensor,
+    is_update,
+    users_line,
+)
 from fusewire.dynamo.translate import casts
 from fusewire.errors import UnsupportedError
 
@@ -47,7 +56,7 @@ def dtype_of(dtype: torch.dtype) -> str:
 
 
 def require_plain(tensor: Any) -> None:
-    if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or tensor.is_nested:
+    if not is_strided(tensor):
         raise UnsupportedError("it is not on strided tensors")
     if tensor.is_neg() or tensor._is_zerotensor():
         raise UnsupportedError("a tensor's memory does not hold its values")
@@ -55,22 +64,27 @@ def require_plain(tensor: Any) -> None:
 
 
 class Extent(NamedTuple):
-    """Where a call gives a symbol: an input that is a number, or an axis of one that is not."""
+    """Where a call gives a symbol: a node that is a number, or an axis of one that is not."""
 
-    input: Node
+    source: Node
     axis: int | None
+
+    @property
+    def number(self) -> Any:
+        given = example(self.source)
+        return given if self.axis is None else given.shape[self.axis]
 
 
 def find_symbols(graph: Graph) -> dict[sympy.Expr, Extent]:
+    """An input gives each, unless it depends on data. Then it comes from the op that finds it."""
     symbols: dict[sympy.Expr, Extent] = {}
-    for node in graph.find_nodes(op="placeholder"):
+    for node in graph.nodes:
+        if is_bookkeeping(node) and node.target is not operator.getitem:
+            continue
         sizes = enumerate(example(node).shape) if is_tensor(node) else [(None, example(node))]
         for axis, size in sizes:
-            if (
-                isinstance(size, torch.SymInt)
-                and size.node.expr.is_Symbol
-                and hint(size) is not None
-            ):
+            is_symbol = isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+            if is_symbol and (node.op == "placeholder" or hint(size) is None):
                 symbols.setdefault(size.node.expr, Extent(node, axis))
     return symbols
 
@@ -91,7 +105,7 @@ class Lowering:
         self.values: dict[Node, Value] = {}
         self.tuples: dict[Node, list[Value]] = {}  # of the ops that have several results
         self.unrounded: dict[Value, Value] = {}  # the f32 that each half was cast from
-        self.lookups: dict[int, str] = {}  # the user's line for each indexing op, by its value
+        self.lookups: list[str] = []  # the user's line for each indexing op of the text
         self.node: Node  # being lowered
 
     # The node being lowered
@@ -112,9 +126,8 @@ class Lowering:
 
     def _name(self, symbol: sympy.Expr, line: str) -> str:
         name = self.names[symbol] = f"n{len(self.names)}"
-        source, axis = self.symbols[symbol]
-        value = example(source) if axis is None else example(source).shape[axis]
-        self.examples.append(f"{line} {name} = {hint(value)}")
+        if (value := hint(self.symbols[symbol].number)) is not None:  # or else the core picks one
+            self.examples.append(f"{line} {name} = {value}")
         return name
 
     def _spell(self, e: sympy.Expr) -> Size:
@@ -149,8 +162,7 @@ class Lowering:
     def _may_be_negative(self, e: sympy.Expr) -> bool:
         if not e.free_symbols:
             return bool(e < 0)
-        source, axis = self.symbols[next(iter(e.free_symbols))]
-        number = example(source) if axis is None else example(source).shape[axis]
+        number = self.symbols[next(iter(e.free_symbols))].number
         return bool(number.node.shape_env.bound_sympy(e).lower < 0)
 
     def size(self, argument: Any) -> Size:
@@ -181,7 +193,7 @@ class Lowering:
                 raise UnsupportedError("it moves data between devices")
         name = f"x{len(self.inputs)}"
         self.inputs.append(node)
-        if shape and (strides := unusual_strides(given)):
+        if shape and None not in map(hint, given.shape) and (strides := unusual_strides(given)):
             self.examples.append(f"tensor {name} = view({name}, strides={strides})")
         return self.b.input(name, dtype, shape)
 
@@ -218,7 +230,9 @@ class Lowering:
 
     def index(self, op: str, *operands: Value, **attributes: Any) -> Value:
         value = self.b.op(op, *operands, **attributes)
-        self.lookups.setdefault(value.id, users_line(self.node))
+        axes = 1 if attributes.get("flat") else len(attributes.get("dims", [0]))
+        # Several indices are each checked by a `gather`, which the text shows.
+        self.lookups += [users_line(self.node)] * (1 if axes == 1 else 1 + axes)
         return value
 
     def random_stream(self) -> tuple[Value, Value]:
@@ -226,16 +240,20 @@ class Lowering:
             self.inputs.append(None)
         return self.b.random_stream()
 
+    def _require_sizes(self, node: Node) -> None:
+        for size in (s for s in example(node).shape if isinstance(s, torch.SymInt)):
+            sources = [self.symbols.get(symbol) for symbol in size.node.expr.free_symbols]
+            if hint(size) is None and not all(x and x.source is not node for x in sources):
+                raise UnsupportedError("its result's size depends on data")
+            if sources and hint(size) == 1:
+                raise UnsupportedError("it depends on whether a size is 1")
+
     def lower(self, node: Node, rule: Callable[..., Value] | None = None) -> Value:
         if node.target not in RULES:
             raise UnsupportedError("Fusewire has no such op")
         given = example(node)
         require_plain(given)
-        if any(
-            isinstance(s, torch.SymInt) and s.node.expr.free_symbols and hint(s) in (1, None)
-            for s in given.shape
-        ):
-            raise UnsupportedError("a size depends on data, or on whether it is 1")
+        self._require_sizes(node)
         outer, self.node = getattr(self, "node", node), node
         value = (rule or RULES[node.target])(self, *node.args, **node.kwargs)
         if value.dtype not in (self.dtype, self.wide) or value.rank != given.ndim:
@@ -263,7 +281,7 @@ class Lowering:
 
     def text(self) -> str:
         """A message about a bad index quotes the op's line, which therefore names the user's."""
-        lines = (" ".join(line.split()) for line in self.lookups.values())
+        lines = (" ".join(line.split()) for line in self.lookups)
         return INDEXING.sub(lambda op: f"{op[0]}  # {next(lines, '')}", self.b.graph.text())
 
     def example_text(self) -> str:

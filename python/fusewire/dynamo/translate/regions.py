@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
+from fusewire.dynamo.layouts import estimates
 from fusewire.dynamo.nodes import (
     Memories,
     addresses_storage,
+    estimate,
     example,
     has_effects,
-    hint,
     is_bookkeeping,
     is_tensor,
     is_update,
@@ -72,9 +73,9 @@ def shows_storage(node: Node) -> bool:
         )
 
     given = example(node)
-    sizes, strides = [*map(hint, given.shape)], [*map(hint, given.stride())]
+    sizes, strides = estimates(given)
     reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    is_dense = 0 in sizes or (reach == math.prod(sizes) and hint(given.storage_offset()) == 0)
+    is_dense = 0 in sizes or (reach == math.prod(sizes) and estimate(given.storage_offset()) == 0)
     return not (is_dense or is_view(node) or is_update(node)) and is_seen(node)
 
 
