@@ -80,6 +80,9 @@ def by_a_mask_and_indices(x, i, j, mask, plane):
 
 def added_up(x, i, j, mask, plane):
     aten.index_put_(x, [None, plane], j[:, None].to(x.dtype), accumulate=True)
+    aten.index_put_(x, [i, None, j[:, None]], x[0, :, 0] * 1, accumulate=True)
+    aten.index_put_(x, [i[:, None], None, mask], j[:, None, None].to(x.dtype), accumulate=True)
+    x.put_(i % 2, j.to(x.dtype), accumulate=True)
 
 
 WRITES = [by_pairs, in_a_chain, through_views, from_itself, by_flat_positions, by_a_mask]

@@ -143,7 +143,6 @@ def test_appending_at_a_tensors_index_touches_one_row(device, fusions, append, d
             lambda x, at, rows: x.index_put_([at == 4, x[0, :, 0] == x[0, 0, 0]], rows[0, 0]),
             "index_put_",
         ),
-        (lambda x, at, rows: x[1].index_put_([at], rows[0], accumulate=True), "index_put_"),
         (lambda x, at, rows: x.index_reduce_(1, at, rows * 2, "prod"), "index_reduce_"),
         (
             lambda x, at, rows: x[0].T.scatter_reduce_(1, at[None], rows[0], "prod"),

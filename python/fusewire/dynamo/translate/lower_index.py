@@ -98,8 +98,6 @@ def index_fill(at: Lowering, x: Node, dim: int, index: Node, value: Any) -> Valu
 def index_put(
     at: Lowering, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False
 ) -> Value:
-    if accumulate:
-        raise UnsupportedError("it accumulates")
     b, base, by, rows = at.b, stored(at, x), subscript_of(at, indices), stored(at, values)
     lines = [as_line(at, b.expand(index, by.shape)) for index in by.indices]
     others = [size for axis, size in enumerate(base.shape) if axis not in by.dims]
@@ -107,14 +105,13 @@ def index_put(
     shape = [*before, *by.shape, *after]
     rows = b.expand(b.reshape(rows, rows.shape[max(rows.rank - len(shape), 0) :]), shape)
     rows = moved(at, b.reshape(rows, [*before, *lines[0].shape, *after]), by.place, by.dims[0], 1)
-    return at.index("index_copy", base, *lines, rows, dims=by.dims)
+    return at.index("index_add" if accumulate else "index_copy", base, *lines, rows, dims=by.dims)
 
 
 @lowers(aten, "put")
 def put(at: Lowering, x: Node, index: Node, source: Node, accumulate: bool = False) -> Value:
-    if accumulate:
-        raise UnsupportedError("it accumulates")
     base, line = stored(at, x), as_line(at, at.value(index))
     wide = base if base.rank else as_line(at, base)
     rows, dims = at.b.reshape(stored(at, source), line.shape), [*range(wide.rank)]
-    return at.b.reshape(at.index("index_copy", wide, line, rows, dims=dims, flat=True), base.shape)
+    op = "index_add" if accumulate else "index_copy"
+    return at.b.reshape(at.index(op, wide, line, rows, dims=dims, flat=True), base.shape)
