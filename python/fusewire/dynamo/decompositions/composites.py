@@ -46,10 +46,21 @@ def interpolate(op: Any, x: Tensor, sizes: Any, *rest: Any) -> Any:
     return op(x, sizes, *aligns_corners, *(scales or ()))
 
 
+def blank(like: Tensor, shape: Any) -> Tensor:
+    layout = suggest_memory_format(like)
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+
+
+def blank_result(rule: Any, x: Tensor, output_size: Any, *rest: Any, **options: Any) -> Any:
+    """PyTorch's shape rule for `nearest` fails on a batch that may be empty."""
+    if rule and guard_or_false(x.numel() != 0):
+        return rule(x, output_size, *rest, **options)
+    return blank(x, [*x.shape[:2], *output_size])
+
+
 def blank_gradient(gradient: Tensor, output_size: Any, size: Any, *rest: Any, **_: Any) -> Tensor:
-    """PyTorch's own shape rules for these take only constant sizes."""
-    layout = suggest_memory_format(gradient)
-    return torch.empty(size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+    """PyTorch's shape rules for most of these take only constant sizes."""
+    return blank(gradient, size)
 
 
 def pad_circular(x: Tensor, widths: list[Any]) -> Any:
@@ -69,6 +80,8 @@ def kernels() -> Iterator[tuple[Any, DispatchKey, Callable[..., Any] | None]]:
         for key in EARLY:
             yield packet.vec, key, partial(interpolate, packet.default)
             yield packet.default, key, None
+        rule = packet.default.py_kernels.get(DispatchKey.Meta)
+        yield packet.default, DispatchKey.Meta, partial(blank_result, rule)
         yield getattr(aten, f"{name}_backward").default, DispatchKey.Meta, blank_gradient
     for key in EARLY:
         yield aten._pad_circular.default, key, pad_circular

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from fusewire.builder import Size, Value, size_formula
 from fusewire.dtypes import FLOATS
-from fusewire.dynamo.nodes import aten, example, is_tensor, is_view, packet, prims
+from fusewire.dynamo.nodes import aten, example, is_bookkeeping, is_tensor, is_view, packet, prims
 from fusewire.dynamo.translate.lowering import RULES, Lowering, lowers
 from fusewire.errors import UnsupportedError
 
@@ -29,9 +29,8 @@ lowers(aten, "ones ones_like new_ones")(partial(constant, 1))
 
 
 def is_compiled_over(blank: Node) -> bool:
-    return all(
-        is_compiled_over(user) if is_view(user) else user.target in RULES for user in blank.users
-    )
+    users = (user for user in blank.users if not is_bookkeeping(user))
+    return all(is_compiled_over(x) if is_view(x) else x.target in RULES for x in users)
 
 
 @lowers(aten, "empty.memory_format empty_strided new_empty new_empty_strided")

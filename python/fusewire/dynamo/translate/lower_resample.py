@@ -12,6 +12,7 @@ from torch.fx import Node
 from fusewire.builder import Value, size_product
 from fusewire.dtypes import FLOATS
 from fusewire.dynamo.decompositions.composites import INTERPOLATIONS
+from fusewire.dynamo.layouts import stride_order
 from fusewire.dynamo.nodes import aten, example, hint, named_arguments
 from fusewire.dynamo.translate import axes
 from fusewire.dynamo.translate.axes import Length, apply, known
@@ -24,6 +25,7 @@ from fusewire.dynamo.translate.stencils import (
     Stencil,
     combined,
     in_stages,
+    stored,
 )
 from fusewire.errors import UnsupportedError
 
@@ -159,6 +161,19 @@ class Resampling:
         first = at.b.cast(apply(at, "sub", at.b.op("ceil", first), slack), self.index_dtype)
         return Ranges(self.axis, most, axes.clamped(at, first, 0, self.count - most))
 
+    def shares(self, readers: Stencil, like: Value) -> Value:
+        """A small table, by tap, of the weight that each element has in each of its readers."""
+        at, whole = self.at, self.at.b.constant(1, like.dtype)
+        own, results = (
+            axes.along(at, axes.positions(at, length, self.index_dtype), self.axis, like.rank)
+            for length in (self.length, self.count)
+        )
+        parts = [
+            apply(at, "where", at.b.op("eq", index, own), weight or whole, 0)
+            for index, weight in self.sources(*readers.read(at, results, 0, unrolls=False))
+        ]
+        return at.b.op("segment_set", axes.chain(at, "add", parts))
+
 
 def resamplings(at: Lowering, mode: str, whole: Node, resampled: Node) -> list[Resampling]:
     if TAPS[mode] > 1 and at.dtype not in FLOATS:
@@ -204,23 +219,19 @@ def interpolate_backward(
         one, taps = by_axis[stencil.axis], stencil.read(at, x, 0, unrolls)
         if one.index_map():
             return combined(at, "add", taps)
-        own, results = (
-            axes.along(at, axes.positions(at, length, one.index_dtype), one.axis, x.rank)
-            for length in (one.length, one.count)
-        )
-        terms, whole = [], at.b.constant(1, x.dtype)
-        for tap, result in zip(taps, stencil.read(at, results, 0, unrolls), strict=True):
-            parts = [
-                apply(at, "where", at.b.op("eq", index, own), weight or whole, 0)
-                for index, weight in one.sources(result)
-            ]
-            share = axes.chain(at, "add", parts)
+        table, terms = one.shares(stencil, x), []
+        for number, tap in enumerate(taps):
+            share = at.b.select(table, 0, number) if unrolls else table
             is_read = apply(at, "ne", share, 0)  # or else an infinity would spread
             terms.append(apply(at, "where", is_read, at.b.op("mul", tap, share), 0))
         return combined(at, "add", terms)
 
     def step(stage: Stage, x: Value) -> list[Value]:
         for stencil in stage.stencils:
+            # Taps along the innermost axis are not vectors, so they should be few.
+            is_scalar = stride_order(example(at.node))[stencil.axis] == 0
+            if is_scalar and stencil is not stage.stencils[0] and TAPS[mode] > 1:
+                x = stored(at, x)
             x = gathered(stencil, stage.unrolls, x)
         return [x]
 
@@ -285,8 +296,10 @@ def grid_sample(at: Lowering, x: Node, grid: Node, mode: int, padding: int, alig
     image = at.promoted(x)
     image = b.reshape(image, [*image.shape[:2], size_product(image.shape[2:])])
     terms = []
+    spreads_nan = taps == 4 or (at.device.type == "cpu" and len(lengths) == 2)  # as eager does
     for flat, is_inside, weight in corners:
         index = b.expand(flat, [*image.shape[:2], flat.shape[2]])
         sample = at.index("gather", image, index, dim=2, wrap=False)
-        terms.append(apply(at, "where", is_inside, b.op("mul", sample, weight), 0))
+        term = b.op("mul", apply(at, "where", is_inside, sample, 0), weight)
+        terms.append(term if spreads_nan else apply(at, "where", is_inside, term, 0))
     return b.reshape(axes.chain(at, "add", terms), at.shape)
