@@ -5,7 +5,8 @@ set(with_torch test_libraries.py test_ops.py test_indices.py test_view_libraries
 list(APPEND with_torch test_dtypes.py dynamo/test_dynamo_dtypes.py)
 list(APPEND with_torch dynamo/test_dynamo_sorting.py)
 set(beside_eager dynamo/test_dynamo_memory.py dynamo/test_dynamo_numerics.py dynamo/test_dynamo_errors.py
-                 dynamo/test_dynamo_autograd.py dynamo/test_dynamo_decompositions.py)
+                 dynamo/test_dynamo_autograd.py dynamo/test_dynamo_decompositions.py
+                 dynamo/test_dynamo_coverage.py)
 list(APPEND beside_eager dynamo/test_dynamo_scans.py)
 list(APPEND beside_eager dynamo/test_dynamo_subscripts.py dynamo/test_dynamo_control.py)
 

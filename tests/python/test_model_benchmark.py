@@ -59,3 +59,10 @@ def test_the_reference_is_in_f32_and_leaves_the_model_as_it_was(name):
     assert 1e-4 < relative_error(before, reference) < 2e-2
     assert all(map(torch.equal, before, model.step(model.function)))
     assert relative_error([3 * tensor for tensor in reference], reference) == pytest.approx(2, 1e-4)
+
+
+def test_a_mixture_of_experts_leaves_only_attention_and_grouped_products(device):
+    from fallbacks import report_of, unexpected
+
+    report = report_of("train_mixtral", device)
+    assert report.compiled.total() > 200 and not unexpected(report), str(report)

@@ -160,6 +160,36 @@ def test_a_loss_keeps_only_the_narrow_logits_and_stores_their_gradient_there(dev
     assert not any("sum(" in text for text in fusions if "update" in text)
 
 
+def test_searches(device):
+    def function(bounds, x, rows, counts):
+        return (
+            torch.bucketize(x, bounds),
+            torch.searchsorted(rows.sort().values, rows, side="right", out_int32=True),
+            torch.searchsorted(bounds[:0], x),
+            (torch.isin(x, bounds), torch.isin(x, bounds.repeat(5), invert=True)),
+            rows.repeat_interleave(counts, 0, output_size=6),
+            torch.pdist(rows),
+        )
+
+    bounds = torch.tensor([-INF, -1, 0, 0, 0.5, 2, NAN, NAN])
+    x = torch.cat([torch.randn(9), bounds])
+    check(function, device, [bounds, x, torch.randn(4, 5), torch.tensor([2, 0, 3, 1])])
+
+
+def test_embeddings_bags_and_histograms(device):
+    def function(weight, indices, offsets, factors):
+        flat = indices.flatten()
+        return (
+            F.embedding(indices, weight, padding_idx=2, scale_grad_by_freq=True),
+            F.embedding_bag(flat, weight, offsets, mode="mean", padding_idx=1),
+            F.embedding_bag(indices, weight, mode="sum", per_sample_weights=factors),
+            (flat.float().histc(4), flat.float().histc(64, -1, 7)),
+        )
+
+    offsets = torch.tensor([0, 3, 3, 10])
+    check(function, device, [leaf(9, 5), torch.randint(9, (3, 7)), offsets, leaf(3, 7)])
+
+
 def test_ramps_and_rare_functions(device):
     def function(x, i):
         ramps = (torch.linspace(-1, 3, n, device=x.device) for n in (0, 1, 7))
@@ -170,6 +200,26 @@ def test_ramps_and_rare_functions(device):
         )
 
     check(function, device, [torch.randn(4, 6), torch.randint(-9, 9, (4, 4))])
+
+
+def test_distributions_have_their_quartiles(device):
+    def function(x):
+        return (
+            *(x.clone().exponential_(2), x.clone().cauchy_(1, 2), x.clone().log_normal_(0, 0.5)),
+            *(
+                torch.normal(x, 2.0),
+                torch.bernoulli(x),
+                torch.randperm(len(x), device=device) / 9999,
+            ),
+            torch.randint(-2, 1, x.shape, device=device).float(),
+        )
+
+    x, quartiles = torch.full((9999,), 0.4, device=device), torch.tensor([0.25, 0.5, 0.75])
+    got, wanted = (
+        torch.stack(f(x)).cpu().quantile(quartiles, 1) for f in (compiled(function), function)
+    )
+    torch.testing.assert_close(got, wanted, atol=0.1, rtol=0.3)
+    assert fallbacks() <= {"aten._assert_async.msg"}
 
 
 def test_a_scale_that_pytorchs_kernels_read_differently_is_left_to_them(device):
