@@ -61,8 +61,8 @@ def test_the_reference_is_in_f32_and_leaves_the_model_as_it_was(name):
     assert relative_error([3 * tensor for tensor in reference], reference) == pytest.approx(2, 1e-4)
 
 
-def test_a_mixture_of_experts_leaves_only_attention_and_grouped_products(device):
+def test_a_prompt_leaves_at_most_attention_to_pytorch(device):
     from fallbacks import report_of, unexpected
 
-    report = report_of("train_mixtral", device)
-    assert report.compiled.total() > 200 and not unexpected(report), str(report)
+    report = report_of("prefill_1b", device)
+    assert report.compiled.total() > 50 and not unexpected(report), str(report)

@@ -6,6 +6,7 @@ from torch._decomp import core_aten_decompositions
 from fusewire.dynamo.checks import with_checks
 from fusewire.dynamo.decompositions import decompositions
 from fusewire.dynamo.translate.attention import VARIANTS
+from fusewire.dynamo.translate.items import SEVERAL
 from fusewire.dynamo.translate.lowering import RULES
 
 LEFT_OUT = {
@@ -36,6 +37,7 @@ def reaches_back_ends(op):
 def test_every_core_op_is_compiled_but_for_these():
     table = decompositions(fallback_random=False).items()
     known = {
+        *SEVERAL,
         *RULES,
         *VARIANTS,
         *(op for op, f in table if getattr(f, "func", 0) is not with_checks),
@@ -47,4 +49,4 @@ def test_every_core_op_is_compiled_but_for_these():
     }
     listed = {name for names in LEFT_OUT.values() for name in names.split()}
     assert len(core) > 400 and missing <= listed
-    assert not listed & {op.overloadpacket.__name__ for op in known}
+    assert not listed & {op.overloadpacket.__name__ for op in core if op in known}

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import compiled, fallbacks
+from compiling import agrees, compiled, fallbacks
 from torch.utils._pytree import tree_leaves
 
 import fusewire.dynamo
@@ -190,6 +190,16 @@ def test_embeddings_bags_and_histograms(device):
     check(function, device, [leaf(9, 5), torch.randint(9, (3, 7)), offsets, leaf(3, 7)])
 
 
+def test_counts_read_only_their_length_on_the_host(device):
+    def function(x, weights):
+        return x.bincount() * 2, x.bincount(weights, minlength=20)
+
+    agrees(
+        function, lambda: [torch.randint(9, (30,), device=device), torch.rand(30, device=device)]
+    )
+    assert fallbacks() == {"aten._local_scalar_dense.default"}
+
+
 def test_ramps_and_rare_functions(device):
     def function(x, i):
         ramps = (torch.linspace(-1, 3, n, device=x.device) for n in (0, 1, 7))
@@ -240,5 +250,7 @@ def test_bad_targets_and_counts_are_errors(device):
         pytest.skip("a device-side assertion would end the process")
     with pytest.raises(IndexError):
         compiled(lambda x, t: F.nll_loss(x, t))(torch.ones(1, 2, 2, 2), torch.full((1, 2, 2), 2))
+    with pytest.raises(IndexError):
+        compiled(lambda x: x.bincount())(torch.tensor([1, -2]))
     with pytest.raises(RuntimeError, match="output_size"):
         compiled(lambda n: torch.repeat_interleave(n, output_size=4))(torch.tensor([1, 2]))

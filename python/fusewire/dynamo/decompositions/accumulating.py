@@ -13,6 +13,7 @@ from fusewire.dynamo.nodes import aten
 
 SUM, MEAN, MAX = range(3)  # the modes of a bag
 FEW_BINS = 32  # which are quicker to compare each element with than to scatter into
+MOST_SORTED = 2**20  # elements. A scatter sorts them, which for more is far slower than atomics
 
 
 def added(rows: Tensor, places: Tensor, count: Any) -> Tensor:
@@ -119,6 +120,8 @@ def histc(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
         return NotImplemented
     if not -torch.inf < min <= max < torch.inf or guard_or_false(x.numel() == 0):
         return NotImplemented
+    if bins > FEW_BINS and not guard_or_false(x.numel() <= MOST_SORTED):
+        return NotImplemented
     values = x.flatten().long() if is_integer else x.flatten()
     if min == max:
         low, high = values.amin(), values.amax()
@@ -136,11 +139,34 @@ def histc(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
     return (is_in_bin & is_counted).sum(1).to(x.dtype)
 
 
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Any:
+    """The host reads the largest element, as in eager."""
+    is_modest = guard_or_false(x.numel() > 0) and guard_or_false(x.numel() <= MOST_SORTED)
+    if x.ndim != 1 or x.is_floating_point() or not is_modest:
+        return NotImplemented
+    places = x.long()
+    count = (places.amax() + 1).clamp_min(minlength).item()
+    torch._check(count >= 0)
+    if weights is None:
+        return added(torch.ones_like(places), places, count)
+    return added(weights if weights.dtype == torch.float32 else weights.double(), places, count)
+
+
+BAGS = "a bag's maximum would take a sort, or its gradient is sparse or scaled by frequency"
+HISTOGRAMS = "PyTorch counts so many elements faster, or Fusewire lacks this dtype or range"
+REASONS = {  # why the functions above may decline an op
+    aten._embedding_bag.default: BAGS,
+    aten._embedding_bag_backward.default: BAGS,
+    aten._embedding_bag_forward_only.default: BAGS,
+    aten.bincount.default: HISTOGRAMS,
+    aten.histc.default: HISTOGRAMS,
+}
 TABLE: dict[Any, Callable[..., Any]] = {
     aten._embedding_bag.default: embedding_bag,
     aten._embedding_bag_backward.default: embedding_bag_backward,
     aten._embedding_bag_forward_only.default: embedding_bag,
     aten._embedding_bag_per_sample_weights_backward.default: bag_factors_backward,
+    aten.bincount.default: bincount,
     aten.embedding_dense_backward.default: embedding_backward,
     aten.histc.default: histc,
 }

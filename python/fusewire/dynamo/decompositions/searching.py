@@ -13,6 +13,11 @@ from fusewire.dynamo.nodes import aten, hint
 FEW = 32  # values, which are quicker to compare with than to sort
 
 
+def rows_of(x: Tensor, places: Tensor) -> Any:
+    """They are in range, so a CPU need not store them to check that."""
+    return aten._unsafe_index(x, [places])
+
+
 def with_bounded_length(place: int, *arguments: Any, **options: Any) -> Any:
     """Keeps the op. A sequence that would take more steps to bisect is traced again."""
     length = arguments[place].shape[-1]
@@ -34,7 +39,8 @@ def isin(x: Any, members: Any, *, assume_unique: bool = False, invert: bool = Fa
     else:
         x, ordered = x.to(dtype), members.to(dtype).flatten().sort().values
         keys = ordered.where(ordered == ordered, torch.inf) if dtype.is_floating_point else ordered
-        is_found = ordered[torch.searchsorted(keys, x).clamp_max(ordered.numel() - 1)] == x
+        places = torch.searchsorted(keys, x).clamp_max(ordered.numel() - 1)
+        is_found = rows_of(ordered, places) == x
     return ~is_found if invert else is_found
 
 
@@ -56,8 +62,8 @@ def pdist(x: Tensor, p: float = 2) -> Any:
     starts = rows * (2 * count - 1 - rows) // 2
     pairs = torch.arange(count * (count - 1) // 2, device=x.device)
     first = torch.searchsorted(starts, pairs, right=True) - 1
-    second = pairs - starts[first] + first + 1
-    return torch.linalg.vector_norm(x[first] - x[second], p, dim=1)
+    second = pairs - rows_of(starts, first) + first + 1
+    return torch.linalg.vector_norm(rows_of(x, first) - rows_of(x, second), p, dim=1)
 
 
 TABLE: dict[Any, Callable[..., Any]] = {

@@ -16,6 +16,7 @@ from torch.utils._sympy import functions
 
 from fusewire.builder import Builder, Size, Value, size_formula
 from fusewire.dtypes import BY_COMMON_NAME, FLOATS, HALVES, holds, widened
+from fusewire.dynamo.decompositions.accumulating import REASONS
 from fusewire.dynamo.layouts import is_strided, stride_order, unusual_strides
 from fusewire.dynamo.nodes import (
     SYMBOLIC,
@@ -250,7 +251,7 @@ class Lowering:
 
     def lower(self, node: Node, rule: Callable[..., Value] | None = None) -> Value:
         if node.target not in RULES:
-            raise UnsupportedError("Fusewire has no such op")
+            raise UnsupportedError(REASONS.get(node.target, "Fusewire has no such op"))
         given = example(node)
         require_plain(given)
         self._require_sizes(node)
