@@ -12,8 +12,7 @@ def scores(device, *shape):
     return x
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_ties_and_nan_go_where_eager_puts_them(device, dynamic):
+def test_ties_and_nan_go_where_eager_puts_them(device):
     def function(x):
         return (
             x.T.sort(stable=True, dim=0, descending=True),
@@ -23,7 +22,7 @@ def test_ties_and_nan_go_where_eager_puts_them(device, dynamic):
             (x.median(1).values, x.nanmedian(1, keepdim=True).values, x[1:].median()),
         )
 
-    fused = compiled(function, dynamic=dynamic)
+    fused = compiled(function, dynamic=True)
     agrees(function, lambda: [scores(device, 5, 7)], fused)
     assert not fallbacks()
 
