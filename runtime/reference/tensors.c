@@ -340,6 +340,7 @@ void reference_index(Context *cx, const Node *node, const Value *values, IndexFa
     else
         reference_copy(result, x);
     long double *sums = begin_sums(cx, node, result);
+    REQUIRE(cx, x->rank > 0 && x->rank <= MAX_RANK);
     FOR_EACH_INDEX (index, moved) {
         int64_t named[MAX_RANK];
         memcpy(named, index, sizeof named);

@@ -333,6 +333,7 @@ static Interval through_scattered_sum(Graph *g, const Node *node, const Interval
                                 apply(g, OP_ABS, wide[2].high, NULL)};
     const Node *drift = drift_of(g, scattered_shape(node)->extents[node->attributes.dim], node);
     const Node *slack = apply(g, OP_MUL, reapply(g, node, DTYPE_F64, magnitudes), drift);
+    REQUIRE(g->cx, node->operand_count == COUNT_OF(wide));
     return cast_interval(g, widen(g, through_rising(g, node, DTYPE_F64, wide), slack), node->dtype);
 }
 
