@@ -17,7 +17,7 @@ from fusewire.dynamo.lifting import STATIC
 from fusewire.dynamo.nodes import bodies
 from fusewire.dynamo.pieces import Piece, Program, Writer, piece_graph
 from fusewire.dynamo.rehearsal import Kind
-from fusewire.dynamo.reports import Report, add_to_report, op_name, ops_in
+from fusewire.dynamo.reports import Report, add_to_report, left_to_pytorch, op_name, ops_in
 from fusewire.dynamo.state import DEVICES
 from fusewire.dynamo.streams import STREAMS
 from fusewire.dynamo.tracing import Surroundings, guarded, or_eagerly, trace
@@ -77,7 +77,7 @@ class Linker:
             add_to_report(Report(views=Counter([op_name(node)])))
         else:  # a function's two passes are compiled, and count for themselves
             ops = [op_name(node)] if is_function(node) else ops_in([node])
-            add_to_report(Report.of_fallbacks(ops, statement.reason))
+            add_to_report(left_to_pytorch(ops, statement.reason))
 
     def can_call_bodies(self, node: Node) -> bool:
         """Not if autograd records a `cond`, which gives zeros to what only one branch uses."""

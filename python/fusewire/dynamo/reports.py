@@ -32,17 +32,6 @@ class Report:
     views: Counter[str] = field(default_factory=Counter)  # that PyTorch takes, computing nothing
     eager_calls: Counter[str] = field(default_factory=Counter)  # of graphs or pieces, by reason
 
-    @staticmethod
-    def of_fallbacks(ops: Iterable[str], reason: str) -> "Report":
-        return Report(fallbacks=Counter((op, reason) for op in ops))
-
-    def add(self, part: "Report") -> None:
-        self.fusions += part.fusions
-        self.compiled += part.compiled
-        self.fallbacks += part.fallbacks
-        self.views += part.views
-        self.eager_calls += part.eager_calls
-
     def share(self, ignoring: Iterable[str] = ()) -> float:
         """The compiled share of the ops that compute, less those named by these words."""
         words = list(ignoring)
@@ -59,6 +48,18 @@ class Report:
         lines += [f"  {count} x {op}: {why}" for (op, why), count in self.fallbacks.most_common()]
         lines += [f"  {count} eager calls: {why}" for why, count in self.eager_calls.most_common()]
         return "\n".join(lines)
+
+
+def merge(total: Report, part: Report) -> None:
+    total.fusions += part.fusions
+    total.compiled += part.compiled
+    total.fallbacks += part.fallbacks
+    total.views += part.views
+    total.eager_calls += part.eager_calls
+
+
+def left_to_pytorch(ops: Iterable[str], reason: str) -> Report:
+    return Report(fallbacks=Counter((op, reason) for op in ops))
 
 
 def op_name(node: Node) -> str:
@@ -94,7 +95,7 @@ _lock = threading.Lock()
 
 def add_to_report(part: Report) -> None:
     with _lock:
-        _total.add(part)
+        merge(_total, part)
 
 
 def report() -> Report:

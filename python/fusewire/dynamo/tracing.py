@@ -24,7 +24,7 @@ from fusewire.dynamo.mutation import land_updates
 from fusewire.dynamo.nodes import Memories, addresses_storage, is_update
 from fusewire.dynamo.overlap import overlap_test
 from fusewire.dynamo.partition import partition
-from fusewire.dynamo.reports import Report, add_to_report, computes, log, ops_in
+from fusewire.dynamo.reports import Report, add_to_report, computes, left_to_pytorch, log, ops_in
 from fusewire.dynamo.state import unwound
 from fusewire.dynamo.tangents import by_gradients, tangent_places, watch
 from fusewire.dynamo.translate.assembly import assemble
@@ -46,7 +46,7 @@ def eagerly(module: GraphModule, reason: str) -> Callable[..., Any]:
 
     @cache  # its ops count once, and only if it runs
     def report_ops() -> None:
-        add_to_report(Report.of_fallbacks(ops_in(filter(computes, module.graph.nodes)), reason))
+        add_to_report(left_to_pytorch(ops_in(filter(computes, module.graph.nodes)), reason))
 
     def run(*arguments: Any) -> Any:
         report_ops()

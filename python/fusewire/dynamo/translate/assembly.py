@@ -15,7 +15,7 @@ from fusewire.dynamo.layouts import conform_results
 from fusewire.dynamo.lifting import copy_of_module
 from fusewire.dynamo.mutation import restore_in_place
 from fusewire.dynamo.nodes import aten, bodies, example, is_tensor, is_update, is_view
-from fusewire.dynamo.reports import Report, log, ops_in
+from fusewire.dynamo.reports import Report, left_to_pytorch, log, merge, ops_in
 from fusewire.dynamo.translate.appends import lower_append
 from fusewire.dynamo.translate.donation import donating, find_donation, store_over
 from fusewire.dynamo.translate.items import producer_of
@@ -130,7 +130,7 @@ class Assembler:
         body = copy_of_module(body)
         conform_results(body.graph, likes)
         run, report = assemble(body, self.fallback_random)
-        self.report.add(report)
+        merge(self.report, report)
         return lambda *inputs: run([*inputs])
 
     def add_op(self, old: Node, refusal: str | None) -> None:
@@ -140,7 +140,7 @@ class Assembler:
                 self.bodies[body] = self.compile_body(body, example(old) or ())
             new.target = calling(old.target, self.bodies)
         elif refusal and not is_view(old) and not is_check(old) and touches_tensors(old):
-            self.report.add(Report.of_fallbacks(ops_in([producer_of(old) or old]), refusal))
+            merge(self.report, left_to_pytorch(ops_in([producer_of(old) or old]), refusal))
 
 
 def touches_tensors(node: Node) -> bool:
