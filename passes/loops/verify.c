@@ -147,31 +147,36 @@ static void verify_read(Verifier *v, const Event *read, uint32_t input) {
     }
 }
 
-/* `event` is the store of a link in a chain of scatters, or a read of what that stored. */
-static void verify_turn(Verifier *v, const Event *event, const Store *link) {
-    FOR_EACH (write, v->updates[link->access.buffer->id]) {
-        if (v->work++ > MOST_COMPARISONS) return;
-        const Store *other = write->store;
-        if (other->update != link->update || (event->store && other->value == link->value))
-            continue;
-        int64_t lead = event->when.time - write->when.time;
-        expect(v, other->value->id <= link->value->id ? lead > 0 : lead < 0, &event->site,
-               "is out of turn in a chain of scatters");
+#define OUT_OF_TURN "is out of turn in a chain of scatters"
+
+/* A later link of a chain follows the store of the link before it. */
+static void verify_links(Verifier *v, uint32_t input) {
+    FOR_EACH (write, v->updates[input]) {
+        const Store *store = write->store;
+        if (!store->indexed || !op_scatters(store->value->operands[0]->op)) continue;
+        const Event *before = write;
+        while (before > v->updates[input].items &&
+               before->store->value != store->value->operands[0])
+            before--;
+        expect(v,
+               before->store->value == store->value->operands[0] &&
+                   before->when.time < write->when.time,
+               &write->site, OUT_OF_TURN);
     }
 }
 
+/* A link's value is there from its own store until that of the next. */
 static void verify_new_read(Verifier *v, const Event *read, const Step *step) {
     FOR_EACH (write, v->updates[step->access->buffer->id]) {
         if (v->work++ > MOST_COMPARISONS) return;
-        if (write->store->value == step->node) verify_turn(v, read, write->store);
+        const Node *link = write->store->value;
+        int64_t lead = read->when.time - write->when.time;
+        if (write->store->indexed && (link == step->node || link->operands[0] == step->node))
+            expect(v, link == step->node ? lead > 0 : lead < 0, &read->site, OUT_OF_TURN);
     }
 }
 
 static void verify_reads(Verifier *v, Event read) {
-    FOR_EACH (store, read.site.nest->stores) {
-        if (store->indexed && store->destination)
-            verify_turn(v, &(Event){read.when, read.site, store}, store);
-    }
     FOR_EACH (step, read.site.nest->steps) {
         if ((*step)->access && (*step)->access->buffer->kind == BUFFER_INPUT &&
             !reads_old_value(*step))
@@ -208,6 +213,7 @@ static void verify(Context *scratch, void *argument) {
     if (plan->form < FORM_SAFE) return;
     verify_stored(v);
     if (plan->options.unguarded || plan_first_rejected(plan) != NO_UPDATE) return;
+    for (uint32_t input = 0; input < plan->graph->inputs.count; input++) verify_links(v, input);
     FOR_EACH (event, v->nests) {
         verify_reads(v, *event);
         if (plan->form >= FORM_SCHEDULED) verify_schedule(v, &event->site);
