@@ -93,6 +93,8 @@ static void verify_order(Verifier *v, Event *event) {
                    uses_of(plan, &v->effects, buffer->id)->reads.count == 0 &&
                        last_conflict(plan, &v->effects, buffer, false, INT64_MAX) < now,
                    &site, "races with another use as it stores to");
+        /* Only the last store matters from here on, and a chain of scatters may have many. */
+        if (buffer->kind != BUFFER_INPUT) uses_of(plan, &v->effects, buffer->id)->writes.count = 0;
     }
     effects_add(plan, &v->effects, site.nest, &event->when);
 }
