@@ -74,6 +74,8 @@ def mismatch(actual: list[Tensor], expected: list[Tensor]) -> str | None:
     """Eager rounds a half after each op, and a fused chain does not. A long sum may cancel."""
     terms = max(tensor.numel() for tensor in expected)
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if theirs.is_floating_point() and theirs.element_size() == 1:
+            ours, theirs = ours.float(), theirs.float()
         share = 3e-2 if theirs.element_size() == 2 else 1e-4
         slack = (
             share * float(theirs.float().abs().mean()) + 1e-5 * (terms / theirs.numel() - 1) ** 0.5

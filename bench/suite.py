@@ -43,7 +43,7 @@ def measure(workload: Workload, contenders: list[str], named: list[str], rate: f
                 wrong.append(name)
             del inputs
         seconds[name] = seconds_per_call(function, copies)
-    left = ", ".join(op.split(".")[1] for op, _ in fusewire.dynamo.report().fallbacks)
+    left = ", ".join(op.removeprefix("aten.") for op, _ in fusewire.dynamo.report().fallbacks)
     return Row(workload, workload.floor_bytes / rate, seconds, left, wrong)
 
 
