@@ -48,6 +48,14 @@ def test_chains_of_arithmetic_casts_and_comparisons_give_eagers_bits(device, dty
     assert fallbacks() <= ({"prims.convert_element_type.default"} if device == "cuda" else set())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_quotient_by_a_constant_has_eagers_bits(device, dtype):
+    def quotients(x):
+        return x / 127, x / 0.3, x / -448.0, x / 0
+
+    agrees(quotients, lambda: [torch.randn(4099, device=device).to(dtype)], **EXACTLY)
+
+
 def test_a_tensor_of_rank_0_promotes_as_in_eager(device):
     x = torch.tensor([0.1], dtype=torch.bfloat16, device=device)
     assert compiled(torch.add)(x, torch.tensor(-0.1, dtype=torch.float64, device=device)) == 0

@@ -125,6 +125,8 @@ def div(at: Lowering, a: Any, b: Any, rounding_mode: str | None = None) -> Value
     operands = arithmetic_operands(at, a, b, scales=True)
     if origin(at.node) in (aten._softmax, aten._safe_softmax):  # one division for each row
         return at.b.op("mul", operands[0], at.b.op("reciprocal", operands[1]))
+    if not rounding_mode and at.device.type == "cuda" and isinstance(b, int | float) and b:
+        return at.b.op("mul", operands[0], at.operand(1 / b, at.wide))  # as eager's kernel does
     if not rounding_mode:
         return at.b.op("div", *operands)
     if is_tensor(b) and operands[1].dtype != at.dtype and example(b).ndim:
