@@ -302,7 +302,9 @@ static const char *code_of(Printer *p, KirInst *inst) {
     case KIR_ADD: return wrapping(p, inst, "+");
     case KIR_SUB: return wrapping(p, inst, "-");
     case KIR_MUL: return product(p, inst);
-    case KIR_DIV: return infix(p, inst, "/");
+    case KIR_DIV:
+        if (inst->dtype != DTYPE_F32) return infix(p, inst, "/");
+        return call(p, inst->math ? "divide_nearly" : "divide", inst);
     case KIR_REM: return infix(p, inst, "%");
     case KIR_MULHI: return call(p, "__umulhi", inst);
     case KIR_NEG: return FORMAT(p, "-%s", operand(p, inst, 0));
@@ -397,11 +399,20 @@ static void print_run(Printer *p, const KirInst *access, KirInst **lanes, const 
     if (branches) close_block(p);
 }
 
-/* One instruction rounds two lanes, and leaves them side by side. */
-static void print_narrowed_pair(Printer *p, const KirInst *low, const KirInst *high) {
-    LINE(p, "%s %s, %s;", dtype_name(low->dtype), low->name, high->name);
-    LINE(p, "f32_to_%s_pair(%s, %s, %s, %s);", dtype_name(low->dtype), low->name, high->name,
-         operand(p, low, 0), operand(p, high, 0));
+/* One instruction computes two lanes of halves, and leaves them side by side. */
+static void print_pair(Printer *p, const KirInst *low, const KirInst *high) {
+    const char *type = dtype_name(low->dtype),
+               *first = FORMAT(p, "%s, %s, %s, %s", low->name, high->name, operand(p, low, 0),
+                               operand(p, high, 0));
+    LINE(p, "%s %s, %s;", type, low->name, high->name);
+    if (low->op == KIR_CONVERT)
+        LINE(p, "f32_to_%s_pair(%s);", type, first);
+    else if (low->op == KIR_MIN || low->op == KIR_MAX)
+        LINE(p, "EXTREME_PAIR(\"%s.NaN.%sx2\", %s, %s, %s);", kir_op_info(low->op)->name, type,
+             first, operand(p, low, 1), operand(p, high, 1));
+    else
+        LINE(p, "compute_%s_pair<'%c'>(%s, %s, %s);", type, "+-*"[low->op - KIR_ADD], first,
+             operand(p, low, 1), operand(p, high, 1));
 }
 
 /* The helper that computes all the lanes in fewer instructions than they take apart, or NULL. */
@@ -467,8 +478,9 @@ static void print_inst(Printer *p, const KirInst *inst) {
         print_run(p, inst, lanes, variable ? variable : new_variable(p, inst));
     else if (run_helper(inst))
         print_run_helper(p, inst, lanes, variable);
-    else if (inst->op == KIR_CONVERT && count > 1 && dtype_is(inst->dtype, CLASS_HALF))
-        for (int i = 0; i < count; i += 2) print_narrowed_pair(p, lanes[i], lanes[i + 1]);
+    else if ((inst->op == KIR_CONVERT || kir_op_takes_halves(inst->op)) && count > 1 &&
+             dtype_is(inst->dtype, CLASS_HALF))
+        for (int i = 0; i < count; i += 2) print_pair(p, lanes[i], lanes[i + 1]);
     else
         for (int i = 0; i < count; i++) lanes[i] = print_lane(p, lanes[i]);
 }

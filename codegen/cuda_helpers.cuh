@@ -203,6 +203,46 @@ template <int N> static __device__ __forceinline__ Vec<f32, N> divide_run(Vec<f3
     return x;
 }
 
+//@EXTREME_PAIR(
+#define EXTREME_PAIR(instruction, low, high, x0, x1, y0, y1) \
+    asm("{ .reg .b32 a, b; mov.b32 a, {%2, %3}; mov.b32 b, {%4, %5}; " instruction " a, a, b;" \
+        " mov.b32 {%0, %1}, a; }" : "=h"(low), "=h"(high) : "h"((u16)x0), "h"((u16)x1), "h"((u16)y0), "h"((u16)y1))
+
+//@HALF_PAIR(
+// x * y - 0, y * 1 + x or y * -1 + x, rounded once.
+#define HALF_PAIR(type, one) { \
+    const unsigned short sign = Op == '-' ? 0x8000 : 0, zero = 0x8000; \
+    const unsigned short b0 = Op == '*' ? x0 : one | sign, b1 = Op == '*' ? x1 : one | sign; \
+    asm("{ .reg .b32 a, b, c; mov.b32 a, {%2, %3}; mov.b32 b, {%4, %5}; mov.b32 c, {%6, %7};" \
+        " fma.rn." type " a, a, b, c; mov.b32 {%0, %1}, a; }" : "=h"(low), "=h"(high) \
+        : "h"(y0), "h"(y1), "h"(b0), "h"(b1), \
+          "h"(Op == '*' ? zero : x0), "h"(Op == '*' ? zero : x1)); \
+}
+
+//@compute_f16_pair<
+template <char Op> static __device__ __forceinline__ void
+compute_f16_pair(f16 &low, f16 &high, f16 x0, f16 x1, f16 y0, f16 y1) HALF_PAIR("f16x2", 0x3C00)
+
+//@compute_bf16_pair<
+template <char Op> static __device__ __forceinline__ void
+compute_bf16_pair(bf16 &low, bf16 &high, bf16 x0, bf16 x1, bf16 y0, bf16 y1)
+    HALF_PAIR("bf16x2", 0x3F80)
+
+//@divide(
+// Gives the bits of a / b, but keeps a dividend of zero, which is common, off the slow path.
+static __device__ __forceinline__ float divide(float a, float b) {
+    float y = (a == 0 ? 0x1p-30f : a) / b;
+    return a == 0 ? a * y : y;
+}
+
+//@divide_nearly(
+// Within 2 ulps. The exact quotient takes twice the instructions, and a branch.
+static __device__ __forceinline__ float divide_nearly(float a, float b) {
+    float y;
+    asm("div.full.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+    return y;
+}
+
 //@min_f32(
 static __device__ __forceinline__ float min_f32(float a, float b) {
     float y;

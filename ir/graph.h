@@ -32,7 +32,7 @@ static inline const char *causal_name(Causal causal) {
  * padding among them. */
 typedef struct {
     Scalar value;      /* CONSTANT, already fitted to its type */
-    Expr size;         /* SIZE */
+    Expr size;         /* SIZE. For a MEAN of partial sums, the terms in all */
     Expr start, stop;  /* SLICE, as written, with Python's rules; NULL where left out */
     Expr first;        /* SLICE: the operand's index of element 0 */
     int64_t step;      /* SLICE; not 0 */

@@ -8,6 +8,8 @@
 
 /* Copies the graph into the plan, with fewer and plainer nodes. */
 void simplify(Plan *plan);
+/* Writes reductions over short axes as pointwise ops. */
+void unroll_reductions(Plan *plan);
 /* Chooses the values that are kept in memory, and gives each a kernel. */
 void materialize(Plan *plan);
 /* Has the target's library do the matrix products that it can. */

@@ -14,13 +14,27 @@ typedef struct {
 #define PASS(function, form) {#function, function, FORM_##form}
 
 static const Pass passes[] = {
-    PASS(simplify, GRAPH),         PASS(bind_arguments, FUSED),    PASS(materialize, FUSED),
-    PASS(use_library, FUSED),      PASS(segment, FUSED),           PASS(check_aliases, FUSED),
-    PASS(give_verdicts, FUSED),    PASS(repair_hazards, SAFE),     PASS(cut_wide_nests, SAFE),
-    PASS(join_reductions, SAFE),   PASS(gather_operands, SAFE),    PASS(tile, SAFE),
-    PASS(gather_reductions, SAFE), PASS(separate_scalars, SAFE),   PASS(schedule, SCHEDULED),
-    PASS(vectorize, SCHEDULED),    PASS(pack_nests, SCHEDULED),    PASS(chain_kernels, SCHEDULED),
-    PASS(lower, LOWERED),          PASS(reach_unaligned, LOWERED),
+    PASS(simplify, GRAPH),
+    PASS(unroll_reductions, GRAPH),
+    PASS(bind_arguments, FUSED),
+    PASS(materialize, FUSED),
+    PASS(use_library, FUSED),
+    PASS(segment, FUSED),
+    PASS(check_aliases, FUSED),
+    PASS(give_verdicts, FUSED),
+    PASS(repair_hazards, SAFE),
+    PASS(cut_wide_nests, SAFE),
+    PASS(join_reductions, SAFE),
+    PASS(gather_operands, SAFE),
+    PASS(tile, SAFE),
+    PASS(gather_reductions, SAFE),
+    PASS(separate_scalars, SAFE),
+    PASS(schedule, SCHEDULED),
+    PASS(vectorize, SCHEDULED),
+    PASS(pack_nests, SCHEDULED),
+    PASS(chain_kernels, SCHEDULED),
+    PASS(lower, LOWERED),
+    PASS(reach_unaligned, LOWERED),
 };
 
 /* Of the plan and its scratch, beside what the context held before. */

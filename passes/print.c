@@ -25,7 +25,8 @@ static void print_access(Text *text, const Access *access, bool has_lanes) {
     print_guard(text, access->guard);
     print_axes(text, "; ignores", access->ignored);
     if (has_lanes && access->alignment)
-        text_printf(text, "; %s, aligned to %d bytes", patterns[access->lanes], access->alignment);
+        text_printf(text, "; %s, aligned to %d bytes",
+                    access->group ? "interleaved" : patterns[access->lanes], access->alignment);
     if (has_lanes && access->streaming) text_add(text, "; streaming");
 }
 
@@ -123,8 +124,8 @@ static void print_nest(Text *text, const Site *site, bool scheduled, bool with_s
         text_add(text, nest->sort.node->attributes.step > 1 ? ", merge" : ", sort");
         break;
     case NEST_RANGES: text_add(text, ", summing ranges"); break;
+    case NEST_ROWS: text_add(text, waits[nest->rows->wait]); break;
     case NEST_POINTWISE:
-    case NEST_ROWS:
     case NEST_EXTERNAL: break;
     }
     FOR_EACH (step, nest->steps) {

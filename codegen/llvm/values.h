@@ -7,8 +7,6 @@
 
 #include <llvm-c/Core.h>
 
-enum { MAX_LANES = 64 };
-
 typedef struct {
     LLVMContextRef context;
     LLVMModuleRef module;

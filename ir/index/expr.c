@@ -276,6 +276,40 @@ bool expr_proves_below(Exprs *pool, Expr e, Expr limit) {
            expr_proves_at_most(pool, expr_offset(pool, e, 1), limit);
 }
 
+/* (6 x + 1) // 4 is 3 x // 2. NULL unless the terms and the constant `b` have a common factor. */
+static Expr divide_in_lowest_terms(Exprs *pool, Expr a, Expr b) {
+    int64_t common = expr_is_constant(b) && a->varying ? b->constant : 1;
+    for (uint32_t i = 0; common > 1 && i < expr_term_count(a); i++) {
+        for (int64_t other = expr_term(a, i).coefficient % common; other != 0;) {
+            int64_t rest = common % other;
+            common = llabs(other);
+            other = rest;
+        }
+    }
+    if (common == 1) return NULL;
+    Expr factor = expr_constant(pool, common);
+    Expr terms =
+        expr_exact_div(pool, expr_sub(pool, a, expr_constant(pool, expr_constant_part(a))), factor);
+    return terms
+               ? expr_div(pool, expr_offset(pool, terms, floor_div(expr_constant_part(a), common)),
+                          expr_constant(pool, b->constant / common))
+               : NULL;
+}
+
+/* (101 x + y) // 100 is x where x + y is below 100, as in a view that is skewed. Otherwise NULL. */
+static Expr divide_term_by_term(Exprs *pool, Expr a, Expr b) {
+    if (!expr_is_constant(b) || !a->varying) return NULL;
+    Expr quotient = expr_constant(pool, 0);
+    for (uint32_t i = 0; i < expr_term_count(a); i++) {
+        Term term = expr_term(a, i);
+        quotient = expr_add(
+            pool, quotient,
+            expr_mul(pool, expr_constant(pool, term.coefficient / b->constant), term.factor));
+    }
+    return expr_proves_below(pool, expr_sub(pool, a, expr_mul(pool, quotient, b)), b) ? quotient
+                                                                                      : NULL;
+}
+
 static Expr divide(Exprs *pool, Expr a, Expr b) {
     if (is_too_large(a) || is_too_large(b)) return too_large(pool);
     if (b->high <= 0) return expr_constant(pool, 0);
@@ -296,7 +330,9 @@ static Expr divide(Exprs *pool, Expr a, Expr b) {
         (!a->varying ||
          (proves_non_negative(pool, remainder) && proves_non_negative(pool, quotient))))
         return expr_add(pool, quotient, expr_div(pool, remainder, b));
-    return intern_atom(pool, (struct ExprNode){EXPR_DIV, .a = a, .b = b});
+    Expr reduced = divide_term_by_term(pool, a, b);
+    if (!reduced) reduced = divide_in_lowest_terms(pool, a, b);
+    return reduced ? reduced : intern_atom(pool, (struct ExprNode){EXPR_DIV, .a = a, .b = b});
 }
 
 Expr expr_div(Exprs *pool, Expr a, Expr b) {

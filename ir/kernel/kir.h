@@ -6,8 +6,9 @@
  * No instruction traps or is undefined on any operands that can reach it, but for memory accesses.
  *
  * Narrow floats are only loaded, stored, splatted, reversed, selected, bitcast and converted to and
- * from f32. Memory never holds bool: such a tensor is a buffer of u8. Floating-point arithmetic is
- * IEEE, rounds to nearest even, keeps subnormals, and is never contracted. */
+ * from f32, but that a GPU also has some arithmetic on halves (kir_op_takes_halves). Memory never
+ * holds bool: such a tensor is a buffer of u8. Floating-point arithmetic is IEEE, rounds to nearest
+ * even, keeps subnormals, and is never contracted. */
 #ifndef FW_IR_KERNEL_KIR_H
 #define FW_IR_KERNEL_KIR_H
 
@@ -74,6 +75,8 @@
  * and any other float; and from f32 or f64 to an integer of 32 or 64 bits, where it truncates and
  * saturates, and NaN gives some value. It never gives bool.
  *
+ * A DIV with `math` set is part of that function, so in f32 it may be off by 2 ulps.
+ *
  * MATH on f32 and f64 has the meaning of the graph op: ABS, CEIL, FLOOR, ROUND (ties to even),
  * TRUNC, SQRT, RSQRT, FMOD, POW, ATAN2, NEXTAFTER, and EXP to LGAMMA of the op table. On u64 it is
  * POW, which wraps, or GCD.
@@ -124,6 +127,11 @@ static inline const KirOpInfo *kir_op_info(KirOp op) {
 static inline bool kir_op_has_value(KirOp op) {
     return kir_op_info(op)->pure || op == KIR_LOAD || op == KIR_VARIABLE || op == KIR_GET ||
            op == KIR_LOOP || op == KIR_SHUFFLE || op == KIR_BARRIER_ANY || op == KIR_ARRIVE;
+}
+
+/* Whether a GPU has it for halves with several lanes. */
+static inline bool kir_op_takes_halves(KirOp op) {
+    return (op >= KIR_ADD && op <= KIR_MUL) || op == KIR_MIN || op == KIR_MAX;
 }
 
 /* Whether its operands begin with an index and an optional mask. */
@@ -198,12 +206,12 @@ typedef struct KirRegion {
     uint32_t numbered_count, numbered_capacity;
 } KirRegion;
 
-enum { KIR_MAX_ARITY = 3 };
+enum { KIR_MAX_ARITY = 3, MAX_LANES = 64 };
 
 struct KirInst {
     KirOp op;
     DType dtype; /* a STORE has the type and lanes of its value */
-    int lanes;   /* a power of two, at most 64 */
+    int lanes;   /* a power of two, at most MAX_LANES */
     uint32_t id; /* below the kernel's inst_count */
     KirInst *args[KIR_MAX_ARITY];
     Scalar constant;

@@ -149,6 +149,13 @@ KirInst *kir_extract(KirBuilder *b, KirInst *value, int first, int lanes) {
         b, (KirInst){KIR_EXTRACT, value->dtype, lanes, .args = {value}, .constant.i = first});
 }
 
+KirInst *kir_concat(KirBuilder *b, KirInst *const *values, int count) {
+    if (count == 1) return values[0];
+    KirInst *low = kir_concat(b, values, count / 2),
+            *high = kir_concat(b, values + count / 2, count / 2);
+    return kir_emit(b, (KirInst){KIR_CONCAT, low->dtype, 2 * low->lanes, .args = {low, high}});
+}
+
 KirInst *kir_unary(KirBuilder *b, KirOp op, KirInst *x) {
     return emit_across_lanes(b, &(KirInst){op, x->dtype, .args = {x}});
 }

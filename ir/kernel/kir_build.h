@@ -34,6 +34,8 @@ KirInst *kir_int(KirBuilder *b, DType dtype, int64_t value);
 KirInst *kir_float(KirBuilder *b, DType dtype, double value);
 KirInst *kir_splat(KirBuilder *b, KirInst *value, int lanes);
 KirInst *kir_extract(KirBuilder *b, KirInst *value, int first, int lanes);
+/* `count` is a power of two. */
+KirInst *kir_concat(KirBuilder *b, KirInst *const *values, int count);
 KirInst *kir_unary(KirBuilder *b, KirOp op, KirInst *x);
 KirInst *kir_binary(KirBuilder *b, KirOp op, KirInst *x, KirInst *y);
 /* `y` is a constant of the type of `x`. */

@@ -62,9 +62,10 @@ static bool is_typed(const KirInst *inst) {
     case KIR_ADD:
     case KIR_SUB:
     case KIR_MUL:
-    case KIR_DIV:
     case KIR_MIN:
     case KIR_MAX:
+        return uniform && dtype_is(inst->dtype, computed | (inst->lanes > 1 ? CLASS_HALF : 0));
+    case KIR_DIV:
     case KIR_MATH: return uniform && dtype_is(inst->dtype, computed);
     case KIR_REM:
     case KIR_SHL:

@@ -7,8 +7,9 @@
 #include <string.h>
 
 enum {
-    SAVED_RATIO = 4,    /* a read is saved whole if it has this many times fewer elements */
-    MOST_CPU_SHIFTS = 8 /* past which a split is several times faster */
+    SAVED_RATIO = 4,        /* a read is saved whole if it has this many times fewer elements */
+    MOST_INDEX_STEPS = 256, /* in a nest whose indirect reads are saved, with their indices */
+    MOST_CPU_SHIFTS = 8     /* past which a split is several times faster */
 };
 
 typedef struct {
@@ -80,7 +81,9 @@ static const char *try_pair(Choice *c) {
 static bool is_worth_saving(const Choice *c, const Site *read) {
     Exprs *pool = c->plan->exprs;
     Shape saved = saved_shape(c->plan, read->nest, read->access);
-    if (read->access->indirect || long_rank(&saved) >= long_rank(&c->nest->domain)) return false;
+    if ((read->access->indirect && read->nest->steps.count > MOST_INDEX_STEPS) ||
+        long_rank(&saved) >= long_rank(&c->nest->domain))
+        return false;
     return c->plan->options.forced ||
            ask_at_most(&c->plan->signature,
                        expr_scale(pool, shape_elements(pool, &saved), SAVED_RATIO),

@@ -39,7 +39,11 @@ static const Buffer *save(Repairs *repairs, const LoopNest *nest, const Step *re
     const Buffer *buffer = add_repair_buffer(plan, read->access->saved_for, BUFFER_TEMPORARY, "old",
                                              (TensorType){read->access->buffer->dtype, shape});
     Copier copier = copier_begin(plan, &shape);
-    copier_write(&copier, buffer, &copier.whole, copy_read(&copier, read, &copier.whole));
+    Copy *copy = read->access->indirect ? copy_begin(&copier, nest, &copier.whole) : NULL;
+    for (uint32_t id = 0; copy && id <= read->id; id++)
+        copy->steps[id] = copy_step(copy, nest->steps.items[id]);
+    copier_write(&copier, buffer, &copier.whole,
+                 copy ? copy->steps[read->id] : copy_read(&copier, read, &copier.whole));
     finish_into(&copier, &repairs->saves);
     return buffer;
 }

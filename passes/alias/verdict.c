@@ -32,8 +32,10 @@ static void find_stale(Judge *judge, const Plan *real) {
         const Node *node = *entry;
         bool *is_stale = &judge->is_stale[node->id];
         if (node->op == OP_INPUT) {
-            plan->materialized[node->id] = real->materialized[node->id];
-            *is_stale = plan->signature.writers[node->attributes.input].count > 0;
+            uint32_t input = node->attributes.input;
+            plan->materialized[node->id] =
+                real->materialized[real->graph->inputs.items[input].node->id];
+            *is_stale = plan->signature.writers[input].count > 0;
         }
         for (uint32_t i = 0; i < node->operand_count && !must_materialize(node); i++)
             *is_stale |= judge->is_stale[node->operands[i]->id];
@@ -171,10 +173,12 @@ static void keep_hazards(Judge *judge, Verdict *verdict) {
 }
 
 void give_verdicts(Plan *real) {
-    const uint32_t nodes = real->graph->nodes.count, updates = real->graph->updates.count;
+    const uint32_t nodes = real->judged->nodes.count, updates = real->graph->updates.count;
     if (updates == 0 || real->options.unjudged) return;
     Judge judge = {*real, .is_stale = NEW_ARRAY(real->cx, bool, nodes)};
     Plan *plan = &judge.plan;
+    plan->graph = real->judged;
+    plan->known = NEW(plan->cx, PlanMemory);
     plan->kernels = (Kernels){0};
     plan->materialized = context_alloc(plan->cx, nodes, sizeof(void *));
     plan->winners = context_alloc(plan->cx, nodes, sizeof(void *));

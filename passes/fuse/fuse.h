@@ -13,11 +13,26 @@ static inline bool must_materialize(const Node *node) {
            op_scatters(node->op) || node->op == OP_SEGMENT_SET;
 }
 
+/* Whether the node takes each element of its operand many times. */
+static inline bool broadcasts(const Node *node, const Node *operand) {
+    return operand->shape.rank == 0 || ((op_is_pointwise(node->op) || node->op == OP_BROADCAST) &&
+                                        long_rank(&operand->shape) < long_rank(&node->shape));
+}
+
 /* A cost model's answer, unless a test has asked for random ones. `question` tells them apart. */
 static inline bool by_cost(const Plan *plan, uint32_t question, bool answer) {
     return plan->options.shuffle ? hash_word(hash_word(plan->options.shuffle) + question) & 1
                                  : answer;
 }
+
+/* simplify.c */
+
+/* Builds what stands for `original` in the new graph, or gives NULL. `node` has the new operands.
+ */
+typedef const Node *NodeRule(void *user, Graph *graph, const Node *original, const Node *node);
+/* Replaces the plan's graph, before it has buffers. `fixed` is by named size: a constant, or NULL.
+ */
+void rewrite_graph(Plan *plan, const Expr *fixed, NodeRule *rule, void *user);
 
 /* routes.c */
 

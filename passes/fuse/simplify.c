@@ -8,6 +8,7 @@
 #include "kernels/intrinsic.h"
 #include "passes/fuse/decompose.h"
 #include "passes/fuse/sorting/keys.h"
+#include "passes/fuse/fuse.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,6 +16,15 @@
 enum { MOST_MEANING_DEPTH = 256 };
 
 typedef struct {
+    Plan *plan;
+    const Graph *from;
+    const Expr *fixed; /* these three are as for rewrite_graph, or NULL */
+    NodeRule *rule;
+    void *user;
+} Job;
+
+typedef struct {
+    const Job *job;
     Context *cx;
     Plan *plan;
     Graph *graph; /* being built */
@@ -170,7 +180,9 @@ static const Node *copy_node(Copier *copier, const Node *original, bool copy_siz
         return decompose_variance(copier->graph, &node);
     if (op_finds_position(node.op)) return decompose_position(&speller);
     if (node.attributes.adds && copy_sizes) return decompose_accumulation(&speller);
-    const Node *same = repeated_operand(&node);
+    const Job *job = copier->job;
+    const Node *same = job->rule ? job->rule(job->user, copier->graph, original, &node) : NULL;
+    if (!same) same = repeated_operand(&node);
     return same ? same : find_or_append(copier, &node);
 }
 
@@ -189,25 +201,29 @@ static const Node *keep_name(const Copier *copier, const Node *copy, const char 
 }
 
 /* The copy lies in `owner`. */
-static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *owner) {
+static Graph *copy_graph(const Job *job, Context *cx, Context *owner) {
+    Plan *plan = job->plan;
+    const Graph *from = job->from;
+    uint32_t sizes = plan->original->sizes.count;
     Graph *graph = graph_create(owner, from->name);
     graph->exprs = plan->exprs;
     graph->source = from->source;
-    Copier copier = {.cx = cx, .plan = plan, .graph = graph, .into_plan = {.pool = plan->exprs}};
+    Copier copier = {job, cx, plan, graph, .into_plan = {.pool = plan->exprs}};
     copier.resolve = (Rewrite){.pool = plan->exprs, .replace = resolve_symbol, .user = &copier};
     copier.key.cx = cx;
-    copier.meanings = context_alloc(cx, from->sizes.count, sizeof(void *));
-    copier.depths = NEW_ARRAY(cx, int, from->sizes.count);
+    copier.meanings = context_alloc(cx, sizes, sizeof(void *));
+    copier.depths = NEW_ARRAY(cx, int, sizes);
     const Node **copies = copier.copies = context_alloc(cx, from->nodes.count, sizeof(void *));
     copier.decomposed = NEW_ARRAY(cx, Results, from->nodes.count);
     bool first = from->exprs != plan->exprs;
     if (first) learn_equalities(&copier, from);
+    for (uint32_t i = 0; job->fixed && i < sizes; i++) copier.meanings[i] = job->fixed[i];
 
     const bool *live = graph_live_nodes(cx, from);
     FOR_EACH (node, from->nodes) {
         if (live[(*node)->id])
             copies[(*node)->id] =
-                keep_name(&copier, copy_node(&copier, *node, first), (*node)->name);
+                keep_name(&copier, copy_node(&copier, *node, first || job->fixed), (*node)->name);
     }
     FOR_EACH (input, from->inputs) {
         VEC_PUSH(owner, graph->inputs,
@@ -227,13 +243,19 @@ static Graph *copy_graph(Plan *plan, Context *cx, const Graph *from, Context *ow
 }
 
 static void copy_twice(Context *scratch, void *argument) {
-    Plan *plan = argument;
-    plan->graph =
-        copy_graph(plan, scratch, copy_graph(plan, scratch, plan->original, scratch), plan->cx);
+    const Job *job = argument;
+    const Job again = {job->plan, .from = copy_graph(job, scratch, scratch)};
+    job->plan->graph = copy_graph(&again, scratch, job->plan->cx);
+}
+
+void rewrite_graph(Plan *plan, const Expr *fixed, NodeRule *rule, void *user) {
+    run_in_scratch(plan->cx, copy_twice, &(Job){plan, plan->graph, fixed, rule, user});
+    graph_verify(plan->graph, "rewriting");
 }
 
 void simplify(Plan *plan) {
-    run_in_scratch(plan->cx, copy_twice, plan);
+    run_in_scratch(plan->cx, copy_twice, &(Job){plan, .from = plan->original});
     graph_verify(plan->graph, "simplify");
     plan->exprs->settled = true;
+    plan->judged = plan->graph;
 }

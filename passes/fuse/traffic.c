@@ -115,11 +115,6 @@ Traffic *traffic_begin(const Plan *plan, const bool *kept) {
     return t;
 }
 
-static bool broadcasts(const Node *node, const Node *operand) {
-    return operand->shape.rank == 0 || ((op_is_pointwise(node->op) || node->op == OP_BROADCAST) &&
-                                        long_rank(&operand->shape) < long_rank(&node->shape));
-}
-
 void traffic_settle(Traffic *t, const Node *node) {
     Reader own = reader_of(t, node);
     const Readers readers = t->kept[node->id] ? (Readers){&own, 1, 1} : t->notes[node->id].readers;

@@ -201,8 +201,7 @@ void copy_nest(Copier *copier, const LoopNest *from, const Point *point) {
 LoopNest *pin_size(Plan *plan, const LoopNest *nest, int axis) {
     Shape domain = nest->domain;
     Expr size = domain.extents[axis];
-    Expr value = domain.extents[axis] = expr_constant(plan->exprs, plan_value(plan, size));
-    sizes_equal(plan, size, value); /* which the signature then requires */
+    Expr value = domain.extents[axis] = fix_size(plan, size);
     Copier copier = copier_begin(plan, &domain);
     copier.pinned = size;
     copier.value = value;

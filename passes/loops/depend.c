@@ -112,6 +112,7 @@ static AccessMap map_of(const Plan *plan, const Site *site) {
  * reads first, as does an exchange. What a row stores once comes after all its reads. */
 static Axes unordered_axes(const Site *read, const Site *write) {
     const LoopNest *nest = write->nest;
+    if (nest->kind == NEST_ROWS && nest->rows->wait) return ~reduced_axes(nest);
     if (nest->kind != NEST_TILE) return ~(reduced_axes(nest) & ~write->access->axes);
     return nest->tile.wait || (nest->tile.edge && !read->access->indirect) ? 1 : ~0u;
 }

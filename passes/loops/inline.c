@@ -59,6 +59,17 @@ static const Step *leaf_step(Inliner *in, const Frame *frame) {
 /* `step` has its operands and the extent of the axis. */
 static const Step *locate(Inliner *in, Step step) {
     step.kind = STEP_LOCATE;
+    const void *key[] = {NULL,
+                         step.node,
+                         step.args[0],
+                         step.args[1],
+                         step.index,
+                         step.condition.extent,
+                         step.condition.outer};
+    uint32_t id; /* an element's key never starts with NULL */
+    if (table_find(&in->elements, (const void *)key, sizeof key, &id))
+        return in->nest->steps.items[id];
+    table_set(in->scratch, &in->elements, (const void *)key, sizeof key, in->nest->steps.count);
     step.condition.index = add_located(in->plan, in->nest, step.condition.extent);
     return add_step(in->plan, in->nest, step);
 }

@@ -92,6 +92,13 @@ static inline bool sizes_equal(Plan *plan, Expr a, Expr b) {
     return ask_at_most(&plan->signature, a, b) && ask_at_most(&plan->signature, b, a);
 }
 
+/* The size's value as a constant. The plan then serves only calls in which it has that value. */
+static inline Expr fix_size(Plan *plan, Expr size) {
+    Expr value = expr_constant(plan->exprs, plan_value(plan, size));
+    sizes_equal(plan, size, value);
+    return value;
+}
+
 /* The size rounded up to a multiple, or the very same expression in calls where it is one. */
 static inline Expr round_up(Plan *plan, Expr size, int multiple) {
     if (ask_multiple(&plan->signature, size, multiple)) return size;
@@ -141,6 +148,7 @@ static inline bool nest_is_movable(const LoopNest *nest) {
 }
 
 static inline Wait nest_wait(const LoopNest *nest) {
+    if (nest->kind == NEST_ROWS) return nest->rows->wait;
     return nest->kind == NEST_TILE ? nest->tile.wait : WAIT_NONE;
 }
 

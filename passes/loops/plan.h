@@ -77,11 +77,22 @@ typedef struct {
     /* vectorize */
     LanePattern lanes;
     Expr vector_offset; /* of the lowest lane, unless they are scattered */
-    int alignment;      /* in bytes */
-    bool streaming;     /* as in the kernel IR */
+    /* Accesses whose lanes interleave to cover one run move it together. */
+    const struct Interleave *group;
+    int member;     /* the place of its first lane in that run */
+    int alignment;  /* in bytes */
+    bool streaming; /* as in the kernel IR */
 } Access;
 
 typedef VEC(Access *) Accesses;
+
+enum { MOST_INTERLEAVED = 8 };
+
+typedef struct Interleave {
+    int members; /* which is also the distance between the lanes of each */
+    int width;   /* of each of the pieces that the run is moved in */
+    Expr offset; /* of the run */
+} Interleave;
 
 typedef enum {
     STEP_READ,    /* `access`; zero where its guard fails */
@@ -242,6 +253,7 @@ typedef struct {
     bool empty;     /* a row has no elements */
     bool scans;     /* the nest has a STEP_SCAN, so threads must take a row in order */
     RowStorage storage;
+    Wait wait; /* for a row in registers */
     Expr lead; /* the elements of a run ahead of its first vector; it varies with the run */
     Subloop subloops[SUBLOOP_COUNT];
     int threads, resident;   /* in a block; blocks on a multiprocessor */
@@ -412,7 +424,8 @@ typedef struct Plan {
     Target target;
     PlanOptions options;
     Signature signature;
-    Graph *graph; /* simplified; its inputs, outputs and updates keep their positions */
+    Graph *graph;  /* simplified; its inputs, outputs and updates keep their positions */
+    Graph *judged; /* as simplify left it, for the verdict */
     VEC(Buffer *) buffers;
     const Buffer **materialized; /* by node: where it is read from, or NULL if it is recomputed */
     const Buffer **winners;      /* by scattering node: the last position that names each element */

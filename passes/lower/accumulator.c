@@ -183,7 +183,8 @@ KirInst *acc_result(Lowering *l, const Reduction *reduction, Expr length, KirIns
     KirBuilder *b = &l->b;
     Combiner combiner = reduction->step->combiner;
     KirInst *total = reduction->acc.words[0], *second = reduction->acc.words[1];
-    KirInst *count = kir_convert(b, size_value(l, length, DTYPE_I64), total->dtype);
+    Expr terms = reduction->step->node->attributes.size;
+    KirInst *count = kir_convert(b, size_value(l, terms ? terms : length, DTYPE_I64), total->dtype);
     if (combiner.kind == COMBINE_VAR) {
         total = variance(b, reduction, count);
     } else if (combiner.kind == COMBINE_SUM_EXP) {

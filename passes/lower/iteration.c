@@ -107,8 +107,59 @@ static bool can_read_ahead(const Scope *scope, const Access *access) {
            nest_stores_over(scope->lowering->plan, scope->nest, access->buffer) == 0;
 }
 
+/* Interleaved groups. The scope keeps a value for each piece that it has loaded, and for each
+ * member that waits to be stored. */
+
+static KirInst **group_value(Scope *scope, const Interleave *group, int number) {
+    const uintptr_t key[] = {(uintptr_t)group, (uintptr_t)number};
+    return (KirInst **)registry_entry(scope->lowering->b.cx, &scope->grouped, key, sizeof key);
+}
+
+static KirInst access_piece(Scope *scope, KirOp op, const Access *access, int piece) {
+    Access run = *access;
+    run.lanes = LANES_ADJACENT;
+    run.vector_offset = expr_offset(scope->lowering->plan->exprs, access->group->offset,
+                                    (int64_t)piece * access->group->width);
+    KirInst inst = memory_access(scope, op, &run);
+    inst.lanes = access->group->width;
+    return inst;
+}
+
+static KirInst *read_interleaved(Scope *scope, const Access *access) {
+    KirBuilder *b = &scope->lowering->b;
+    const Interleave *group = access->group;
+    KirInst *lanes[MAX_LANES];
+    for (int lane = 0; lane < scope->lanes; lane++) {
+        int at = lane * group->members + access->member;
+        KirInst **piece = group_value(scope, group, at / group->width);
+        if (!*piece) *piece = kir_emit(b, access_piece(scope, KIR_LOAD, access, at / group->width));
+        lanes[lane] = kir_extract(b, *piece, at % group->width, 1);
+    }
+    return kir_concat(b, lanes, scope->lanes);
+}
+
+/* The last member to come stores them all. */
+static void store_interleaved(Scope *scope, const Access *access, KirInst *value) {
+    KirBuilder *b = &scope->lowering->b;
+    const Interleave *group = access->group;
+    *group_value(scope, group, access->member) = value;
+    for (int member = 0; member < group->members; member++)
+        if (!*group_value(scope, group, member)) return;
+    KirInst *lanes[MAX_LANES];
+    for (int at = 0; at < scope->lanes * group->members; at++) {
+        lanes[at % group->width] =
+            kir_extract(b, *group_value(scope, group, at % group->members), at / group->members, 1);
+        if ((at + 1) % group->width != 0) continue;
+        KirInst store = access_piece(scope, KIR_STORE, access, at / group->width);
+        store.args[2] = kir_concat(b, lanes, group->width);
+        kir_emit(b, store);
+    }
+}
+
 static KirInst *lower_read(Scope *scope, const Access *access) {
     KirBuilder *b = &scope->lowering->b;
+    if (scope->adjacent && access->group)
+        return lower_cast(b, read_interleaved(scope, access), access->buffer->dtype);
     KirInst load = memory_access(scope, KIR_LOAD, access);
     load.streaming = access->streaming;
     load.name = access->buffer->name;
@@ -146,6 +197,10 @@ void lower_store(Scope *scope, const Access *access, KirInst *value) {
     }
     KirInst store = memory_access(scope, KIR_STORE, access);
     value = kir_splat(b, kir_convert(b, value, store.dtype), store.lanes);
+    if (scope->adjacent && access->group) {
+        store_interleaved(scope, access, value);
+        return;
+    }
     if (access->merge) store.math = access->merge == STORE_MAX ? OP_MAX : OP_SET;
     store.streaming = access->streaming && is_run(scope, access);
     store.args[2] = in_memory_order(scope, access, value);
@@ -185,12 +240,33 @@ static void lower_fault(Scope *scope, const Step *step, KirInst *valid, KirInst 
                           .param = asserts ? NULL : device_param(l, PARAM_STATUS)});
 }
 
+/* Whether a clamp or a type keeps an integer from passing `limit`: upwards for KIR_MIN, and
+ * downwards for KIR_MAX. It looks through only `depth` instructions. */
+static bool is_limited(const KirInst *x, KirOp clamp, int64_t limit, int depth) {
+    if (depth == 0 || x->dtype == DTYPE_U64 || !dtype_is(x->dtype, CLASS_INT)) return false;
+    bool is_constant = x->op == KIR_CONSTANT;
+    if (clamp == KIR_MIN ? (is_constant ? x->constant.i : dtype_highest(x->dtype)) <= limit
+                         : (is_constant ? x->constant.i : dtype_lowest(x->dtype)) >= limit)
+        return true;
+    if (x->op == KIR_SPLAT || (x->op == KIR_CONVERT && x->dtype == DTYPE_I64))
+        return is_limited(x->args[0], clamp, limit, depth - 1);
+    if (x->op != KIR_MIN && x->op != KIR_MAX) return false;
+    bool first = is_limited(x->args[0], clamp, limit, depth - 1),
+         second = is_limited(x->args[1], clamp, limit, depth - 1);
+    return x->op == clamp ? first || second : first && second;
+}
+
 static KirInst *lower_locate(Scope *scope, const Step *step, KirInst *given, KirInst *winner) {
     Lowering *l = scope->lowering;
     KirBuilder *b = &l->b;
     KirInst *extent = size_value(l, step->condition.extent, DTYPE_I64);
     KirInst *index = kir_convert(b, given, DTYPE_I64);
     KirInst *at = index;
+    if (!winner && is_limited(index, KIR_MAX, 0, 6) &&
+        is_limited(index, KIR_MIN, step->condition.extent->low - 1, 6)) {
+        bind_located(scope, step, at);
+        return at;
+    }
     if (dtype_is(given->dtype, CLASS_SIGNED) && (!step->node || !step->node->attributes.no_wrap))
         at = kir_select(b, kir_with(b, KIR_LT, at, 0), kir_binary(b, KIR_ADD, at, extent), at);
     KirInst *valid =

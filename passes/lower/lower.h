@@ -24,6 +24,7 @@ typedef struct {
     KirInst *mask; /* one lane; where it is false there is no such iteration. May be NULL */
     Table known;   /* from an expression to its place in `values` */
     VEC(KirInst *) values;
+    Registry grouped; /* the values of interleaved groups */
 } Scope;
 
 /* params.c */

@@ -69,8 +69,29 @@ static KirInst *float_to_integer(KirBuilder *b, KirInst *x, DType to) {
     return kir_convert(b, whole, to);
 }
 
+/* The half that an f32 is exactly, if that shows, and otherwise NULL. */
+static KirInst *as_half(KirBuilder *b, KirInst *x, DType half) {
+    if (x->op == KIR_SPLAT) return kir_splat(b, as_half(b, x->args[0], half), x->lanes);
+    if (x->op == KIR_CONVERT) return x->args[0]->dtype == half ? x->args[0] : NULL;
+    bool is_exact = x->op == KIR_CONSTANT && scalar_fit(half, x->constant).f == x->constant.f;
+    return is_exact ? kir_splat(b, kir_convert(b, kir_float(b, DTYPE_F32, x->constant.f), half),
+                                x->lanes)
+                    : NULL;
+}
+
+/* A sum, product or extreme of two halves gives the same half whether or not it is first rounded to
+ * f32, and a GPU computes two at once with no conversions. NULL for any other value. */
+static KirInst *in_halves(KirBuilder *b, const KirInst *x, DType half) {
+    if (b->kernel->threads == 1 || x->lanes == 1 || !kir_op_takes_halves(x->op)) return NULL;
+    KirInst *left = as_half(b, x->args[0], half), *right = as_half(b, x->args[1], half);
+    return left && right ? kir_binary(b, x->op, left, right) : NULL;
+}
+
 KirInst *lower_cast(KirBuilder *b, KirInst *x, DType to) {
     if (x->dtype == to) return x;
+    KirInst *native =
+        x->dtype == DTYPE_F32 && dtype_is(to, CLASS_HALF) ? in_halves(b, x, to) : NULL;
+    if (native) return native;
     if (dtype_is(x->dtype, CLASS_NARROW_FLOAT)) x = kir_convert(b, x, DTYPE_F32);
     if (to == DTYPE_BOOL) return is_true(b, x);
     if (is_float(x) && dtype_is(to, CLASS_INT)) return float_to_integer(b, x, to);
@@ -168,7 +189,10 @@ static KirInst *sign(KirBuilder *b, KirInst *x) {
 }
 
 static KirInst *over_logistic(KirBuilder *b, KirInst *numerator, KirInst *x) {
-    return quotient(b, numerator, kir_with(b, KIR_ADD, kir_math(b, OP_EXP, negate(b, x), NULL), 1));
+    KirInst *divisor = kir_with(b, KIR_ADD, kir_math(b, OP_EXP, negate(b, x), NULL), 1);
+    return kir_emit(b, (KirInst){KIR_DIV, x->dtype, x->lanes,
+                                 .args = {kir_splat(b, numerator, x->lanes), divisor},
+                                 .math = OP_SIGMOID});
 }
 
 static KirInst *integer_math(KirBuilder *b, Op op, KirInst *x, KirInst *y) {

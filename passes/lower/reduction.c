@@ -118,6 +118,9 @@ static void sweep(Sweeper *s, Reductions *reductions, bool stores) {
     if (rows->storage == ROW_IN_REGISTERS) {
         run_iteration_steps(row, &s->kept, needed);
         FOR_EACH (reduction, *reductions) accumulate(row, &s->kept, reduction, 1);
+        if (stores && rows->wait)
+            kir_emit(&row->lowering->b,
+                     (KirInst){KIR_BARRIER, .about = "this block's reads are done"});
         if (stores) store_elements(s, &s->kept);
         return;
     }

@@ -43,7 +43,7 @@ static KirInst *scan_lanes(KirBuilder *b, const Step *scan, KirInst *vector) {
     KirInst *low = scan_lanes(b, scan, kir_extract(b, vector, 0, half));
     KirInst *high = scan_lanes(b, scan, kir_extract(b, vector, half, half));
     high = combine(b, scan, last_lane(b, low), high);
-    return kir_emit(b, (KirInst){KIR_CONCAT, low->dtype, vector->lanes, .args = {low, high}});
+    return kir_concat(b, (KirInst *[]){low, high}, 2);
 }
 
 /* Across threads */

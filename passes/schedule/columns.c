@@ -43,6 +43,7 @@ static LoopNest *finish_columns(Plan *plan, const LoopNest *nest, const Store *s
     copier.nest->stores.items[0].grain = PER_ELEMENT;
     Node *reduction = context_copy(plan->cx, store->value, 1, sizeof(Node));
     reduction->attributes.axes = 1;
+    reduction->attributes.size = row_count(plan, nest);
     copier.nest->kind = NEST_REDUCE;
     copier.nest->reduction = reduction;
     return copier_finish(&copier);

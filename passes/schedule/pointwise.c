@@ -30,10 +30,26 @@ int64_t iteration_steps(const LoopNest *nest) {
     return steps;
 }
 
+/* The lanes that fill a vector. Stores that interleave fill one together. */
+static int natural_lanes(const Plan *plan, const LoopNest *nest) {
+    if (nest->kind == NEST_TILE) return plan->target.vector_bytes / nest->tile.widest;
+    const Access *store = &nest->stores.items[0].access;
+    Expr position = expr_variable(plan->exprs, VARIABLE_POSITION, "p", nest_positions(plan, nest)),
+         step, rest;
+    int bytes = widest_element(nest);
+    if (!plan->target.gpu || !position->varying) return plan->target.vector_bytes / bytes;
+    expr_split(plan->exprs, expr_rewrite(nest->schedule.to_loops, store->offset), position, &step,
+               &rest);
+    if (expr_is_constant(step) && step->constant > 1 && step->constant <= nest->stores.count) {
+        int64_t run = (step->constant & -step->constant) * dtype_bytes(store->buffer->dtype);
+        if (run > bytes) bytes = (int)run;
+    }
+    return bytes > plan->target.vector_bytes / 2 ? 2 : plan->target.vector_bytes / bytes;
+}
+
 static int choose_lanes(const Plan *plan, const LoopNest *nest, int threads) {
     if (nest->stores.items[0].merge) return 1;
-    int lanes = plan->target.vector_bytes /
-                (nest->kind == NEST_TILE ? nest->tile.widest : widest_element(nest));
+    int lanes = natural_lanes(plan, nest);
     int64_t most =
         nest->kind == NEST_TILE ? nest->tile.slots / threads : nest_positions(plan, nest)->high;
     int64_t steps = iteration_steps(nest);

@@ -39,6 +39,14 @@ static inline bool reads_throughout(const Step *step) {
     return step->access && step->access->axes && !step->access->ignored && !step->access->indirect;
 }
 
+/* Whether any of its reads is not a broadcast, and so streams through memory. */
+static inline bool reads_each_once(const LoopNest *nest) {
+    FOR_EACH (step, nest->steps) {
+        if ((*step)->access && (*step)->access->axes == long_axes(&nest->domain)) return true;
+    }
+    return false;
+}
+
 enum { ACC_WORDS = 2 };
 
 /* The type that a few neighbouring elements are reduced in. */

@@ -31,12 +31,25 @@ static int acc_bytes(const LoopNest *nest) {
     return bytes;
 }
 
+/* What a lane of an outer reduction keeps in registers: its accumulators, and the operands that
+ * stay the same down its row and that it needs throughout. */
+static int lane_bytes(const LoopNest *nest) {
+    int bytes = acc_bytes(nest);
+    if (reads_each_once(nest)) return bytes;
+    FOR_EACH (step, nest->steps) {
+        const Access *read = (*step)->access;
+        if (read && read->axes && !(read->axes & nest->rows->axes))
+            bytes += dtype_bytes(read->buffer->dtype) > 4 ? 8 : 4;
+    }
+    return bytes;
+}
+
 static void choose_vectors(Plan *plan, LoopNest *nest) {
     bool gpu = plan->target.gpu;
     int64_t steps = iteration_steps(nest);
     int lanes = nest->rows->outer && !gpu ? CPU_OUTER_LANES : full_lanes(plan, nest), loaded = 0;
     while (nest->rows->outer && lanes > 1 &&
-           (lanes * acc_bytes(nest) > (gpu ? ACC_BYTES : CPU_ACC_BYTES) ||
+           (lanes * lane_bytes(nest) > (gpu ? ACC_BYTES : CPU_ACC_BYTES) ||
             lanes * steps > MAX_VECTOR_STEPS))
         lanes /= 2;
     cut_runs(plan, nest, lanes, true);
@@ -72,7 +85,7 @@ static int choose_group_size(Plan *plan, const LoopNest *nest, Expr length, Expr
 
 static int resident_blocks(const LoopNest *nest) {
     const Subloop *vectors = &nest->rows->subloops[SUBLOOP_VECTOR];
-    int bytes = acc_bytes(nest) * (nest->rows->outer ? vectors->lanes : 1);
+    int bytes = nest->rows->outer ? lane_bytes(nest) * vectors->lanes : acc_bytes(nest);
     return bytes <= LIGHT_ACC_BYTES &&
                    iteration_steps(nest) * vectors->lanes * vectors->unroll <= LIGHT_STEPS
                ? 2
@@ -131,6 +144,7 @@ void schedule_streamed(Plan *plan, LoopNest *nest) {
     Expr splits = choose_splits(plan, nest, length);
     if (splits) rows->splits = splits;
     if (splits) add_partials(plan, nest);
-    if (splits && plan->target.gpu) rows->resident = resident_blocks(nest);
+    if (plan->target.gpu && (splits || !reads_each_once(nest)))
+        rows->resident = resident_blocks(nest);
     nest->schedule.blocks = expr_mul(pool, rows->tiles, rows->splits);
 }

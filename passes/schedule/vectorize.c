@@ -100,6 +100,14 @@ static bool is_worth_streaming(Plan *plan, const LoopNest *nest, const Access *a
            !size_at_most(plan, shape_elements(plan->exprs, &nest->domain), fewest - 1);
 }
 
+static int find_alignment(const Vectorizer *v, const Buffer *buffer, Expr offset, int lanes) {
+    int bytes = dtype_bytes(buffer->dtype);
+    int width = lanes < WIDEST_ACCESS / bytes ? lanes : WIDEST_ACCESS / bytes;
+    Expr address = expr_add(v->plan->exprs, buffer->address, offset);
+    while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
+    return width * bytes;
+}
+
 static void vectorize_access(const Vectorizer *v, const LoopNest *nest, Access *access,
                              bool may_stream) {
     access->lanes = find_pattern(v, in_vector(nest, access->offset), &access->vector_offset);
@@ -110,11 +118,7 @@ static void vectorize_access(const Vectorizer *v, const LoopNest *nest, Access *
     /* Otherwise a CPU reaches a vector anywhere, and asking would only multiply its plans. */
     bool streams = may_stream && is_worth_streaming(v->plan, nest, access);
     if (!v->plan->target.gpu && !streams) return;
-    int bytes = dtype_bytes(access->buffer->dtype);
-    int width = v->lanes < WIDEST_ACCESS / bytes ? v->lanes : WIDEST_ACCESS / bytes;
-    Expr address = expr_add(v->plan->exprs, access->buffer->address, access->vector_offset);
-    while (width > 1 && !ask_multiple(&v->plan->signature, address, width)) width /= 2;
-    access->alignment = width * bytes;
+    access->alignment = find_alignment(v, access->buffer, access->vector_offset, v->lanes);
     access->streaming = streams && access->alignment == WIDEST_ACCESS;
 }
 
@@ -133,6 +137,61 @@ static void vectorize_step(Vectorizer *v, const LoopNest *nest, Step *step) {
     if (step->kind == STEP_LOCATE && !step->uniform && step->condition.index->varying)
         table_set(v->plan->cx, v->scattered, &step->condition.index->id, sizeof(uint32_t), true);
 }
+
+/* Interleaved groups */
+
+/* What its lanes are apart, if that is a small constant and they agree on its guard; else 0. */
+static int find_stride(const Vectorizer *v, const LoopNest *nest, const Access *access,
+                       Expr *lowest) {
+    Expr e = in_vector(nest, access->offset), step;
+    expr_split(v->plan->exprs, e, v->lane, &step, lowest);
+    if (!expr_is_constant(step) || step->constant < 2 || step->constant > MOST_INTERLEAVED ||
+        access->merge || expr_mentions(v->plan->cx, *lowest, v->lane) || is_scattered(v, e))
+        return 0;
+    for (const Guard *guard = access->guard; guard; guard = guard->outer)
+        if (!vector_guard_index(nest, guard)) return 0;
+    return (int)step->constant;
+}
+
+static void **place_of(const Vectorizer *v, Registry *places, const Access *access, int stride,
+                       Expr lowest) {
+    const void *key[] = {access->buffer, access->guard, lowest, (void *)(uintptr_t)stride};
+    return registry_entry(v->plan->cx, places, (const void *)key, sizeof key);
+}
+
+/* Groups these reads, or these stores. A group has no gaps, so it touches nothing more. */
+static void find_groups(const Vectorizer *v, const LoopNest *nest, Access *const *accesses,
+                        uint32_t count) {
+    Registry places = {0};
+    for (int grouping = 0; grouping <= 1; grouping++) {
+        for (Access *const *first = accesses; first < accesses + count; first++) {
+            Expr lowest;
+            int stride =
+                    (*first)->lanes == LANES_SCATTERED ? find_stride(v, nest, *first, &lowest) : 0,
+                found = 0;
+            if (stride == 0) continue;
+            if (!grouping) *place_of(v, &places, *first, stride, lowest) = *first;
+            Access *members[MOST_INTERLEAVED];
+            for (; grouping && found < stride; found++) {
+                members[found] = *place_of(v, &places, *first, stride,
+                                           expr_offset(v->plan->exprs, lowest, found));
+                if (!members[found] || members[found]->group) break;
+            }
+            if (found < stride) continue;
+            Interleave group = {stride, v->lanes * (stride & -stride), lowest};
+            if (group.width > WIDEST_ACCESS) group.width = WIDEST_ACCESS;
+            const Interleave *shared = context_copy(v->plan->cx, &group, 1, sizeof group);
+            int alignment = find_alignment(v, (*first)->buffer, lowest, group.width);
+            for (int i = 0; i < stride; i++) {
+                members[i]->group = shared;
+                members[i]->member = i;
+                members[i]->alignment = alignment;
+            }
+        }
+    }
+}
+
+/* Spacing */
 
 static bool is_narrow(const Access *access) {
     return access->alignment == dtype_bytes(access->buffer->dtype);
@@ -167,6 +226,7 @@ static void space_lanes(Plan *plan, LoopNest *nest, const Accesses *accesses, in
         bool is_run = access->lanes == LANES_ADJACENT || access->lanes == LANES_REVERSED;
         access->streaming = is_run && !access->indirect;
         access->lanes = LANES_SCATTERED;
+        access->group = NULL;
         access->alignment = dtype_bytes(access->buffer->dtype);
     }
     FOR_EACH (store, nest->stores) store->access.streaming = false;
@@ -211,6 +271,11 @@ static void vectorize_nest(Plan *plan, LoopNest *nest, const Kernel *kernel) {
     FOR_EACH (store, nest->stores)
         vectorize_access(v, nest, &store->access, store->grain == PER_ELEMENT);
 
+    if (plan->target.gpu) {
+        uint32_t stores = nest->stores.count;
+        if (nest->kind != NEST_ROWS) find_groups(v, nest, accesses.items, stores);
+        find_groups(v, nest, accesses.items + stores, accesses.count - stores);
+    }
     /* The order of a reduction's additions must not depend on alignment. */
     if (plan->target.gpu && nest->kind != NEST_ROWS && needs_spacing(nest, &accesses))
         space_lanes(plan, nest, &accesses, kernel->threads);

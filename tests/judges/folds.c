@@ -47,6 +47,21 @@
 #define RECORDS                                              \
     "fusion records(x: f32[R, N]) {\nv = cummax(x, dim=1)\n" \
     "i = cummax(where(eq(x, v), iota(N), 0), dim=1)\nreturn v, i\n}\n"
+#define NORM_AND_ROTATE                                                          \
+    "fusion norm_and_rotate(x: bf16[R, N]) {\nw = cast(x, dtype=f32)\n"          \
+    "y = mul(w, rsqrt(mean(mul(w, w), dims=[1], keepdim=true)))\n"               \
+    "z = cat(neg(slice(y, dim=1, start=16)), slice(y, dim=1, stop=16), dim=1)\n" \
+    "update x = cast(add(y, z), dtype=bf16)\n}\n"
+#define CROSSING(op)                                                         \
+    "fusion crossing(x: f32[R, N], r: f32[R], c: f32[N]) {\ns = mul(x, x)\n" \
+    "update r = add(r, " op "(s, dims=[1]))\nupdate c = add(c, " op "(s, dims=[0]))\n}\n"
+#define NEAREST(width)                                                 \
+    "fusion nearest(x: f32[R, " #width "], b: f32[N, " #width "]) {\n" \
+    "d = sub(reshape(x, shape=[R, 1, " #width "]), b)\n"               \
+    "y = min(sum(mul(d, d), dims=[2]), dims=[1])\nreturn y\n}\n"
+#define SWAP_PAIRS(type)                                                       \
+    "fusion swap_pairs(x: " type "[R, N, 2]) {\na = slice(x, dim=2, stop=1)\n" \
+    "b = slice(x, dim=2, start=1)\nupdate x = cat(sub(a, b), mul(a, b), dim=2)\n}\n"
 #define CALL(rows, length, rest) "call {\nsize R = " #rows "\nsize N = " #length "\n" rest "}\n"
 
 typedef enum {
@@ -120,6 +135,21 @@ static const struct {
     {"fusion scale(x: f32[R, N], a: f32[N], b: f32[N], c: f32[N]) {\n"
      "update x = add(mul(sub(x, a), b), c)\n}\n" CALL(4099, 256, ""),
      DATA_RANDOM, 1, "4 * i0 + 3"},
+    {NORM_AND_ROTATE CALL(301, 128, ""), DATA_RANDOM, 1, "barrier"},
+    {NORM_AND_ROTATE CALL(5, 4099, ""), DATA_RANDOM, 1, "barrier"},
+    {CROSSING("mean") CALL(1500, 1024, ""), DATA_RANDOM, 2, "across"},
+    {CROSSING("max") CALL(1100, 1001, ""), DATA_MASKED, 2, "across"},
+    {NEAREST(3) CALL(1500, 70, ""), DATA_RANDOM, 1, "outer rows"},
+    {NEAREST(8) CALL(9, 301, ""), DATA_RANDOM, 1, "min along i1"},
+    {SWAP_PAIRS("bf16") CALL(70, 64, ""), DATA_MASKED, 1, "interleaved"},
+    {SWAP_PAIRS("f16") CALL(9, 1024, ""), DATA_RANDOM, 1, "interleaved"},
+    {"fusion halves(x: f32[R, N]) {\n"
+     "y = add(slice(x, dim=1, step=2), slice(x, dim=1, start=1, step=2))\nreturn y\n}\n" CALL(
+         33, 512, ""),
+     DATA_RANDOM, 1, "interleaved"},
+    {"fusion planes(x: f16[R, N, 3]) {\ny = set(permute(x, dims=[0, 2, 1]))\nreturn y\n}\n" CALL(
+         5, 2048, ""),
+     DATA_RANDOM, 1, "interleaved"},
 };
 
 static void fill(const Trial *start, Data data) {

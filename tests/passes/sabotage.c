@@ -31,6 +31,9 @@ static const struct {
     const char *finding;
 } cases[] = {
     {ROTATE, REPAIR_BARRIER, NO_BARRIER, "race"},
+    {"fusion f(x: f32[64, 32]) {\n"
+     "update x = mul(flip(x, dims=[1]), sum(x, dims=[1], keepdim=true))\n}",
+     REPAIR_BARRIER, NO_BARRIER, "race"},
     {"fusion f(x: f32[100, 100]) {\nupdate x = permute(x, dims=[1, 0])\n}", REPAIR_PAIR, NO_BARRIER,
      "race"},
     {COUNTER, REPAIR_SEMAPHORE, NO_BARRIER, "race"},

@@ -115,9 +115,66 @@ def test_a_shared_divisor_gives_the_rounded_quotient(run):
     x[:, 3], x[:, 12], x[::2, 20] = 0.0, -0.0, 1.0
     low, high = (half.contiguous() for half in x.view(torch.uint16).unflatten(1, (64, 2)).unbind(2))
     quotient = torch.stack(run(text, high, low, y)[::-1], 2).view(torch.float32)[..., 0]
-    assert torch.equal(quotient.isnan(), (x / y).isnan())
-    assert torch.equal(*(torch.where(q.isnan(), 0, q.view(torch.int32)) for q in (quotient, x / y)))
+    assert_same_bits(quotient, x / y)
     assert "= divide_run(" in fusewire.parse(text).emit("cuda")
+
+
+def assert_same_bits(actual, expected):
+    whole = {2: torch.int16, 4: torch.int32}[expected.itemsize]
+    assert torch.equal(actual.isnan(), expected.isnan())
+    assert torch.equal(*(torch.where(x.isnan(), 0, x.view(whole)) for x in (actual, expected)))
+
+
+def pairs_of_extremes(dtype):
+    info = torch.finfo(dtype)
+    sizes = [0, info.tiny * info.eps, info.tiny, 1 / 3, 1, 1 + info.eps, info.max, math.inf]
+    values = torch.tensor([*sizes, *(-float(x) for x in sizes[1:]), math.nan, -0.0]).to(dtype)
+    return [x.repeat(64) for x in torch.cartesian_prod(values, values).unbind(1)]
+
+
+@ONE_ARCHITECTURE
+def test_a_quotient_of_zero_is_exact(run):
+    x, y = pairs_of_extremes(torch.float32)
+    text = "fusion f(x: f32[N], y: f32[N]) {\nq = div(x, y)\nreturn q\n}"
+    assert_same_bits(run(text, x, y)[0], x / y)
+
+
+@ONE_ARCHITECTURE
+@pytest.mark.parametrize("half", ["f16", "bf16"])
+def test_halves_computed_in_pairs_round_as_they_would_in_f32(run, half):
+    text = f"""fusion f(x: {half}[18496], y: {half}[18496]) {{
+      a = add(x, y)
+      b = sub(x, y)
+      c = mul(x, y)
+      d = maximum(x, y)
+      e = minimum(x, y)
+      return a, b, c, d, e
+    }}"""
+    x, y = pairs_of_extremes(TORCH[half])
+    most, least = torch.maximum(x, y), torch.minimum(x, y)
+    zeros = (x == 0) & (y == 0)
+    most, least = torch.where(zeros, x + y, most), torch.where(zeros, -(-x - y), least)
+    for actual, expected in zip(run(text, x, y), (x + y, x - y, x * y, most, least), strict=True):
+        assert_same_bits(actual, expected)
+    code = fusewire.parse(text).emit("cuda")
+    assert f"compute_{half}_pair<'*'>" in code
+    assert f"max.NaN.{half}x2" in code
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 9), (0, 10), (-1, 9)])
+def test_an_index_needs_no_check_if_it_is_clamped_to_the_axis(low, high):
+    fusion = fusewire.parse(f"""fusion f(x: f32[10], i: i32[3]) {{
+      y = gather(x, minimum(maximum(i, {low}), {high}), dim=0, wrap=false)
+      return y
+    }}""")
+    arguments = [torch.arange(10.0), torch.tensor([-5, 4, 99], dtype=torch.int32)]
+    is_within = (low, high) == (0, 9)
+    assert ("in_range" in fusion.emit("cuda")) != is_within
+    if is_within:
+        assert fusion.execute(arguments)[0].tolist() == [0, 4, 9]
+    else:
+        with pytest.raises(IndexError):
+            fusion.execute(arguments)
 
 
 @ONE_ARCHITECTURE

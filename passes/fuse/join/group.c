@@ -2,11 +2,7 @@
  * launch: the group reads what it makes, or it reads what the group reads. */
 #include "passes/fuse/join/join.h"
 
-enum {
-    MAX_REDUCTIONS = 8,
-    MAX_GROUP_STEPS = 1024,
-    NEAREST_READERS = 32 /* of a buffer, among which siblings are sought */
-};
+enum { MAX_REDUCTIONS = 8, MAX_GROUP_STEPS = 1024, FEWEST_SHARING_ROWS = 1024 };
 
 static const Access *result_of(const LoopNest *nest) { return &nest->stores.items[0].access; }
 
@@ -18,9 +14,20 @@ static const Member *find_member(const Group *group, const Item *item) {
 
 /* How a nest lies in the group */
 
-static void order_nest(const Plan *plan, LoopNest *nest, int8_t *order) {
+/* Where every operand is a broadcast, as over all pairs, a thread takes several rows at once. It
+ * keeps their operands in registers, and loads the others once for all of them. */
+static void order_nest(Plan *plan, LoopNest *nest, int8_t *order) {
     const Step *factor = nest->kind == NEST_MATMUL ? nest->matmul.factors[MATRIX_B] : NULL;
-    order_axes(plan, nest, factor ? factor->access : find_guide(plan, nest), order);
+    const Access *guide = factor ? factor->access : find_guide(plan, nest);
+    Axes reduced = reduced_axes(nest);
+    order_axes(plan, nest, guide, order);
+    if (nest->kind != NEST_REDUCE || reads_each_once(nest) ||
+        size_at_most(plan, shape_count(plan->exprs, &nest->domain, ~reduced),
+                     FEWEST_SHARING_ROWS - 1))
+        return;
+    for (int turn = 0, at = 0; turn < 2; turn++)
+        for (int8_t axis = 0; axis < nest->domain.rank; axis++)
+            if (has_axis(reduced, axis) != turn) order[at++] = axis;
 }
 
 /* Maps the group's iterations along these axes onto the member's, if it has as many. */
@@ -57,7 +64,8 @@ static bool place_reduction(const Group *group, Member *member) {
     if (member->grain == PER_ROW) return op != OP_MATMUL || group->count == 0;
     for (int axis = 0; axis < group->domain.rank; axis++)
         if (group->domain.extents[axis]->low == 0 && !has_axis(longs, axis)) return false;
-    return group->reach == JOIN_COLUMNS && (op == OP_SUM || op == OP_MAX || op == OP_MIN) &&
+    return group->reach == JOIN_COLUMNS &&
+           (op == OP_SUM || op == OP_MEAN || op == OP_MAX || op == OP_MIN) &&
            (reduced & longs) == (longs & ~group->reduced);
 }
 
@@ -83,8 +91,14 @@ static bool place(const Group *group, Member *member) {
     LoopNest *nest = member->item->nest;
     if (!member->item->movable) return false;
     if (nest_reduction(nest)) return place_reduction(group, member);
+    /* A barrier can serve it here too, if its elements move only within rows. */
+    if (nest->pending.repair &&
+        (group->reach > JOIN_ROWS || !shapes_identical(&nest->domain, &group->domain) ||
+         nest->pending.moved & ~group->reduced))
+        return false;
     member->grain = PER_ROW;
-    if (!streams_scans(group) && lay_over(group, ~group->reduced, member)) return true;
+    if (!nest->pending.repair && !streams_scans(group) && lay_over(group, ~group->reduced, member))
+        return true;
     member->grain = PER_ELEMENT;
     if ((group->reach > JOIN_ROWS && !streams_scans(group)) ||
         !lay_over(group, all_axes(group->domain.rank), member))
@@ -259,12 +273,13 @@ static void consider(const Group *group, Item *item, Item **latest) {
 static Item *next_candidate(const Group *group, const Items *neighbours) {
     Item *latest = NULL;
     for (int i = 0; i < group->count; i++) {
+        bool streams = reads_each_once(group->members[i].item->nest);
         FOR_EACH (step, group->members[i].item->nest->steps) {
             if (!(*step)->access) continue;
             Item *writer = only_writer(group->joiner, (*step)->access->buffer);
             if (writer) consider(group, writer, &latest);
             const Timestamps *reads = &uses_in(group->joiner, (*step)->access->buffer)->reads;
-            uint32_t seen = reads_throughout(*step) ? 0 : NEAREST_READERS;
+            uint32_t seen = reads_throughout(*step) || !streams ? 0 : NEAREST_READERS;
             for (uint32_t r = reads->count; r-- > 0 && seen++ < NEAREST_READERS;) {
                 Item *reader = (Item *)reads->items[r];
                 if (nest_reduction(reader->nest)) consider(group, reader, &latest);

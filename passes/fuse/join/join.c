@@ -33,7 +33,7 @@ static Slot *list_kernels(Joiner *joiner, Slot *last) {
         FOR_EACH (site, sites) {
             add_item(joiner, last, site->nest,
                      site->phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
-                         nest_is_movable(site->nest) && site->nest->pending.repair == REPAIR_NONE &&
+                         nest_is_movable(site->nest) && site->nest->pending.repair <= REPAIR_BARRIER &&
                          !site->nest->stores.items[0].merge);
         }
     }
@@ -75,6 +75,9 @@ static bool settle(const Group *group) {
     LoopNest *nest = merge_group(group, streamed);
     Nests rest = {0};
     if (!nest || (!streamed && nest->rows->empty)) return false;
+    for (int i = 0; i < group->count; i++)
+        if (group->members[i].item->nest->pending.repair) nest->rows->wait = WAIT_BLOCK;
+    if (nest->rows->wait && group->has_columns) return false;
     if (streams_scans(group)) {
         const Nests passes = schedule_scans(plan, nest);
         for (uint32_t i = 0; i + 1 < passes.count; i++)
@@ -82,8 +85,9 @@ static bool settle(const Group *group) {
         nest = passes.items[passes.count - 1];
     } else if (streamed) {
         schedule_streamed(plan, nest);
-    } else if (group->has_columns ? !schedule_columns(plan, nest, &rest)
-                                  : !schedule_rows(plan, nest, !group->needs_rows)) {
+    } else if (group->has_columns
+                   ? !schedule_columns(plan, nest, &rest)
+                   : !schedule_rows(plan, nest, !group->needs_rows || nest->rows->wait)) {
         return false;
     }
     replace_members(group, nest, &rest);
@@ -117,9 +121,38 @@ static const Item *find_model(Joiner *joiner, const Item *item, bool in_full) {
     return model;
 }
 
+/* A reduction of the same tensor, not yet joined, along just the axes that `model` keeps. */
+static const Item *find_crossing(Joiner *joiner, const Item *model) {
+    Axes kept = long_axes(&model->nest->domain) & ~reduced_axes(model->nest);
+    FOR_EACH (step, model->nest->steps) {
+        if (!reads_throughout(*step)) continue;
+        const Timestamps *reads = &uses_in(joiner, (*step)->access->buffer)->reads;
+        for (uint32_t r = reads->count, seen = 0; r-- > 0 && seen++ < NEAREST_READERS;) {
+            const Item *other = (const Item *)reads->items[r];
+            if (other->movable && other->nest->kind == NEST_REDUCE &&
+                shapes_identical(&other->nest->domain, &model->nest->domain) &&
+                (reduced_axes(other->nest) & long_axes(&other->nest->domain)) == kept)
+                return other;
+        }
+    }
+    return NULL;
+}
+
+/* Either of two reductions that cross may be the one along rows. */
+static void join_crossing(Group *group, Joiner *joiner, Item *seed) {
+    const Item *models[2] = {seed->movable ? find_model(joiner, seed, false) : NULL};
+    models[1] = models[0] ? find_crossing(joiner, models[0]) : NULL;
+    for (int i = 0; models[1] && i < 2; i++)
+        if (gather_group(group, joiner, seed, models[i], JOIN_COLUMNS) && group->has_columns &&
+            settle(group))
+            return;
+}
+
 /* Nests that use a whole row save the most, so they choose first. */
 static void join_nests_of(Group *group, Joiner *joiner, const Slot *slot) {
     for (int in_full = 1; in_full >= 0; in_full--) {
+        for (uint32_t i = 0; !in_full && i < slot->items.count; i++)
+            join_crossing(group, joiner, slot->items.items[i]);
         FOR_EACH (item, slot->items) {
             const Item *model = (*item)->movable ? find_model(joiner, *item, in_full) : NULL;
             if (model) join_round(group, joiner, *item, model);

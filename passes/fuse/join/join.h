@@ -64,7 +64,10 @@ typedef struct {
     bool stored;  /* something outside the group needs what it makes */
 } Member;
 
-enum { MAX_MEMBERS = 24 };
+enum {
+    MAX_MEMBERS = 24,
+    NEAREST_READERS = 32 /* of a buffer, among which siblings are sought */
+};
 
 typedef struct {
     Joiner *joiner;

@@ -19,6 +19,7 @@ static LoopNest *tile_nest(Plan *plan, Kernel *kernel, LoopNest *nest, Nests *sa
     if (nest->pending.repair != REPAIR_NONE) return tile_for_repair(plan, nest, saves);
     if (nest->stores.items[0].merge) return nest;
     LoopNest *tiled = tile_transpose(plan, kernel, nest);
+    if (!tiled) tiled = tile_interleaved(plan, nest);
     if (!tiled) tiled = tile_reuse(plan, nest);
     return tiled ? tiled : nest;
 }

@@ -54,8 +54,13 @@ int choose_edge(Plan *plan, Kernel *kernel, LoopNest *nest, const Bands *bands, 
  * contiguous, and then exchanged. */
 void copy_square(Copier *copier, const LoopNest *nest, const Bands *bands, const Point *point,
                  const Point *across);
+/* The axis along which a direct read's neighbours lie, as a bit; otherwise 0. Sets its `order`. */
+Axes fastest_axis(const Plan *plan, const LoopNest *nest, const Step *step, int8_t *order);
 /* NULL if the nest needs no such tiles. */
 LoopNest *tile_transpose(Plan *plan, Kernel *kernel, LoopNest *nest);
+
+/* interleave.c: NULL unless the nest gains by taking a few neighbours in each iteration. */
+LoopNest *tile_interleaved(Plan *plan, LoopNest *nest);
 
 /* reuse.c: NULL unless the nest gains by taking several rows in each iteration. */
 LoopNest *tile_reuse(Plan *plan, LoopNest *nest);

@@ -18,8 +18,7 @@ static Axes innermost_axes(const LoopNest *nest, const int8_t *order, Axes other
     return axes & long_axes(&nest->domain);
 }
 
-/* The axis along which a direct read's neighbours lie, as a bit; otherwise 0. */
-static Axes fastest_axis(const Plan *plan, const LoopNest *nest, const Step *step, int8_t *order) {
+Axes fastest_axis(const Plan *plan, const LoopNest *nest, const Step *step, int8_t *order) {
     if (!step->access || step->access->indirect) return 0;
     order_axes(plan, nest, step->access, order);
     return innermost_axis(&nest->domain, order) & ~step->access->ignored;
