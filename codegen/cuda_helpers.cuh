@@ -62,10 +62,11 @@ static __device__ __forceinline__ float f16_to_f32(unsigned short x) {
 }
 
 //@f32_to_f16(
+// Converts a pair. Asked for the low byte of a single one, ptxas 13.0 gives its value as a u8.
 static __device__ __forceinline__ unsigned short f32_to_f16(float x) {
-    unsigned short y;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
-    return y;
+    unsigned pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+    return (unsigned short)(pair >> 16);
 }
 
 //@bf16_to_f32(

@@ -119,6 +119,19 @@ def test_a_shared_divisor_gives_the_rounded_quotient(run):
     assert "= divide_run(" in fusewire.parse(text).emit("cuda")
 
 
+@ONE_ARCHITECTURE
+@pytest.mark.parametrize("half", ["f16", "bf16"])
+def test_the_low_byte_of_a_computed_half(run, half):
+    """ptxas 13.0 miscompiles a byte's store that follows a conversion to a single half."""
+    text = f"""fusion f(x: f32[3]) {{
+      y = cast(bitcast(cast(x, dtype={half}), dtype=u16), dtype=u8)
+      return y
+    }}"""
+    x = torch.tensor([2.496, 661, -0.3])
+    assert torch.equal(run(text, x)[0], x.to(TORCH[half]).view(torch.uint8)[::2])
+    assert f"cvt.rn.{half}.f32" not in fusewire.parse(text).emit("cuda")
+
+
 def assert_same_bits(actual, expected):
     whole = {2: torch.int16, 4: torch.int32}[expected.itemsize]
     assert torch.equal(actual.isnan(), expected.isnan())
