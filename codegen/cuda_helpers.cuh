@@ -207,7 +207,8 @@ template <int N> static __device__ __forceinline__ Vec<f32, N> divide_run(Vec<f3
 //@EXTREME_PAIR(
 #define EXTREME_PAIR(instruction, low, high, x0, x1, y0, y1) \
     asm("{ .reg .b32 a, b; mov.b32 a, {%2, %3}; mov.b32 b, {%4, %5}; " instruction " a, a, b;" \
-        " mov.b32 {%0, %1}, a; }" : "=h"(low), "=h"(high) : "h"((u16)x0), "h"((u16)x1), "h"((u16)y0), "h"((u16)y1))
+        " mov.b32 {%0, %1}, a; }" : "=h"(low), "=h"(high) \
+        : "h"((u16)x0), "h"((u16)x1), "h"((u16)y0), "h"((u16)y1))
 
 //@HALF_PAIR(
 // x * y - 0, y * 1 + x or y * -1 + x, rounded once.
