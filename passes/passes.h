@@ -19,7 +19,7 @@ void segment(Plan *plan);
 /* Finds the reads that race with each update in this plan. */
 void check_aliases(Plan *plan);
 /* Decides whether each update is safe or a hazard, from the graph and the call alone. */
-void give_verdicts(Plan *plan);
+void give_verdicts(Plan *real);
 /* Repairs every race, unless the policy rejects an update. */
 void repair_hazards(Plan *plan);
 /* Cuts each nest that would take more parameters than a launch has. */

@@ -298,7 +298,7 @@ static Expr divide_in_lowest_terms(Exprs *pool, Expr a, Expr b) {
 
 /* (101 x + y) // 100 is x where x + y is below 100, as in a view that is skewed. Otherwise NULL. */
 static Expr divide_term_by_term(Exprs *pool, Expr a, Expr b) {
-    if (!expr_is_constant(b) || !a->varying) return NULL;
+    if (!expr_is_constant(b) || b->constant < 2 || !a->varying) return NULL;
     Expr quotient = expr_constant(pool, 0);
     for (uint32_t i = 0; i < expr_term_count(a); i++) {
         Term term = expr_term(a, i);

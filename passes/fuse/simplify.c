@@ -7,8 +7,8 @@
 #include "ir/build.h"
 #include "kernels/intrinsic.h"
 #include "passes/fuse/decompose.h"
-#include "passes/fuse/sorting/keys.h"
 #include "passes/fuse/fuse.h"
+#include "passes/fuse/sorting/keys.h"
 
 #include <math.h>
 #include <string.h>

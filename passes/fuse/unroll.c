@@ -100,6 +100,7 @@ static const Node *unroll(void *user, Graph *graph, const Node *original, const 
     const Node *x = node->operands[0], *slices[SHORT_AXIS_OF_BROADCASTS], *result;
     Axes axes = node->attributes.axes;
     int count = (int)x->shape.extents[axis]->constant;
+    REQUIRE(graph->cx, count > 1 && count <= SHORT_AXIS_OF_BROADCASTS);
     for (int i = 0; i < count; i++) {
         slices[i] = slice_of(&(Slicer){graph, x->shape.rank - axis, i, MOST_SLICED_NODES}, x);
         if (!has_axis(axes, axis))

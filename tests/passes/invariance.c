@@ -217,7 +217,7 @@ START_TEST(no_variation_moves_a_verdict) {
            tally.silent);
     fflush(stdout);
     ck_assert(tally.with_hazards > wanted / 5 && tally.with_hazards < wanted - wanted / 5);
-    ck_assert_int_gt(tally.variants, wanted * (_i ? 16 : 6));
+    ck_assert_int_gt(tally.variants, wanted * (_i ? 16L : 6L));
     ck_assert_int_gt(tally.silent, wanted / 20);
 }
 END_TEST

@@ -94,7 +94,8 @@ def test_emit_prints_the_plan_after_each_pass():
     assert "in the last block" in dumps["repair_hazards"]
     assert "4 lanes" in dumps["schedule"] and "aligned to 16 bytes" in dumps["vectorize"]
     assert dumps[passes[-1]] == fusewire("emit", COUNTER, "--stage", "kernel").stdout
-    assert "hazard: " in fusewire("emit", COUNTER, "--after=give_verdicts", "--on-hazard=reject").stdout
+    judged = fusewire("emit", COUNTER, "--after=give_verdicts", "--on-hazard=reject")
+    assert "hazard: " in judged.stdout
     fusewire("emit", COUNTER, "--after", "lower", "--on-hazard", "reject", status=1)
 
 

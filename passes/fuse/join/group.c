@@ -26,8 +26,8 @@ static void order_nest(Plan *plan, LoopNest *nest, int8_t *order) {
                      FEWEST_SHARING_ROWS - 1))
         return;
     for (int turn = 0, at = 0; turn < 2; turn++)
-        for (int8_t axis = 0; axis < nest->domain.rank; axis++)
-            if (has_axis(reduced, axis) != turn) order[at++] = axis;
+        for (int axis = 0; axis < nest->domain.rank; axis++)
+            if (has_axis(reduced, axis) != turn) order[at++] = (int8_t)axis;
 }
 
 /* Maps the group's iterations along these axes onto the member's, if it has as many. */

@@ -33,7 +33,8 @@ static Slot *list_kernels(Joiner *joiner, Slot *last) {
         FOR_EACH (site, sites) {
             add_item(joiner, last, site->nest,
                      site->phase == PHASE_GRID && kernel->kind == KERNEL_GENERATED &&
-                         nest_is_movable(site->nest) && site->nest->pending.repair <= REPAIR_BARRIER &&
+                         nest_is_movable(site->nest) &&
+                         site->nest->pending.repair <= REPAIR_BARRIER &&
                          !site->nest->stores.items[0].merge);
         }
     }
@@ -180,6 +181,7 @@ void join_reductions(Plan *plan) {
     for (KernelEditor edit = edit_kernels(plan); next_kernel(&edit);) {
         do {
             next = next->after;
+            REQUIRE(plan->cx, next && next->items.count >= next->kernel->phases[PHASE_GRID].count);
             if (remove_joined(next)) append_kernel(plan, next->kernel);
         } while (next->kernel != edit.kernel);
     }
