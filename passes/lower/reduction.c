@@ -221,11 +221,10 @@ static void lower_columns(Lowering *l, const LoopNest *nest, const Flow *flow,
     Accumulator *cells = NEW_ARRAY(b->cx, Accumulator, (size_t)nest->stores.count * columns.count),
                 *cell = cells;
     FOR_EACH (store, nest->stores) {
+        if (store->grain != PER_COLUMN) continue;
         const Reduction reduction = column_reduction(l, store);
-        FOR_EACH (iter, columns) {
-            if (store->grain == PER_COLUMN)
-                *cell++ = acc_cells(b, acc_neutral(b, &reduction, iter->scope.lanes));
-        }
+        FOR_EACH (iter, columns)
+            *cell++ = acc_cells(b, acc_neutral(b, &reduction, iter->scope.lanes));
     }
     KirInst *tiles = index_size(l, nest->rows->tiles),
             *blocks = index_size(l, nest->schedule.blocks);
