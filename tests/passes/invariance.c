@@ -202,6 +202,9 @@ static void try_seed(void *argument) {
 START_TEST(no_variation_moves_a_verdict) {
     const char *given = getenv("FUSEWIRE_SEEDS");
     int wanted = given ? (int)strtol(given, NULL, 10) : USUAL_SEEDS;
+#ifdef __SANITIZE_ADDRESS__ /* where planning is ten times slower */
+    if (!given) wanted /= 5;
+#endif
     memset(&tally, 0, sizeof tally);
     for (uint64_t seed = 0; tally.fusions < wanted; seed++) {
         Case c = {.seed = seed, .untyped = _i};
