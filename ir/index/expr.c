@@ -279,13 +279,8 @@ bool expr_proves_below(Exprs *pool, Expr e, Expr limit) {
 /* (6 x + 1) // 4 is 3 x // 2. NULL unless the terms and the constant `b` have a common factor. */
 static Expr divide_in_lowest_terms(Exprs *pool, Expr a, Expr b) {
     int64_t common = expr_is_constant(b) && a->varying ? b->constant : 1;
-    for (uint32_t i = 0; common > 1 && i < expr_term_count(a); i++) {
-        for (int64_t other = expr_term(a, i).coefficient % common; other != 0;) {
-            int64_t rest = common % other;
-            common = llabs(other);
-            other = rest;
-        }
-    }
+    for (uint32_t i = 0; common > 1 && i < expr_term_count(a); i++)
+        common = gcd_of(common, expr_term(a, i).coefficient % common);
     if (common == 1) return NULL;
     Expr factor = expr_constant(pool, common);
     Expr terms =

@@ -137,6 +137,11 @@ bool expr_mentions(Context *cx, Expr e, Expr atom);
 
 static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); } /* b > 0 */
 
+/* The greatest common divisor of `a`, which is not negative, and `b`. */
+static inline int64_t gcd_of(int64_t a, int64_t b) {
+    return b == 0 ? a : gcd_of(b < 0 ? -b : b, a % b);
+}
+
 void expr_print(Text *text, Expr e);
 void expr_print_list(Text *text, const Expr *list, int count); /* like "[N, 4]" */
 const char *expr_string(Context *cx, Expr e);

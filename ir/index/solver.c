@@ -49,13 +49,7 @@ static Rows with_row(const System *system, Rows rows, Row row) {
 
 static int64_t common_divisor(const System *system, const int64_t *terms) {
     int64_t divisor = 0;
-    for (int i = 1; i < system->width && divisor != 1; i++) {
-        for (int64_t rest = llabs(terms[i]); rest != 0;) {
-            int64_t next = divisor % rest;
-            divisor = rest;
-            rest = next;
-        }
-    }
+    for (int i = 1; i < system->width && divisor != 1; i++) divisor = gcd_of(divisor, terms[i]);
     return divisor;
 }
 

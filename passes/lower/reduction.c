@@ -233,11 +233,7 @@ static void lower_columns(Lowering *l, const LoopNest *nest, const Flow *flow,
     Row next = row_begin(l, nest, flow, coords, SUBLOOP_VECTOR);
     if (!next.coords.valid) next.coords.valid = kir_binary(b, KIR_LT, coords.tile, tiles);
     const Iterations ahead = unroll_in_registers(&next);
-    FOR_EACH (step, nest->steps) {
-        FOR_EACH (iter, ahead) {
-            if (reads_throughout(*step)) lower_prefetch(&iter->scope, (*step)->access);
-        }
-    }
+    prefetch_iterations(&next, &ahead);
     coords.tile = loop;
     lower_row(row_begin(l, nest, flow, coords, SUBLOOP_VECTOR), cells);
     if (nest->schedule.group_size > WARP_THREADS)

@@ -209,6 +209,14 @@ void run_iteration_steps(const Row *row, const Iterations *iters, const bool *ne
     }
 }
 
+void prefetch_iterations(const Row *row, const Iterations *iters) {
+    FOR_EACH (step, row->nest->steps) {
+        FOR_EACH (iter, *iters) {
+            if (reads_throughout(*step)) lower_prefetch(&iter->scope, (*step)->access);
+        }
+    }
+}
+
 /* Each thread reads back only what it fetched itself, so no barrier comes between. */
 void fetch_row(Row *row) {
     KirBuilder *b = &row->lowering->b;

@@ -37,6 +37,8 @@ KirInst *unroll_in_loop(const Row *row, int subloop, int count, Iterations *iter
 /* Lowers the `needed` steps that have no value yet: once for the row, or in each iteration. */
 void run_row_steps(Row *row, const bool *needed, bool varying_too);
 void run_iteration_steps(const Row *row, const Iterations *iters, const bool *needed);
+/* Has L2 fetch what these iterations will read. */
+void prefetch_iterations(const Row *row, const Iterations *iters);
 /* Loads a row into shared memory. */
 void fetch_row(Row *row);
 

@@ -228,11 +228,7 @@ static KirInst *open_carry(const Row *row, const Step *scan) {
 static void prefetch_round(const Row *row, KirInst *first, KirInst *end) {
     Iterations ahead = {0};
     add_round(row, PART_VECTORS, first, end, &ahead);
-    FOR_EACH (step, row->nest->steps) {
-        FOR_EACH (iter, ahead) {
-            if (reads_throughout(*step)) lower_prefetch(&iter->scope, (*step)->access);
-        }
-    }
+    prefetch_iterations(row, &ahead);
 }
 
 /* The head falls to a row's first chunk, and the tail to its last. */

@@ -143,6 +143,16 @@ Expr subloop_total(const Plan *plan, const LoopNest *nest, int subloop) {
     return expr_mul(plan->exprs, count_runs(plan, nest), nest->rows->subloops[subloop].count);
 }
 
+Expr streamed_length(const Plan *plan, const LoopNest *nest) {
+    return nest->rows->outer ? row_length(plan, nest) : subloop_total(plan, nest, SUBLOOP_VECTOR);
+}
+
+Expr streamed_rows(const Plan *plan, const LoopNest *nest) {
+    if (!nest->rows->outer) return row_count(plan, nest);
+    Expr vectors = subloop_total(plan, nest, SUBLOOP_VECTOR);
+    return expr_add(plan->exprs, vectors, subloop_total(plan, nest, SUBLOOP_PEELED));
+}
+
 DType working_dtype(Combiner combiner) {
     if (!dtype_is(combiner.dtype, CLASS_FLOAT))
         return dtype_bytes(combiner.dtype) < 4 ? DTYPE_I32 : combiner.dtype;

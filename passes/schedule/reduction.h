@@ -27,6 +27,9 @@ int affordable_unroll(const LoopNest *nest, int unroll);
 /* These two count over a whole row or, if the nest is outer, over all the rows. */
 Expr count_runs(const Plan *plan, const LoopNest *nest);
 Expr subloop_total(const Plan *plan, const LoopNest *nest, int subloop);
+/* A streamed row's length, and the number of rows. The innermost of the two counts vectors. */
+Expr streamed_length(const Plan *plan, const LoopNest *nest);
+Expr streamed_rows(const Plan *plan, const LoopNest *nest);
 
 static inline Expr row_length(const Plan *plan, const LoopNest *nest) {
     return shape_count(plan->exprs, &nest->domain, nest->rows->axes);

@@ -135,10 +135,7 @@ void schedule_streamed(Plan *plan, LoopNest *nest) {
     RowSchedule *rows = nest->rows;
     rows->storage = ROW_STREAMED;
     choose_vectors(plan, nest);
-    Expr vectors = subloop_total(plan, nest, SUBLOOP_VECTOR);
-    Expr length = rows->outer ? row_length(plan, nest) : vectors;
-    Expr across = rows->outer ? expr_add(pool, vectors, subloop_total(plan, nest, SUBLOOP_PEELED))
-                              : row_count(plan, nest);
+    Expr length = streamed_length(plan, nest), across = streamed_rows(plan, nest);
     int group_size = nest->schedule.group_size = choose_group_size(plan, nest, length, across);
     rows->tiles = expr_ceil_div(pool, across, rows->threads / group_size);
     Expr splits = choose_splits(plan, nest, length);
